@@ -20,14 +20,19 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 include(GNUInstallDirs)
 include(tools/cmake/dependencies.cmake)
+include(tools/cmake/units.cmake)
 
 # What every target of the project is compiled with.
 add_library(tdstore_internal INTERFACE)
 target_include_directories(tdstore_internal INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(tdstore_internal INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                   $<$<BOOL:${TDSTORE_WERROR}>:-Werror>)
-# GCC 12 warns falsely about std::string's operator+.
-target_compile_options(tdstore_internal INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# GCC 12 warns falsely about std::string: its operator+, and temporaries in aggregates.
+target_compile_options(tdstore_internal INTERFACE
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
+# To GCC no file of a unit is the main one, and it can spin for good on a flood of errors.
+target_compile_options(tdstore_internal INTERFACE
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage -fmax-errors=12>)
 target_compile_definitions(tdstore_internal INTERFACE TDSTORE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tdstore_internal INTERFACE fmt::fmt Boost::headers)
 
@@ -54,3 +59,5 @@ endif()
 if(TDSTORE_BENCHMARKS)
   add_subdirectory(bench)
 endif()
+
+compile_folders_as_units(${PROJECT_SOURCE_DIR})

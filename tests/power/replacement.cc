@@ -15,7 +15,7 @@ namespace {
 
 using core::Node;
 
-constexpr int kLossesInTrial = 5;
+constexpr int kLossesInReplacement = 5;
 constexpr int64_t kAbsent = 0;
 
 // Version n has n rows, and every byte depends on n.
@@ -44,7 +44,7 @@ void run_replacements(const Trial& trial, const Replaceable& subject) {
       require(false, "{}\nafter:\n{}", error.what(), history);
     }
     if (allowed.size() > 1) ++(found == version ? trial.tally.new_kept : trial.tally.old_kept);
-    if (loss == kLossesInTrial) return;
+    if (loss == kLossesInReplacement) return;
 
     allowed = {found};
     history += "boot\n";

@@ -9,7 +9,7 @@
 namespace tdstore::python {
 namespace {
 
-using Kind = core::Field::Kind;
+using FieldKind = core::Field::Kind;
 
 bool has_only_string_keys(nb::handle dict) {
   PyObject* key = nullptr;
@@ -89,10 +89,10 @@ Input::Input(nb::handle data) {
   fields_.reserve(24);
   owners_.reserve(48);
   add(data, {}, 0, 0, true);
-  if (fields_[0].kind != Kind::group && fields_[0].kind != Kind::plain_group) {
+  if (fields_[0].kind != FieldKind::group && fields_[0].kind != FieldKind::plain_group) {
     fail<SchemaError>(
         "rows must be a TensorDict, a tensorclass or a dict, not {}",
-        fields_[0].kind == Kind::other ? fields_[0].what : nb::inst_name(data).c_str());
+        fields_[0].kind == FieldKind::other ? fields_[0].what : nb::inst_name(data).c_str());
   }
 }
 
@@ -116,7 +116,7 @@ bool Input::add_scalar(nb::handle value, core::Field& field) {
   } else {
     return false;
   }
-  field.kind = Kind::number;
+  field.kind = FieldKind::number;
   fields_.push_back(field);
   return true;
 }
@@ -144,10 +144,10 @@ void Input::add(nb::handle value, std::string_view name, int32_t parent, size_t 
                                        ? nb::borrow(PyTuple_GET_ITEM(batch_size.ptr(), i))
                                        : nb::object(batch_size[i]));
     fields_.push_back(
-        {.name = name, .parent = parent, .kind = Kind::group, .shape = {shape, rank}});
+        {.name = name, .parent = parent, .kind = FieldKind::group, .shape = {shape, rank}});
     add_entries(nb::cast<nb::dict>(value.attr(library.entries_name)), depth);
   } else if (PyDict_CheckExact(value.ptr()) != 0 && (!may_convert || has_only_string_keys(value))) {
-    fields_.push_back({.name = name, .parent = parent, .kind = Kind::plain_group});
+    fields_.push_back({.name = name, .parent = parent, .kind = FieldKind::plain_group});
     add_entries(value, depth);
   } else if (add_scalar(value, field)) {
     return;
@@ -159,9 +159,9 @@ void Input::add(nb::handle value, std::string_view name, int32_t parent, size_t 
     add(converted, name, parent, depth, false);
   } else if (nb::isinstance<nb::str>(value)) {
     fields_.push_back(
-        {.name = name, .parent = parent, .kind = Kind::other, .what = name_of(value)});
+        {.name = name, .parent = parent, .kind = FieldKind::other, .what = name_of(value)});
   } else {
-    if (nb::cast<bool>(value[2])) field.kind = Kind::number;
+    if (nb::cast<bool>(value[2])) field.kind = FieldKind::number;
     add_dense(from_converted(value), field);
   }
 }
