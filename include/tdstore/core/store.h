@@ -96,6 +96,7 @@ class Store {
   std::vector<std::string> take_warnings() const;
 
  private:
+  friend class Params;
   explicit Store(std::unique_ptr<Handle> handle);
   std::unique_ptr<Handle> handle_;
 };

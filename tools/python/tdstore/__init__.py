@@ -20,6 +20,7 @@ from tdstore._errors import (
     UnsupportedError,
 )
 from tdstore._open import open, recover, temporary, verify
+from tdstore._params import Params
 from tdstore._reports import ColumnSpec, Problem, RowReport, VerifyReport
 from tdstore._store import Store, collate
 from tdstore._trees import load, save
@@ -40,6 +41,7 @@ __all__ = [
     "MissingKeyError",
     "NoSpaceError",
     "OutOfRangeError",
+    "Params",
     "Problem",
     "ReadOnlyError",
     "RowReport",
