@@ -4,7 +4,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc)
-nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
+# Before Python 3.12, nanobind's own half cannot keep to the stable ABI. So an abi3 wheel leaves that
+# half to the nanobind-backend package, while any other build links it in.
+if(SKBUILD_SABI_VERSION)
+  set(stable_abi BACKEND_MODULE nanobind_backend)
+endif()
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${stable_abi} ${binding_sources})
 target_link_libraries(_native PRIVATE tdstore::core tdstore_internal)
 install(TARGETS _native LIBRARY DESTINATION tdstore COMPONENT python)
 

@@ -57,7 +57,7 @@ class Output {
     const nb::dict entries;
     while (next_ < schema_.size() && static_cast<size_t>(schema_[next_].parent) == index) {
       const core::Entry& entry = schema_[next_];
-      PyObject* name = PyTuple_GET_ITEM(names_.ptr(), next_);
+      PyObject* name = PyTuple_GetItem(names_.ptr(), next_);
       const nb::object value = entry.is_group ? make_group(size)
                                               : make_tensor(entry.dtype, shape_of(entry),
                                                             std::move(batch_.columns[next_++]));
@@ -104,7 +104,7 @@ T* Input::keep(const T& value) {
 bool Input::add_scalar(nb::handle value, core::Field& field) {
   if (PyFloat_CheckExact(value.ptr()) != 0) {
     field.dtype = DType::float64;
-    field.data = keep(PyFloat_AS_DOUBLE(value.ptr()));
+    field.data = keep(PyFloat_AsDouble(value.ptr()));
   } else if (PyBool_Check(value.ptr()) != 0) {
     field.dtype = DType::boolean;
     field.data = keep(value.ptr() == Py_True);
@@ -141,7 +141,7 @@ void Input::add(nb::handle value, std::string_view name, int32_t parent, size_t 
     int64_t* shape = std::pmr::polymorphic_allocator<int64_t>(&arena_).allocate(rank);
     for (size_t i = 0; i < rank; ++i)
       shape[i] = nb::cast<int64_t>(PyTuple_Check(batch_size.ptr()) != 0
-                                       ? nb::borrow(PyTuple_GET_ITEM(batch_size.ptr(), i))
+                                       ? nb::borrow(PyTuple_GetItem(batch_size.ptr(), i))
                                        : nb::object(batch_size[i]));
     fields_.push_back(
         {.name = name, .parent = parent, .kind = FieldKind::group, .shape = {shape, rank}});

@@ -34,11 +34,6 @@ std::optional<DType> dtype_of(dlpack::Type type) {
   return std::nullopt;
 }
 
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 bool is_contiguous(const dlpack::Tensor& tensor) {
   int64_t expected = 1;
   bool holds = true;
@@ -65,9 +60,7 @@ std::optional<Dense> from_torch(nb::handle value, const Library& library) {
       return std::nullopt;
   }
   // DLPack drops torch's lazy negation and conjugation, which come from complex tensors' views.
-  const auto is_set = [&](const nb::str& flag) {
-    return checked(PyObject_CallMethodNoArgs(value.ptr(), flag.ptr())).ptr() == Py_True;
-  };
+  const auto is_set = [&](const nb::str& flag) { return value.attr(flag)().ptr() == Py_True; };
   const bool is_complex = tensor.type.code == dlpack::kComplex;
   if ((is_complex || tensor.type.code == dlpack::kFloat) && is_set(library.is_neg_name))
     return std::nullopt;
@@ -76,35 +69,39 @@ std::optional<Dense> from_torch(nb::handle value, const Library& library) {
                nb::borrow(value)};
 }
 
-std::optional<Dense> from_numpy(nb::handle value, bool is_scalar) {
-  nb::object view = nb::steal(PyMemoryView_FromObject(value.ptr()));
-  if (!view.is_valid()) {
+// What NumPy's __array_struct__ points to. The stable ABI of Python 3.10 has no buffer protocol.
+struct ArrayStruct {
+  static constexpr int kPlain = 0x1 | 0x100 | 0x200;  // in C order, aligned, and not byte-swapped
+
+  int two;
+  int rank;
+  char kind;
+  int item_size;
+  int flags;
+  const int64_t* shape;
+  const int64_t* strides;
+  const void* data;
+};
+
+std::optional<Dense> from_numpy(nb::handle value, bool is_scalar, const Library& library) {
+  nb::object capsule = nb::steal(PyObject_GetAttr(value.ptr(), library.array_struct_name.ptr()));
+  const auto* array = static_cast<const ArrayStruct*>(
+      capsule.is_valid() ? PyCapsule_GetPointer(capsule.ptr(), nullptr) : nullptr);
+  if (array == nullptr) {
     PyErr_Clear();
     return std::nullopt;
   }
-  const Py_buffer* buffer = PyMemoryView_GET_BUFFER(view.ptr());
-  // The struct module's letters, with no prefix for byte order.
-  const std::string_view letters = buffer->format;
-  const auto is_one_of = [&](std::string_view choices) {
-    return letters.size() == 1 && choices.find(letters[0]) != std::string_view::npos;
-  };
-  dlpack::Type type{0, static_cast<uint8_t>(buffer->itemsize * 8), 1};
-  if (is_one_of("efd")) {
-    type.code = dlpack::kFloat;
-  } else if (is_one_of("bhilq")) {
-    type.code = dlpack::kInt;
-  } else if (is_one_of("BHILQ")) {
-    type.code = dlpack::kUInt;
-  } else if (is_one_of("?")) {
-    type.code = dlpack::kBool;
-  } else {
+  constexpr auto kCodeOfKind =
+      std::to_array<uint8_t>({dlpack::kFloat, dlpack::kInt, dlpack::kUInt, dlpack::kBool});
+  const size_t kind = std::string_view("fiub").find(array->kind);
+  if (kind == std::string_view::npos || array->item_size > 8 || (is_scalar && array->rank != 0) ||
+      (array->flags & ArrayStruct::kPlain) != ArrayStruct::kPlain)
     return std::nullopt;
-  }
-  const std::optional<DType> dtype = dtype_of(type);
-  if (!dtype || (is_scalar && buffer->ndim != 0) || PyBuffer_IsContiguous(buffer, 'C') == 0)
-    return std::nullopt;
+  const std::optional<DType> dtype =
+      dtype_of({kCodeOfKind[kind], static_cast<uint8_t>(array->item_size * 8), 1});
+  if (!dtype) return std::nullopt;
   return Dense{
-      *dtype, {buffer->shape, static_cast<size_t>(buffer->ndim)}, buffer->buf, std::move(view)};
+      *dtype, {array->shape, static_cast<size_t>(array->rank)}, array->data, std::move(capsule)};
 }
 
 struct Exported {
@@ -123,7 +120,7 @@ const Library& Library::get() {
     };
     const nb::object convert = nb::module_::import_("tdstore._convert");
     const nb::object torch = nb::module_::import_("torch");
-    const nb::object tensordict = convert.attr("TensorDict");
+    const nb::object internals = nb::module_::import_("tdstore._tensordict_private");
     const nb::object capsule = torch.attr("Tensor").attr("__dlpack_c_exchange_api__");
     const auto* exchange = static_cast<const dlpack::ExchangeApi*>(
         PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
@@ -135,19 +132,18 @@ const Library& Library::get() {
     return new Library{convert,
                        torch,
                        torch.attr("Size"),
-                       torch.attr("device")("cpu"),
                        nb::tuple(convert.attr("PLAIN_TENSOR_TYPES")),
                        convert.attr("np").attr("ndarray"),
                        nb::tuple(convert.attr("NUMPY_SCALAR_TYPES")),
-                       tensordict,
-                       tensordict.attr("_new_unsafe"),
-                       intern("_tensordict"),
-                       intern("_batch_size"),
+                       internals.attr("TensorDict"),
+                       internals.attr("unchecked"),
+                       nb::str(internals.attr("ENTRIES")),
+                       nb::str(internals.attr("BATCH_SIZE")),
                        intern("is_neg"),
                        intern("is_conj"),
                        intern("dtype"),
+                       intern("__array_struct__"),
                        nb::make_tuple(torch.attr("int8"), torch.attr("uint8")),
-                       nb::make_tuple(intern("nested")),
                        exchange};
   }();
   return *instance;
@@ -158,9 +154,9 @@ std::optional<Dense> as_dense(nb::handle value) {
   for (const nb::handle type : library.plain_tensor_types) {
     if (value.type().is(type)) return from_torch(value, library);
   }
-  if (value.type().is(library.ndarray)) return from_numpy(value, false);
+  if (value.type().is(library.ndarray)) return from_numpy(value, false, library);
   if (PyObject_IsInstance(value.ptr(), library.numpy_scalar_types.ptr()) == 1)
-    return from_numpy(value, true);
+    return from_numpy(value, true, library);
   return std::nullopt;
 }
 
@@ -203,12 +199,7 @@ nb::object make_size(std::span<const int64_t> shape) {
 }
 
 nb::object make_tensordict(nb::handle entries, nb::handle batch_size) {
-  const Library& library = Library::get();
-  const std::array arguments{entries.ptr(), batch_size.ptr(), library.cpu.ptr(), Py_False};
-  return checked(run_python([&] {
-    return PyObject_Vectorcall(library.new_tensordict.ptr(), arguments.data(), 3,
-                               library.not_nested.ptr());
-  }));
+  return run_python([&] { return Library::get().new_tensordict(entries, batch_size); });
 }
 
 std::string_view name_of(nb::handle name) {

@@ -17,15 +17,13 @@ struct Library {
   nb::object convert;  // tdstore._convert, which handles everything but the common cases
   nb::object torch;
   nb::object size;
-  nb::object cpu;
   nb::tuple plain_tensor_types;
   nb::object ndarray;
   nb::tuple numpy_scalar_types;
   nb::object tensordict;
   nb::object new_tensordict;
-  nb::str entries_name, batch_size_name, is_neg_name, is_conj_name, dtype_name;
+  nb::str entries_name, batch_size_name, is_neg_name, is_conj_name, dtype_name, array_struct_name;
   nb::tuple byte_dtypes;
-  nb::tuple not_nested;
   const dlpack::ExchangeApi* exchange = nullptr;
 };
 

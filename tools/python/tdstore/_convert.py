@@ -13,6 +13,7 @@ from tensordict import MemoryMappedTensor, TensorDict, TensorDictBase, is_tensor
 from tensordict.utils import is_non_tensor
 
 from tdstore._errors import ArgumentError, SchemaError
+from tdstore._tensordict_private import unchecked
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -99,7 +100,7 @@ def for_store(value: Any) -> TensorDict | dict[str, Any] | Dense | str:
             entries: dict[Any, Any] = {key: value.get(key) for key in _all_keys(value)}
         except (RuntimeError, KeyError):
             return "a lazy stack whose members differ in keys or shapes"
-        return TensorDict._new_unsafe(entries, value.batch_size, nested=False)
+        return unchecked(entries, value.batch_size, None)
     if isinstance(value, Mapping):
         return _nest(value)
     return _dense_array(value)

@@ -13,6 +13,7 @@ from tensordict.nn import TensorDictParams
 from tdstore import _convert, _native
 from tdstore._convert import PathLike, integer, seconds
 from tdstore._errors import ArgumentError, SchemaError
+from tdstore._tensordict_private import ENTRIES, params_contents, tensorclass_parts
 
 _Names = tuple[str, ...]
 
@@ -34,7 +35,7 @@ class Params:
     def publish(self, model: Any) -> int:
         """Returns the new version, which is whole or absent even if this process is killed."""
         if isinstance(model, TensorDictParams):
-            model = model._param_td
+            model = params_contents(model)
         if not isinstance(model, TensorDictBase) and not is_tensorclass(model):
             model = _nested(dict(_leaves(model)))
         return self._native.publish(model)
@@ -106,11 +107,11 @@ class Params:
 def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
     """The model's own tensors, never copies. A tied one comes under each of its keys."""
     if isinstance(model, TensorDictParams):
-        yield from _leaves(model._param_td, prefix)
+        yield from _leaves(params_contents(model), prefix)
     elif is_tensorclass(model):
-        yield from _leaves(model._tensordict, prefix)
+        yield from _leaves(tensorclass_parts(model)[0], prefix)
     elif isinstance(model, TensorDict):
-        for name, value in model._tensordict.items():
+        for name, value in getattr(model, ENTRIES).items():
             yield from _leaves(value, (*prefix, name))
     elif isinstance(model, TensorDictBase):
         raise ArgumentError(

@@ -21,6 +21,7 @@ from tdstore import _convert, _native
 from tdstore._convert import Key, PathLike
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._native import Kind
+from tdstore._tensordict_private import non_tensor_stack, tensorclass_parts, unchecked
 
 
 def save(td: Any, path: PathLike, sync: bool = True, *, allow_pickle: bool = False) -> None:
@@ -92,12 +93,12 @@ def describe(value: Any, where: str, allow_pickle: bool) -> Part:
     if is_non_tensor(value):
         return _describe_non_tensor(value, where, allow_pickle)
     if is_tensorclass(value):
+        inner, others = tensorclass_parts(value)
         fields = {
             name: NonTensorData(field, batch_size=value.batch_size)
-            for name, field in value._non_tensordict.items()
+            for name, field in others.items()
             if field is not None
         }
-        inner = value._tensordict
         part = describe(inner, where, allow_pickle)
         return part._replace(children=part.children | fields) if part.kind == Kind.dict else part
     if not isinstance(value, TensorDictBase):
@@ -156,13 +157,7 @@ def build(part: Part) -> Any:
                 name: NonTensorData(value, batch_size=part.shape)
                 for name, value in fields.values.items()
             }
-        return TensorDict._new_unsafe(
-            entries,
-            torch.Size(part.shape),
-            torch.device("cpu"),
-            list(part.dim_names) or None,
-            nested=False,
-        )
+        return unchecked(entries, torch.Size(part.shape), names=list(part.dim_names) or None)
     if part.kind == Kind.stack:
         stack = NonTensorStack if is_non_tensor(children[0]) else LazyStackedTensorDict
         return stack(*children, stack_dim=part.dim, stack_dim_name=next(iter(part.dim_names), None))
@@ -174,9 +169,7 @@ def build(part: Part) -> Any:
     if part.kind == Kind.pickled_fields:
         return _PickledFields(value)
     if part.kind == Kind.value_stack:
-        return NonTensorStack._from_list(
-            value, device=torch.device("cpu"), ndim=len(part.shape) or None
-        )
+        return non_tensor_stack(value, len(part.shape) or None)
     holder = MetaData if part.is_metadata else NonTensorData
     return holder(value["data"] if part.is_pickled else value, batch_size=part.shape, device="cpu")
 
