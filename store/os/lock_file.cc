@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "store/os/process.h"
 #include "store/os/syscall.h"
 
@@ -74,6 +76,27 @@ bool LockFile::is_held_by_others(int byte) {
            [&] { return ::fcntl(file_.descriptor(), F_OFD_GETLK, &range); }) != 0)
     return !note_unsupported();
   return range.l_type != F_UNLCK;
+}
+
+// The kernel names any one lock in a range, so each answer splits the range in two.
+std::vector<int> LockFile::bytes_held_by_others(int first, int stop) {
+  std::vector<int> held;
+  for (std::vector<std::pair<int, int>> unknown{{first, stop}}; !unknown.empty();) {
+    const auto [low, high] = unknown.back();
+    unknown.pop_back();
+    if (low >= high) continue;
+    struct flock range = one_byte(low, F_WRLCK);
+    range.l_len = high - low;
+    if (call(Call::lock, file_.path(), -1,
+             [&] { return ::fcntl(file_.descriptor(), F_OFD_GETLK, &range); }) != 0 &&
+        note_unsupported())
+      return {};
+    if (range.l_type == F_UNLCK || range.l_len != 1) continue;  // a longer one is not ours
+    const int byte = held.emplace_back(static_cast<int>(range.l_start));
+    unknown.insert(unknown.end(), {{low, byte}, {byte + 1, high}});
+  }
+  std::ranges::sort(held);
+  return held;
 }
 
 }  // namespace tdstore::os

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "store/os/directory.h"
 
@@ -25,6 +26,8 @@ class LockFile {
   bool try_lock(int byte, Kind kind);
   void unlock(int byte) const;
   bool is_held_by_others(int byte);
+  // Those of the bytes [first, stop) that others hold, in order.
+  std::vector<int> bytes_held_by_others(int first, int stop);
   // False once the filesystem has refused a lock as unsupported.
   bool works() const { return works_; }
   const File& file() const { return file_; }

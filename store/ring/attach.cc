@@ -193,6 +193,8 @@ std::unique_ptr<Session> try_attach(const Path& path, const SessionOptions& opti
                       quote(path.native()));
   }
   if (!root.is_at(root.path())) return nullptr;
+  session->commit_file->try_lock(process_byte(os::process_id(), options.writable),
+                                 LockKind::shared);
 
   session->undo_file = options.salvage ? folder.find_file(format::kUndoFile)
                                        : folder.open_file(format::kUndoFile, options.writable);

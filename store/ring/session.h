@@ -33,6 +33,13 @@ enum LockByte : uint8_t {
   kHandlesByte,  // shared by all handles; exclusive while the store is replaced
 };
 
+// Every handle also shares a byte that stands for its process. Only describe() looks at these.
+inline constexpr int kFirstProcessByte = 1024;
+inline constexpr int kMostProcessIds = 1 << 22;  // Linux's PID_MAX_LIMIT
+constexpr int process_byte(int pid, bool writable) {
+  return kFirstProcessByte + 2 * pid + (writable ? 1 : 0);
+}
+
 // Names under .tdstore/ for files in the making, one for each mutex.
 inline constexpr const char* kWriteScratch = "write.tmp";
 inline constexpr const char* kFlushScratch = "flush.tmp";

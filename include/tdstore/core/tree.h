@@ -49,12 +49,20 @@ void save(const Node& root, const Path& path, const SaveOptions& options = {});
 // error unless `allow_pickle`, which returns its bytes unopened. Thread-safe.
 Node load(const Path& path, const LoadOptions& options = {}, bool allow_pickle = false);
 
+struct AttachedProcess {
+  int pid = 0;  // as that process sees it
+  bool writable = false;
+};
+
 struct StoreState {
   IdRange ids;
   int64_t flushed_ids_stop = 0;
   int64_t generation = 0;
   bool has_writers = false;
   bool is_clean = false;  // nothing has been written since the last writer closed it
+  int64_t format_version = 0;
+  std::chrono::system_clock::time_point last_flush{};
+  std::vector<AttachedProcess> processes{};  // by pid
 };
 
 struct Description {
