@@ -42,6 +42,7 @@ std::optional<Status> status_at(int directory, const char* name, int flags,
                                          static_cast<uint64_t>(info.stx_btime.tv_sec),
                                          info.stx_btime.tv_nsec};
   return Status{.size = static_cast<int64_t>(info.stx_size),
+                .disk_bytes = static_cast<int64_t>(info.stx_blocks * 512),
                 .modified_us = info.stx_mtime.tv_sec * 1'000'000 + info.stx_mtime.tv_nsec / 1000,
                 .born_us = info.stx_btime.tv_sec * 1'000'000 + info.stx_btime.tv_nsec / 1000,
                 .id = format::checksum(identity.data(), sizeof(identity)),

@@ -11,6 +11,7 @@ namespace tdstore::os {
 
 struct Status {
   int64_t size = 0;
+  int64_t disk_bytes = 0;
   int64_t modified_us = 0;
   int64_t born_us = 0;  // zero if the filesystem does not say
   // Follows a rename, and differs in any copy. Where there is a birth time, it outlasts a reboot.

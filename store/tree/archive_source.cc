@@ -1,4 +1,5 @@
-// A .tdz archive, through libzip. Stored entries are handed out as views of one private mapping.
+// A .tdz or .npz archive, through libzip. Stored entries are handed out as views of one private
+// mapping.
 
 #include <zip.h>
 
@@ -10,8 +11,10 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/text.h"
+#include "format/zip_records.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/process.h"
+#include "store/os/waiting.h"
 #include "store/tree/source.h"
 
 namespace tdstore::core {
@@ -19,14 +22,14 @@ namespace {
 
 using ZipFile = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
-class ArchiveSource final : public Source {
+class ArchiveSource final : public Archive {
  public:
   explicit ArchiveSource(const os::File& file)
       : path_(file.path()),
         size_(file.status().size),
         mapping_(file.map(os::Access::copy_on_write, 0, size_)),
-        copy_budget_(std::min(format::kAlwaysInflatedBytes + size_ * format::kMaxInflationRatio,
-                              os::memory_bytes())) {
+        stream_budget_(format::kAlwaysInflatedBytes + size_ * format::kMaxInflationRatio),
+        copy_budget_(std::min(stream_budget_, os::memory_bytes())) {
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t* source = zip_source_function_create(&ArchiveSource::serve, this, &error);
@@ -66,7 +69,7 @@ class ArchiveSource final : public Source {
     const zip_stat_t& entry = find(name);
     if (std::cmp_greater(entry.size, max_bytes))
       fail_damaged(name, fmt::format("it is past the limit of {} bytes", max_bytes));
-    charge(name, entry);
+    charge(name, entry, copy_budget_);
     std::string text(entry.size, '\0');
     extract(name, entry, text.data());
     return text;
@@ -87,13 +90,35 @@ class ArchiveSource final : public Source {
         fail_damaged(name, "its size is wrong");
       if (offset % dtype_size(dtype) == 0) return {mapping_, mapping_.get() + offset};
     }
-    charge(name, entry);
+    charge(name, entry, copy_budget_);
     Bytes copy = allocate_bytes(size);
     extract(name, entry, copy.get());
     return copy;
   }
 
+  std::vector<Item> items() const override {
+    std::vector<Item> items(entries_.size());
+    for (const auto& [name, entry] : entries_) {
+      items[entry.index] = {name, static_cast<int64_t>(entry.size),
+                            entry.comp_method != ZIP_CM_STORE};
+    }
+    return items;
+  }
+
+  Reader reader(const std::string& name) override {
+    charge(name, find(name), stream_budget_);
+    return [this, name, cursor = std::make_shared<Cursor>()](int64_t offset, void* out,
+                                                             int64_t bytes) {
+      read_at(name, find(name), *cursor, offset, out, bytes);
+    };
+  }
+
  private:
+  struct Cursor {
+    ZipFile file{nullptr, &zip_fclose};
+    int64_t position = 0;
+  };
+
   [[noreturn]] void fail_damaged(const std::string& name, std::string_view reason) const {
     fail<CorruptError>("{} is damaged: {}; restore it from a copy", quote(path_of(name)), reason);
   }
@@ -107,6 +132,8 @@ class ArchiveSource final : public Source {
       if (zip_stat_index(archive_.get(), i, ZIP_FL_ENC_RAW, &entry) != 0)
         fail_damaged("", zip_strerror(archive_.get()));
       if (entry.size > format::kMaxTensorBytes) fail_damaged(entry.name, "its size is wrong");
+      if (const std::string_view why = format::zip_name_objection(entry.name); !why.empty())
+        fail<CorruptError>("{} is refused: its entry {} {}", quote(path_), quote(entry.name), why);
       if (!entries_.emplace(entry.name, entry).second) fail_damaged(entry.name, "it appears twice");
     }
   }
@@ -118,9 +145,9 @@ class ArchiveSource final : public Source {
     return found->second;
   }
 
-  void charge(const std::string& name, const zip_stat_t& entry) {
-    copy_budget_ -= static_cast<int64_t>(entry.size);
-    if (copy_budget_ < 0) {
+  void charge(const std::string& name, const zip_stat_t& entry, int64_t& budget) const {
+    budget -= static_cast<int64_t>(entry.size);
+    if (budget < 0) {
       fail<UnsupportedError>(
           "{} takes the archive past the limit of {} times its size, or past this machine's "
           "memory; unzip it and load the folder",
@@ -135,19 +162,41 @@ class ArchiveSource final : public Source {
   }
 
   void extract(const std::string& name, const zip_stat_t& entry, void* out) const {
+    Cursor cursor;
+    read_at(name, entry, cursor, 0, out, static_cast<int64_t>(entry.size));
+  }
+
+  void read_on(const std::string& name, Cursor& cursor, void* out, int64_t bytes) const {
     constexpr int64_t kPieceBytes = 1 << 30;  // zlib counts in 32 bits
-    const ZipFile file = open(name, entry);
-    const auto size = static_cast<int64_t>(entry.size);
-    for (int64_t done = 0; done < size;) {
+    for (int64_t done = 0; done < bytes;) {
+      zip_file_t* file = cursor.file.get();
       const int64_t count =
-          zip_fread(file.get(), static_cast<char*>(out) + done, std::min(kPieceBytes, size - done));
-      if (count <= 0)
-        fail_damaged(name, count < 0 ? zip_file_strerror(file.get()) : "it ends early");
+          zip_fread(file, static_cast<char*>(out) + done, std::min(kPieceBytes, bytes - done));
+      if (count <= 0) fail_damaged(name, count < 0 ? zip_file_strerror(file) : "it ends early");
       done += count;
     }
+    cursor.position += bytes;
+  }
+
+  void read_at(const std::string& name, const zip_stat_t& entry, Cursor& cursor, int64_t offset,
+               void* out, int64_t bytes) const {
+    constexpr int64_t kSkipBytes = 1 << 20;
+    if (!cursor.file || offset < cursor.position) cursor = {open(name, entry)};
+    // A short gap is read, not skipped, so that it counts towards the CRC.
+    if (offset - cursor.position > kSkipBytes && entry.comp_method == ZIP_CM_STORE &&
+        zip_fseek(cursor.file.get(), offset, SEEK_SET) == 0)
+      cursor.position = offset;
+    for (std::string gap; cursor.position < offset; os::check_interrupt()) {
+      gap.resize(std::min(kSkipBytes, offset - cursor.position));
+      read_on(name, cursor, gap.data(), std::ssize(gap));
+    }
+    read_on(name, cursor, out, bytes);
+    if (std::cmp_less(cursor.position, entry.size)) return;
     // libzip checks the CRC when a read meets the end.
     char beyond = 0;
-    if (zip_fread(file.get(), &beyond, 1) != 0) fail_damaged(name, "its size or CRC is wrong");
+    if (zip_fread(cursor.file.get(), &beyond, 1) != 0)
+      fail_damaged(name, "its size or CRC is wrong");
+    cursor.file.reset();
   }
 
   // The mapping, as a seekable libzip source.
@@ -185,6 +234,7 @@ class ArchiveSource final : public Source {
   std::string path_;
   int64_t size_;
   Bytes mapping_;
+  int64_t stream_budget_;
   int64_t copy_budget_;
   int64_t position_ = 0;
   int64_t last_read_at_ = 0;
@@ -195,7 +245,7 @@ class ArchiveSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> archive_source(const os::File& file) {
+std::unique_ptr<Archive> archive_source(const os::File& file) {
   return std::make_unique<ArchiveSource>(file);
 }
 

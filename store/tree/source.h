@@ -26,9 +26,24 @@ class Source {
   virtual Bytes map(const std::string& name, int64_t bytes, DType dtype, bool wanted) = 0;
 };
 
+class Archive : public Source {
+ public:
+  struct Item {
+    std::string name;
+    int64_t bytes = 0;
+    bool is_compressed = false;
+  };
+  using Reader = std::function<void(int64_t offset, void* out, int64_t bytes)>;
+
+  virtual std::vector<Item> items() const = 0;  // in the archive's order
+  // Reads pieces of one file, without holding it in memory. Reading it from start to end is
+  // fastest, and checks its CRC. The archive must outlive the reader.
+  virtual Reader reader(const std::string& name) = 0;
+};
+
 // `root` must outlive the source.
 std::unique_ptr<Source> directory_source(const os::Directory& root, bool write_through);
-std::unique_ptr<Source> archive_source(const os::File& file);
+std::unique_ptr<Archive> archive_source(const os::File& file);
 
 [[noreturn]] void fail_short(const std::string& path, int64_t size, int64_t needed);
 

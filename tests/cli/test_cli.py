@@ -1,29 +1,26 @@
 import json
 import os
+import pty
+import shutil
+import signal
 import subprocess
+import time
+from datetime import datetime, timezone
 
 import pytest
 import torch
-from helpers import FIXTURES, expected, files_of, flip_bit, numbers, rows
+from command import cli, cli_json, refusal
+from helpers import FIXTURES, FORK, expected, files_of, flip_bit, numbers, rows, running
 from tensordict import NonTensorData, TensorDict
 
 import tdstore
 
+VERBS = ["info", "ls", "show", "stats", "diff", "import", "export", "snapshot", "verify", "recover"]
 READABLE = sorted(
     folder.name
     for folder in FIXTURES.iterdir()
     if folder.is_dir() and folder.name != "legacy_0_2_1"
 )
-
-
-def cli(*arguments, status=0):
-    result = subprocess.run(["tdstore", *arguments], capture_output=True, text=True, timeout=60)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-def cli_json(*arguments, status=0):
-    return json.loads(cli(*arguments, "--json", status=status).stdout, parse_constant=pytest.fail)
 
 
 def test_info_and_ls_on_a_live_store_change_nothing(ring):
@@ -39,7 +36,9 @@ def test_info_and_ls_on_a_live_store_change_nothing(ring):
         "shape": [8, 17],
         "bytes": 544,
     }
-    assert "next/done bool [8, 1] 8 B" in " ".join(cli("ls", ring.path).stdout.split())
+    assert "next/ [8] ├─ obs float32 [8, 17] 544 B └─ done bool [8, 1] 8 B" in " ".join(
+        cli("ls", ring.path).stdout.split()
+    )
     assert "open for writing" in cli("info", ring.path).stdout
     assert files_of(ring.path) == before
     ring.close()
@@ -53,6 +52,7 @@ def test_info_and_ls_on_a_live_store_change_nothing(ring):
         (["--rows", "-1"], [11]),
         (["--rows=-2:"], [10, 11]),
         (["-r", "3:5"], [7, 8]),
+        (["-r", "::-3"], [11, 8, 5]),
     ],
 )
 def test_show_chooses_rows_oldest_first(ring, chosen, values):
@@ -94,18 +94,17 @@ def test_every_fixture_can_be_inspected(name):
         "/".join(str(part).replace("\\", "\\\\").replace("/", "\\/") for part in key)
         for key in plain
     } <= listed
-    if name == "keys_reserved":
-        assert "'shape'" in cli("show", source, status=2).stderr
-    else:
-        assert set(cli_json("show", source)["data"]) - {"index"} == listed - {"index"}
+    assert set(cli_json("show", source)["data"]) - {"index"} == listed - {"index"}
+    stats = cli_json("stats", source)
+    assert {entry["key"] for entry in stats["keys"]} | set(stats["skipped"]) <= listed
 
 
-@pytest.mark.parametrize("verb", ["info", "ls", "show"])
+@pytest.mark.parametrize("verb", ["info", "ls", "show", "stats"])
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_text_cannot_drive_the_terminal(tmp_path, verb, form):
     hostile = "\x1b[2J\x9b\x7f\r"
     folder = tmp_path / (hostile + os.fsdecode(b"\x9b"))
-    tdstore.save(TensorDict({hostile: NonTensorData(hostile)}), folder)
+    tdstore.save(TensorDict({hostile: NonTensorData(hostile), hostile * 2: torch.ones(1)}), folder)
     for result in (cli(verb, folder, *form), cli(verb, folder / "missing", *form, status=2)):
         assert (result.stdout + result.stderr).replace("\n", "").isprintable()
 
@@ -127,23 +126,103 @@ def test_verify_recover_and_snapshot(ring, tmp_path):
 def test_mistakes_exit_with_2_and_say_what_is_wrong(ring, tmp_path):
     for arguments, named in [
         ([], "subcommand"),
-        (["inf", ring.path], "'inf'"),
+        (["inf", ring.path], "'inf' is not a command; did you mean 'info'?"),
         (["info"], "PATH"),
         (["info", tmp_path / "nowhere"], "nowhere"),
         (["show", ring.path, "-k", "next/typo"], "next/typo"),
+        (["stats", ring.path, "-k", "nubmer"], "did you mean 'number'?"),
+        (["show", ring.path, "-k", "done"], "did you mean 'next/done'?"),
+        (["export", ring.path, tmp_path / "out", "-x", "next.obs"], "did you mean 'next/obs'?"),
+        (["export", ring.path, tmp_path / "out.csv"], "--format"),
+        (["export", ring.path, tmp_path / "out", "--format", "csv"], "safetensors"),
+        (["export", ring.path, tmp_path / "out", "--capacity", "9"], "only for the torchrl"),
+        (["export", ring.path, ring.path / "out"], "overlaps"),
+        (["import", ring.path, tmp_path / "out"], "snapshot"),
+        (["import", FIXTURES / "nested", tmp_path / "out", "--capacity", "1.000"], "'1.000'"),
+        (["diff", ring.path, ring.path, "-k", "ob"], "did you mean 'obs'?"),
+        (["show", ring.path, "--rows", ""], "empty"),
         (["show", ring.path, "--rows", "a:b"], "a:b"),
         (["show", ring.path, "--rows", "8"], "position 8"),
         (["ls", FIXTURES / "legacy_0_2_1"], "0.1 or 0.2"),
     ]:
-        result = cli(*arguments, status=2)
-        assert (result.stdout, named in result.stderr) == ("", True)
+        assert named in refusal(*arguments)
     assert os.listdir(tmp_path) == ["buffer"]
 
 
 def test_help_version_and_an_empty_store(path):
     assert cli("--version").stdout == f"tdstore {tdstore.__version__}\n"
-    assert "Example: tdstore show" in cli("show", "--help").stdout
+    for verb in VERBS:
+        assert f" {verb} " in cli("--help").stdout
+        assert f" tdstore {verb} " in cli(verb, "--help").stdout.partition("Example")[2]
     with tdstore.open(path, "x") as store:
         assert (cli_json("info", path)["capacity"], cli_json("show", path)["data"]) == (None, {})
+        assert cli_json("stats", path)["keys"] == []
         store.extend(rows(0, 0))
         assert cli_json("show", path)["data"]["obs"] == []
+
+
+def _attach(path, mode, ready):
+    store = tdstore.open(path, mode, flush_interval=None)
+    if mode != "r":
+        store.extend(rows(12, 13))
+    ready.release()
+    time.sleep(60)
+
+
+def test_info_lists_attached_processes_and_notices_a_kill(ring):
+    ring.close()
+    ready = FORK.Semaphore(0)
+    modes = ["r", "r+", "r"]
+    with running(_attach, *((ring.path, mode, ready) for mode in modes), succeed=False) as attached:
+        assert all(ready.acquire(timeout=30) for _ in modes)
+        listed = {(p["pid"], p["writable"]) for p in cli_json("info", ring.path)["processes"]}
+        assert listed == {(p.pid, mode == "r+") for p, mode in zip(attached, modes, strict=True)}
+    before = files_of(ring.path)
+    info = cli_json("info", ring.path)
+    assert (info["processes"], info["clean"], info["unflushed_rows"]) == ([], False, 1)
+    flushed = datetime.strptime(info["last_flush"], "%Y-%m-%dT%H:%M:%S%z")
+    assert 0 <= (datetime.now(timezone.utc) - flushed).total_seconds() < 600
+    assert "not closed by its last writer" in cli("info", ring.path).stdout
+    assert cli_json("show", ring.path, "-r", "-1")["data"]["number"] == [12]
+    assert cli_json("stats", ring.path)["rows"] == 8
+    cli("diff", ring.path, ring.path)
+    assert files_of(ring.path) == before
+
+
+@pytest.mark.parametrize("name", ["nested", "nontensor_stack", "rb_prioritized"])
+def test_json_saved_again_by_an_editor_reads_the_same(tmp_path, name):
+    edited = shutil.copytree(FIXTURES / name, tmp_path / "edited")
+    for file in edited.rglob("*.json"):
+        text = json.dumps(json.loads(file.read_text()), indent="\t", separators=(" ,", " : "))
+        file.write_bytes(("\ufeff" + text + "\n\n").replace("\n", "\r\n").encode())
+    for verb in ("ls", "show", "stats"):
+        assert cli_json(verb, edited) == cli_json(verb, FIXTURES / name)
+
+
+def on_a_terminal(*arguments, **environment):
+    ours, theirs = pty.openpty()
+    settings = {"PATH": os.environ["PATH"], "TERM": "xterm", **environment}
+    subprocess.run(["tdstore", *arguments], stdout=theirs, env=settings, timeout=60, check=True)
+    text = os.read(ours, 4096).decode()
+    os.close(ours)
+    os.close(theirs)
+    return text
+
+
+def test_colour_is_only_for_terminals_that_want_it(ring):
+    assert "\x1b[1mKEY" in on_a_terminal("ls", ring.path)
+    plain = on_a_terminal("ls", ring.path, NO_COLOR="1").replace("\r", "")
+    assert plain == cli("ls", ring.path).stdout
+
+
+def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not(ring):
+    unread, pipe = os.pipe()
+    os.close(unread)
+    command = ["tdstore", "show", ring.path, "--json"]
+    options = {"stderr": subprocess.PIPE, "text": True, "restore_signals": False, "timeout": 60}
+    result = subprocess.run(command, stdout=pipe, **options)
+    os.close(pipe)
+    assert (result.returncode, result.stderr) == (-signal.SIGPIPE, "")
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, **options)
+    assert (result.returncode, "No space" in result.stderr) == (2, True)

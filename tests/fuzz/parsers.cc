@@ -9,6 +9,8 @@
 #include "format/checksum.h"
 #include "format/consolidated.h"
 #include "format/meta_json.h"
+#include "format/npy.h"
+#include "format/safetensors.h"
 #include "format/shape.h"
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
@@ -33,6 +35,8 @@ enum Parser : uint8_t {
   kCommit,
   kUndo,
   kKey,
+  kNpy,
+  kSafetensors,
   kParsers
 };
 
@@ -87,6 +91,15 @@ bool run(Parser parser, std::string_view text) {
       touch_tensors(core::read_tree(*core::archive_source(file), "", {.with_pickles = true}));
       break;
     }
+    case kNpy: format::parse_npy_header(text); break;
+    case kSafetensors:
+      for (const format::Safetensors::Tensor& tensor : format::parse_safetensors(text).tensors) {
+        require(
+            !tensor.unknown_type.empty() ||
+                tensor.offset + format::byte_size(tensor.dtype, tensor.shape) <= std::ssize(text),
+            "a tensor leaves its file");
+      }
+      break;
     case kStorage: format::parse_storage_metadata(text); break;
     case kWriter: format::parse_writer_metadata(text); break;
     case kManifest: format::parse_manifest(with_checksum(text)); break;
@@ -161,6 +174,10 @@ std::vector<std::string> parser_seeds() {
   format::seal_undo_record(std::as_writable_bytes(std::span(record)), index, commit, 0);
   add(kUndo, record.substr(0, index.index_bytes()));
   add(kKey, "next/a\\/b");
+  add(kNpy, *format::write_npy_header(DType::float32, {4, 3}));
+  std::vector<format::Safetensors::Tensor> tensors{{"a", DType::int16, {2}},
+                                                   {"b", DType::uint8, {3}}};
+  add(kSafetensors, format::write_safetensors_header(tensors) + "1234567");
   return seeds;
 }
 

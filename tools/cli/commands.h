@@ -1,8 +1,11 @@
 // The verbs of the command line. Each returns the exit code, and throws on an error.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "store/convert/source.h"
 
 namespace tdstore::cli {
 
@@ -10,21 +13,73 @@ inline constexpr int kFine = 0;
 inline constexpr int kFoundProblems = 1;
 inline constexpr int kFailed = 2;
 
+// As typed. An empty string stands for an option that was not given.
 struct Arguments {
   std::string path;
   std::string destination;
   bool json = false;
   bool force = false;
+
   std::vector<std::string> keys;
-  std::string rows = ":5";
+  std::vector<std::string> exclude;
+  std::string rows;
+  std::string episode;
+
   bool full = false;
+  std::string png;
+  bool histograms = false;
+
+  std::string reward_key;
+  std::string sort = "id";
+  bool reverse = false;
+  bool complete = false;
+  bool incomplete = false;
+  std::string lengths;
+  std::string returns;
+  std::string limit;
+
+  double interval = 1;
+  std::string count;
+
+  double atol = 0;
+  double rtol = 0;
+
+  std::string format;
+  std::string capacity;
+  std::string batch_size;
+  std::string alpha;
+  std::string beta;
+  bool by_episode = false;
+  std::vector<std::string> end_keys;
+  std::string episode_key;
 };
 
 int info(const Arguments& arguments);
 int ls(const Arguments& arguments);
 int show(const Arguments& arguments);
+int stats(const Arguments& arguments);
+int episodes(const Arguments& arguments);
+int watch(const Arguments& arguments);
+int diff(const Arguments& arguments);
+int import_rows(const Arguments& arguments);
+int export_rows(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int recover(const Arguments& arguments);
 int snapshot(const Arguments& arguments);
+
+// These throw ArgumentError, naming `option`. No text gives none.
+std::optional<double> parse_real(std::string_view text, std::string_view option);
+// Also takes "1e6" and "1_000_000".
+std::optional<int64_t> parse_integer(std::string_view text, std::string_view option);
+Keys parse_keys(const std::vector<std::string>& texts);
+// "3", "-1", "10:20", "-5:" or "::2". One position must be among the `rows`.
+Slice parse_rows(std::string_view text, int64_t rows);
+
+// With the keys that `arguments` choose. Prints its warnings.
+std::unique_ptr<convert::Source> open_source(const std::string& path, const Arguments& arguments,
+                                             convert::SourceOptions options = {});
+// Those that --rows or --episode choose, or else the first `by_default`.
+convert::RowList choose_rows(convert::Source& source, const Arguments& arguments,
+                             std::optional<int64_t> by_default = {});
 
 }  // namespace tdstore::cli

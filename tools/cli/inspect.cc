@@ -1,12 +1,16 @@
 // info and ls.
 
+#include <fmt/chrono.h>
+
 #include "format/shape.h"
+#include "store/os/directory.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 
 namespace tdstore::cli {
 namespace {
 
+using convert::for_each_entry;
 using core::Node;
 using Kind = Node::Kind;
 
@@ -33,42 +37,140 @@ int64_t bytes_of(const Node& leaf) {
                            (leaf.kind == Kind::tensor ? leaf : leaf.children.front()).shape);
 }
 
+Shape shape_of(const Node& leaf) {
+  return leaf.kind == Kind::jagged ? Shape{leaf.children.at(1).shape.at(0) - 1} : leaf.shape;
+}
+
 Json keys_json(const Node& root) {
   Json keys = Json::array();
-  for_each_leaf(root, [&](const Key& key, const Node& leaf) {
+  for_each_entry(root, [&](const Key& key, const Node& leaf) {
     keys.items.push_back(
         Json::object()
             .add("key", json_text(key.to_string()))
             .add("kind", Json::of_string(kind_of(leaf)))
             .add("dtype", has_elements(leaf) ? Json::of_string(dtype_name(leaf.dtype)) : Json())
-            .add("shape", Json::of_shape(leaf.shape))
+            .add("shape", Json::of_shape(shape_of(leaf)))
             .add("bytes", Json::of_int(bytes_of(leaf))));
   });
   return keys;
 }
 
 core::Description describe(const Arguments& arguments) {
-  core::Description found = core::describe(arguments.path);
+  core::Description found = convert::describe(arguments.path);
   print_warnings(found.warnings);
   return found;
 }
 
-std::string state_of(const core::StoreState& store) {
+// Files may come and go meanwhile.
+int64_t disk_bytes_under(const os::Directory& folder) {
+  int64_t bytes = 0;
+  for (const std::string& name : folder.list()) {
+    const os::Status status = folder.status(name, false).value_or(os::Status());
+    const os::Directory inner = status.is_directory ? folder.find_directory(name) : os::Directory();
+    bytes += inner ? disk_bytes_under(inner) : status.disk_bytes;
+  }
+  return bytes;
+}
+
+std::optional<int64_t> disk_bytes(const Path& path) {
+  try {
+    const os::Directory folder = os::Directory::find(path);
+    return folder ? disk_bytes_under(folder) : os::status(path).value_or(os::Status()).disk_bytes;
+  } catch (const IoError&) {  // such as a lost+found that only root may read
+    return std::nullopt;
+  }
+}
+
+Cell state_of(const core::StoreState& store) {
   if (store.has_writers) return "open for writing";
-  return store.is_clean ? "closed" : "not closed by its last writer";
+  return store.is_clean ? Cell("closed cleanly")
+                        : Cell("not closed by its last writer", Colour::warning);
 }
 
 int64_t unflushed_rows(const core::StoreState& store) {
   return store.ids.stop - std::clamp(store.flushed_ids_stop, store.ids.start, store.ids.stop);
 }
 
+std::tm utc(std::chrono::system_clock::time_point time) {
+  return fmt::gmtime(std::chrono::system_clock::to_time_t(time));
+}
+
+std::string flush_text(std::chrono::system_clock::time_point time) {
+  const double seconds = std::max(Seconds(std::chrono::system_clock::now() - time).count(), 0.0);
+  const std::string age = seconds < 120      ? fmt::format("{:.0f} s", seconds)
+                          : seconds < 7200   ? fmt::format("{:.0f} min", seconds / 60)
+                          : seconds < 172800 ? fmt::format("{:.0f} h", seconds / 3600)
+                                             : fmt::format("{:.0f} days", seconds / 86400);
+  return fmt::format("{:%F %T} UTC, {} ago", utc(time), age);
+}
+
+std::string processes_text(const std::vector<core::AttachedProcess>& processes) {
+  constexpr size_t kMostListed = 8;
+  std::string text;
+  for (const bool writable : {true, false}) {
+    std::vector<int> pids;
+    for (const core::AttachedProcess& process : processes) {
+      if (process.writable == writable) pids.push_back(process.pid);
+    }
+    if (pids.empty()) continue;
+    text += fmt::format("{}{} (pid {}{})", text.empty() ? "" : ", ",
+                        counted(std::ssize(pids), writable ? "writer" : "reader"),
+                        fmt::join(std::span(pids).first(std::min(pids.size(), kMostListed)), ", "),
+                        pids.size() > kMostListed ? ", ..." : "");
+  }
+  return text.empty() ? "none" : text;
+}
+
+void add_store_state(const core::StoreState& store, Json& json) {
+  Json processes = Json::array();
+  for (const core::AttachedProcess& process : store.processes) {
+    processes.items.push_back(Json::object()
+                                  .add("pid", Json::of_int(process.pid))
+                                  .add("writable", Json::of_bool(process.writable)));
+  }
+  json.add("format_version", Json::of_int(store.format_version))
+      .add("ids", json_ids(store.ids))
+      .add("generation", Json::of_int(store.generation))
+      .add("last_flush", Json::of_string(fmt::format("{:%FT%T}Z", utc(store.last_flush))))
+      .add("unflushed_rows", Json::of_int(unflushed_rows(store)))
+      .add("processes", std::move(processes))
+      .add("has_writers", Json::of_bool(store.has_writers))
+      .add("clean", Json::of_bool(store.is_clean));
+}
+
+// One line for each child, under the lines that lead down to `group`.
+void add_branches(const Node& group, const std::string& stems, bool is_root, Table& table) {
+  for (size_t i = 0; i < group.children.size(); ++i) {
+    const Node& child = group.children[i];
+    const bool is_last = i + 1 == group.children.size();
+    const std::string name =
+        stems +
+        (is_root   ? ""
+         : is_last ? "└─ "
+                   : "├─ ") +
+        (group.kind == Kind::stack ? std::to_string(i) : Key(child.name).to_string());
+    if (child.kind == Kind::dict || child.kind == Kind::stack) {
+      table.add({name + "/",
+                 {child.kind == Kind::stack ? "lazy stack" : "", Colour::faint},
+                 {shape_text(child.shape), Colour::faint}});
+      add_branches(child, stems + (is_root ? "" : is_last ? "   " : "│  "), false, table);
+    } else {
+      table.add({name,
+                 has_elements(child) ? convert::leaf_of({}, child).type_name() : kind_of(child),
+                 shape_text(shape_of(child)),
+                 has_elements(child) ? size_text(static_cast<double>(bytes_of(child))) : ""});
+    }
+  }
+}
+
 }  // namespace
 
 int info(const Arguments& arguments) {
   const core::Description found = describe(arguments);
+  const std::optional<int64_t> on_disk = disk_bytes(arguments.path);
   int64_t keys = 0;
   int64_t bytes = 0;
-  for_each_leaf(found.root, [&](const Key& /*key*/, const Node& leaf) {
+  for_each_entry(found.root, [&](const Key& /*key*/, const Node& leaf) {
     ++keys;
     bytes += bytes_of(leaf);
   });
@@ -79,30 +181,34 @@ int info(const Arguments& arguments) {
         .add("rows", json_count(found.rows))
         .add("capacity", json_count(found.capacity))
         .add("batch_size", Json::of_shape(found.root.shape))
-        .add("bytes", Json::of_int(bytes));
-    if (const auto& store = found.store) {
-      json.add("ids", json_ids(store->ids))
-          .add("generation", Json::of_int(store->generation))
-          .add("unflushed_rows", Json::of_int(unflushed_rows(*store)))
-          .add("has_writers", Json::of_bool(store->has_writers))
-          .add("clean", Json::of_bool(store->is_clean));
-    }
+        .add("bytes", Json::of_int(bytes))
+        .add("disk_bytes", json_count(on_disk));
+    if (found.store) add_store_state(*found.store, json);
     print_json(json.add("keys", keys_json(found.root)));
     return kFine;
   }
-  std::vector<std::vector<std::string>> table{{"path", arguments.path}, {"kind", found.kind}};
-  if (found.rows) table.push_back({"rows", std::to_string(*found.rows)});
+  Table table;
+  const auto add = [&](const char* name, Cell value) {
+    table.add({{name, Colour::heading}, std::move(value)});
+  };
+  add("path", arguments.path);
+  add("kind", found.store ? fmt::format("store, format version {}", found.store->format_version)
+                          : found.kind);
+  if (found.rows) add("rows", std::to_string(*found.rows));
   if (found.capacity || found.store)
-    table.push_back({"capacity", found.capacity ? std::to_string(*found.capacity) : "grows"});
-  if (found.root.shape.size() != 1) table.push_back({"batch size", shape_text(found.root.shape)});
-  table.push_back({"keys", std::to_string(keys)});
-  table.push_back({"data", size_text(static_cast<double>(bytes))});
+    add("capacity", found.capacity ? std::to_string(*found.capacity) : "grows");
+  if (found.root.shape.size() != 1) add("batch size", shape_text(found.root.shape));
+  add("keys", std::to_string(keys));
+  add("data", size_text(static_cast<double>(bytes)));
+  if (on_disk) add("on disk", size_text(static_cast<double>(*on_disk)));
   if (const auto& store = found.store) {
-    table.push_back({"ids", ids_text(store->ids)});
-    table.push_back({"unflushed", fmt::format("{} rows", unflushed_rows(*store))});
-    table.push_back({"state", state_of(*store)});
+    add("ids", ids_text(store->ids));
+    add("last flush", flush_text(store->last_flush));
+    add("unflushed", counted(unflushed_rows(*store), "row"));
+    add("attached", processes_text(store->processes));
+    add("state", state_of(*store));
   }
-  print_table(table);
+  table.print();
   return kFine;
 }
 
@@ -112,15 +218,9 @@ int ls(const Arguments& arguments) {
     print_json(Json::object().add("keys", keys_json(found.root)));
     return kFine;
   }
-  std::vector<std::vector<std::string>> table{{"KEY", "TYPE", "SHAPE", "SIZE"}};
-  for_each_leaf(found.root, [&](const Key& key, const Node& leaf) {
-    std::string type = leaf.kind == Kind::tensor ? "" : kind_of(leaf);
-    if (has_elements(leaf))
-      type += fmt::format("{}{}", type.empty() ? "" : " ", dtype_name(leaf.dtype));
-    table.push_back({key.to_string(), type, shape_text(leaf.shape),
-                     has_elements(leaf) ? size_text(static_cast<double>(bytes_of(leaf))) : ""});
-  });
-  print_table(table);
+  Table table({"KEY", "TYPE", "SHAPE", ">SIZE"});
+  add_branches(found.root, "", true, table);
+  table.print();
   return kFine;
 }
 

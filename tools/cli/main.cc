@@ -1,6 +1,9 @@
+// The verbs' options and help, signals, and the exit status.
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "store/convert/suggest.h"
 #include "tdstore/core/host.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
@@ -17,75 +20,183 @@ void catch_interrupts() {
   core::set_host({.check_interrupt = [] {
     if (interruption != 0) throw Interrupted();
   }});
-  for (const int number : {SIGINT, SIGTERM}) {
-    std::signal(number, [](int received) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    const auto before = std::signal(number, [](int received) {
       interruption = received;
       std::signal(received, SIG_DFL);
     });
+    if (before == SIG_IGN) std::signal(number, SIG_IGN);  // as under nohup
   }
 }
 
-int run(int count, char** words) {
-  CLI::App app(
-      "Inspect, check and copy tdstore stores. Inspection also reads tensordict's "
-      "memmap\ndirectories, .tdz archives and consolidated files, and TorchRL checkpoints.",
-      "tdstore");
-  app.set_version_flag("--version", "tdstore " TDSTORE_VERSION);
-  app.require_subcommand(1);
-  app.footer("Exit status: 0 if fine, 1 if verify found damage, 2 on an error.");
+class CommandLine {
+ public:
+  using Command = int (*)(const Arguments&);
 
-  Arguments arguments;
-  int (*chosen)(const Arguments&) = nullptr;
-  const auto verb = [&](const char* name, auto command, const char* summary,
-                        std::string_view example) {
-    CLI::App* parser = app.add_subcommand(name, summary);
-    parser->add_option("PATH", arguments.path, "The store or file")->required();
-    parser->add_flag("--json", arguments.json, "Print JSON");
-    parser->footer(fmt::format("Example: tdstore {} {}", name, example));
-    parser->callback([&chosen, command] { chosen = command; });
-    return parser;
-  };
-  verb("info", info, "Rows, capacity, size and state", "buffer");
-  verb("ls", ls, "Keys, with their types, shapes and sizes", "buffer");
-  CLI::App* shower = verb("show", show, "Values of chosen keys and rows",
-                          "buffer --keys action next/reward --rows=-3:");
-  shower->add_option("-k,--keys", arguments.keys, "Keys such as next/reward; all by default");
-  shower->add_option("-r,--rows", arguments.rows, "A position or START:STOP, oldest first")
-      ->capture_default_str();
-  shower->add_flag("--full", arguments.full, "Print every value of a row, not just the first few");
-  verb("verify", verify, "Check every file and every flushed row", "buffer");
-  for (CLI::App* copier :
-       {verb("recover", recover, "Copy a damaged store's whole rows to a new store",
-             "damaged saved"),
-        verb("snapshot", snapshot, "Copy one point in time, beside live writers",
-             "buffer backup --force")}) {
-    copier->add_option("DEST", arguments.destination, "The new store")->required();
-    copier->add_flag("--force", arguments.force, "Replace a store that is at DEST");
+  CommandLine() {
+    app_.set_version_flag("--version", "tdstore " TDSTORE_VERSION);
+    app_.require_subcommand(1);
+    app_.footer(
+        "Examples:\n"
+        "  tdstore info buffer\n"
+        "  tdstore export buffer rows.npz --keys action next/reward\n"
+        "  tdstore stats --help\n\n"
+        "Exit status: 0 if fine, 1 if verify or diff found something, 2 on an error.");
+    add_looking();
+    add_moving();
+    add_repairing();
   }
 
-  try {
-    app.parse(count, words);
-  } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    const bool lacks_verb = count > 1 && app.get_subcommands().empty();
-    print_note(fmt::format("{}; see tdstore --help",
-                           lacks_verb ? quote(words[1]) + " is not a command" : error.what()));
-    return kFailed;
+  int run(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      print_note(explain(error, count > 1 ? words[1] : ""));
+      return kFailed;
+    }
+    if (chosen_ != diff && !(arguments_.destination + arguments_.png).empty()) catch_interrupts();
+    const int status = chosen_(arguments_);
+    flush_output();
+    return status;
   }
-  if (!arguments.destination.empty()) catch_interrupts();
-  const int status = chosen(arguments);
-  if (std::fflush(stdout) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot write the output");
-  return status;
-}
+
+ private:
+  std::string explain(const CLI::ParseError& error, std::string_view first_word) {
+    if (!app_.get_subcommands().empty())
+      return fmt::format("{}; see tdstore {} --help", error.what(),
+                         app_.get_subcommands()[0]->get_name());
+    if (first_word.empty()) return fmt::format("{}; see tdstore --help", error.what());
+    const std::optional<std::string> near = convert::closest(first_word, verbs_);
+    return fmt::format("{} is not a command; {}", quote(first_word),
+                       near ? fmt::format("did you mean {}?", quote(*near)) : "see tdstore --help");
+  }
+
+  // Later options go to this verb.
+  void verb(const char* name, Command command, const char* summary,
+            std::initializer_list<const char*> examples, const char* path = "PATH") {
+    verb_ = app_.add_subcommand(verbs_.emplace_back(name), summary);
+    text(path, arguments_.path, "", "A store, or data in another format")->required();
+    flag("--json", arguments_.json, "Print JSON");
+    std::string footer = examples.size() > 1 ? "Examples:" : "Example:";
+    for (const char* example : examples)
+      footer += fmt::format("{}tdstore {} {}", examples.size() > 1 ? "\n  " : " ", name, example);
+    verb_->footer(footer);
+    verb_->callback([this, command] { chosen_ = command; });
+  }
+
+  CLI::Option* text(const char* names, std::string& value, const char* type, const char* help) {
+    // An empty word, such as an unset shell variable, must not pass for an option left out.
+    const auto refuse_empty = [](const std::string& word) {
+      return word.empty() ? "it is empty" : "";
+    };
+    return verb_->add_option(names, value, help)->type_name(type)->check(refuse_empty);
+  }
+  CLI::Option* flag(const char* names, bool& value, const char* help) {
+    return verb_->add_flag(names, value, help);
+  }
+  CLI::Option* keys(const char* names, std::vector<std::string>& values, const char* help) {
+    return verb_->add_option(names, values, help)->type_name("KEY");
+  }
+
+  // Returns --rows.
+  CLI::Option* subset() {
+    keys("-k,--keys", arguments_.keys, "Only these, such as next/reward");
+    keys("-x,--exclude", arguments_.exclude, "Not these");
+    return text("-r,--rows", arguments_.rows, "ROWS",
+                "A position or START:STOP[:STEP], oldest first");
+  }
+  void subset_or_episode() {
+    CLI::Option* rows = subset();
+    text("-e,--episode", arguments_.episode, "ID", "The rows of this episode; -1 is the newest")
+        ->excludes(rows);
+  }
+  void destination(const char* help, const char* force_help) {
+    text("DEST", arguments_.destination, "", help)->required();
+    flag("-f,--force", arguments_.force, force_help);
+  }
+
+  void add_looking() {
+    verb("info", info, "Rows, capacity, episodes, size and state", {"buffer"});
+    verb("ls", ls, "The tree of keys, with types, shapes and sizes", {"buffer"});
+
+    verb("show", show, "Values of chosen keys and rows, or their images",
+         {"buffer --keys action next/reward --rows=-3:", "buffer --episode 12 --png episode.png"});
+    subset_or_episode();
+    flag("--full", arguments_.full, "Print every value of a row, not just the first few");
+    text("--png", arguments_.png, "FILE", "Draw the image keys as a contact sheet");
+    flag("-f,--force", arguments_.force, "Replace the PNG if it exists");
+
+    verb("stats", stats, "Range, mean, deviation, NaNs and histogram of each key",
+         {"buffer", "buffer --keys next/reward --rows=-10000: --histograms"});
+    subset_or_episode();
+    flag("--histograms", arguments_.histograms, "Print each histogram in full");
+
+    verb("diff", diff, "Compare keys and values", {"before after", "buffer rows.npz --atol 1e-6"},
+         "A");
+    text("B", arguments_.destination, "", "What to compare it with")->required();
+    subset();
+    verb_->add_option("--atol", arguments_.atol, "Accept |a - b| <= ATOL + RTOL * |b|");
+    verb_->add_option("--rtol", arguments_.rtol, "Both are 0 by default");
+  }
+
+  void add_moving() {
+    verb("import", import_rows, "Make a store from data in another format",
+         {"torchrl_checkpoint buffer", "demos.npz buffer --capacity 1e6 --exclude notes"},
+         "SOURCE");
+    destination("The new store", "Replace a store that is at DEST");
+    subset();
+    text("--capacity", arguments_.capacity, "ROWS",
+         "By default a checkpoint's own, or else unbounded");
+
+    verb("export", export_rows, "Write rows in another format",
+         {"buffer rows.npz --keys action next/reward --rows=-1000:",
+          "buffer checkpoint --format torchrl --batch-size 256"},
+         "SOURCE");
+    destination("The new file or folder", "Replace a file, or a folder of the same format");
+    subset();
+    text("--format", arguments_.format, "NAME",
+         "memmap, tdz, npz, safetensors, jsonl or torchrl; by default DEST's extension, or memmap");
+    text("--capacity", arguments_.capacity, "ROWS",
+         "For torchrl: that of the buffer that will load it");
+    text("--batch-size", arguments_.batch_size, "ROWS", "For torchrl: the buffer's batch size");
+    text("--alpha", arguments_.alpha, "NUMBER",
+         "For torchrl: the prioritized sampler's, 0.6 by default");
+    text("--beta", arguments_.beta, "NUMBER",
+         "For torchrl: the prioritized sampler's, 0.4 by default");
+  }
+
+  void add_repairing() {
+    verb("snapshot", snapshot, "Copy one point in time, beside live writers",
+         {"buffer backup --force"});
+    destination("The new store", "Replace a store that is at DEST");
+    verb("verify", verify, "Check every file and every flushed row", {"buffer"});
+    verb("recover", recover, "Copy a damaged store's whole rows to a new store", {"damaged saved"});
+    destination("The new store", "Replace a store that is at DEST");
+  }
+
+  CLI::App app_{
+      "See what is in a replay buffer, and move data in and out. Reads tdstore stores,\n"
+      "tensordict's memmap directories, .tdz archives and consolidated files, TorchRL\n"
+      "checkpoints, .npz archives and safetensors files.",
+      "tdstore"};
+  CLI::App* verb_ = nullptr;
+  std::vector<std::string> verbs_;
+  Arguments arguments_;
+  Command chosen_ = nullptr;
+};
 
 }  // namespace
 }  // namespace tdstore::cli
 
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only if stderr fails too
   using namespace tdstore::cli;
+  // A closed pipe ends the program quietly, even if its parent ignores that signal. A limit on the
+  // size of files is an error like any other, which leaves nothing behind.
+  std::signal(SIGPIPE, SIG_DFL);
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return run(count, words);
+    return CommandLine().run(count, words);
   } catch (const Interrupted&) {
     std::raise(interruption);
   } catch (const std::exception& error) {

@@ -24,18 +24,6 @@ void print_copy(const Arguments& arguments, const RowReport& report, std::string
         fmt::format("and {} more ranges, which --json lists", report.dropped.size() - kMostListed));
 }
 
-// Only a writable handle can hold writers back. With none to hold, the source is left untouched.
-core::Store open_for_snapshot(const std::string& path) {
-  if (const auto state = core::describe(path).store; state && state->has_writers) {
-    try {
-      return core::Store::open(path, Mode::read_write);
-    } catch (const Error& error) {
-      print_warnings({fmt::format("writers may overtake the copy, because {}", error.what())});
-    }
-  }
-  return core::Store::open(path);
-}
-
 }  // namespace
 
 int verify(const Arguments& arguments) {
@@ -74,7 +62,9 @@ int recover(const Arguments& arguments) {
 }
 
 int snapshot(const Arguments& arguments) {
-  core::Store store = open_for_snapshot(arguments.path);
+  std::vector<std::string> warnings;
+  core::Store store = convert::open_for_snapshot(arguments.path, warnings);
+  print_warnings(warnings);
   print_warnings(store.take_warnings());
   const RowReport report =
       store.snapshot(arguments.destination, {arguments.force, ProgressLine("copying").callback()});

@@ -1,172 +1,161 @@
 // show: chosen keys and rows.
 
-#include <charconv>
-
 #include "format/shape.h"
-#include "store/ring/read.h"
-#include "tdstore/core/store.h"
+#include "store/convert/json_values.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/contact_sheet.h"
 #include "tools/cli/output.h"
-#include "tools/cli/values.h"
 
 namespace tdstore::cli {
 namespace {
 
-using core::Node;
-using Kind = Node::Kind;
+using convert::Items;
+using convert::Leaf;
+using convert::Positions;
 
+constexpr int64_t kShownRows = 5;
 constexpr int64_t kValuesInRow = 8;
+constexpr size_t kTextBytesInRow = 200;
 // Past this, the output is held in more memory than it is worth.
 constexpr int64_t kMostValues = 10'000'000;
 
-// "3", "-1", "10:20", "-5:" or ":".
-Slice parse_rows(std::string_view text, int64_t rows) {
-  const auto end = [&](std::string_view part) -> std::optional<int64_t> {
-    if (part.empty()) return std::nullopt;
-    int64_t value = 0;
-    const auto [stop, error] = std::from_chars(part.data(), part.data() + part.size(), value);
-    if (error != std::errc() || stop != part.data() + part.size())
-      fail<ArgumentError>("--rows takes a position or START:STOP, not {}", quote(text));
-    return value;
-  };
-  if (const size_t colon = text.find(':'); colon != std::string_view::npos)
-    return {end(text.substr(0, colon)), end(text.substr(colon + 1))};
-  const int64_t position = core::id_at({.head = rows}, end(text).value_or(0));
-  return {position, position + 1};
-}
-
-class Printer {
+// The text of every chosen item, key by key.
+class ShownValues {
  public:
-  // A store's `tree` holds just the chosen rows, and anything else all of them.
-  Printer(const Arguments& arguments, core::Stride rows, int64_t first_in_tree)
-      : arguments_(arguments), rows_(rows), first_in_tree_(first_in_tree) {}
-
-  void print(const Node& tree) {
-    Json data = Json::object();
-    std::vector<std::vector<std::string>> table;
-    for_each_leaf(tree, [&](const Key& key, const Node& leaf) {
-      const bool by_row = !tree.shape.empty() && has_rows(tree, key, leaf);
-      Json values = by_row ? rows_of(leaf) : whole(leaf);
-      const auto text = [&](const Json& value) {
-        return leaf.kind == Kind::value || leaf.kind == Kind::value_stack ? value.dump()
-                                                                          : tensor_text(value);
-      };
-      if (!by_row) table.push_back({key.to_string(), "", text(values)});
-      for (int64_t i = 0; by_row && i < rows_.count && !arguments_.json; ++i) {
-        table.push_back({i == 0 ? key.to_string() : "", std::to_string(rows_.start + i),
-                         text(values.items[i])});
-      }
-      data.add(key.to_string(), std::move(values));
-    });
-    if (arguments_.json) {
-      const Json rows =
-          tree.shape.empty() ? Json() : json_ids({rows_.start, rows_.start + rows_.count});
-      print_json(Json::object().add("rows", rows).add("data", std::move(data)));
-    } else {
-      table.insert(table.begin(), {"KEY", "ROW", "VALUE"});
-      print_table(table);
+  ShownValues(convert::Source& source, const convert::RowList& rows, const Arguments& arguments)
+      : source_(source),
+        is_full_(arguments.full || arguments.json),
+        style_{.is_json = arguments.json},
+        texts_(source.leaves().size()) {
+    if (!is_full_) style_.most_elements = kValuesInRow;
+    // So that too much is refused before any of it is read.
+    for (const Leaf& leaf : source.leaves()) {
+      const int64_t count = leaf.by_row ? rows.count : is_full_ ? leaf.items() : 1;
+      spend(count, leaf.item_shape());
     }
+    source.scan_rows(rows,
+                     [&](Positions /*rows*/, const std::vector<Items>& items) {
+                       for (size_t i = 0; i < items.size(); ++i) add(i, items[i]);
+                     },
+                     {});
+    for (size_t i = 0; i < texts_.size(); ++i) {
+      if (!source.leaves()[i].by_row) add_whole(i);
+    }
+  }
+
+  // One for each row, or just one for a key that has no rows.
+  std::vector<std::string>& of(size_t leaf) { return texts_[leaf]; }
+
+  std::string as_list(size_t leaf) const {
+    return fmt::format("[{}]", fmt::join(texts_[leaf], style_.is_json ? "," : ", "));
   }
 
  private:
-  // Entries inside a lazy stack, and unbatched ones, have no rows to choose from.
-  static bool has_rows(const Node& tree, const Key& key, const Node& leaf) {
-    const Node* node = &tree;
-    for (size_t depth = 0; node->kind == Kind::dict && depth + 1 < key.names.size(); ++depth) {
-      node = &*std::ranges::find(node->children, key.names[depth], &Node::name);
-    }
-    const bool is_list = leaf.kind == Kind::tensor || leaf.kind == Kind::ragged ||
-                         (leaf.kind == Kind::value_stack && !leaf.is_pickled);
-    return node->kind == Kind::dict && is_list && !leaf.shape.empty() &&
-           leaf.shape[0] == tree.shape[0];
-  }
-
-  Json tensor(DType dtype, std::span<const int64_t> shape, const std::byte* data) {
-    const bool is_full = arguments_.full || arguments_.json;
-    const int64_t allowed = is_full ? values_left_ : kValuesInRow;
-    int64_t budget = allowed;
-    Json values = tensor_json(dtype, shape, data, budget);
-    values_left_ -= allowed - budget;
-    if (values_left_ <= 0)
+  void spend(int64_t items, std::span<const int64_t> shape) {
+    double values = 1;
+    for (const int64_t size : shape) values *= static_cast<double>(std::max<int64_t>(size, 1));
+    spent_ +=
+        static_cast<double>(items) * std::min(values, static_cast<double>(style_.most_elements));
+    if (spent_ > kMostValues) {
       fail<ArgumentError>(
-          "that is more than the limit of {} values; choose fewer with --keys and --rows",
+          "that is more than the limit of {} values; choose fewer with --keys and "
+          "--rows, or export them",
           kMostValues);
-    return values;
-  }
-
-  Json components(const Node& ragged, int64_t first, int64_t count) {
-    const Node& table = ragged.children[1];
-    const std::byte* data = ragged.children[0].data.get();
-    Json list = Json::array();
-    for (int64_t i = 0; i < first + count; ++i) {
-      const std::span shape(reinterpret_cast<const int64_t*>(table.data.get()) + i * table.shape[1],
-                            table.shape[1]);
-      if (i >= first) list.items.push_back(tensor(ragged.dtype, shape, data));
-      data += format::byte_size(ragged.dtype, shape);
-    }
-    return list;
-  }
-
-  Json rows_of(const Node& leaf) {
-    if (leaf.kind == Kind::ragged) return components(leaf, first_in_tree_, rows_.count);
-    Json list = Json::array();
-    const Json values = leaf.kind == Kind::value_stack ? finite(Json::parse(leaf.text)) : Json();
-    const auto row_shape = std::span(leaf.shape).subspan(1);
-    for (int64_t row = first_in_tree_; row < first_in_tree_ + rows_.count; ++row) {
-      list.items.push_back(
-          leaf.kind == Kind::value_stack
-              ? values.items[row]
-              : tensor(leaf.dtype, row_shape,
-                       leaf.data.get() + row * format::byte_size(leaf.dtype, row_shape)));
-    }
-    return list;
-  }
-
-  Json whole(const Node& leaf) {
-    if (leaf.is_pickled) return Json::of_string("(a pickle, not opened)");
-    switch (leaf.kind) {
-      case Kind::tensor: return tensor(leaf.dtype, leaf.shape, leaf.data.get());
-      case Kind::ragged: return components(leaf, 0, leaf.shape[0]);
-      case Kind::jagged: return whole(leaf.children[0]);
-      case Kind::value:
-      case Kind::value_stack: return finite(Json::parse(leaf.text));
-      default: return Json::array();
     }
   }
 
-  // Strict JSON has no NaN or Infinity.
-  static Json finite(Json value) {
-    if (value.is(Json::Type::number) && (value.text == "NaN" || value.text.ends_with("Infinity")))
-      value.type = Json::Type::string;
-    for (Json& item : value.items) item = finite(std::move(item));
-    return value;
+  void add(size_t index, const Items& items) {
+    const Leaf& leaf = source_.leaves()[index];
+    convert::ItemWriter writer(leaf, items, style_);
+    for (int64_t i = 0; i < items.count; ++i) {
+      if (leaf.form == Leaf::Form::ragged) spend(1, items.ragged_shape(i));
+      std::string& text = texts_[index].emplace_back();
+      writer.append_next(text);
+      if (is_full_ || leaf.form != Leaf::Form::values || text.size() <= kTextBytesInRow) continue;
+      size_t end = kTextBytesInRow;
+      while ((text[end] & 0xC0) == 0x80) --end;
+      text.replace(end, std::string::npos, "...");
+    }
   }
 
-  const Arguments& arguments_;
-  core::Stride rows_;
-  int64_t first_in_tree_;
-  int64_t values_left_ = kMostValues;
+  void add_whole(size_t index) {
+    const Leaf& leaf = source_.leaves()[index];
+    std::vector<std::string>& texts = texts_[index];
+    if (leaf.form == Leaf::Form::opaque) {
+      const std::string note = fmt::format("({})", leaf.why);
+      texts = {style_.is_json ? json_text(note).dump() : note};
+      return;
+    }
+    const int64_t width = std::max<int64_t>(format::byte_size(DType::uint8, leaf.item_shape()), 1);
+    const int64_t count =
+        is_full_ ? leaf.items() : std::min(leaf.items(), (kValuesInRow + width - 1) / width);
+    for (int64_t item = 0; item < count; ++item)
+      add(index, source_.read_leaf(index, std::span(&item, 1)));
+    if (count < leaf.items()) texts.emplace_back("...");
+    if (!leaf.shape.empty()) texts = {as_list(index)};
+  }
+
+  convert::Source& source_;
+  bool is_full_;
+  convert::ValueStyle style_;
+  double spent_ = 0;
+  std::vector<std::vector<std::string>> texts_;
 };
+
+Json literal(std::string text) { return {.type = Json::Type::number, .text = std::move(text)}; }
+
+void print_as_json(const convert::Source& source, const convert::RowList& rows,
+                   ShownValues& values) {
+  Json data = Json::object();
+  size_t leaf = 0;
+  convert::for_each_entry(source.layout(), [&](const Key& key, const core::Node& node) {
+    Json shown = Json::array();
+    if (node.kind != core::Node::Kind::dict) {
+      shown = literal(source.leaves()[leaf].by_row ? values.as_list(leaf) : values.of(leaf)[0]);
+      values.of(leaf++) = {};
+    }
+    data.add(as_utf8(key.to_string()), std::move(shown));
+  });
+  Json json = Json::object();
+  const bool is_range = rows.list.empty() && rows.step == 1;
+  json.add("rows", source.has_rows() && is_range ? json_ids({rows.start, rows.start + rows.count})
+                                                 : Json());
+  if (!is_range) json.add("positions", Json::of_shape(rows.piece(0, rows.count)));
+  print_json(json.add("data", std::move(data)));
+}
+
+void print_as_table(const convert::Source& source, const convert::RowList& rows,
+                    ShownValues& values) {
+  Table table({"KEY", ">ROW", "VALUE"});
+  for (size_t leaf = 0; leaf < source.leaves().size(); ++leaf) {
+    const Leaf& shown = source.leaves()[leaf];
+    std::vector<std::string>& texts = values.of(leaf);
+    for (int64_t i = 0; i < std::ssize(texts); ++i) {
+      table.add({i == 0 ? shown.key.to_string() : "",
+                 {shown.by_row ? std::to_string(rows[i]) : "", Colour::faint},
+                 std::move(texts[i])});
+    }
+  }
+  table.print();
+}
 
 }  // namespace
 
 int show(const Arguments& arguments) {
-  Keys keys;
-  for (const std::string& text : arguments.keys) keys.push_back(Key::parse(text));
-  const core::Description found = core::describe(arguments.path);
-  const int64_t total = found.rows.value_or(0);
-  const core::Stride rows = core::resolve(parse_rows(arguments.rows, total), total);
-  if (found.kind != "store" && found.kind != "torchrl") {
-    Printer(arguments, rows, rows.start).print(core::load(arguments.path, {.keys = keys}, true));
-  } else if (const core::Store store = core::Store::open(arguments.path); !store.schema()) {
-    Printer(arguments, rows, 0).print(found.root);
+  const auto source =
+      open_source(arguments.path, arguments, {.follows_writers = arguments.episode.empty()});
+  const bool wants_picture = !arguments.png.empty();
+  const convert::RowList rows =
+      choose_rows(*source, arguments, wants_picture ? kSheetRows : kShownRows);
+  if (wants_picture) {
+    write_contact_sheet(*source, rows, arguments);
   } else {
-    const core::Batch batch = store.slice({rows.start, rows.start + rows.count}, keys);
-    print_warnings(store.take_warnings());
-    Printer(arguments, {rows.start, batch.rows}, 0).print(core::to_tree(batch));
+    ShownValues values(*source, rows, arguments);
+    (arguments.json ? print_as_json : print_as_table)(*source, rows, values);
   }
-  if (!arguments.json && rows.count < total)
-    print_note(fmt::format("{} of {} rows; --rows chooses others", rows.count, total));
+  if (!arguments.json && arguments.rows.empty() && arguments.episode.empty() &&
+      rows.count < source->rows())
+    print_note(fmt::format("{} of {} rows; --rows chooses others", rows.count, source->rows()));
   return kFine;
 }
 

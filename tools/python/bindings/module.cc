@@ -11,6 +11,7 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_trees(module);
   tdstore::python::bind_store(module);
   tdstore::python::bind_params(module);
+  tdstore::python::bind_conversions(module);
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);
   module.def("is_dtype", [](const char* name) { return tdstore::parse_dtype(name).has_value(); });

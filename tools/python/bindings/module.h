@@ -8,5 +8,6 @@ namespace tdstore::python {
 void bind_trees(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_params(nb::module_& module);
+void bind_conversions(nb::module_& module);
 
 }  // namespace tdstore::python

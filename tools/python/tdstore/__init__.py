@@ -19,6 +19,7 @@ from tdstore._errors import (
     StoreWarning,
     UnsupportedError,
 )
+from tdstore._move import ConvertReport, export_data, import_data
 from tdstore._open import open, recover, temporary, verify
 from tdstore._params import Params
 from tdstore._reports import ColumnSpec, Problem, RowReport, VerifyReport
@@ -32,6 +33,7 @@ __all__ = [
     "BusyError",
     "ClosedError",
     "ColumnSpec",
+    "ConvertReport",
     "CorruptError",
     "EmptyError",
     "Error",
@@ -51,7 +53,9 @@ __all__ = [
     "UnsupportedError",
     "VerifyReport",
     "collate",
+    "export_data",
     "get_num_threads",
+    "import_data",
     "load",
     "open",
     "recover",

@@ -1,0 +1,160 @@
+// Exporting:
+//  1. Choose the keys and the rows, and refuse what the format cannot hold.
+//  2. Stream the rows, oldest first and each one whole, into a destination that is out of sight.
+//  3. If writers evict a row before it is read, start again from a snapshot, which holds them back.
+//  4. Sync the result, and put it in place.
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "format/file_names.h"
+#include "format/shape.h"
+#include "store/convert/writers.h"
+#include "store/os/waiting.h"
+
+namespace tdstore::convert {
+namespace {
+
+using core::Format;
+
+constexpr std::array kFormatNames{"memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"};
+constexpr std::string_view kFormatList = "memmap, tdz, npz, safetensors, jsonl or torchrl";
+
+Format format_of(const Path& destination) {
+  std::string extension = destination.extension();
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
+  if (extension == ".ndjson") return Format::jsonl;
+  for (const Format format : {Format::tdz, Format::npz, Format::safetensors, Format::jsonl}) {
+    if (extension == fmt::format(".{}", core::format_name(format))) return format;
+  }
+  // "run-0.5" has no extension, and "rows.csv" must not become a folder.
+  if (extension.size() < 2 || std::isalpha(static_cast<unsigned char>(extension[1])) == 0)
+    return Format::memmap;
+  fail<ArgumentError>("the extension of {} names no format; give format= (--format): {}",
+                      quote(destination.native()), kFormatList);
+}
+
+Destination::Kind kind_for(Format format) {
+  if (format == Format::memmap) return Destination::Kind::save;
+  return format == Format::torchrl ? Destination::Kind::checkpoint : Destination::Kind::file;
+}
+
+RowList choose_rows(Source& source, const ExportOptions& options) {
+  const Slice& slice = options.subset.rows;
+  if (slice.start || slice.stop || slice.step != 1 || options.by_episode) {
+    if (!source.has_rows())
+      fail<ArgumentError>("the source has no batch dimension, so it has no rows to choose from");
+    for (const Leaf& leaf : source.leaves()) {
+      if (leaf.in_stack)
+        refuse_key(leaf.key, "a choice of rows", "the members of its lazy stack differ in keys");
+    }
+  }
+  return RowList::of(slice, source.rows());
+}
+
+void check_exportable(const Export& job) {
+  int64_t bytes = 0;
+  for (const Leaf& leaf : job.source.leaves()) {
+    if (leaf.form == Leaf::Form::opaque) refuse_key(leaf.key, "an export", leaf.why);
+    if (leaf.form == Leaf::Form::dense) bytes += format::byte_size(leaf.dtype, job.shape_of(leaf));
+  }
+  for_each_entry(job.source.layout(), [](const Key& key, const Node& /*node*/) {
+    if (!format::is_utf8(key.to_string())) refuse_key(key, "an export", "it is not UTF-8");
+  });
+  job.destination.check_space(bytes);
+}
+
+void write_format(const Path& path, Format format, const Destination& destination,
+                  const ExportOptions& options, ConvertReport& report) {
+  const Subset& subset = options.subset;
+  const bool is_stock = format == Format::memmap || format == Format::tdz;
+  const bool is_whole = !subset.rows.start && !subset.rows.stop && subset.rows.step == 1;
+  const std::unique_ptr<Source> source =
+      Source::open(path, {subset.keys, subset.exclude, !is_stock || !is_whole});
+  const RowList rows = choose_rows(*source, options);
+  if (source->has_rows()) report.rows = rows.count;
+  std::ranges::copy(source->description().warnings, std::back_inserter(report.warnings));
+  const Export job{*source, rows, options, destination, report};
+  check_exportable(job);
+  switch (format) {
+    case Format::npz: return write_npz(job);
+    case Format::safetensors: return write_safetensors(job);
+    case Format::jsonl: return write_json_lines(job);
+    case Format::torchrl: return write_checkpoint(job);
+    default:
+      const auto files =
+          format == Format::tdz ? archive_files(destination) : folder_files(destination);
+      write_memmap_tree(job, *files, "", {});
+      files->finish();
+  }
+}
+
+ConvertReport export_from_snapshot(const Path& source, const Path& path, Format format,
+                                   const ExportOptions& options) {
+  ConvertReport report;
+  Destination destination(path, kind_for(format), options.overwrite);
+  const Path copy = destination.folder().path_of(format::kStoreFolder);  // which no key can be
+  const RowReport kept =
+      open_for_snapshot(source, report.warnings).snapshot(copy, {.progress = options.progress});
+  for (const IdRange& ids : kept.dropped)
+    report.warnings.push_back(
+        fmt::format("{} rows were overwritten before they were read", ids.size()));
+  write_format(copy, format, destination, options, report);
+  destination.folder().remove(format::kStoreFolder);
+  destination.publish();
+  return report;
+}
+
+}  // namespace
+
+Shape Export::shape_of(const Leaf& leaf) const {
+  return leaf.by_row ? format::with_rows(rows.count, leaf.item_shape()) : leaf.shape;
+}
+
+void Export::require_dense(std::string_view target) const {
+  for (const Leaf& leaf : source.leaves()) {
+    if (leaf.form != Leaf::Form::dense) {
+      refuse_key(leaf.key, target,
+                 fmt::format("it is {}, which memmap, tdz and jsonl can hold", leaf.type_name()));
+    }
+  }
+}
+
+}  // namespace tdstore::convert
+
+namespace tdstore::core {
+
+std::string_view format_name(Format format) {
+  return convert::kFormatNames.at(static_cast<size_t>(format));
+}
+
+Format parse_format(std::string_view name) {
+  const auto* found = std::ranges::find(convert::kFormatNames, name);
+  if (found == convert::kFormatNames.end())
+    fail<ArgumentError>("{} is not a format; choose {}", quote(name), convert::kFormatList);
+  return static_cast<Format>(found - convert::kFormatNames.begin());
+}
+
+ConvertReport export_data(const Path& source, const Path& path, const ExportOptions& options) {
+  using namespace convert;
+  os::before_long_work();
+  check_apart(source, path);
+  const Format format = options.format ? *options.format : format_of(path);
+  const CheckpointOptions& extra = options.checkpoint;
+  if (format != Format::torchrl &&
+      (extra.capacity || extra.batch_size || extra.alpha || extra.beta))
+    fail<ArgumentError>("a capacity, a batch size, alpha and beta are only for the torchrl format");
+  try {
+    ConvertReport report;
+    Destination destination(path, kind_for(format), options.overwrite);
+    write_format(source, format, destination, options, report);
+    destination.publish();
+    return report;
+  } catch (const EvictedError&) {
+    return export_from_snapshot(source, path, format, options);
+  }
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,149 @@
+// The two kinds of Source: a store, read through its engine, and a tree.
+
+#include <numeric>
+
+#include "store/convert/items.h"
+#include "store/convert/trees.h"
+#include "store/os/waiting.h"
+#include "store/ring/attach.h"
+
+namespace tdstore::convert {
+namespace {
+
+// In the order of Source::leaves().
+std::vector<const Node*> leaf_nodes(const Node& root) {
+  std::vector<const Node*> nodes;
+  for_each_entry(root, [&](const Key& /*key*/, const Node& node) {
+    if (node.kind != Node::Kind::dict) nodes.push_back(&node);
+  });
+  return nodes;
+}
+
+class TreeSource final : public Source {
+ public:
+  explicit TreeSource(Tree tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
+    for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
+  }
+
+  std::vector<Items> read(Positions positions) override {
+    const std::vector<int64_t> slots = slots_of(positions);
+    std::vector<Items> items(readers_.size());
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (is_read_by_row(i)) items[i] = readers_[i].read(slots);
+    }
+    return items;
+  }
+
+  Items read_leaf(size_t leaf, Positions items) override {
+    return readers_[leaf].read(leaves()[leaf].by_row ? slots_of(items) : items);
+  }
+
+  int64_t environments() const override { return tree_.environments; }
+  Attrs attrs() const override { return tree_.attrs; }
+
+ private:
+  std::vector<int64_t> slots_of(Positions positions) const {
+    std::vector<int64_t> slots(positions.begin(), positions.end());
+    for (int64_t& slot : slots)
+      slot += tree_.first_slot - (slot + tree_.first_slot >= rows() ? rows() : 0);
+    return slots;
+  }
+
+  Tree tree_;
+  std::vector<ItemReader> readers_;
+};
+
+class StoreSource final : public Source {
+ public:
+  StoreSource(core::Description description, core::Store store, bool follows_writers)
+      : Source(std::move(description)),
+        store_(std::move(store)),
+        first_id_(this->description().store->ids.start),
+        follows_writers_(follows_writers) {
+    for (size_t i = 0; i < leaves().size(); ++i) places_[leaves()[i].key] = i;
+  }
+
+  std::vector<Items> read(Positions positions) override {
+    Keys keys;
+    for (size_t i = 0; i < leaves().size(); ++i) {
+      if (is_read_by_row(i)) keys.push_back(leaves()[i].key);
+    }
+    return read_keys(positions, keys);
+  }
+
+  Items read_leaf(size_t leaf, Positions items) override {
+    return read_keys(items, {leaves()[leaf].key})[leaf];
+  }
+
+  Attrs attrs() const override { return store_.attrs(); }
+
+ private:
+  int64_t first_live_position() const override { return store_.ids().start - first_id_; }
+
+  std::vector<Items> read_keys(Positions positions, const Keys& keys) const {
+    std::vector<Items> items(leaves().size());
+    if (keys.empty()) return items;
+    std::vector<int64_t> indices(positions.begin(), positions.end());
+    for (int64_t& index : indices) index += follows_writers_ ? 0 : first_id_;
+    const Node tree =
+        core::to_tree(follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys));
+    std::iota(indices.begin(), indices.end(), 0);
+    for_each_entry(tree, [&](const Key& key, const Node& node) {
+      items[places_.at(key)] = ItemReader(node).read(indices);
+    });
+    return items;
+  }
+
+  std::map<Key, size_t> places_;  // of the leaves
+  core::Store store_;
+  int64_t first_id_;
+  bool follows_writers_;
+};
+
+std::unique_ptr<Source> open_store(const Path& path, const SourceOptions& options) {
+  // The handle comes first, since it keeps the store from being replaced.
+  core::Store store = core::Store::open(path);
+  core::Description found = core::describe(path);
+  choose_keys(found.root, options.keys, options.exclude, path);
+  return std::make_unique<StoreSource>(std::move(found), std::move(store), options.follows_writers);
+}
+
+void settle_rows(core::Description& found, bool infers) {
+  if (infers || found.kind == "npz" || found.kind == "safetensors") infer_rows(found.root);
+  if (!found.root.shape.empty()) found.rows = found.root.shape[0];
+}
+
+}  // namespace
+
+std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions& options) {
+  os::before_long_work();
+  const Path path = os::resolve(given_path);
+  if (core::is_store(path)) return open_store(path, options);
+  Tree tree = read_tree(path, options.keys);
+  choose_keys(tree.description.root, options.keys, options.exclude, path);
+  if (options.wants_rows) restack(tree.description.root);
+  settle_rows(tree.description, options.wants_rows);
+  return std::make_unique<TreeSource>(std::move(tree));
+}
+
+core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings) {
+  if (const auto state = core::describe(path).store; state && state->has_writers) {
+    try {
+      return core::Store::open(path, Mode::read_write);
+    } catch (const Error& error) {
+      warnings.push_back(fmt::format("writers may overtake the copy, because {}", error.what()));
+    }
+  }
+  return core::Store::open(path);
+}
+
+core::Description describe(const Path& given_path) {
+  const Path path = os::resolve(given_path);
+  std::optional<Tree> tree =
+      is_compact_checkpoint(path) ? read_compact_checkpoint(path) : read_flat_file(path);
+  if (!tree) return core::describe(path);
+  settle_rows(tree->description, false);
+  return std::move(tree->description);
+}
+
+}  // namespace tdstore::convert

@@ -1,0 +1,191 @@
+// Choosing, nesting and restacking the entries of a tree. No tensor is read.
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "format/limits.h"
+#include "format/shape.h"
+#include "store/convert/items.h"
+#include "store/convert/suggest.h"
+#include "store/convert/trees.h"
+
+namespace tdstore::convert {
+namespace {
+
+using Kind = Node::Kind;
+
+void collect_keys(const Node& node, const Key& key, std::set<Key>& keys) {
+  for (const Node& child : node.children) {
+    if (node.kind == Kind::stack) collect_keys(child, key, keys);
+    if (node.kind == Kind::dict)
+      collect_keys(child, *keys.insert(key.child(child.name)).first, keys);
+  }
+}
+
+class Pruner {
+ public:
+  Pruner(const Keys& keys, const Keys& exclude)
+      : keys_(keys.begin(), keys.end()), exclude_(exclude.begin(), exclude.end()) {}
+
+  // False if nothing of the node is left.
+  bool prune(Node& node, const Key& key, bool is_wanted) const {
+    if (exclude_.contains(key)) return false;
+    is_wanted = is_wanted || keys_.contains(key);
+    if (node.kind == Kind::stack) {
+      bool any_left = false;
+      for (Node& member : node.children) any_left |= prune(member, key, is_wanted);
+      return any_left;
+    }
+    if (node.kind != Kind::dict || node.children.empty()) return is_wanted;
+    for (Node& child : std::exchange(node.children, {})) {
+      if (prune(child, key.child(child.name), is_wanted)) node.children.push_back(std::move(child));
+    }
+    return !node.children.empty();
+  }
+
+ private:
+  std::set<Key> keys_;
+  std::set<Key> exclude_;
+};
+
+// The members' tensors, one after another.
+Node stack_tensors(const std::vector<const Node*>& members) {
+  const Node& first = *members[0];
+  const auto count = std::ssize(members);
+  const auto sizes = std::make_shared<Shape>();
+  std::vector<Bytes> parts;
+  std::vector<int64_t> offsets{0};
+  bool is_ragged = false;
+  for (const Node* member : members) {
+    is_ragged |= member->shape != first.shape;
+    sizes->insert(sizes->end(), member->shape.begin(), member->shape.end());
+    parts.push_back(member->data);
+    offsets.push_back(offsets.back() + format::byte_size(first.dtype, member->shape));
+  }
+  Node values{.kind = Kind::tensor,
+              .shape = is_ragged ? Shape{offsets.back() / dtype_size(first.dtype)}
+                                 : format::with_rows(count, first.shape),
+              .dtype = first.dtype};
+  values.data = streamed([parts, offsets](int64_t offset, void* out, int64_t bytes) {
+    auto part = std::ranges::upper_bound(offsets, offset) - offsets.begin() - 1;
+    for (int64_t done = 0; done < bytes; ++part) {
+      const int64_t piece = offsets[part + 1] - offsets[part];
+      read_bytes(parts[part], 0, static_cast<std::byte*>(out) + done, piece);
+      done += piece;
+    }
+  });
+  if (!is_ragged) return values;
+  const Node table{.kind = Kind::tensor,
+                   .shape = {count, std::ssize(first.shape)},
+                   .dtype = DType::int64,
+                   .data = {sizes, reinterpret_cast<std::byte*>(sizes->data())}};
+  return {
+      .kind = Kind::ragged, .shape = {count}, .dtype = first.dtype, .children = {values, table}};
+}
+
+std::optional<Node> stack_members(const std::vector<const Node*>& members) {
+  const Node& first = *members[0];
+  for (const Node* member : members) {
+    if (member->kind != first.kind || member->dtype != first.dtype || member->is_pickled ||
+        member->shape.size() != first.shape.size() ||
+        member->children.size() != first.children.size() ||
+        (first.kind != Kind::tensor && member->shape != first.shape))
+      return std::nullopt;
+  }
+  if (first.kind == Kind::tensor) return stack_tensors(members);
+  if (first.kind == Kind::value) {
+    Node values{.kind = Kind::value_stack, .shape = {std::ssize(members)}};
+    for (const Node* member : members)
+      values.text += (values.text.empty() ? "[" : ",") + member->text;
+    values.text += "]";
+    return values;
+  }
+  if (first.kind != Kind::dict) return std::nullopt;
+  std::map<std::string_view, std::vector<const Node*>> by_name;
+  for (const Node* member : members) {
+    for (const Node& child : member->children) by_name[child.name].push_back(&child);
+  }
+  if (by_name.size() != first.children.size()) return std::nullopt;
+  Node group{.shape = format::with_rows(std::ssize(members), first.shape)};
+  for (const Node& child : first.children) {
+    std::optional<Node> stacked = stack_members(by_name[child.name]);
+    if (!stacked) return std::nullopt;
+    group.children.emplace_back(std::move(*stacked)).name = child.name;
+  }
+  return group;
+}
+
+void give_rows(Node& node, int64_t rows) {
+  if (node.kind != Kind::dict || !node.shape.empty()) return;
+  node.shape = {rows};
+  for (Node& child : node.children) give_rows(child, rows);
+}
+
+}  // namespace
+
+Node nest(std::vector<std::pair<Key, Node>> leaves) {
+  Node root;
+  // Each key's place among its siblings.
+  std::map<Key, size_t> places;
+  for (auto& [key, leaf] : leaves) {
+    if (key.names.size() > format::kMaxDepth) {
+      fail<format::Malformed>("{:.200} nests deeper than the limit of {}", quote_key(key),
+                              format::kMaxDepth);
+    }
+    Node* node = &root;
+    Key prefix;
+    for (const std::string& name : key.names) {
+      prefix.names.push_back(name);
+      const auto [place, is_new] = places.emplace(prefix, node->children.size());
+      if (is_new) node->children.push_back({.name = name});
+      node = &node->children[place->second];
+      if (node->kind != Kind::dict || (!is_new && prefix == key))
+        fail<format::Malformed>("{} appears twice", quote_key(prefix));
+    }
+    *node = std::move(leaf);
+    node->name = key.names.back();
+  }
+  return root;
+}
+
+void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path) {
+  if (keys.empty() && exclude.empty()) return;
+  std::set<Key> present;
+  collect_keys(root, {}, present);
+  for (const Keys* given : {&keys, &exclude}) {
+    for (const Key& key : *given) {
+      if (present.contains(key)) continue;
+      std::vector<std::string> names;
+      for (const Key& other : present) names.push_back(other.to_string());
+      const std::optional<std::string> near = closest(key.to_string(), names);
+      fail<MissingKeyError>(
+          "{} has no {}; {}", quote(path.native()), quote_key(key),
+          near ? fmt::format("did you mean {}?", quote(*near)) : "`tdstore ls` lists its keys");
+    }
+  }
+  Pruner(keys, exclude).prune(root, {}, keys.empty());
+}
+
+void restack(Node& node) {
+  if (node.kind == Kind::dict) {
+    for (Node& child : node.children) restack(child);
+  } else if (node.kind == Kind::stack && node.dim == 0) {
+    std::vector<const Node*> members;
+    for (const Node& member : node.children) members.push_back(&member);
+    if (std::optional<Node> stacked = stack_members(members)) {
+      stacked->name = node.name;
+      node = std::move(*stacked);
+    }
+  }
+}
+
+void infer_rows(Node& root) {
+  std::set<int64_t> lengths;
+  for_each_entry(root, [&](const Key& key, const Node& node) {
+    if (const Leaf leaf = leaf_of(key, node); !leaf.shape.empty()) lengths.insert(leaf.shape[0]);
+  });
+  if (lengths.size() == 1) give_rows(root, *lengths.begin());
+}
+
+}  // namespace tdstore::convert

@@ -1,0 +1,217 @@
+#include "store/convert/source.h"
+
+#include <algorithm>
+
+#include "format/shape.h"
+#include "store/os/waiting.h"
+#include "store/ring/read.h"
+
+namespace tdstore::convert {
+namespace {
+
+// Small enough to stay in the cache between reading and use.
+constexpr int64_t kChunkBytes = 1 << 20;
+// With many keys, each still gets a piece that is worth a system call.
+constexpr int64_t kChunkBytesPerKey = 16 << 10;
+constexpr int64_t kMostChunkBytes = 32 << 20;
+
+bool is_container(const Node& node) {
+  return node.kind == Node::Kind::dict || node.kind == Node::Kind::stack;
+}
+
+std::string member_name(const Node& container, size_t index) {
+  return container.kind == Node::Kind::stack ? std::to_string(index)
+                                             : container.children[index].name;
+}
+
+void visit_entries(const Node& node, const Key& key,
+                   const std::function<void(const Key&, const Node&)>& visit) {
+  if (!is_container(node) || (node.children.empty() && !key.names.empty())) {
+    visit(key, node);
+    return;
+  }
+  for (size_t i = 0; i < node.children.size(); ++i)
+    visit_entries(node.children[i], key.child(member_name(node, i)), visit);
+}
+
+void collect_leaves(const Node& node, const Key& key, const Shape& batch_size, bool in_stack,
+                    std::vector<Leaf>& leaves) {
+  if (is_container(node)) {
+    for (size_t i = 0; i < node.children.size(); ++i) {
+      collect_leaves(node.children[i], key.child(member_name(node, i)), batch_size,
+                     in_stack || node.kind == Node::Kind::stack, leaves);
+    }
+    return;
+  }
+  Leaf& leaf = leaves.emplace_back(leaf_of(key, node));
+  leaf.in_stack = in_stack;
+  leaf.by_row = !in_stack && leaf.form != Leaf::Form::opaque && !batch_size.empty() &&
+                !leaf.shape.empty() && leaf.shape[0] == batch_size[0];
+}
+
+void change_rows(Node& node, int64_t old_rows, int64_t rows) {
+  if (node.kind == Node::Kind::stack || node.shape.empty() || node.shape[0] != old_rows) return;
+  node.shape[0] = rows;
+  if (node.kind != Node::Kind::dict) return;
+  for (Node& child : node.children) change_rows(child, old_rows, rows);
+}
+
+bool has_contents(const Leaf& leaf) {
+  return leaf.form == Leaf::Form::dense ? format::byte_size(leaf.dtype, leaf.shape) > 0
+                                        : leaf.form != Leaf::Form::opaque;
+}
+
+int64_t memory_of(const Items& items) {
+  int64_t bytes = items.bytes + 8 * std::ssize(items.sizes);
+  for (const std::string& value : items.values) bytes += 32 + std::ssize(value);
+  return bytes;
+}
+
+// The sizes of ragged and text rows show only as they are read, so pieces start small and grow.
+int64_t next_count(int64_t count, int64_t bytes_read, int64_t budget) {
+  constexpr int64_t kBytesOfPosition = 24;
+  return std::clamp<int64_t>(budget / (bytes_read / count + kBytesOfPosition), 1, 4 * count);
+}
+
+}  // namespace
+
+std::string Leaf::type_name() const {
+  switch (form) {
+    case Form::dense: return std::string(dtype_name(dtype));
+    case Form::ragged: return fmt::format("ragged {}", dtype_name(dtype));
+    case Form::values: return "non-tensor";
+    default: return "unreadable";
+  }
+}
+
+RowList RowList::of(std::vector<int64_t> positions) {
+  return {.count = std::ssize(positions), .list = std::move(positions)};
+}
+
+RowList RowList::of(const Slice& slice, int64_t rows) {
+  const core::Stride stride = core::resolve(slice, rows);
+  return {stride.start, stride.count, stride.step};
+}
+
+std::vector<int64_t> RowList::piece(int64_t first, int64_t most) const {
+  std::vector<int64_t> positions(std::min(most, count - first));
+  for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = (*this)[first + i];
+  return positions;
+}
+
+Source::Source(core::Description description) : description_(std::move(description)) {
+  collect_leaves(layout(), {}, layout().shape, false, leaves_);
+  skipped_.resize(leaves_.size());
+}
+
+int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
+                          const ScanOptions& options) {
+  const int64_t budget =
+      std::clamp(kChunkBytesPerKey * std::ssize(leaves_), kChunkBytes, kMostChunkBytes);
+  int64_t visited = 0;
+  for (int64_t done = 0, count = 1, lead = 1; done < rows.count; os::check_interrupt()) {
+    const std::vector<int64_t> positions = rows.piece(done, count);
+    std::vector<Items> items;
+    try {
+      items = read(positions);
+    } catch (const EvictedError&) {
+      if (!options.skips_evicted) throw;
+      // Each loss doubles the head start on the writers.
+      const int64_t resume_at = first_live_position() + std::exchange(lead, 2 * lead);
+      for (++done; done < rows.count && rows[done] < resume_at;) ++done;
+      continue;
+    }
+    visit(positions, items);
+    done += std::ssize(positions);
+    visited += std::ssize(positions);
+    int64_t bytes = 0;
+    for (const Items& read : items) bytes += memory_of(read);
+    count = next_count(std::ssize(positions), bytes, budget);
+    if (options.progress) options.progress(done, rows.count);
+  }
+  return visited;
+}
+
+int64_t Source::scan_leaves(const RowList& rows, const LeafVisitor& visit,
+                            const ScanOptions& options) {
+  const auto visit_each = [&](Positions positions, const std::vector<Items>& items) {
+    for (size_t i = 0; i < leaves_.size(); ++i) {
+      if (is_read_by_row(i)) visit(i, positions, items[i]);
+    }
+  };
+  // There can be any number of rows or items with no data behind them.
+  bool reads_rows = false;
+  for (size_t i = 0; i < leaves_.size(); ++i)
+    reads_rows |= is_read_by_row(i) && has_contents(leaves_[i]);
+  const int64_t visited = reads_rows ? scan_rows(rows, visit_each, options) : rows.count;
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    if (!leaves_[i].by_row && !skipped_[i] && has_contents(leaves_[i])) scan_leaf(i, visit);
+  }
+  return visited;
+}
+
+void Source::scan_leaf(size_t leaf, const LeafVisitor& visit) {
+  const RowList all{.count = leaves_[leaf].items()};
+  for (int64_t done = 0, count = 1; done < all.count; os::check_interrupt()) {
+    const std::vector<int64_t> positions = all.piece(done, count);
+    const Items items = read_leaf(leaf, positions);
+    visit(leaf, positions, items);
+    done += items.count;
+    count = next_count(items.count, memory_of(items), kChunkBytes);
+  }
+}
+
+void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit) {
+  visit_entries(root, {}, visit);
+}
+
+Leaf leaf_of(const Key& key, const Node& node) {
+  using Form = Leaf::Form;
+  if (node.is_pickled)
+    return {.key = key, .form = Form::opaque, .why = "it is a pickle, which is never opened"};
+  switch (node.kind) {
+    case Node::Kind::tensor: return {key, Form::dense, node.dtype, node.shape};
+    case Node::Kind::ragged: return {key, Form::ragged, node.dtype, {node.shape.at(0)}};
+    case Node::Kind::jagged:
+      if (node.dim == 1)
+        return {key, Form::ragged, node.dtype, {node.children.at(1).shape.at(0) - 1}};
+      return {.key = key, .form = Form::opaque, .why = "it is jagged in a later dimension"};
+    case Node::Kind::value: return {.key = key, .form = Form::values};
+    case Node::Kind::value_stack: return {.key = key, .form = Form::values, .shape = node.shape};
+    default: return {.key = key, .form = Form::opaque, .why = node.text};
+  }
+}
+
+void set_rows(Node& root, int64_t rows) {
+  if (!root.shape.empty()) change_rows(root, root.shape[0], rows);
+}
+
+void refuse_key(const Key& key, std::string_view target, std::string_view why) {
+  fail<SchemaError>("{:.400} cannot go into {}: {}; leave it out with exclude= (--exclude)",
+                    quote_key(key), target, why);
+}
+
+void require_rows(const Source& source, std::string_view target) {
+  const Leaf* first = nullptr;
+  for (const Leaf& leaf : source.leaves()) {
+    if (leaf.form == Leaf::Form::opaque) refuse_key(leaf.key, target, leaf.why);
+    if (leaf.in_stack) {
+      refuse_key(leaf.key, target,
+                 "it is in a lazy stack whose members are not rows with the same keys");
+    }
+    if (leaf.shape.empty()) {
+      if (leaf.form == Leaf::Form::values) continue;
+      refuse_key(leaf.key, target, "it is one number, not one for each row");
+    }
+    if (first == nullptr) first = &leaf;
+    if (leaf.shape[0] != (source.has_rows() ? source.rows() : first->shape[0])) {
+      refuse_key(leaf.key, target,
+                 fmt::format("it has {} rows, but {} has {}", leaf.shape[0],
+                             source.has_rows() ? "the batch" : quote_key(first->key),
+                             source.has_rows() ? source.rows() : first->shape[0]));
+    }
+  }
+  if (!source.has_rows()) fail<SchemaError>("{} needs rows, but the source has no tensors", target);
+}
+
+}  // namespace tdstore::convert

@@ -1,0 +1,159 @@
+// Any data that tdstore can read, as a flat list of keys whose items come a few at a time. The
+// conversions and the command line are written against this, and know no format.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tdstore/core/convert.h"
+#include "tdstore/core/store.h"
+
+namespace tdstore::convert {
+
+using core::Bytes;
+using core::ConvertReport;
+using core::ExportOptions;
+using core::Node;
+using core::Subset;
+
+// One key. Its items are what its first dimension counts; a scalar is one item.
+struct Leaf {
+  enum class Form : uint8_t {
+    dense,
+    ragged,  // each item is a tensor of its own shape
+    values,  // each item is JSON
+    opaque,  // cannot be read; `why` says why
+  };
+
+  int64_t items() const { return shape.empty() ? 1 : shape[0]; }
+  std::span<const int64_t> item_shape() const {
+    return std::span(shape).subspan(shape.empty() ? 0 : 1);
+  }
+  // For messages: "ragged", "float32".
+  std::string type_name() const;
+
+  Key key;
+  Form form = Form::dense;
+  DType dtype = DType::uint8;
+  Shape shape{};        // of a ragged key, just the number of items
+  bool by_row = false;  // item i belongs to row i of the source
+  bool in_stack = false;
+  std::string why{};
+};
+
+// Some items of one key.
+struct Items {
+  std::span<const int64_t> ragged_shape(int64_t item) const {
+    const size_t rank = sizes.size() / count;
+    return std::span(sizes).subspan(item * rank, rank);
+  }
+
+  int64_t count = 0;
+  Bytes data{};  // tensors, back to back; perhaps misaligned
+  int64_t bytes = 0;
+  std::vector<int64_t> sizes{};       // of ragged items: one shape after another
+  std::vector<std::string> values{};  // JSON
+};
+
+using Positions = std::span<const int64_t>;
+
+// Chosen rows, as positions: `count` from `start`, `step` apart, unless `list` has them.
+struct RowList {
+  static RowList of(std::vector<int64_t> positions);
+  static RowList of(const Slice& slice, int64_t rows);
+  int64_t operator[](int64_t i) const { return list.empty() ? start + i * step : list[i]; }
+  // Up to `most` of them, from the `first`.
+  std::vector<int64_t> piece(int64_t first, int64_t most) const;
+
+  int64_t start = 0;
+  int64_t count = 0;
+  int64_t step = 1;
+  std::vector<int64_t> list{};
+};
+
+struct SourceOptions {
+  Keys keys{};
+  Keys exclude{};
+  // Finds rows where the layout has none: in tensors that agree in their first dimension, and in
+  // lazy stacks whose members have the same keys.
+  bool wants_rows = false;
+  // In a store that is being written, positions move along with the window. Otherwise they stand
+  // for the rows that were there at opening, and reading an evicted one throws EvictedError.
+  bool follows_writers = false;
+};
+
+// Not thread-safe.
+class Source {
+ public:
+  // Changes nothing. A key that is not there is a MissingKeyError that suggests another.
+  static std::unique_ptr<Source> open(const Path& path, const SourceOptions& options = {});
+  virtual ~Source() = default;
+
+  // The chosen keys. Every shape counts the rows that are there, whatever the capacity.
+  const core::Description& description() const { return description_; }
+  const Node& layout() const { return description_.root; }
+  const std::vector<Leaf>& leaves() const { return leaves_; }  // in the layout's order
+  bool has_rows() const { return !layout().shape.empty(); }
+  int64_t rows() const { return has_rows() ? layout().shape[0] : 0; }
+
+  // One Items for each leaf; those that are not by row, or are skipped, stay empty.
+  virtual std::vector<Items> read(Positions rows) = 0;
+  // One leaf alone, which need not be by row.
+  virtual Items read_leaf(size_t leaf, Positions items) = 0;
+  void skip(size_t leaf, bool is_skipped = true) { skipped_[leaf] = is_skipped; }
+
+  struct ScanOptions {
+    Progress progress{};
+    bool skips_evicted = false;
+  };
+  using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
+  using LeafVisitor = std::function<void(size_t leaf, Positions positions, const Items& items)>;
+  // Reads in pieces of a few megabytes, and yields to Ctrl-C. Returns how many rows it read.
+  int64_t scan_rows(const RowList& rows, const RowVisitor& visit, const ScanOptions& options);
+  // The same rows, and then the whole of every other leaf.
+  int64_t scan_leaves(const RowList& rows, const LeafVisitor& visit, const ScanOptions& options);
+  void scan_leaf(size_t leaf, const LeafVisitor& visit);
+
+  // Above zero if each row is one step of that many environments, as with TorchRL's ndim=2.
+  virtual int64_t environments() const { return 0; }
+  virtual Attrs attrs() const { return {}; }
+  // Raw priorities: one for each row, or for each environment of each row. Empty if it has none.
+  virtual std::vector<double> priorities(Positions /*rows*/) { return {}; }
+
+ protected:
+  explicit Source(core::Description description);
+  bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
+  virtual int64_t first_live_position() const { return 0; }
+
+ private:
+  core::Description description_;
+  std::vector<Leaf> leaves_;
+  std::vector<bool> skipped_;
+};
+
+// Like core::describe, for every format.
+core::Description describe(const Path& path);
+
+// A handle whose snapshot writers cannot overtake: a writable one, if there are writers to hold
+// back and it may be had. Otherwise the store is left untouched.
+core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings);
+
+// Visits what is not a TensorDict or a lazy stack, and those that are empty. A stack's members are
+// named by number.
+void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit);
+
+// What a Leaf would say of `node`, but for its place among the rows.
+Leaf leaf_of(const Key& key, const Node& node);
+
+// Gives everything that has `root`'s rows another number of them.
+void set_rows(Node& root, int64_t rows);
+
+// Throws SchemaError for a key that cannot go into `target`.
+[[noreturn]] void refuse_key(const Key& key, std::string_view target, std::string_view why);
+// Refuses every key that has neither an item for each row nor one value for all of them.
+void require_rows(const Source& source, std::string_view target);
+
+}  // namespace tdstore::convert

@@ -1,0 +1,100 @@
+// Telling the formats apart, and reading those that tensordict and TorchRL write.
+
+#include "store/convert/trees.h"
+
+#include <algorithm>
+#include <set>
+
+#include "format/limits.h"
+#include "format/torchrl_checkpoint.h"
+#include "store/convert/items.h"
+#include "store/tree/tree_reader.h"
+
+namespace tdstore::convert {
+namespace {
+
+// Gives compressed tensors as streams, where load() would inflate each into memory.
+class StreamingArchive final : public core::Source {
+ public:
+  explicit StreamingArchive(const os::File& file) : archive_(core::archive_source(file)) {
+    for (const core::Archive::Item& item : archive_->items()) {
+      if (item.is_compressed) compressed_.insert(item.name);
+    }
+  }
+
+  std::string path_of(const std::string& name) const override { return archive_->path_of(name); }
+  bool has_file(const std::string& name) const override { return archive_->has_file(name); }
+  bool has_folder(const std::string& name) const override { return archive_->has_folder(name); }
+  std::vector<std::string> list(const std::string& folder) const override {
+    return archive_->list(folder);
+  }
+  std::string read(const std::string& name, int64_t max_bytes) override {
+    return archive_->read(name, max_bytes);
+  }
+
+  // The reader asks for no data, so all that is `wanted` is tables of sizes, which it looks into.
+  Bytes map(const std::string& name, int64_t bytes, DType dtype, bool wanted) override {
+    if (wanted) return archive_->map(name, bytes, dtype, true);
+    if (!compressed_.contains(name)) return archive_->map(name, bytes, DType::uint8, true);
+    archive_->map(name, bytes, dtype, false);
+    return streamed([archive = archive_, read = archive_->reader(name)](
+                        int64_t offset, void* out, int64_t count) { read(offset, out, count); });
+  }
+
+ private:
+  std::shared_ptr<core::Archive> archive_;
+  std::set<std::string> compressed_;
+};
+
+Tree read_checkpoint(core::Foreign foreign, const Path& path) {
+  Tree tree{std::move(foreign.description)};
+  Node& root = tree.description.root;
+  if (!tree.description.capacity) return tree;
+  const int64_t rows = tree.description.rows.value_or(0);
+  if (root.kind != Node::Kind::dict) restack(root);
+  // TorchRL's own column of slot numbers, which means nothing in another order or buffer.
+  std::erase_if(root.children, [](const Node& child) { return child.name == "index"; });
+  if (rows > 0 && rows == tree.description.capacity)
+    tree.first_slot = foreign.cursor.value_or(0) % rows;
+  set_rows(root, rows);
+  const os::File file = os::Directory::open(path).open_file(format::kStorageMetadata);
+  const int64_t elements = format::parse_file(file.path(), [&] {
+    return format::parse_storage_metadata(file.read_all(format::kMaxJsonBytes)).elements;
+  });
+  if (elements != rows && root.shape.size() > 1) tree.environments = root.shape[1];
+  return tree;
+}
+
+Tree read_stock(const Path& path, const Keys& keys) {
+  core::Foreign foreign = core::read_foreign(path, {.options = {keys}, .with_data = false});
+  const std::string kind = foreign.description.kind;
+  if (kind == "archive") {
+    StreamingArchive archive(os::Directory::open(path.parent_path()).open_file(path.filename()));
+    foreign.description.root =
+        core::read_tree(archive, "", {.options = {keys}, .with_data = false});
+  } else {
+    foreign = core::read_foreign(path, {.options = {keys}});
+  }
+  if (kind == "torchrl") return read_checkpoint(std::move(foreign), path);
+  return {std::move(foreign.description)};
+}
+
+}  // namespace
+
+Tree read_tree(const Path& path, const Keys& keys) {
+  if (std::optional<Tree> flat = read_flat_file(path)) return std::move(*flat);
+  if (is_compact_checkpoint(path)) return read_compact_checkpoint(path);
+  if (os::status(path / "storage" / "checkpoint.h5")) {
+    fail<UnsupportedError>(
+        "{} is a checkpoint in HDF5; load it with TorchRL and dump it with the default "
+        "checkpointer",
+        quote(path.native()));
+  }
+  try {
+    return read_stock(path, keys);
+  } catch (const MissingKeyError&) {
+    return read_stock(path, {});  // so that the caller can suggest another key
+  }
+}
+
+}  // namespace tdstore::convert

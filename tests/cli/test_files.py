@@ -1,0 +1,338 @@
+"""Every import starts from a file that the format's own library wrote, which reads every export."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import time
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from command import cli, cli_json, refusal
+from helpers import FIXTURES, FORK, contents, files_of, numbers, raw_bytes, rows, running
+from safetensors.torch import load_file, save_file
+from tensordict import NonTensorStack, TensorDict, lazy_stack
+
+import tdstore
+
+NUMPY_TYPES = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64"
+NUMPY_TYPES += " complex64 complex128"
+SAFE_TYPES = NUMPY_TYPES.replace("complex128", "bfloat16 float8_e4m3fn float8_e5m2")
+SAFE_TYPES += " float8_e4m3fnuz float8_e5m2fnuz"
+
+
+def nested(flat):
+    tensors = {tuple(name.split("/")): torch.as_tensor(value) for name, value in flat.items()}
+    return TensorDict(tensors).auto_batch_size_(1)
+
+
+def read_json_lines(file):
+    lines = [json.loads(line, parse_constant=pytest.fail) for line in file.read_text().splitlines()]
+    return torch.stack([TensorDict(line).apply(torch.as_tensor) for line in lines])
+
+
+READERS = {
+    "": TensorDict.load_memmap,
+    ".tdz": TensorDict.load_memmap,
+    ".npz": lambda file: nested(np.load(file)),
+    ".safetensors": lambda file: nested(load_file(file)),
+    ".jsonl": read_json_lines,
+}
+WRITERS = {
+    "memmap": lambda td, file: td.memmap(file),
+    "stored.tdz": lambda td, file: td.save(file),
+    "deflated.tdz": lambda td, file: td.save(file, compression="deflate"),
+    "consolidated": lambda td, file: td.consolidate(file),
+    "stored.npz": lambda td, file: np.savez(file, **td.flatten_keys("/").numpy()),
+    "deflated.npz": lambda td, file: np.savez_compressed(file, **td.flatten_keys("/").numpy()),
+    "safetensors": lambda td, file: save_file(td.flatten_keys("/").to_dict(), file),
+}
+
+
+def stored(path):
+    with tdstore.open(path) as store:
+        assert store.verify().ok
+        return store[:]
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_exports_are_read_by_their_libraries(ring, tmp_path, suffix):
+    out = tmp_path / f"out{suffix}"
+    before = files_of(ring.path)
+    assert cli_json("export", ring.path, out)["rows"] == 8
+    assert contents(READERS[suffix](out)) == contents(rows(4, 12))
+    assert "--force" in refusal("export", ring.path, out)
+    cli(
+        "export",
+        ring.path,
+        out,
+        "--force",
+        "--rows=-6::2",
+        "-k",
+        "number",
+        "next",
+        "-x",
+        "next/obs",
+    )
+    wanted = rows(4, 12)[2::2].select("number", ("next", "done"))
+    assert contents(READERS[suffix](out)) == contents(wanted)
+    assert (files_of(ring.path), sorted(os.listdir(tmp_path))) == (before, ["buffer", out.name])
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_imports_start_from_their_libraries_files(tmp_path, path, name):
+    data = rows(0, 20_000)  # several pieces
+    WRITERS[name](data, tmp_path / name)
+    assert tdstore.import_data(tmp_path / name, path) == tdstore.ConvertReport(20_000, None)
+    assert contents(stored(path)) == contents(data)
+    assert cli_json("info", tmp_path / name)["rows"] == 20_000
+    assert cli_json("show", tmp_path / name, "-r", "-1")["data"]["obs"] == [[19_999] * 17]
+    assert "--force" in refusal("import", tmp_path / name, path)
+    cli("import", tmp_path / name, path, "--force", "--rows", "5:9", "--capacity", "1e3")
+    assert (numbers(stored(path)), tdstore.open(path).capacity) == ([5, 6, 7, 8], 1000)
+
+
+@pytest.mark.parametrize(("suffix", "types"), [(".npz", NUMPY_TYPES), (".safetensors", SAFE_TYPES)])
+def test_every_dtype_keeps_its_bits_both_ways(tmp_path, path, suffix, types):
+    bits = torch.randint(0, 256, (3, 16), dtype=torch.uint8, generator=torch.manual_seed(0))
+    data = {name: bits.clone().view(getattr(torch, name)) for name in types.split()}
+    data |= {"bool": bits[:, 0] > 127, "é 世": torch.ones(3, 0)}
+    WRITERS["stored.npz" if suffix == ".npz" else "safetensors"](
+        TensorDict(data, [3]), tmp_path / f"in{suffix}"
+    )
+    tdstore.import_data(tmp_path / f"in{suffix}", path)
+    tdstore.export_data(path, tmp_path / f"out{suffix}")
+    assert contents(READERS[suffix](tmp_path / f"out{suffix}")) == contents(TensorDict(data, [3]))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_arrays_as_numpy_really_holds_them(tmp_path, path, save):
+    cube = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    arrays = {
+        "transposed": cube.T,
+        "big_endian": cube.T.astype(">i4", order="F"),
+        "complex": (np.arange(4) + 2j).astype(">c8"),
+    }
+    odd = {
+        "gamma": 0.99,
+        "notes": np.array([{}] * 4),
+        "short": np.ones(3),
+        "at": np.zeros(4, "M8[s]"),
+    }
+    save(tmp_path / "in.npz", **arrays, **odd, words=np.array(["a", "é世😀", "", 'q"']))
+    assert cli_json("show", tmp_path / "in.npz")["data"]["words"] == ["a", "é世😀", "", 'q"']
+    for key in odd:
+        assert f"'{key}'" in refusal("import", tmp_path / "in.npz", path, "-k", *arrays, key)
+    cli("import", tmp_path / "in.npz", path, "--exclude", *odd, "words")
+    for key, array in arrays.items():
+        assert stored(path)[key].tolist() == array.tolist()
+
+
+@pytest.mark.parametrize("suffix", ["", ".tdz"])
+def test_tensordicts_own_formats_keep_every_kind_of_entry(tmp_path, suffix):
+    parts = [torch.rand(n, 2) for n in (3, 0, 1, 2)]
+    data = TensorDict(
+        {
+            "ragged": torch.nested.nested_tensor(parts),
+            "words": NonTensorStack("a", "b\n", "é", "d"),
+            "shared": "one",
+            "a/b ..": TensorDict({"pos": torch.rand(4, 3, 2)}, [4, 3]),
+            "stack": lazy_stack([TensorDict({"x": part}) for part in parts]),
+        },
+        [4],
+    )
+    data.memmap(tmp_path / "in")
+    tdstore.export_data(tmp_path / "in", tmp_path / f"all{suffix}")
+    assert contents(TensorDict.load_memmap(tmp_path / f"all{suffix}")) == contents(data)
+    tdstore.export_data(tmp_path / "in", tmp_path / f"some{suffix}", rows=slice(1, None))
+    some = TensorDict.load_memmap(tmp_path / f"some{suffix}")
+    assert (some["words"], some["a/b .."].batch_size) == (["b\n", "é", "d"], (3, 3))
+    assert (
+        raw_bytes(some["ragged"])
+        == raw_bytes(some["stack", "x"])
+        == raw_bytes(torch.cat(parts[1:]))
+    )
+    cli("export", tmp_path / "in", tmp_path / "out.jsonl", "-r", "2")
+    line = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (line["words"], line["shared"]) == ("é", "one")
+    assert torch.tensor(line["stack"]["x"]).equal(parts[2])
+
+
+def test_archives_are_sound_and_aligned_for_mapping(ring, tmp_path):
+    cli("export", ring.path, tmp_path / "out.tdz")
+    whole = (tmp_path / "out.tdz").read_bytes()
+    with zipfile.ZipFile(tmp_path / "out.tdz") as archive:
+        assert archive.testzip() is None
+        for entry in archive.infolist():
+            assert whole.index(archive.read(entry), entry.header_offset) % 64 == 0
+    assert numbers(tdstore.load(tmp_path / "out.tdz")) == list(range(4, 12))
+
+
+def test_weights_have_no_rows_and_still_convert(tmp_path):
+    weights = TensorDict.from_module(torch.nn.Linear(3, 5)).data.set("steps", torch.tensor(7))
+    weights.set("table", torch.rand(400_000)).memmap(tmp_path / "in")
+    assert tdstore.export_data(tmp_path / "in", tmp_path / "out", format="safetensors").rows is None
+    assert contents(TensorDict(load_file(tmp_path / "out"))) == contents(weights)
+    cli("diff", tmp_path / "in", tmp_path / "out")
+
+
+def test_json_lines_are_strict_and_exact(tmp_path):
+    values = torch.tensor([0.1, -0.0, 1e-45, 3.4e38, float("nan"), float("inf")])
+    TensorDict({"x": values, 'a"\n': torch.full((6,), 2**63 - 1)}, [6]).memmap(tmp_path / "in")
+    cli("export", tmp_path / "in", tmp_path / "out.jsonl")
+    text = (tmp_path / "out.jsonl").read_text()
+    lines = [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
+    assert raw_bytes(torch.tensor([float(line["x"]) for line in lines])) == raw_bytes(values)
+    assert lines[0]['a"\n'] == 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    ("fixture", "options", "named"),
+    [
+        ("dtypes", ["npz"], "'bfloat16'"),
+        ("dtypes", ["safetensors"], "'complex32'"),
+        ("ragged_strided", ["npz"], "ragged"),
+        ("nontensor_stack", ["safetensors"], "'words'"),
+        ("nontensor_stack", ["torchrl"], "'words'"),
+        ("nontensor_pickle", ["memmap"], "'blob'"),
+        ("unbatched", ["jsonl"], "'table'"),
+        ("lazy_stack", ["tdz", "--rows", ":1"], "lazy stack"),
+        ("keys_reserved", ["tdz"], "'shape'"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_named(tmp_path, fixture, options, named):
+    assert named in refusal("export", FIXTURES / fixture, tmp_path / "out", "--format", *options)
+    assert os.listdir(tmp_path) == []
+
+
+def test_names_that_a_format_cannot_hold(tmp_path, path):
+    tdstore.save({"..": {"x": torch.ones(1)}, "__metadata__": torch.ones(1)}, path)
+    assert "'../x'" in refusal("export", path, tmp_path / "out.npz")
+    assert "'__metadata__'" in refusal("export", path, tmp_path / "out.safetensors")
+    np.savez(tmp_path / "in.npz", shape=np.ones(2))
+    assert "'shape'" in refusal("import", tmp_path / "in.npz", tmp_path / "out")
+    assert sorted(os.listdir(tmp_path)) == ["buffer", "in.npz"]
+
+
+def test_force_replaces_only_the_same_kind_of_thing(ring, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "notes.txt").write_text("keep")
+    before = files_of(tmp_path)
+    source = FIXTURES / "nested"
+    assert "is a store" in refusal("export", source, ring.path, "--force")
+    assert "has it open" in refusal("import", source, ring.path, "--force")
+    for verb, *options in (["import"], ["export"], ["export", "--format", "npz"]):
+        assert "will not replace" in refusal(verb, source, tmp_path / "mine", "--force", *options)
+    assert files_of(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["../up.npy", "/root.npy", "a/../../up.npy", "..\\up.npy"])
+@pytest.mark.parametrize("writer", ["stored.npz", "stored.tdz"])
+def test_archives_that_name_paths_outside_are_refused(tmp_path, path, name, writer):
+    WRITERS[writer](rows(0, 2), tmp_path / writer)
+    with zipfile.ZipFile(tmp_path / writer, "a") as archive:
+        archive.writestr(name, b"")
+    assert "outside the archive" in refusal("import", tmp_path / writer, path)
+    assert os.listdir(tmp_path) == [writer]
+
+
+def test_an_archive_that_expands_hugely_is_refused(tmp_path, path):
+    archive = zipfile.ZipFile(tmp_path / "in.npz", "w", zipfile.ZIP_BZIP2)
+    with archive, archive.open("x.npy", "w") as entry:
+        np.save(entry, np.zeros(70 << 20, np.uint8))
+    assert "2000 times its size" in refusal("import", tmp_path / "in.npz", path)
+
+
+@pytest.mark.parametrize("name", ["stored.npz", "deflated.npz", "deflated.tdz", "safetensors"])
+def test_damaged_files_are_errors(tmp_path, path, name):
+    WRITERS[name](TensorDict({"x": torch.rand(40_000)}, [40_000]), tmp_path / name)
+    whole = bytearray((tmp_path / name).read_bytes())
+    (tmp_path / name).write_bytes(whole[:-9])
+    assert name in refusal("import", tmp_path / name, path)
+    if name != "safetensors":  # which has no checksum
+        whole[100_000] ^= 1
+        (tmp_path / name).write_bytes(whole)
+        assert "damaged" in refusal("import", tmp_path / name, path)
+    assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_a_failed_write_keeps_the_earlier_export(tmp_path, suffix):
+    rows(0, 2000).memmap(tmp_path / "in")
+    out = tmp_path / f"out{suffix}"
+    cli("export", tmp_path / "in", out, "--rows", ":3")
+    before = files_of(tmp_path)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    assert (
+        "too large" in cli("export", tmp_path / "in", out, "-f", status=2, preexec_fn=limit).stderr
+    )
+    assert files_of(tmp_path) == before
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_export_leaves_no_destination(tmp_path, ending):
+    with tdstore.open(tmp_path / "in", "x") as store:
+        store.extend({"x": torch.rand(4000, 1000)})
+    command = ["tdstore", "export", tmp_path / "in", tmp_path / "out.jsonl"]
+    with subprocess.Popen(
+        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as child:
+        while child.poll() is None and not os.path.exists(
+            tmp_path / ".out.jsonl.tdstore-tmp/new/file"
+        ):
+            time.sleep(0.001)
+        child.send_signal(ending)
+    assert (child.returncode, (tmp_path / "out.jsonl").exists()) == (-ending, False)
+    if ending == signal.SIGKILL:
+        cli(*command[1:], "--rows", ":1", "--force")
+    assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+
+
+def test_progress_is_reported_and_can_cancel(tmp_path, path):
+    rows(0, 100).memmap(tmp_path / "in")
+    seen = []
+    tdstore.export_data(tmp_path / "in", tmp_path / "out.npz", progress=lambda *at: seen.append(at))
+    assert (seen == sorted(seen), seen[-1]) == (True, (100, 100))
+    with pytest.raises(ZeroDivisionError):
+        tdstore.import_data(tmp_path / "in", path, progress=lambda *_: 1 / 0)
+    with pytest.raises(FileExistsError):
+        tdstore.export_data(tmp_path / "in", tmp_path / "out.npz")
+    assert sorted(os.listdir(tmp_path)) == ["in", "out.npz"]
+
+
+def test_an_export_that_writers_overtake_starts_again(ring, tmp_path):
+    def lap_once(*_):
+        if ring.write_count == 12:
+            ring.extend(rows(12, 18))
+
+    tdstore.export_data(ring, tmp_path / "out", progress=lap_once)
+    assert numbers(TensorDict.load_memmap(tmp_path / "out")) == list(range(10, 18))
+    assert ".tdstore" not in os.listdir(tmp_path / "out")
+
+
+def _write_for_ever(path, started):
+    store = tdstore.open(path, "r+")
+    while True:
+        store.extend(rows(store.write_count, store.write_count + 50))
+        started.set()
+
+
+def test_reading_beside_a_writer_at_full_speed(path, tmp_path):
+    with tdstore.open(path, "x", capacity=20_000) as store:
+        store.extend(rows(0, 20_000))
+    started = FORK.Event()
+    with running(_write_for_ever, (path, started), succeed=False):
+        assert started.wait(30)
+        cli("export", path, tmp_path / "out.npz")
+        shown = cli_json("show", path)["data"]
+        stats = cli_json("stats", path)
+    exported = numbers(READERS[".npz"](tmp_path / "out.npz"))
+    assert (len(exported) >= 19_950, set(np.diff(exported))) == (True, {1})
+    assert [row[0] for row in shown["obs"]] == shown["number"]
+    assert stats["keys"][0]["mean"] == pytest.approx(stats["keys"][1]["mean"])

@@ -1,0 +1,65 @@
+// import and export.
+
+#include "tools/cli/commands.h"
+#include "tools/cli/output.h"
+
+namespace tdstore::cli {
+namespace {
+
+core::Subset subset_of(const Arguments& arguments) {
+  if (arguments.destination == "-")
+    fail<ArgumentError>("the destination must be a path; `tdstore show --json` prints rows");
+  const bool is_one_row = !arguments.rows.empty() && arguments.rows.find(':') == std::string::npos;
+  const int64_t rows =
+      is_one_row ? open_source(arguments.path, arguments, {.wants_rows = true})->rows() : 0;
+  return {parse_keys(arguments.keys), parse_keys(arguments.exclude),
+          parse_rows(arguments.rows, rows)};
+}
+
+int print_conversion(const Arguments& arguments, const core::ConvertReport& report) {
+  print_warnings(report.warnings);
+  if (arguments.json) {
+    print_json(Json::object()
+                   .add("path", json_text(arguments.destination))
+                   .add("rows", json_count(report.rows))
+                   .add("capacity", json_count(report.capacity)));
+  } else {
+    print_line(
+        fmt::format("wrote {}{}{}", report.rows ? counted(*report.rows, "row") + " to " : "",
+                    arguments.destination,
+                    report.capacity ? fmt::format(", of capacity {}", *report.capacity) : ""));
+  }
+  return kFine;
+}
+
+}  // namespace
+
+int import_rows(const Arguments& arguments) {
+  core::ImportOptions options{.subset = subset_of(arguments), .overwrite = arguments.force};
+  options.store.capacity = parse_integer(arguments.capacity, "--capacity");
+  const core::ConvertReport report = [&] {
+    ProgressLine line("importing");
+    options.progress = line.callback();
+    return core::import_data(arguments.path, arguments.destination, options);
+  }();
+  return print_conversion(arguments, report);
+}
+
+int export_rows(const Arguments& arguments) {
+  core::ExportOptions options{
+      .subset = subset_of(arguments),
+      .by_episode = arguments.by_episode,
+      .checkpoint = {parse_integer(arguments.capacity, "--capacity"),
+                     parse_integer(arguments.batch_size, "--batch-size"),
+                     parse_real(arguments.alpha, "--alpha"), parse_real(arguments.beta, "--beta")},
+      .overwrite = arguments.force};
+  if (!arguments.format.empty()) options.format = core::parse_format(arguments.format);
+  const core::ConvertReport report = [&] {
+    ProgressLine line("exporting");
+    options.progress = line.callback();
+    return core::export_data(arguments.path, arguments.destination, options);
+  }();
+  return print_conversion(arguments, report);
+}
+
+}  // namespace tdstore::cli

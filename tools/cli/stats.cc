@@ -1,0 +1,207 @@
+// stats: the range, mean, deviation, bad values and histogram of each key.
+
+#include <algorithm>
+#include <cmath>
+
+#include "format/shape.h"
+#include "store/schema/cast.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/numbers.h"
+#include "tools/cli/output.h"
+#include "tools/cli/summary.h"
+
+namespace tdstore::cli {
+namespace {
+
+struct KeyStats {
+  std::string name;
+  DType dtype;
+  Summary summary{dtype};
+  std::optional<int64_t> first_bad_row{};
+
+  bool is_whole() const { return dtype == DType::boolean || core::can_cast(dtype, DType::int64); }
+  std::optional<double> if_any(long double value) const {
+    return summary.finite() > 0 ? std::optional(static_cast<double>(value)) : std::nullopt;
+  }
+  // An integer has all its digits.
+  std::string end_text(long double value) const {
+    return is_whole() && summary.finite() > 0 ? fmt::format("{:.0f}", value)
+                                              : real_text(if_any(value));
+  }
+  Json end_json(long double value) const {
+    if (!is_whole() || summary.finite() == 0) return json_real(if_any(value));
+    return {.type = Json::Type::number, .text = end_text(value)};
+  }
+};
+
+int64_t item_holding(const convert::Leaf& leaf, const convert::Items& items, int64_t element) {
+  if (leaf.form == convert::Leaf::Form::dense)
+    return element / format::byte_size(DType::uint8, leaf.item_shape());
+  int64_t item = 0;
+  while ((element -= format::byte_size(DType::uint8, items.ragged_shape(item))) >= 0) ++item;
+  return item;
+}
+
+// With half as many bins, on the same edges.
+Histogram halved(const Histogram& fine) {
+  Histogram coarse{fine.first >> 1, 2 * fine.width, {}};
+  for (int64_t bin = 0; bin < std::ssize(fine.counts); ++bin) {
+    coarse.counts.resize(((fine.first + bin) >> 1) - coarse.first + 1);
+    coarse.counts.back() += fine.counts[bin];
+  }
+  return coarse;
+}
+
+// Any count above zero shows.
+size_t bar_length(int64_t count, int64_t largest, size_t longest) {
+  return static_cast<size_t>(std::ceil(static_cast<double>(count) / static_cast<double>(largest) *
+                                       static_cast<double>(longest)));
+}
+
+std::string sparkline(Histogram histogram) {
+  constexpr std::array kBars{" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  while (histogram.counts.size() > 16) histogram = halved(histogram);
+  std::string line;
+  for (const int64_t count : histogram.counts)
+    line += kBars[bar_length(count, std::ranges::max(histogram.counts), 8)];
+  return line;
+}
+
+void print_histogram(const KeyStats& key) {
+  const Histogram histogram = key.summary.histogram();
+  if (histogram.counts.size() < 2) return;
+  print_line("");
+  Table table({">" + key.name, ">COUNT", ""});
+  for (size_t bin = 0; bin < histogram.counts.size(); ++bin) {
+    std::string bar;
+    for (size_t i = bar_length(histogram.counts[bin], std::ranges::max(histogram.counts), 40);
+         i > 0; --i)
+      bar += "█";
+    const double low = histogram.edge(bin);
+    const double high = histogram.edge(bin + 1);
+    table.add({key.is_whole() && histogram.width == 1 ? fmt::format("{:.0f}", low)
+                                                      : fmt::format("[{}, {})", low, high),
+               std::to_string(histogram.counts[bin]), bar});
+  }
+  table.print();
+}
+
+void print_stats(const std::vector<KeyStats>& keys, bool with_histograms) {
+  const bool any_bad = std::ranges::any_of(
+      keys, [](const KeyStats& key) { return key.summary.nans() + key.summary.infinities() > 0; });
+  std::vector<std::string> headings{"KEY", ">MIN", ">MAX", ">MEAN", ">STD", ">NAN", ">INF"};
+  if (any_bad) headings.emplace_back(">FIRST BAD");
+  headings.emplace_back("HISTOGRAM");
+  Table table(headings);
+  const auto bad = [](int64_t count) {
+    return Cell(std::to_string(count), count > 0 ? Colour::warning : Colour::faint);
+  };
+  for (const KeyStats& key : keys) {
+    const Summary& summary = key.summary;
+    std::vector<Cell> row{key.name,
+                          key.end_text(summary.minimum()),
+                          key.end_text(summary.maximum()),
+                          real_text(key.if_any(summary.mean())),
+                          real_text(key.if_any(summary.deviation())),
+                          bad(summary.nans()),
+                          bad(summary.infinities())};
+    if (any_bad)
+      row.emplace_back(key.first_bad_row ? fmt::format("row {}", *key.first_bad_row) : "",
+                       Colour::warning);
+    row.emplace_back(sparkline(summary.histogram()));
+    table.add(std::move(row));
+  }
+  table.print();
+  for (const KeyStats& key : keys) {
+    if (with_histograms) print_histogram(key);
+  }
+}
+
+Json stats_json(const KeyStats& key) {
+  const Summary& summary = key.summary;
+  const Histogram histogram = summary.histogram();
+  Json edges = Json::array();
+  for (size_t bin = 0; bin <= histogram.counts.size() && summary.finite() > 0; ++bin)
+    edges.items.push_back(json_real(histogram.edge(bin)));
+  return Json::object()
+      .add("key", json_text(key.name))
+      .add("dtype", Json::of_string(dtype_name(key.dtype)))
+      .add("count", Json::of_int(summary.finite() + summary.nans() + summary.infinities()))
+      .add("min", key.end_json(summary.minimum()))
+      .add("max", key.end_json(summary.maximum()))
+      .add("mean", json_real(key.if_any(summary.mean())))
+      .add("std", json_real(key.if_any(summary.deviation())))
+      .add("nan", Json::of_int(summary.nans()))
+      .add("inf", Json::of_int(summary.infinities()))
+      .add("first_bad_row", json_count(key.first_bad_row))
+      .add("histogram", Json::object()
+                            .add("edges", std::move(edges))
+                            .add("counts", Json::of_shape(histogram.counts)));
+}
+
+std::optional<KeyStats> priority_stats(convert::Source& source, const convert::RowList& rows) {
+  constexpr int64_t kPieceRows = 1 << 14;
+  KeyStats stats{"(priority)", DType::float64};
+  for (int64_t first = 0; first < rows.count; first += kPieceRows) {
+    std::vector<double> values = source.priorities(rows.piece(first, kPieceRows));
+    if (values.empty()) return std::nullopt;
+    std::erase_if(values, [](double value) { return std::isnan(value); });  // evicted meanwhile
+    stats.summary.add(reinterpret_cast<const std::byte*>(values.data()), std::ssize(values));
+  }
+  return rows.count > 0 ? std::optional(stats) : std::nullopt;
+}
+
+}  // namespace
+
+int stats(const Arguments& arguments) {
+  const auto source = open_source(arguments.path, arguments);
+  const convert::RowList rows = choose_rows(*source, arguments);
+  std::vector<KeyStats> keys;
+  std::vector<size_t> places;
+  Json skipped = Json::array();
+  for (const convert::Leaf& leaf : source->leaves()) {
+    const bool is_tensor =
+        leaf.form == convert::Leaf::Form::dense || leaf.form == convert::Leaf::Form::ragged;
+    const bool has_numbers = is_tensor && (is_real(leaf.dtype) || is_complex(leaf.dtype));
+    source->skip(places.size(), !has_numbers);
+    places.push_back(keys.size());
+    if (has_numbers) keys.push_back({leaf.key.to_string(), leaf.dtype});
+    if (!has_numbers) skipped.items.push_back(json_text(leaf.key.to_string()));
+  }
+  const auto add = [&](size_t index, convert::Positions positions, const convert::Items& items) {
+    KeyStats& key = keys[places[index]];
+    const std::optional<int64_t> bad =
+        key.summary.add(items.data.get(), items.bytes / dtype_size(key.dtype));
+    if (bad && !key.first_bad_row)
+      key.first_bad_row = positions[item_holding(source->leaves()[index], items, *bad)];
+  };
+  const std::optional<KeyStats> priorities =
+      arguments.keys.empty() ? priority_stats(*source, rows) : std::nullopt;
+  const int64_t read = source->scan_leaves(rows, add, {ProgressLine("reading").callback(), true});
+  for (KeyStats& key : keys) key.summary.finish();
+
+  if (arguments.json) {
+    Json list = Json::array();
+    for (const KeyStats& key : keys) list.items.push_back(stats_json(key));
+    print_json(Json::object()
+                   .add("rows", source->has_rows() ? Json::of_int(read) : Json())
+                   .add("evicted_rows", Json::of_int(rows.count - read))
+                   .add("keys", std::move(list))
+                   .add("priority", priorities ? stats_json(*priorities) : Json())
+                   .add("skipped", std::move(skipped)));
+    return kFine;
+  }
+  if (priorities) keys.push_back(*priorities);
+  print_stats(keys, arguments.histograms);
+  if (!skipped.items.empty()) {
+    print_note(fmt::format("left out {} without numbers, such as {}",
+                           counted(std::ssize(skipped.items), "key"),
+                           quote(skipped.items[0].text)));
+  }
+  if (read < rows.count)
+    print_note(fmt::format("left out {} that writers evicted meanwhile",
+                           counted(rows.count - read, "row")));
+  return kFine;
+}
+
+}  // namespace tdstore::cli

@@ -1,0 +1,220 @@
+#include "tools/cli/summary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "store/schema/cast.h"
+#include "tools/cli/numbers.h"
+
+// Built twice, and chosen when the program starts.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \
+    !defined(__SANITIZE_THREAD__)
+#define TDSTORE_WIDE_LOOP __attribute__((target_clones("avx2", "default")))
+#else
+#define TDSTORE_WIDE_LOOP
+#endif
+
+namespace tdstore::cli {
+namespace {
+
+constexpr int64_t kBlockElements = 2048;  // as doubles, they stay in the first-level cache
+constexpr int kSmallestExponent = -1000;
+
+struct BlockRange {
+  double low;
+  double high;
+  bool is_finite;
+};
+
+TDSTORE_WIDE_LOOP BlockRange range_of(const double* values, size_t count) {
+  double low = values[0];
+  double high = values[0];
+  double zero = 0;  // NaN if any value is NaN or infinite
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : zero)
+  for (size_t i = 0; i < count; ++i) {
+    low = values[i] < low ? values[i] : low;
+    high = values[i] > high ? values[i] : high;
+    zero += values[i] * 0;
+  }
+  return {low, high, zero == 0};
+}
+
+// In units of the bins' width and about the first value, so that nothing overflows or cancels.
+struct BlockSums {
+  double distances;
+  double squares;
+};
+
+TDSTORE_WIDE_LOOP BlockSums place_in_bins(const double* values, size_t count, double scale,
+                                          double first_bin, int32_t* bins) {
+  const double origin = values[0] * scale;
+  double distances = 0;
+  double squares = 0;
+#pragma omp simd reduction(+ : distances, squares)
+  for (size_t i = 0; i < count; ++i) {
+    const double scaled = values[i] * scale;
+    distances += scaled - origin;
+    squares += (scaled - origin) * (scaled - origin);
+    bins[i] = static_cast<int32_t>(std::floor(scaled) - first_bin);
+  }
+  return {distances, squares};
+}
+
+bool is_whole(DType dtype) {
+  return dtype == DType::boolean || core::can_cast(dtype, DType::int64);
+}
+
+int64_t bin_of(double value, int exponent) {
+  return static_cast<int64_t>(std::floor(std::ldexp(value, -exponent)));
+}
+
+}  // namespace
+
+Summary::Summary(DType dtype)
+    : dtype_(dtype),
+      is_wide_integer_(dtype == DType::int64 || dtype == DType::uint64),
+      exponent_(is_whole(dtype) ? 0 : kSmallestExponent),
+      byte_counts_(is_whole(dtype) && dtype_size(dtype) == 1 ? 256 : 0) {}
+
+std::optional<int64_t> Summary::add(const std::byte* data, int64_t count) {
+  if (!byte_counts_.empty()) {
+    count_bytes(data, count);
+    return std::nullopt;
+  }
+  if (dtype_ == DType::int64) note_exact_range<int64_t>(data, count);
+  if (dtype_ == DType::uint64) note_exact_range<uint64_t>(data, count);
+  std::optional<int64_t> first_bad;
+  std::array<double, kBlockElements> block;
+  for (int64_t done = 0; done < count; done += kBlockElements) {
+    const std::span<double> values(block.data(), std::min(kBlockElements, count - done));
+    to_doubles(dtype_, data + done * dtype_size(dtype_), values);
+    if (const std::optional<int64_t> bad = add_block(values); bad && !first_bad)
+      first_bad = done + *bad;
+  }
+  return first_bad;
+}
+
+template <class Integer>
+void Summary::note_exact_range(const std::byte* data, int64_t count) {
+  if (count == 0) return;
+  Integer low = std::numeric_limits<Integer>::max();
+  Integer high = std::numeric_limits<Integer>::min();
+  for (int64_t i = 0; i < count; ++i) {
+    Integer value = 0;
+    std::memcpy(&value, data + i * sizeof(value), sizeof(value));
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  exact_range_ = {std::min<long double>(exact_range_[0], low),
+                  std::max<long double>(exact_range_[1], high)};
+}
+
+// Equal neighbours, as in most pictures, would wait for each other's counts in a single table.
+void Summary::count_bytes(const std::byte* data, int64_t count) {
+  constexpr int64_t kLanes = 8;
+  constexpr int64_t kPiece = int64_t{1} << 30;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(data);
+  while (count >= 4096) {
+    std::array<std::array<uint32_t, 256 + 8>, kLanes> lanes{};
+    const int64_t piece = std::min(count, kPiece) / kLanes * kLanes;
+    for (int64_t i = 0; i < piece; i += kLanes) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) ++lanes[lane][bytes[i + lane]];
+    }
+    for (const auto& lane : lanes) {
+      for (size_t code = 0; code < 256; ++code) byte_counts_[code] += lane[code];
+    }
+    bytes += piece;
+    count -= piece;
+  }
+  for (int64_t i = 0; i < count; ++i) ++byte_counts_[bytes[i]];
+}
+
+std::optional<int64_t> Summary::add_block(std::span<double> values) {
+  std::optional<int64_t> first_bad;
+  BlockRange range = range_of(values.data(), values.size());
+  if (!range.is_finite) {
+    const auto is_bad = [](double value) { return !std::isfinite(value); };
+    first_bad = std::ranges::find_if(values, is_bad) - values.begin();
+    const int64_t nans =
+        std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+    const size_t bad = std::ranges::remove_if(values, is_bad).size();
+    nans_ += nans;
+    infinities_ += static_cast<int64_t>(bad) - nans;
+    values = values.first(values.size() - bad);
+    if (values.empty()) return first_bad;
+    range = range_of(values.data(), values.size());
+  }
+  cover(range.low, range.high);
+  std::array<int32_t, kBlockElements> places;
+  const BlockSums sums = place_in_bins(values.data(), values.size(), std::ldexp(1.0, -exponent_),
+                                       static_cast<double>(first_bin_), places.data());
+  constexpr size_t kLanes = 4;
+  std::array<std::array<int32_t, kBins>, kLanes> lanes{};
+  size_t i = 0;
+  for (; i + kLanes <= values.size(); i += kLanes) {
+    for (size_t lane = 0; lane < kLanes; ++lane) ++lanes[lane][places[i + lane]];
+  }
+  for (; i < values.size(); ++i) ++lanes[0][places[i]];
+  for (const auto& lane : lanes) {
+    for (size_t bin = 0; bin < kBins; ++bin) bins_[bin] += lane[bin];
+  }
+  const long double width = std::ldexp(1.0, exponent_);
+  const long double shift = static_cast<long double>(sums.distances) / values.size();
+  merge(std::ssize(values), values[0] + shift * width,
+        (sums.squares - shift * sums.distances) * width * width);
+  return first_bad;
+}
+
+void Summary::cover(double low, double high) {
+  if (low >= minimum_ && high <= maximum_) return;
+  minimum_ = std::min(minimum_, low);
+  maximum_ = std::max(maximum_, high);
+  // Bins narrower than the values' precision would have numbers that do not fit a double.
+  const double largest = std::max({-minimum_, maximum_, 0x1p-1000});
+  int exponent = std::max(exponent_, std::ilogb(largest) - 52);
+  while (bin_of(maximum_, exponent) - bin_of(minimum_, exponent) >= kBins) ++exponent;
+  const int64_t first_bin = bin_of(minimum_, exponent);
+  std::array<int64_t, kBins> merged{};
+  for (int bin = 0; bin < kBins; ++bin) {
+    const int64_t place = ((first_bin_ + bin) >> std::min(exponent - exponent_, 63)) - first_bin;
+    if (bins_[bin] > 0) merged[std::clamp<int64_t>(place, 0, kBins - 1)] += bins_[bin];
+  }
+  bins_ = merged;
+  first_bin_ = first_bin;
+  exponent_ = exponent;
+}
+
+// Chan, Golub and LeVeque's update.
+void Summary::merge(int64_t count, long double mean, long double squares) {
+  const long double step = mean - mean_;
+  const long double share = static_cast<long double>(count) / (finite_ + count);
+  squares_ += squares + step * step * share * finite_;
+  mean_ += step * share;
+  finite_ += count;
+}
+
+void Summary::finish() {
+  for (size_t code = 0; code < byte_counts_.size(); ++code) {
+    const int64_t count = std::exchange(byte_counts_[code], 0);
+    if (count == 0) continue;
+    const auto byte = static_cast<std::byte>(code);
+    double value = 0;
+    to_doubles(dtype_, &byte, {&value, 1});
+    cover(value, value);
+    bins_[bin_of(value, exponent_) - first_bin_] += count;
+    merge(count, value, 0);
+  }
+}
+
+double Summary::deviation() const {
+  return static_cast<double>(std::sqrt(std::max<long double>(squares_, 0) / finite_));
+}
+
+Histogram Summary::histogram() const {
+  if (finite_ == 0) return {};
+  const int64_t used = bin_of(maximum_, exponent_) - first_bin_ + 1;
+  return {first_bin_, std::ldexp(1.0, exponent_), {bins_.begin(), bins_.begin() + used}};
+}
+
+}  // namespace tdstore::cli

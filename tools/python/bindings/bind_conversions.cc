@@ -1,0 +1,85 @@
+// import_data and export_data, and the staging that tdstore.minari builds in.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+
+#include "store/convert/destination.h"
+#include "store/os/waiting.h"
+#include "tdstore/core/convert.h"
+#include "tools/python/bindings/module.h"
+#include "tools/python/bindings/tensors.h"
+
+namespace tdstore::python {
+namespace {
+
+// Reads a tdstore._move.Request, which must outlive the options.
+class ConvertRequest {
+ public:
+  explicit ConvertRequest(nb::handle request) : request_(request) {}
+
+  template <class Value>
+  std::optional<Value> get(const char* name) const {
+    return nb::cast<std::optional<Value>>(request_.attr(name));
+  }
+
+  template <class Options>
+  Options common() const {
+    using End = std::optional<int64_t>;
+    const auto [start, stop, step] = nb::cast<std::tuple<End, End, int64_t>>(request_.attr("rows"));
+    Options options{.subset = {to_keys(request_.attr("keys")),
+                               to_keys(request_.attr("exclude")),
+                               {start, stop, step}},
+                    .overwrite = *get<bool>("overwrite")};
+    if (const nb::handle callback = request_.attr("progress"); !callback.is_none()) {
+      options.progress = [callback](int64_t done, int64_t total) {
+        with_gil([&] { callback(done, total); });
+      };
+    }
+    return options;
+  }
+
+ private:
+  nb::handle request_;
+};
+
+nb::tuple conversion_result(const core::ConvertReport& report) {
+  nb::list warnings;
+  for (const std::string& warning : report.warnings) warnings.append(to_message(warning));
+  return nb::make_tuple(report.rows, report.capacity, warnings);
+}
+
+}  // namespace
+
+void bind_conversions(nb::module_& module) {
+  module.def("import_data", [](const Path& source, const Path& path, nb::handle given) {
+    const ConvertRequest request(given);
+    auto options = request.common<core::ImportOptions>();
+    options.store.capacity = request.get<int64_t>("capacity");
+    return conversion_result(call_engine([&] { return core::import_data(source, path, options); }));
+  });
+
+  module.def("export_data", [](const Path& source, const Path& path, nb::handle given) {
+    const ConvertRequest request(given);
+    auto options = request.common<core::ExportOptions>();
+    if (const auto name = request.get<std::string>("format"))
+      options.format = core::parse_format(*name);
+    options.by_episode = *request.get<bool>("by_episode");
+    options.checkpoint = {request.get<int64_t>("capacity"), request.get<int64_t>("batch_size"),
+                          request.get<double>("alpha"), request.get<double>("beta")};
+    return conversion_result(call_engine([&] { return core::export_data(source, path, options); }));
+  });
+
+  module.def("build_folder", [](const Path& path, bool is_store, bool overwrite, nb::handle fill) {
+    call_engine([&] {
+      using Target = convert::Destination::Kind;
+      os::before_long_work();
+      convert::Destination destination(path, is_store ? Target::store : Target::minari, overwrite);
+      with_gil([&] { fill(Path(destination.folder().path())); });
+      destination.publish();
+    });
+  });
+}
+
+}  // namespace tdstore::python
