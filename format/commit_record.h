@@ -44,10 +44,12 @@ struct Commit {
   uint64_t dirty = 0;      // rows may have changed since this record was written
   uint64_t directory_id = 0;
   int64_t time_us = 0;
-  uint64_t checksum = 0;
+  float largest_priority = 1;
+uint32_t has_explicit_episodes = 0;  // add_episode() or end_episode() has been called
+uint64_t checksum = 0;
 };
-static_assert(sizeof(Commit) == 96 && offsetof(Commit, window) == 24 &&
-              offsetof(Commit, checksum) == 88);
+static_assert(sizeof(Commit) == 104 && offsetof(Commit, window) == 24 &&
+              offsetof(Commit, checksum) == 96);
 
 // The file has two copies, a page apart so that one torn write cannot take both.
 inline constexpr int64_t kCommitSlotBytes = 4096;

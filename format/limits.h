@@ -15,6 +15,11 @@ inline constexpr size_t kMaxTreeEntries = 1'000'000;
 inline constexpr size_t kMaxStoreEntries = 30'000;
 inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 56;
 inline constexpr int64_t kMaxRows = int64_t{1} << 55;
+inline constexpr int64_t kMaxSliceSteps = int64_t{1} << 27;
+inline constexpr int64_t kMaxNStep = int64_t{1} << 20;
+inline constexpr int64_t kMaxWorldSize = int64_t{1} << 20;
+// The largest float32 to this power, times kMaxRows, is still a double.
+inline constexpr double kMaxAlpha = 7;
 inline constexpr int64_t kMaxJsonBytes = int64_t{256} << 20;
 inline constexpr size_t kMaxJsonValues = size_t{8} << 20;
 inline constexpr size_t kMaxJsonDepth = 200;

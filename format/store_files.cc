@@ -40,6 +40,18 @@ Key parse_key(const Json& names) {
   return key;
 }
 
+Json write_keys(const Keys& keys) {
+  Json list = Json::array();
+  for (const Key& key : keys) list.items.push_back(write_key(key));
+  return list;
+}
+
+Keys parse_keys(const Json& list) {
+  Keys keys;
+  for (const Json& key : list.as_array()) keys.push_back(parse_key(key));
+  return keys;
+}
+
 // Each entry's parent must be a group on the path to the entry before it.
 void check_order(const core::Schema& schema) {
   if (schema.empty() || !schema[0].is_group || schema[0].parent != 0)
@@ -79,14 +91,14 @@ std::string write_manifest(const Manifest& manifest) {
     dtypes.items.push_back(
         Json::object().add("key", write_key(key)).add("dtype", dtype_field(dtype)));
   }
-  Json exclude = Json::array();
-  for (const Key& key : manifest.exclude) exclude.items.push_back(write_key(key));
   return seal(Json::object()
                   .add("format", Json::of_string("tdstore"))
                   .add("version", Json::of_int(kFormatVersion))
                   .add("temporary", Json::of_bool(manifest.temporary))
                   .add("dtypes", std::move(dtypes))
-                  .add("exclude", std::move(exclude)));
+                  .add("exclude", write_keys(manifest.exclude))
+.add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
+.add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json()));
 }
 
 Manifest parse_manifest(std::string_view text) {
@@ -102,8 +114,10 @@ Manifest parse_manifest(std::string_view text) {
   for (const Json& item : body.at("dtypes").as_array()) {
     manifest.dtypes[parse_key(item.at("key"))] = parse_dtype_field(item.at("dtype"));
   }
-  for (const Json& key : body.at("exclude").as_array()) manifest.exclude.push_back(parse_key(key));
-  return manifest;
+  manifest.exclude = parse_keys(body.at("exclude"));
+if (const Json& keys = body.at("end_keys"); !keys.is(Json::Type::null)) manifest.end_keys = parse_keys(keys);
+if (const Json& key = body.at("episode_key"); !key.is(Json::Type::null)) manifest.episode_key = parse_key(key);
+return manifest;
 }
 
 Json write_entry(const core::Entry& entry) {

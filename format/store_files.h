@@ -16,8 +16,13 @@ inline constexpr const char* kSchemaFile = "schema.json";
 inline constexpr const char* kAttrsFile = "attrs.json";
 inline constexpr const char* kCommitFile = "commit";
 inline constexpr const char* kChecksumsFile = "checksums";
+inline constexpr const char* kLinksFile = "links";
+inline constexpr const char* kSuccessorsFile = "successors";
+inline constexpr const char* kPrioritiesFile = "priorities";
 inline constexpr const char* kUndoFile = "undo";
 inline constexpr const char* kIndexFile = "index.mdb";
+inline constexpr const char* kEpisodesFile = "episodes.mdb";
+inline constexpr const char* kPriorityLogFile = "priority_log";
 inline constexpr const char* kLiveFile = "live";
 
 // An extra field in the root meta.json. Stock tensordict drops it when it saves over the folder.
@@ -28,6 +33,8 @@ struct Manifest {
   bool temporary = false;
   std::map<Key, DType> dtypes{};
   Keys exclude{};
+std::optional<Keys> end_keys{};
+std::optional<Key> episode_key{};
 };
 
 std::string write_manifest(const Manifest& manifest);

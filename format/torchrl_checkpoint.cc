@@ -5,6 +5,9 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/shape.h"
+#include <charconv>
+#include <cmath>
+#include <limits>
 
 namespace tdstore::format {
 namespace {
@@ -64,6 +67,31 @@ WriterMetadata parse_writer_metadata(std::string_view text) {
     return value->as_count();
   };
   return {count("cursor"), count("write_count")};
+}
+
+CheckpointPriorities parse_sampler_metadata(std::string_view text) {
+  const auto number = [](const Json& value) {
+    double parsed = -1;
+    if (value.is(Json::Type::number))
+      std::from_chars(value.text.data(), value.text.data() + value.text.size(), parsed);
+    if (!(parsed >= 0 && parsed <= std::numeric_limits<float>::max()))
+      fail<Malformed>("{:.80} is not a finite number that is zero or more", value.dump());
+    return parsed;
+  };
+  const Json meta = Json::parse(text);
+  CheckpointPriorities saved{number(meta.at("_alpha")), number(meta.at("_eps"))};
+  // A list of the value and its slot, which holds null before the first write.
+  if (const Json* largest = meta.find("_max_priority");
+      largest != nullptr && !largest->items.empty() && largest->items[0].is(Json::Type::number))
+    saved.largest = std::max(static_cast<float>(number(largest->items[0])), 1.F);
+  return saved;
+}
+
+float CheckpointPriorities::of_row(int64_t row) const {
+  const double* slots = reinterpret_cast<const double*>(leaves.get()) + row * slots_per_row;
+  const double priority = std::pow(*std::max_element(slots, slots + slots_per_row), 1 / alpha) - eps;
+  if (alpha == 0 || !(priority <= std::numeric_limits<float>::max())) return largest;
+  return priority > 0 ? static_cast<float>(priority) : 0;
 }
 
 int64_t checkpoint_rows(const Shape& batch_size, int64_t elements, const WriterMetadata& writer) {

@@ -10,6 +10,8 @@ namespace tdstore::format {
 
 inline constexpr const char* kStorageMetadata = "storage/storage_metadata.json";
 inline constexpr const char* kWriterMetadata = "writer/metadata.json";
+inline constexpr const char* kSamplerMetadata = "sampler/sampler_metadata.json";
+inline constexpr const char* kSumTreeLeaves = "sampler/sumtree.memmap";
 
 struct StorageMetadata {
   int64_t elements = 0;  // rows, times environments if the storage has two dimensions
@@ -23,6 +25,20 @@ struct WriterMetadata {
   std::optional<int64_t> write_count;
 };
 WriterMetadata parse_writer_metadata(std::string_view text);
+
+// A prioritized sampler saves (priority + eps) ^ alpha for each slot.
+struct CheckpointPriorities {
+  // The largest of the row's slots. What is not a priority counts as the largest seen.
+  float of_row(int64_t row) const;
+
+  double alpha = 1;
+  double eps = 0;
+  float largest = 1;
+  core::Bytes leaves{};  // float64
+  int64_t slots_per_row = 1;
+};
+// Gives all but the leaves.
+CheckpointPriorities parse_sampler_metadata(std::string_view text);
 
 // How many of the storage's rows are filled.
 int64_t checkpoint_rows(const Shape& batch_size, int64_t elements, const WriterMetadata& writer);

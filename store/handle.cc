@@ -1,6 +1,7 @@
 #include "store/handle.h"
 
 #include "store/ring/attach.h"
+#include "store/episodes/linking.h"
 
 namespace tdstore::core {
 
@@ -166,8 +167,10 @@ void Handle::replace_session(const std::function<void(Session&)>& rebuild) {
   // A failure can also come after the swap. Writing on to the old store would then lose rows.
   try {
     if (!failure || (was_in_place && !use->root.is_at(path))) {
+      Streams streams = std::move(use->streams);
       delete current.session.exchange(nullptr);
       current.session = attach(path, options).release();
+      adopt_streams(*current.session, std::move(streams));
     }
   } catch (...) {
     current.is_closed = true;

@@ -14,14 +14,14 @@ namespace tdstore::core {
 namespace {
 
 Blueprint make_blueprint(const StoreOptions& options, bool temporary) {
-  Blueprint blueprint{.manifest = {temporary, options.dtypes, options.exclude},
+  Blueprint blueprint{.manifest = {temporary, options.dtypes, options.exclude, options.end_keys, options.episode_key},
                       .capacity = checked_capacity(options.capacity),
                       .generation = new_generation(),
                       .lock_timeout = options.lock_timeout};
   try {
     format::write_manifest(blueprint.manifest);
   } catch (const format::Malformed& error) {
-    fail<ArgumentError>("in dtypes= or exclude=, {}", error.what());
+    fail<ArgumentError>("in the keys of an option, {}", error.what());
   }
   return blueprint;
 }
@@ -36,7 +36,7 @@ SessionOptions session_options(const StoreOptions& options, bool writable) {
   return {.writable = writable,
           .lock_timeout = options.lock_timeout,
           .flush_interval = options.flush_interval,
-          .seed = options.seed};
+          .seed = options.seed, .end_keys = options.end_keys, .episode_key = options.episode_key};
 }
 
 std::optional<Schema> schema_of(Fields example, const format::Manifest& manifest) {
@@ -54,6 +54,24 @@ std::optional<DType> stored_dtype(Session& session, const Key& key) {
   return found->size() == key.names.size() + 1 && !found->back().is_group
              ? std::optional(found->back().dtype)
              : std::nullopt;
+}
+
+// Naming what the defaults chose is no contradiction.
+void check_episode_options(Session& session, const StoreOptions& options) {
+  if (!options.end_keys && !options.episode_key) return;
+  format::Manifest asked = session.manifest;
+  if (options.end_keys) asked.end_keys = options.end_keys;
+  if (options.episode_key) asked.episode_key = options.episode_key;
+  bool agrees = asked.end_keys == session.manifest.end_keys && asked.episode_key == session.manifest.episode_key;
+  if (Table* table = session.table()) {
+    const EpisodeRule rule(table->whole(), asked);
+    const EpisodeRule& kept = session.episode_rule();
+    agrees = rule.label_leaf == kept.label_leaf &&
+             std::ranges::is_permutation(rule.end_flags, kept.end_flags, {}, &Flag::leaf, &Flag::leaf);
+  }
+  if (!agrees) {
+    fail<SchemaError>("{} records its episodes by other keys, which were fixed when it was created; leave end_keys and episode_key out, or write its rows to a new store", quote(session.path.native()));
+  }
 }
 
 void check_agreement(Session& session, const StoreOptions& options) {
@@ -128,9 +146,10 @@ Store Store::open(const Path& given_path, Mode mode, const StoreOptions& options
       if (mode == Mode::replace) replace_store(path, blueprint, schema);
     }
   }
-  Store store(std::make_unique<Handle>(open_existing(path, attachment, options.timeout), false));
+  Store store(std::make_shared<Handle>(open_existing(path, attachment, options.timeout), false));
   const Handle::Use session(*store.handle_);
   check_agreement(*session, options);
+check_episode_options(*session, options);
   apply_example(*session, example);
   return store;
 }
@@ -144,7 +163,7 @@ Store Store::temporary(const StoreOptions& options, Fields example, const Path& 
                     fmt::format("tdstore-{:016x}", os::entropy());
   os::make_directories(path, false).copy_permissions({.permissions = 0700});
   create_store(path, blueprint);
-  Store store(std::make_unique<Handle>(attach(path, attachment), true));
+  Store store(std::make_shared<Handle>(attach(path, attachment), true));
   apply_example(*Handle::Use(*store.handle_), example);
   return store;
 }

@@ -14,23 +14,45 @@
 #include "store/ring/views.h"
 #include "store/ring/wait.h"
 #include "store/ring/write.h"
-#include "store/samplers/uniform.h"
+#include "store/samplers/policies.h"
+#include "store/episodes/episodes.h"
+#include "store/episodes/linking.h"
+#include "store/episodes/stream_batch.h"
+#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
 
 using Use = Handle::Use;
 
-IdRange write(Session& session, Fields fields, Form form) {
+// `trim` may drop rows. The streams and priorities are for those that it leaves.
+template <class Trim>
+IdRange write(Session& session, Fields fields, Form form, Placement placement,
+              std::span<const double> priority, const Trim& trim) {
   session.check_writable();
+  const std::vector<float> priorities = checked_priorities(priority);
+  const auto check = [&](Rows& rows, const WholeTable& table) {
+    trim(rows, table);
+    check_fits(session, rows.count);
+    for (const auto& [name, count] : {std::pair("stream", placement.streams.size()), std::pair("priority", priority.size())}) {
+      if (count > 1 && std::cmp_not_equal(count, rows.count))
+        fail<ArgumentError>("{} has {} values for {} rows; give one, or one for each", name, count, rows.count);
+    }
+    if (rows.count == 0 && placement.kind == Placement::Kind::episode)
+      fail<ArgumentError>("an episode needs at least one row");
+  };
   if (session.table() == nullptr) {
-    const Trial trial(fields, form, session.manifest);
-    check_fits(session, trial.rows.count);
+    Trial trial(fields, form, session.manifest);
+    check(trial.rows, trial.whole());
     fix_schema(session, trial.schema());
   }
-  return append(
-      session, match(fields, form, Coverage::all_keys, session.table()->whole(), session.manifest));
+  const WholeTable& table = session.table()->whole();
+  Rows rows = match(fields, form, Coverage::all_keys, table, session.manifest);
+  check(rows, table);
+  return append(session, rows, {.placement = placement, .priorities = priorities});
 }
+
+void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
@@ -48,14 +70,50 @@ std::unique_ptr<Session> attach_for_salvage(const Path& path) {
 
 }  // namespace
 
-Store::Store(std::unique_ptr<Handle> handle) : handle_(std::move(handle)) {}
+Store::Store(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {}
 Store::Store(Store&&) noexcept = default;
 Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
-int64_t Store::add(Fields row) { return write(*Use(*handle_), row, Form::row).start; }
+int64_t Store::add(Fields row, const WriteOptions& options) {
+  return write(*Use(*handle_), row, Form::row, {.streams = options.stream}, options.priority, keep_all).start;
+}
 
-IdRange Store::extend(Fields batch) { return write(*Use(*handle_), batch, Form::batch); }
+IdRange Store::extend(Fields batch, const WriteOptions& options) {
+  return write(*Use(*handle_), batch, Form::batch, {.streams = options.stream}, options.priority, keep_all);
+}
+
+IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptions& options) {
+  const Use session(*handle_);
+  Table* table = session->table();
+  const StreamBatch steps(batch, valid, options, table == nullptr ? nullptr : &table->whole());
+  return write(*session, steps.fields(), Form::batch, {.streams = steps.options.stream}, steps.options.priority,
+               [&](Rows& rows, const WholeTable& matched) { steps.keep_valid(rows, matched); });
+}
+
+int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool complete) {
+  return write(*Use(*handle_), batch, Form::batch, {.kind = Placement::Kind::episode, .lacks_start = !complete}, priority, keep_all).start;
+}
+
+void Store::end_episode(int64_t stream) {
+  const Use session(*handle_);
+  const Held held = begin_write(*session);
+  session->live().has_explicit_episodes.set(1);
+  end_stream(*session, stream);
+}
+
+void Store::update_priority(std::span<const int64_t> ids, std::span<const double> priority) {
+  update_priorities(*Use(*handle_), ids, priority);
+}
+
+float Store::max_priority() const { return largest_priority(Use(*handle_)->state()); }
+
+void Store::raise_max_priority(double priority) {
+  const float checked = checked_priorities({&priority, 1})[0];
+  const Use session(*handle_);
+  const Held held = begin_write(*session);
+  raise_largest_priority(session->live(), checked);
+}
 
 IdRange Store::allocate(int64_t rows) {
   if (rows < 0) fail<ArgumentError>("cannot allocate {} rows", rows);
@@ -63,7 +121,7 @@ IdRange Store::allocate(int64_t rows) {
   session->check_writable();
   Rows zeros{.count = rows};
   zeros.columns.resize(session->table_or_fail().whole().leaves.size());
-  return append(*session, zeros);
+  return append(*session, zeros, {.placement = {Placement::Kind::apart}});
 }
 
 std::vector<bool> Store::update(std::span<const int64_t> ids, Fields batch) {
@@ -108,6 +166,16 @@ Batch Store::slice(const Slice& positions, const Keys& keys) const {
 Batch Store::get(std::span<const int64_t> ids, const Keys& keys) const {
   return core::get(*Use(*handle_), ids, keys);
 }
+
+std::vector<float> Store::priorities(std::span<const int64_t> ids) const { return read_priorities(*Use(*handle_), ids); }
+
+bool Store::has_episodes() const { return core::has_episodes(*Use(*handle_)); }
+
+std::vector<Episode> Store::episodes() const { return list_episodes(*Use(*handle_)); }
+
+std::vector<int64_t> Store::episode_ids(int64_t id) const { return core::episode_ids(*Use(*handle_), id); }
+
+Batch Store::episode(int64_t id, const Keys& keys) const { return read_episode(*Use(*handle_), id, keys); }
 
 Batch Store::view(const Slice& positions, const Keys& keys) const {
   return core::view(*Use(*handle_), positions, keys);

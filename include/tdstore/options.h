@@ -38,11 +38,17 @@ enum class Mode : uint8_t {
 };
 
 struct StoreOptions {
-  // These three are saved with a new store. Reopening needs none, and refuses any that contradict
+  // These are saved with a new store. Reopening needs none, and refuses any that contradict
   // the store.
   std::optional<int64_t> capacity{};  // rows in the ring; none grows without bound
   std::map<Key, DType> dtypes{};      // column types, where the first write's would be wrong
   Keys exclude{};                     // dropped from every write
+  // A row in which any of these is not zero ends its episode. The default is "done", or else
+  // "terminated" and "truncated", under "next" or else at the root. An empty list means none.
+  std::optional<Keys> end_keys{};
+  // A stream's rows with equal values here are one episode, even when interleaved with others. The
+  // default is {"collector", "traj_ids"} if there is one. An empty key means none.
+  std::optional<Key> episode_key{};
 
   // How long to wait for another process to create the store.
   Seconds timeout{0};
@@ -53,6 +59,14 @@ struct StoreOptions {
   std::optional<Seconds> flush_interval = Seconds(5);
   // Makes this handle's samples reproducible. Forked children draw afresh.
   std::optional<uint64_t> seed{};
+};
+
+// Each is empty, has one value for all rows, or has one for each.
+struct WriteOptions {
+  // A stream's rows are consecutive steps. Each handle has its own, and the default is 0.
+  std::vector<int64_t> stream{};
+  // Finite and not negative. The default is the largest that the store has seen, at first 1.
+  std::vector<double> priority{};
 };
 
 struct SampleOptions {
@@ -82,6 +96,20 @@ struct IdRange {
 
   int64_t start = 0;
   int64_t stop = 0;
+};
+
+// An episode that has live rows.
+struct Episode {
+  bool operator==(const Episode&) const = default;
+
+  int64_t id = 0;         // that of its first row
+  int64_t length = 0;     // in live rows
+  bool complete = false;  // ended, and not partly evicted
+  // By an end key, add_episode() or end_episode(), or because its handle closed or died.
+  bool ended = false;
+  int64_t first_step = 0;  // of the oldest live row
+  int64_t first_id = 0;    // the oldest and newest live rows
+  int64_t last_id = 0;
 };
 
 // Called between the pieces of a long job. It may throw to cancel the job.

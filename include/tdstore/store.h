@@ -25,9 +25,15 @@ class Store {
 
   // Tensors may be on any device, strided, or require gradients. The first write fixes the schema,
   // and one that does not fit it throws SchemaError and writes nothing.
-  int64_t add(const TensorDict& row);
-  IdRange extend(const TensorDict& batch);
-  IdRange allocate(int64_t rows);  // of zeros
+  int64_t add(const TensorDict& row, const WriteOptions& options = {});
+  IdRange extend(const TensorDict& batch, const WriteOptions& options = {});
+  // The batch is [envs] or [envs, steps], and each environment is a stream, by default that of its
+  // position. Steps are left out where the bool tensor `valid` is false.
+  IdRange extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid = {}, const WriteOptions& options = {});
+  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are missing.
+  int64_t add_episode(const TensorDict& batch, const std::vector<double>& priority = {}, bool complete = true);
+  void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
+  IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Overwrites some or all keys, atomically. The mask is false where a row had been evicted.
   at::Tensor update(const at::Tensor& ids, const TensorDict& batch);
   void assign(int64_t position, const TensorDict& row);
@@ -42,7 +48,19 @@ class Store {
   TensorDict take(const at::Tensor& positions, const Keys& keys = {}) const;
   TensorDict get(const at::Tensor& ids, const Keys& keys = {}) const;
 
-  // Zero-copy, and valid after close. Later writes to these slots show through, and edits stay
+  // Those that have live rows, oldest first. Without episodes these throw SchemaError.
+  std::vector<Episode> episodes() const { return engine_.episodes(); }
+  TensorDict episode(int64_t id, const Keys& keys = {}) const;
+  at::Tensor episode_ids(int64_t id) const;
+
+  // For every process. `priority` has the shape of `ids`, or its leading dimensions, and may end in
+  // ones. Evicted rows and -1 are skipped. NaN, infinite and negative values are refused.
+  void update_priority(const at::Tensor& ids, const at::Tensor& priority);
+  at::Tensor priorities(const at::Tensor& ids) const;
+  // What a new row gets by default: the largest priority seen, or else 1.
+  float max_priority() const { return engine_.max_priority(); }
+
+// Zero-copy, and valid after close. Later writes to these slots show through, and edits stay
   // private. A view cannot cross the ring's end; the segments are all rows, oldest first.
   TensorDict view(int64_t start, int64_t stop, const Keys& keys = {}) const;
   std::vector<TensorDict> segments(const Keys& keys = {}) const;
@@ -88,6 +106,7 @@ class Store {
   std::optional<RowReport> recovery() const { return engine_.recovery(); }
 
  private:
+friend class Sampler;
   template <class Result>
   Result after_warnings(Result result) const;
 

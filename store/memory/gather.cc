@@ -13,7 +13,6 @@ namespace {
 // A small row costs a cache miss and a TLB miss, so the loop's job is to keep many in flight.
 constexpr int64_t kRowsAhead = 64;
 constexpr int64_t kLineBytes = 64;
-constexpr int64_t kLongWorkBytes = int64_t{256} << 10;
 constexpr int64_t kParallelBytes = int64_t{1} << 20;
 constexpr int64_t kTaskBytes = int64_t{256} << 10;
 constexpr int64_t kVectorBytes = 16;
@@ -88,7 +87,7 @@ void gather(std::span<const GatherColumn> columns, std::span<const int64_t> slot
   int64_t row_cost = 1;
   for (const GatherColumn& column : columns) row_cost += std::max(column.row_bytes, kLineBytes);
   const int64_t count = std::ssize(slots);
-  if (count >= kLongWorkBytes / row_cost) os::before_long_work();
+  if (count >= os::kLongWorkBytes / row_cost) os::before_long_work();
   if (count < kParallelBytes / row_cost) {
     gather_rows(columns, slots, 0);
     return;

@@ -9,6 +9,9 @@
 
 namespace tdstore::os {
 
+// Copying this much counts as long work.
+inline constexpr int64_t kLongWorkBytes = int64_t{256} << 10;
+
 // These call the core::Host, on threads that are not the engine's own.
 void before_long_work();
 void check_interrupt();

@@ -47,7 +47,7 @@ Window window_of(const Foreign& foreign) {
 std::unique_ptr<Session> attach_foreign(const Path& path, const SessionOptions& options) {
   auto session = std::make_unique<Session>(path, options);
   session->directory_id = os::status(path).value_or(os::Status()).id;
-  Foreign foreign = read_foreign(path, {});
+  Foreign foreign = read_foreign(path, {.with_priorities = true});
   Node& root = foreign.description.root;
   if (root.kind != Node::Kind::dict || root.shape.empty()) {
     fail<UnsupportedError>("{} is {}, so it has no rows to open as a store; load() reads it",
@@ -64,7 +64,9 @@ std::unique_ptr<Session> attach_foreign(const Path& path, const SessionOptions& 
   collect(*session, root, {}, 0, root.shape, columns);
   const Window window = window_of(foreign);
   session->capacity = window.capacity;
-  session->own_state.reset_to({.window = window}, 0);
+  session->manifest = {.end_keys = options.end_keys, .episode_key = options.episode_key};
+  session->own_state.reset_to({.window = window, .largest_priority = foreign.priorities ? foreign.priorities->largest : 1}, 0);
+  session->foreign.priorities = std::move(foreign.priorities);
   session->own_state.flushed_head.set(0);
   session->set_table(
       std::make_unique<Table>(ColumnHome{.path = path}, std::move(columns.schema), columns.data));

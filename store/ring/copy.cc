@@ -11,6 +11,8 @@
 #include "store/ring/write.h"
 #include "store/schema/merge.h"
 #include "store/tree/staging.h"
+#include "store/episodes/renumbering.h"
+#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
@@ -91,12 +93,27 @@ Rows rows_of(Session& source, const Chunk& chunk, IdRange ids) {
   return rows;
 }
 
+// Foreign rows have no links, and are linked as they are appended.
+Marks marks_of(const Chunk& chunk, IdRange ids) {
+  const int64_t skipped = ids.start - chunk.ids.start;
+  return {.links = chunk.links ? reinterpret_cast<const Link*>(chunk.links.get()) + skipped : nullptr,
+          .priorities = std::span(chunk.priorities).subspan(skipped, ids.size())};
+}
+
+void copy_summary(const LiveState& source, Session& target) {
+  const Held held = begin_write(target);
+  raise_largest_priority(target.live(), largest_priority(source));
+  target.live().has_explicit_episodes.set(source.has_explicit_episodes.get());
+  // So that no handle of the copy passes for the writer of an open episode.
+  if (source.epoch.get() != 0) target.live().writers_seen = source.writers_seen;
+}
+
 // New checksums must never vouch for damaged rows.
 void refuse_damage(const Session& source, const Scanner& scanner, const Chunk& chunk) {
   if (chunk.damage.empty()) return;
   const Damage& first = chunk.damage.front();
   fail<CorruptError>("{} of {} is damaged in row {}; `tdstore recover` saves the whole rows",
-                     quote_key(scanner.key_of_leaf(first.leaf)), quote(source.path.native()),
+                     scanner.name_of_leaf(first.leaf), quote(source.path.native()),
                      first.ids.start);
 }
 
@@ -148,11 +165,10 @@ void rebuild(Session& session, const Reshape& change) {
     const int64_t chunk_rows = std::min(scanner.chunk_rows(), Scanner(target).chunk_rows());
     for_each_chunk(scanner, kept, chunk_rows, nullptr, {}, [&](const Chunk& chunk) {
       refuse_damage(session, scanner, chunk);
-      append(target, widen(rows_of(session, chunk, chunk.ids), *merged, table));
-    });
-  }
-  builder.publish();
-}
+      append(target, widen(rows_of(session, chunk, chunk.ids), *merged, table), marks_of(chunk, chunk.ids));
+    }); }
+  if (change.keep_schema) copy_summary(session.state(), target);
+  builder.publish(); }
 
 }  // namespace
 
@@ -177,7 +193,9 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
   writers.reset();
   const Reading start(source);
   const IdRange ids = pin ? pin->ids() : start.window().ids();
-  const auto start_at = [&](int64_t id) {
+  // A ring that has wrapped may have lost the start of its oldest episode.
+target.streams.lacks_start_at = source.is_foreign() && ids.start > 0 ? ids.start : kNoRow;
+const auto start_at = [&](int64_t id) {
     if (target.window().head != id) clear(target, id);
   };
   if (ids.size() > 0) {
@@ -191,12 +209,14 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
                      refuse_damage(source, scanner, chunk);
                      if (chunk.first_live == chunk.ids.stop) return;
                      start_at(chunk.first_live);
-                     append(target, rows_of(source, chunk, {chunk.first_live, chunk.ids.stop}));
+                     const IdRange live{chunk.first_live, chunk.ids.stop};
+ append(target, rows_of(source, chunk, live), marks_of(chunk, live));
                    });
   }
   pin.reset();
   copy_attrs(target, attrs);
   start_at(ids.stop);
+copy_summary(source.state(), target);
   RowReport report{.rows = target.window().size(), .dropped = {}};
   extend_ranges(report.dropped, {ids.start, target.window().tail});
   builder.publish();
@@ -218,17 +238,22 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
   if (source.table() != nullptr) {
     fix_schema(target, *source.table()->schema());
     const Scanner scanner(source);
-    for_each_chunk(scanner, source.window().ids(), scanner.chunk_rows(), nullptr, options.progress,
+    Renumbering renumbering;
+for_each_chunk(scanner, source.window().ids(), scanner.chunk_rows(), nullptr, options.progress,
                    [&](const Chunk& chunk) {
                      std::vector<IdRange> whole;
                      for (int64_t id = chunk.ids.start; id < chunk.ids.stop; ++id)
                        extend_ranges(chunk.is_whole[id - chunk.ids.start] ? whole : report.dropped,
                                      {id, id + 1});
-                     for (const IdRange& run : whole)
-                       report.rows += append(target, rows_of(source, chunk, run)).size();
+                     for (const IdRange& run : whole) {
+  Marks marks = marks_of(chunk, run);
+  if (marks.links != nullptr) marks.links = renumbering.relink(marks.links, run, report.rows);
+  report.rows += append(target, rows_of(source, chunk, run), marks).size();
+}
                    });
   }
-  if (source.recovery) {
+  copy_summary(source.state(), target);
+if (source.recovery) {
     for (const IdRange& unflushed : source.recovery->dropped)
       extend_ranges(report.dropped, unflushed);
   }

@@ -60,8 +60,7 @@ void write_store_files(const os::Directory& folder, const Blueprint& blueprint) 
   write(format::kAttrsFile, format::write_attrs({}));
   write(format::kCommitFile, slot + slot);
   write(format::kLiveFile, std::string(LiveState::kFileBytes, '\0'));
-  write(format::kChecksumsFile, "");
-  write(format::kUndoFile, "");
+  for (const char* name : {format::kChecksumsFile, format::kLinksFile, format::kSuccessorsFile, format::kPrioritiesFile, format::kUndoFile}) write(name, "");
   if (!blueprint.manifest.temporary) folder.sync();
 }
 

@@ -4,6 +4,8 @@
 #include "store/memory/buffer_pool.h"
 #include "store/os/racy_reads.h"
 #include "store/ring/stock_meta.h"
+#include "store/episodes/catalogue_file.h"
+#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
@@ -18,17 +20,16 @@ void for_each_file(const WholeTable& table, const std::function<void(const os::F
 void write_checksums(Session& session, const Window& window, int64_t first) {
   const WholeTable& table = session.table_or_fail().whole();
   const int64_t piece_rows =
-      std::max<int64_t>(kPieceBytes / (table.row_bytes + table.checksums->row_bytes()), 1);
+      std::max<int64_t>(kPieceBytes / (table.row_bytes + table.links->row_bytes() + table.checksums->row_bytes()), 1);
   const Bytes piece = allocate_bytes(piece_rows * table.checksums->row_bytes());
   auto* checksums = reinterpret_cast<format::RowChecksum*>(piece.get());
   for (int64_t id = first; (id = std::max(id, session.live().tail.get())) < window.head;) {
     const int64_t count = std::min(window.run_from(id, window.head), piece_rows);
     const int64_t slot = window.slot(id);
-    for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-      Column& column = *table.leaves[leaf].column;
+    for (size_t leaf = 0; leaf < table.checked.size(); ++leaf) { Column& column = *table.checked[leaf];
       const os::RacyReads racy;
       format::checksum_rows(column.data(slot + count) + slot * column.row_bytes(),
-                            column.row_bytes(), id, count, checksums + leaf, table.leaves.size());
+                            column.row_bytes(), id, count, checksums + leaf, table.checked.size());
     }
     table.checksums->write(slot, piece.get(), count);
     os::step("flush: after some checksums");
@@ -47,6 +48,8 @@ Commit make_durable(Session& session, const FlushLock& lock) {
   LiveState& live = session.live();
   Commit next = lock.commit();
   next.window = session.window();
+  next.largest_priority = largest_priority(live);
+  next.has_explicit_episodes = live.has_explicit_episodes.get();
   if (session.table() == nullptr) return next;
   if (session.is_durable())
     for_each_file(session.table()->whole(), [](const os::File& file) { file.start_sync(); });
@@ -58,7 +61,20 @@ Commit make_durable(Session& session, const FlushLock& lock) {
 
 bool has_changes(Session& session, const FlushLock& lock) {
   const LiveState& live = session.live();
-  return session.window() != lock.commit().window || live.undo_end.get() != live.undo_origin.get();
+  const Commit& commit = lock.commit();
+  return session.window() != commit.window || live.has_unflushed_updates() ||
+         largest_priority(live) != commit.largest_priority ||
+         live.has_explicit_episodes.get() != commit.has_explicit_episodes;
+}
+
+// Priorities that change from here on may miss the sync, and wait for the next flush.
+void publish_durably(Session& session, FlushLock& lock, const std::function<void(Commit&)>& before_publishing) {
+  const int64_t priorities_done = session.live().priority_log_done.get();
+  Commit next = has_changes(session, lock) ? make_durable(session, lock) : lock.commit();
+  if (before_publishing) before_publishing(next);
+  lock.publish(next);
+  session.live().priority_log_flushed.set(priorities_done);
+  refresh_catalogue_file(session, next.window);
 }
 
 }  // namespace
@@ -69,7 +85,7 @@ void sync_columns(Session& session) {
 }
 
 void flush(Session& session, FlushLock& lock) {
-  if (has_changes(session, lock)) lock.publish(make_durable(session, lock));
+  if (has_changes(session, lock)) publish_durably(session, lock, {});
   write_stock_meta(session, lock.commit().window, false);
 }
 
@@ -78,11 +94,11 @@ void flush_and_mark_clean(Session& session, FlushLock& lock) {
     write_stock_meta(session, lock.commit().window, false);
     return;
   }
-  Commit next = has_changes(session, lock) ? make_durable(session, lock) : lock.commit();
+  publish_durably(session, lock, [&](Commit& next) {
   session.check_no_sync_failed();
   write_stock_meta(session, next.window, session.is_durable());
   next.dirty = 0;
-  lock.publish(next);
+});
 }
 
 void start_background_flushes(Session& session) {
@@ -90,7 +106,7 @@ void start_background_flushes(Session& session) {
   const Seconds interval = *session.options.flush_interval;
   session.flusher.start(interval, [&session, interval, has_warned = false]() mutable {
     const LiveState& live = session.live();
-    if (live.head.get() == live.flushed_head.get() && live.undo_end.get() == live.undo_origin.get())
+    if (live.head.get() == live.flushed_head.get() && !live.has_unflushed_updates())
       return;
     try {
       // Not waiting for long lets close() end this thread soon. A busy updater leaves gaps enough.

@@ -12,7 +12,7 @@ void flush_and_mark_clean(Session& session, FlushLock& lock);
 
 void start_background_flushes(Session& session);
 
-// Syncs every column, and the checksums.
+// Syncs every column, the marks and the checksums.
 void sync_columns(Session& session);
 
 }  // namespace tdstore::core

@@ -46,7 +46,7 @@ class Word {
 
 // Lines of cache are shared by fields that change together.
 struct LiveState {
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
   static constexpr int64_t kFileBytes = 4096;
 
   // `head` is read first, so that no row in the result has been overwritten or is still unwritten.
@@ -63,6 +63,9 @@ struct LiveState {
     return tail.get();
   }
   bool has_pending_update() const { return undo_done.get() != undo_end.get(); }
+  bool has_unflushed_updates() const {
+    return undo_end.get() != undo_origin.get() || priority_log_done.get() != priority_log_flushed.get();
+  }
   bool is_sound() const;
 
   // Takes all but `epoch`, `stamp` and the locks from a commit record.
@@ -80,6 +83,8 @@ struct LiveState {
   Word flushed_head;
   Word sync_failed;
   Word in_use;  // from the first writable open to the last close; a copy of the folder shows it
+Word largest_priority;  // the bits of a float
+Word has_explicit_episodes;
 
   alignas(64) Word base;
   Word tail;
@@ -91,14 +96,21 @@ struct LiveState {
   Word undo_done;
   Word undo_end;
 
+  // Positions in the priority log, which only grow.
+  alignas(64) Word priority_log_begun;
+  Word priority_log_done;
+  Word priority_log_flushed;
+
   // Lock order: write, then flush. The pin's mutex is only tried.
   alignas(64) os::RobustMutex write_mutex;
   int64_t reserved_slots;  // that have disk blocks in every column
+uint32_t writers_seen;  // counts on from a random number, to give each handle its own
   // A snapshot has yet to copy these ids, if `pin_mutex` has a live owner.
   alignas(64) std::atomic<int64_t> pin_next;
   std::atomic<int64_t> pin_end;
   os::RobustMutex pin_mutex;
   os::RobustMutex flush_mutex;
+int64_t catalogued_head;  // when a flush last wrote the catalogue file
   uint64_t pid_namespace;
   int32_t first_writer_pid;
 };

@@ -15,6 +15,10 @@ constexpr Seconds kLongestAppend{0.5};
 // Between busy writers the window is whole for only an instant, which sleeping would miss.
 constexpr Seconds kSpin{0.002};
 
+[[noreturn]] void fail_unknown_id(const Window& window, int64_t id) {
+  fail<OutOfRangeError>("no row has had the id {}; the live ids are {} to {}", id, window.tail, window.head - 1);
+}
+
 int64_t rows_needed(std::span<const int64_t> positions) {
   int64_t rows = 0;
   for (const int64_t position : positions) {
@@ -122,18 +126,35 @@ bool Reading::finish(const Selection& selection, std::span<const int64_t> ids, B
   return restore_copies(session_, state_, undo_position_, ids, {columns.data(), columns.size()});
 }
 
-Batch allocate_batch(const Selection& selection, int64_t rows) {
+void check_fits_memory(double rows, int64_t row_bytes) {
   constexpr double kSurelyFits = 1 << 28;
-  const double bytes = static_cast<double>(rows) * static_cast<double>(selection.row_bytes + 16);
+  const double bytes = rows * static_cast<double>(row_bytes + 16);
   if (bytes > kSurelyFits && bytes > static_cast<double>(os::memory_bytes())) {
-    fail<ArgumentError>(
-        "{} rows of {} bytes are more than this machine's memory; read fewer, or use view()", rows,
-        selection.row_bytes);
+    fail<ArgumentError>("{:.0f} rows of {} bytes are more than this machine's memory; read fewer, or use view()", rows, row_bytes);
   }
+}
+
+Batch allocate_batch(const Selection& selection, int64_t rows, const Allocator& allocator) {
   Batch batch{selection.schema, rows, std::vector<Bytes>(selection.schema->size())};
-  for (const Selection::Leaf& leaf : selection.leaves)
-    batch.columns[leaf.position] = allocate_bytes(rows * leaf.column->row_bytes());
+  allocate_columns(selection, batch, allocator);
   return batch;
+}
+
+void allocate_columns(const Selection& selection, Batch& batch, const Allocator& allocator) {
+  check_fits_memory(static_cast<double>(batch.rows), selection.row_bytes);
+  for (const Selection::Leaf& leaf : selection.leaves)
+    batch.columns[leaf.position] = allocate_with(allocator, batch.rows * leaf.column->row_bytes());
+}
+
+void check_id_given_out(const Window& window, int64_t id) {
+  if (id >= window.head || id < kNoRow) fail_unknown_id(window, id);
+}
+
+void check_ids_live(const Session& session, const Window& window, int64_t oldest, int64_t newest) {
+  if (oldest < 0 || newest >= window.head) fail_unknown_id(window, oldest < 0 ? oldest : newest);
+  if (oldest < window.tail)
+    fail<EvictedError>("row {} has been evicted from {}, whose oldest row is now {}", oldest,
+                       quote(session.path.native()), window.tail);
 }
 
 void retry_or_fail(const Session& session, const os::Deadline& deadline) {
@@ -194,23 +215,15 @@ Batch get(Session& session, std::span<const int64_t> ids, const Keys& keys) {
   Batch batch = allocate_batch(*selection, std::ssize(ids));
   if (ids.empty()) return batch;
   const auto [oldest, newest] = std::ranges::minmax(ids);
-  const auto check_live = [&, oldest = oldest](int64_t tail) {
-    if (oldest < tail)
-      fail<EvictedError>("row {} has been evicted from {}, whose oldest row is now {}", oldest,
-                         quote(session.path.native()), tail);
-  };
   for (const os::Deadline deadline(session.options.lock_timeout);;
        retry_or_fail(session, deadline)) {
     const Reading reading(session);
-    const Window& window = reading.window();
-    if (oldest < 0 || newest >= window.head) {
-      fail<OutOfRangeError>("no row has had the id {}; the live ids are {} to {}",
-                            oldest < 0 ? oldest : newest, window.tail, window.head - 1);
-    }
-    check_live(window.tail);
+    Window window = reading.window();
+    check_ids_live(session, window, oldest, newest);
     reading.copy(*selection, ids, batch);
-    check_live(reading.state().tail_after_reading());
-    if (reading.finish(*selection, ids, batch)) return batch;
+    window.tail = reading.state().tail_after_reading();
+    check_ids_live(session, window, oldest, newest);
+if (reading.finish(*selection, ids, batch)) return batch;
   }
 }
 

@@ -46,7 +46,15 @@ class Reading {
   Window window_;
 };
 
-Batch allocate_batch(const Selection& selection, int64_t rows);
+// Throws ArgumentError for a read that is larger than the machine's memory.
+void check_fits_memory(double rows, int64_t row_bytes);
+Batch allocate_batch(const Selection& selection, int64_t rows, const Allocator& allocator = {});
+void allocate_columns(const Selection& selection, Batch& batch, const Allocator& allocator);
+
+// Throws OutOfRangeError for an id that is neither a row's, live or evicted, nor the -1 of padding.
+void check_id_given_out(const Window& window, int64_t id);
+// Throws OutOfRangeError or EvictedError.
+void check_ids_live(const Session& session, const Window& window, int64_t oldest, int64_t newest);
 
 // Throws BusyError once a read has lost to writers for the whole lock timeout.
 void retry_or_fail(const Session& session, const os::Deadline& deadline);

@@ -88,6 +88,7 @@ void recover_in_memory(Session& session, Commit& commit) {
 Commit write_recovery(Session& session, Commit commit) {
   const Window window = session.own_state.window(session.capacity);
   roll_back(session, commit, pending_records(session.own_state), window);
+repair_marks(session, window);
   sync_columns(session);
   write_stock_meta(session, window, session.is_durable());
   commit.window = window;

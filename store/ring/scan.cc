@@ -1,11 +1,15 @@
 #include "store/ring/scan.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
 #include "format/checksum.h"
 #include "store/os/racy_reads.h"
+#include "format/file_names.h"
+#include "store/episodes/trail.h"
+#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
@@ -51,10 +55,26 @@ Scanner::Scanner(Session& session)
       table_(session.table_or_fail().whole()),
       with_checksums_(static_cast<const Selection&>(table_)) {
   if (table_.checksums != nullptr) {
-    with_checksums_.leaves.push_back({table_.checksums, 0, 0});
-    with_checksums_.row_bytes += table_.checksums->row_bytes();
-  }
+    auto schema = std::make_shared<Schema>(*table_.schema);
+    for (Column* marks : {table_.links, table_.successors, table_.priorities}) {
+      with_checksums_.add({marks, static_cast<int32_t>(schema->size()), -1});
+      schema->emplace_back();
+    }
+    with_checksums_.add({table_.checksums, 0, 0});
+    with_checksums_.schema = std::move(schema);
+}
   chunk_rows_ = std::max<int64_t>(kChunkBytes / (with_checksums_.row_bytes + 8), 1);
+}
+
+std::optional<Key> Scanner::key_of_leaf(size_t leaf) const {
+  if (leaf >= table_.leaves.size()) return std::nullopt;
+  return key_of(*table_.schema, table_.leaves[leaf].entry);
+}
+
+std::string Scanner::name_of_leaf(size_t leaf) const {
+  if (const std::optional<Key> key = key_of_leaf(leaf)) return quote_key(*key);
+  constexpr std::array kMarks{format::kLinksFile, format::kSuccessorsFile, format::kPrioritiesFile};
+  return quote(format::join(format::kStoreFolder, kMarks.at(leaf - table_.leaves.size())));
 }
 
 std::vector<Problem> Scanner::file_problems(const Window& window) const {
@@ -63,7 +83,7 @@ std::vector<Problem> Scanner::file_problems(const Window& window) const {
     try {
       leaf.column->data(window.extent());
     } catch (const CorruptError& error) {
-      problems.push_back({error.what(), leaf.entry == 0
+      problems.push_back({error.what(), leaf.entry <= 0
                                             ? std::nullopt
                                             : std::optional(key_of(*table_.schema, leaf.entry))});
     }
@@ -86,7 +106,36 @@ Chunk Scanner::read(IdRange ids, const Reading* as_of) const {
     retry_or_fail(session_, deadline);
   }
   chunk.batch.columns[0] = nullptr;
+  if (table_.links != nullptr) chunk.links = chunk.batch.columns[table_.schema->size()];
+  chunk.batch.columns.resize(table_.schema->size());
+  chunk.batch.schema = table_.schema;
   return chunk;
+}
+
+// These change under readers, so each is read by one load. A salvage goes on without a short file.
+void Scanner::read_marks(const Window& window, IdRange ids, Chunk& chunk) const {
+  chunk.priorities.assign(chunk.ids.size(), largest_priority(session_.state()));
+  chunk.damaged_marks.clear();
+  const auto is_short = [&](Column* column) { return readable_slots(*column, window.extent()) < window.extent(); };
+  if (ids.size() == 0 || (!session_.is_foreign() && is_short(table_.priorities))) return;
+  const PriorityReader priorities(session_, window);
+  std::optional<Trail> trail;
+  if (!session_.is_foreign() && !is_short(table_.links) && !is_short(table_.successors)) trail.emplace(session_, window);
+  std::vector<std::pair<int64_t, Damage>> found;  // with the oldest row that it rests on
+  for (int64_t id = ids.start; id < ids.stop; ++id) {
+    if (const std::optional<float> priority = priorities.stored(id)) {
+      chunk.priorities[id - chunk.ids.start] = *priority;
+    } else {
+      found.push_back({id, {table_.leaves.size() + 2, {id, id + 1}}});
+    }
+    const int64_t previous = trail ? trail->behind(id, 1) : kNoRow;
+    if (previous != kNoRow && previous != id - 1 && trail->successor(previous) != id)
+      found.push_back({previous, {table_.leaves.size() + 1, {id, id + 1}}});
+  }
+  const int64_t tail = session_.state().tail_after_reading();
+  for (const auto& [oldest, damage] : found) {
+    if (oldest >= tail) chunk.damaged_marks.push_back(damage);
+  }
 }
 
 bool Scanner::try_read(const Reading& reading, Chunk& chunk) const {
@@ -101,7 +150,8 @@ bool Scanner::try_read(const Reading& reading, Chunk& chunk) const {
     copy_run(*leaf.column, window, copied, first, chunk.batch.columns[leaf.position].get(),
              is_absent[i]);
   }
-  chunk.first_live = std::clamp(reading.state().tail_after_reading(), first, stop);
+  read_marks(window, copied, chunk);
+chunk.first_live = std::clamp(reading.state().tail_after_reading(), first, stop);
   // A writer's recovery has dropped the newest of these rows.
   if (copied.stop < stop) chunk.first_live = stop;
   std::vector<int64_t> ids(stop - first);
@@ -115,15 +165,15 @@ bool Scanner::try_read(const Reading& reading, Chunk& chunk) const {
   std::fill_n(chunk.is_whole.begin(), live, false);
   const auto* stored = reinterpret_cast<const format::RowChecksum*>(chunk.batch.columns[0].get());
   std::vector<format::RowChecksum> computed(flushed);
-  const size_t leaves = table_.leaves.size();
+  const size_t leaves = session_.is_foreign() ? 0 : table_.checked.size();
   for (size_t leaf = 0; leaf < leaves; ++leaf) {
-    const int64_t width = table_.leaves[leaf].column->row_bytes();
-    format::checksum_rows(chunk.batch.columns[table_.leaves[leaf].position].get() + live * width,
+    const int64_t width = table_.checked[leaf]->row_bytes(); format::checksum_rows(chunk.batch.columns[with_checksums_.leaves[leaf].position].get() + live * width,
                           width, first + live, flushed - live, computed.data() + live, 1);
     std::vector<IdRange> damaged;
     for (int64_t i = live; i < stop - first; ++i) {
-      if (!is_absent[leaf][i] &&
-          (i >= flushed || (!is_absent.back()[i] && computed[i] == stored[i * leaves + leaf])))
+      // A recovery keeps only rows that are in every file.
+      const bool lacks_marks = leaf + 1 == leaves && !session_.options.salvage && (is_absent[leaf + 1][i] || is_absent[leaf + 2][i]);
+      if (!is_absent[leaf][i] && !lacks_marks && (i >= flushed || (!is_absent.back()[i] && computed[i] == stored[i * leaves + leaf])))
         continue;
       chunk.is_whole[i] = false;
       extend_ranges(damaged, {first + i, first + i + 1});

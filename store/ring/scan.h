@@ -8,13 +8,17 @@
 namespace tdstore::core {
 
 struct Damage {
-  size_t leaf;
-  IdRange ids;
+  size_t leaf;  // or past the leaves, for a mark
+IdRange ids;
 };
 
 struct Chunk {
   IdRange ids;
   Batch batch;  // every key
+  Bytes links{};  // null for foreign data
+  std::vector<float> priorities{};
+  // Rows whose priority or successor is damaged. They count as whole, and have the default priority.
+  std::vector<Damage> damaged_marks{};
   // Rows below this were evicted before or during the copy. They are neither whole nor damaged.
   int64_t first_live = 0;
   int64_t rows_checked = 0;
@@ -35,14 +39,17 @@ class Scanner {
   // BusyError is thrown.
   Chunk read(IdRange ids, const Reading* as_of = nullptr) const;
 
-  Key key_of_leaf(size_t leaf) const { return key_of(*table_.schema, table_.leaves[leaf].entry); }
+  std::optional<Key> key_of_leaf(size_t leaf) const;
+  // For messages.
+  std::string name_of_leaf(size_t leaf) const;
 
- private:
+private:
   bool try_read(const Reading& reading, Chunk& chunk) const;
+void read_marks(const Window& window, IdRange ids, Chunk& chunk) const;
 
   Session& session_;
   const WholeTable& table_;
-  Selection with_checksums_;  // which take the root's place
+  Selection with_checksums_;  // the leaves, the marks, and last the checksums, in the root's place
   int64_t chunk_rows_;
 };
 

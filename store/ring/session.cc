@@ -6,9 +6,16 @@
 
 namespace tdstore::core {
 
+namespace {
+
+std::atomic<uint64_t> sessions_made{0};
+
+}  // namespace
+
 Session::Session(Path store_path, SessionOptions session_options)
     : path(std::move(store_path)),
       options(std::move(session_options)),
+serial(++sessions_made),
       random_seed(options.seed ? format::checksum(std::to_string(*options.seed)) : os::entropy()) {}
 
 std::optional<int64_t> Session::ring_capacity() const {
@@ -60,6 +67,16 @@ Table* Session::load_table() {
 void Session::set_table(std::unique_ptr<Table> table) {
   owned_table_ = std::move(table);
   table_.store(owned_table_.get(), std::memory_order_release);
+}
+
+const EpisodeRule& Session::episode_rule() {
+  if (!has_episode_rule_.load(std::memory_order_acquire)) {
+    const WholeTable& whole = table_or_fail().whole();
+    const std::lock_guard lock(table_mutex_);
+    if (!episode_rule_) episode_rule_.emplace(whole, manifest);
+    has_episode_rule_.store(true, std::memory_order_release);
+  }
+  return *episode_rule_;
 }
 
 Table& Session::table_or_fail() {

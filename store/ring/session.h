@@ -8,13 +8,19 @@
 #include <optional>
 
 #include "format/store_files.h"
+#include "format/torchrl_checkpoint.h"
+#include "store/episodes/streams.h"
 #include "store/os/lock_file.h"
+#include "store/os/turn.h"
 #include "store/ring/background.h"
 #include "store/ring/live_state.h"
 #include "store/ring/warnings.h"
 #include "store/schema/table.h"
 
 namespace tdstore::core {
+
+class Catalogue;
+struct ForeignLinks;
 
 struct SessionOptions {
   bool writable = false;
@@ -23,6 +29,9 @@ struct SessionOptions {
   Seconds lock_timeout = StoreOptions().lock_timeout;
   std::optional<Seconds> flush_interval{};
   std::optional<uint64_t> seed{};
+  // For foreign data, which has no manifest to keep them.
+  std::optional<Keys> end_keys{};
+  std::optional<Key> episode_key{};
   std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
 };
 
@@ -39,6 +48,9 @@ inline constexpr int kMostProcessIds = 1 << 22;  // Linux's PID_MAX_LIMIT
 constexpr int process_byte(int pid, bool writable) {
   return kFirstProcessByte + 2 * pid + (writable ? 1 : 0);
 }
+
+// A handle that has written holds the byte this far past its writer number.
+inline constexpr int kFirstWriterNumberByte = 1 << 30;
 
 // Names under .tdstore/ for files in the making, one for each mutex.
 inline constexpr const char* kWriteScratch = "write.tmp";
@@ -70,6 +82,7 @@ class Session {
   }
   Table& table_or_fail();
   void set_table(std::unique_ptr<Table> table);
+  const EpisodeRule& episode_rule();  // needs the table
 
   Commit read_commit() const;
   // Maps the run-time file for reading, if it is there and whole.
@@ -85,6 +98,7 @@ class Session {
 
   const Path path;
   const SessionOptions options;
+  const uint64_t serial;  // unique in this process
   os::Directory root;
   os::Directory folder;  // .tdstore/; empty for foreign data
   uint64_t directory_id = 0;
@@ -104,9 +118,25 @@ class Session {
   std::vector<Problem> passed_over;  // what would have stopped any open but a salvage
 
   const uint64_t random_seed;
-  std::atomic<uint64_t> random_draws{0};
+  std::atomic<uint64_t> batches_drawn{0};
   std::atomic<bool> files_checked{false};
   std::atomic<int64_t> last_wake_ns{0};
+
+  Streams streams;
+  std::atomic<int64_t> writer_number{-1};
+  os::Turn catalogue_turn;
+  std::shared_ptr<Catalogue> catalogue;
+  struct PriorityLog {
+    std::mutex mutex;
+    Bytes mapping;
+    bool has_blocks = false;
+  } priority_log;
+  struct {
+    os::Turn turn;
+    std::shared_ptr<ForeignLinks> owned_links;
+    std::atomic<const ForeignLinks*> links{nullptr};
+    std::optional<format::CheckpointPriorities> priorities;
+  } foreign;
 
  private:
   const LiveState& state_if_a_writer_came();
@@ -118,6 +148,8 @@ class Session {
   std::mutex table_mutex_;
   std::unique_ptr<Table> owned_table_;
   std::atomic<Table*> table_{nullptr};
+  std::optional<EpisodeRule> episode_rule_;
+  std::atomic<bool> has_episode_rule_{false};
 
  public:
   Background flusher;  // last, so that its thread ends before the rest does

@@ -12,32 +12,15 @@
 #include "store/ring/reserve.h"
 #include "store/ring/wait.h"
 #include "store/schema/view_registry.h"
+#include "store/episodes/linking.h"
+#include "store/ring/read.h"
 
 namespace tdstore::core {
 namespace {
 
-constexpr int64_t kLongWorkBytes = int64_t{256} << 10;
+
 // An update flushes first if the log is longer than this, which empties it.
 constexpr int64_t kLongestUndoLogBytes = int64_t{64} << 20;
-
-// Locks, marks the store dirty, and waits until no snapshot needs the rows that `touches` names.
-template <class Touches>
-Held begin_write(Session& session, const Touches& touches) {
-  session.check_writable();
-  if (!session.files_checked.load(std::memory_order_relaxed)) {
-    // Before anything changes: reserving space would pad a short file with zeros.
-    check_files(session, session.window());
-    session.files_checked = true;
-  }
-  LiveState& live = session.live();
-  for (;;) {
-    Held held = lock_writers(session, session.options.lock_timeout);
-    if (live.dirty.get() == 0) FlushLock(session).mark_dirty();
-    const IdRange pinned = pinned_ids(live);
-    if (pinned.size() <= 0 || !touches(pinned)) return held;
-    wait_for_pin(session, std::move(held));
-  }
-}
 
 // Steps 2 and 3 of an update.
 void save_old_bytes(Session& session, const FlushLock& lock, const Window& window,
@@ -79,7 +62,7 @@ void overwrite(const WholeTable& table, const Window& window, const Rows& rows,
   while (end > 0 && !is_written(end - 1)) --end;
   for (int64_t i = 0; i < rows.count && end > 0; ++i) {
     if (ids[i] >= window.tail && ids[i] < flushed_head)
-      ++checksums[window.slot(ids[i]) * table.leaves.size() + end - 1];
+      ++checksums[window.slot(ids[i]) * table.checked.size() + end - 1];
   }
   std::atomic_thread_fence(std::memory_order_release);
   for (size_t leaf = 0; leaf < end; ++leaf) {
@@ -92,7 +75,7 @@ void overwrite(const WholeTable& table, const Window& window, const Rows& rows,
       std::memcpy(column + slot * width, rows.columns[leaf] + i * width, width);
       if (ids[i] < flushed_head)
         format::checksum_rows(column + slot * width, width, ids[i], 1,
-                              checksums + slot * table.leaves.size() + leaf, 0);
+                              checksums + slot * table.checked.size() + leaf, 0);
     }
     os::step("update: after a column");
   }
@@ -105,7 +88,7 @@ Rows detached(const Rows& rows, const WholeTable& table) {
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
     if (rows.columns[leaf] == nullptr) continue;
     const int64_t bytes = rows.count * table.leaves[leaf].column->row_bytes();
-    if (bytes >= kLongWorkBytes) os::before_long_work();
+    if (bytes >= os::kLongWorkBytes) os::before_long_work();
     std::byte* out = copy.casts.emplace_back(allocate_bytes(bytes)).get();
     std::memcpy(out, rows.columns[leaf], bytes);
     copy.columns[leaf] = out;
@@ -118,6 +101,23 @@ bool has_view(const Rows& rows) {
 }
 
 }  // namespace
+
+Held begin_write(Session& session, const std::function<bool(IdRange pinned)>& touches) {
+  session.check_writable();
+  if (!session.files_checked.load(std::memory_order_relaxed)) {
+    // Before anything changes: reserving space would pad a short file with zeros.
+    check_files(session, session.window());
+    session.files_checked = true;
+  }
+  LiveState& live = session.live();
+  for (;;) {
+    Held held = lock_writers(session, session.options.lock_timeout);
+    if (live.dirty.get() == 0) FlushLock(session).mark_dirty();
+    const IdRange pinned = pinned_ids(live);
+    if (pinned.size() <= 0 || !touches || !touches(pinned)) return held;
+    wait_for_pin(session, std::move(held));
+  }
+}
 
 void check_fits(const Session& session, int64_t count) {
   if (count > session.capacity)
@@ -135,42 +135,41 @@ void check_files(Session& session, const Window& window) {
 //  1. Take the write mutex, and reserve disk space.
 //  2. Advance `tail` past the rows that will be overwritten. A reader that copied one of them sees
 //     this when it checks afterwards.
-//  3. Copy the rows.
+//  3. Copy the rows, and write their marks.
 //  4. Advance `head`. A writer that dies before this leaves the batch absent.
-IdRange append(Session& session, const Rows& given) {
+IdRange append(Session& session, const Rows& given, const Marks& marks) {
   const WholeTable& table = session.table_or_fail().whole();
   const int64_t capacity = session.capacity;
   const int64_t count = given.count;
   check_fits(session, count);
   if (count == 0) return {session.window().head, session.window().head};
-  if (static_cast<double>(count) * static_cast<double>(table.row_bytes) >= kLongWorkBytes)
+  if (static_cast<double>(count) * static_cast<double>(table.row_bytes) >= os::kLongWorkBytes)
     os::before_long_work();
   std::optional<Rows> copy;
   const Rows& rows = has_view(given) ? copy.emplace(detached(given, table)) : given;
 
   LiveState& live = session.live();
-  Held held = begin_write(
-      session, [&](IdRange pinned) { return live.head.get() + count - capacity > pinned.start; });
-  const Window window = live.window(capacity);
+  const int64_t room = capacity - count;
+  Held held = begin_write(session, [&live, room](IdRange pinned) { return live.head.get() - room > pinned.start; });
+const Window window = live.window(capacity);
   const int64_t head = window.head + count;
   if (head > format::kMaxRows)
     fail<ArgumentError>("{} has used up its 2^55 row ids", quote(session.path.native()));
   reserve(session, table, std::min(head - window.base, capacity));
+  if (marks.links == nullptr && !session.streams.writer) claim_writer_number(session);
+  if (marks.placement.kind == Placement::Kind::episode) live.has_explicit_episodes.set(1);
 
   if (head - capacity > window.tail) live.tail.set_before_writing(head - capacity);
   os::step("append: before the rows");
   const int64_t slot = window.slot(window.head);
-  const int64_t before_end = std::min(count, capacity - slot);
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    Column& column = *table.leaves[leaf].column;
-    const std::byte* source = rows.columns[leaf];
-    column.write(slot, source, before_end);
-    if (before_end < count)
-      column.write(0, source == nullptr ? nullptr : source + before_end * column.row_bytes(),
-                   count - before_end);
+    table.leaves[leaf].column->write_round(slot, rows.columns[leaf], count);
     os::step("append: after a column");
   }
-  live.head.set(head);
+  write_marks(session, table, {capacity, window.base, std::max(window.tail, head - capacity), head},
+              window.head, {rows.columns.data(), rows.columns.size()}, marks);
+  os::step("append: after the marks");
+live.head.set(head);
   os::step("append: before unlocking");
   held.reset();
   wake_waiters(session);
@@ -203,10 +202,8 @@ std::vector<bool> update(Session& session, const Rows& given,
   std::vector<bool> is_live;
   format::UndoIndex index;
   for (const int64_t id : ids) {
-    if (id >= window.head || id < -1)
-      fail<OutOfRangeError>("no row has had the id {}; the live ids are {} to {}", id, window.tail,
-                            window.head - 1);
-    is_live.push_back(id >= window.tail);
+    check_id_given_out(window, id);
+is_live.push_back(id >= window.tail);
     if (id >= window.tail) index.ids.push_back(id);
   }
   if (index.ids.empty()) return is_live;
@@ -244,6 +241,7 @@ void clear(Session& session, int64_t next_id) {
   os::step("clear: before the base");
   live.base.set(head);
   live.head.set(head);
+live.largest_priority.set(std::bit_cast<uint32_t>(Commit().largest_priority));
   flush(session, lock);
 }
 

@@ -7,10 +7,15 @@
 
 #include "store/ring/session.h"
 #include "store/schema/match.h"
+#include "store/ring/locks.h"
+#include "store/ring/row_marks.h"
 
 namespace tdstore::core {
 
-IdRange append(Session& session, const Rows& rows);
+// Locks, marks the store dirty, and waits until no snapshot needs the rows that `touches` names.
+Held begin_write(Session& session, const std::function<bool(IdRange pinned)>& touches = {});
+
+IdRange append(Session& session, const Rows& rows, const Marks& marks = {});
 
 // `choose` runs under the lock, and gives an id for each row. The result is false where that row
 // has been evicted.

@@ -1,88 +1,69 @@
-#include "store/samplers/uniform.h"
+// Every row is as likely.
 
-#include <algorithm>
-
-#include "format/shape.h"
-#include "store/memory/buffer_pool.h"
-#include "store/ring/read.h"
+#include "store/samplers/policies.h"
+#include "store/samplers/row_reader.h"
 
 namespace tdstore::core {
 namespace {
 
-// SplitMix64, whose nth value needs only n: threads share a stream by reserving counts of draws.
-class Draws {
+class UniformPolicy : public Policy {
  public:
-  Draws(Session& session, int64_t count)
-      : state_(session.random_seed +
-               session.random_draws.fetch_add(count, std::memory_order_relaxed) * kGamma) {}
+  UniformPolicy(Session& session, const std::optional<NStep>& n_step, const SamplerOptions& options)
+      : format_(session, options, n_step, false) {}
 
-  // Scaling, unlike a remainder, needs no division. Its bias is at most size / 2^64.
-  int64_t id_in(const Window& window) {
-    uint64_t bits = state_ += kGamma;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-    bits ^= bits >> 31;
-    return window.tail +
-           static_cast<int64_t>(
-               (static_cast<__uint128_t>(bits) * static_cast<uint64_t>(window.size())) >> 64);
+  std::optional<Drawn> draw(const Request& request) override {
+    request.reading.refresh(1);
+    const Window window = request.reading.window();
+    require_rows(request.session, window);
+    RowReader rows(format_, request.session, request.reading, request.count);
+    for (int64_t& id : rows.ids) id = window.tail + request.draws.below(window.size());
+    if (rows.looks_ahead()) replace_those_without_future(request, rows);
+    std::optional<Batch> batch = rows.copy(request.count, request.allocator);
+    if (!batch) return std::nullopt;
+    return Drawn{std::move(*batch), std::move(rows.ids)};
   }
+
+  Mass mass(Session& session) override { return {static_cast<double>(session.window().size())}; }
 
  private:
-  static constexpr uint64_t kGamma = 0x9E3779B97F4A7C15;
-  uint64_t state_;
-};
-
-void require_rows(const Session& session, Reading& reading) {
-  reading.refresh(1);
-  if (reading.window().size() == 0)
-    fail<EmptyError>("{} has no rows to sample; wait(min_len=...) blocks until it does",
-                     quote(session.path.native()));
-}
-
-// Rows that have a batch size of their own repeat their id across it.
-Bytes spread(const Bytes& ids, int64_t rows, const Shape& row_batch_size) {
-  if (row_batch_size.empty()) return ids;
-  const int64_t repeats = format::byte_size(DType::uint8, row_batch_size);
-  Bytes spread = allocate_bytes(rows * repeats * dtype_size(DType::int64));
-  for (int64_t i = 0; i < rows; ++i) {
-    std::fill_n(reinterpret_cast<int64_t*>(spread.get()) + i * repeats, repeats,
-                reinterpret_cast<const int64_t*>(ids.get())[i]);
+  // Only the newest rows of open episodes lack a future. If they are most, the store is small, and
+  // listing the others is cheap.
+  static void replace_those_without_future(const Request& request, RowReader& rows) {
+    constexpr int kMostTries = 64;
+    const Window& window = request.reading.window();
+    for (const int64_t id : rows.ids) rows.prefetch(id);
+    std::vector<int64_t> usable;
+    for (int64_t i = 0; i < request.count; ++i) {
+      int64_t id = rows.ids[i];
+      for (int tries = 1; !rows.choose(i, id); ++tries) {
+        if (tries % kMostTries == 0) {
+          usable.clear();
+          for (int64_t row = window.tail; row < window.head; ++row) {
+            if (rows.choose(i, row)) usable.push_back(row);
+          }
+          if (usable.empty()) rows.fail_no_future(request.session);
+        }
+        id = usable.empty() ? window.tail + request.draws.below(window.size())
+                            : usable[request.draws.below(std::ssize(usable))];
+      }
+    }
   }
-  return spread;
-}
+
+  RowFormat format_;
+};
 
 }  // namespace
 
+std::unique_ptr<Policy> uniform_policy(Session& session, const UniformOptions& uniform,
+                                       const SamplerOptions& options) {
+  return std::make_unique<UniformPolicy>(session, uniform.n_step, options);
+}
+
 Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options) {
   if (rows < 0) fail<ArgumentError>("the batch size cannot be negative, but is {}", rows);
-  const std::shared_ptr<const Selection> selection =
-      session.table_or_fail().select(options.keys, options.index_key);
-  Batch batch = allocate_batch(*selection, rows);
-  const Bytes id_bytes = allocate_bytes(rows * dtype_size(DType::int64));
-  const std::span<int64_t> ids(reinterpret_cast<int64_t*>(id_bytes.get()), rows);
-  for (const os::Deadline deadline(session.options.lock_timeout);;
-       retry_or_fail(session, deadline)) {
-    Reading reading(session);
-    require_rows(session, reading);
-    const Window window = reading.window();
-    Draws draws(session, rows);
-    for (int64_t& id : ids) id = draws.id_in(window);
-    reading.copy(*selection, ids, batch);
-    const int64_t tail = reading.state().tail_after_reading();
-    for (int64_t i = 0; i < rows && tail > window.tail; ++i) {
-      for (bool is_whole = ids[i] >= tail; !is_whole;) {
-        retry_or_fail(session, deadline);
-        require_rows(session, reading);
-        ids[i] = Draws(session, 1).id_in(reading.window());
-        is_whole = reading.copy_row(*selection, ids[i], i, batch);
-      }
-    }
-    if (reading.finish(*selection, ids, batch)) break;
-  }
-  if (selection->index_position != 0)
-    batch.columns[selection->index_position] =
-        spread(id_bytes, rows, selection->schema->front().shape);
-  return batch;
+  UniformPolicy policy(session, {}, {.keys = options.keys, .index_key = options.index_key});
+  const Draws draws(session.random_seed, session.batches_drawn.fetch_add(1, std::memory_order_relaxed));
+  return draw_batch(session, policy, draws, rows, 0, {});
 }
 
 }  // namespace tdstore::core

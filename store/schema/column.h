@@ -1,6 +1,7 @@
 // One key's rows: a file of fixed-size slots, opened and mapped when first used.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <mutex>
@@ -45,6 +46,13 @@ class Column {
 
   // Null `rows` writes zeros. The slots must be reserved.
   void write(int64_t slot, const std::byte* rows, int64_t count);
+  // The same, going on from slot 0 at the ring's end.
+  void write_round(int64_t slot, const std::byte* rows, int64_t count) {
+    const int64_t before_end = std::min(count, home_.capacity - slot);
+    write(slot, rows, before_end);
+    if (before_end < count)
+      write(0, rows == nullptr ? nullptr : rows + before_end * row_bytes_, count - before_end);
+  }
   // If `generously`, it may take up to a huge page more.
   void reserve(int64_t first_slot, int64_t end_slot, bool generously);
   // A mapping of its own, in which edits stay private.

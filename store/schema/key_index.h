@@ -1,22 +1,16 @@
 // The key catalogue in LMDB, through which a wide store opens without parsing its whole schema.
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string_view>
-
-#include "store/os/directory.h"
+#include "store/schema/sealed_database.h"
 #include "tdstore/core/batch.h"
-
-struct MDB_env;
-struct MDB_txn;
 
 namespace tdstore::core {
 
-// The file is derived from schema.json and never changed: LMDB crashes on a damaged file, and its
-// locks do not survive fork. So it is hashed before use and read without locks. Not thread-safe.
+// Not thread-safe.
 class KeyIndex {
  public:
+  explicit KeyIndex(SealedDatabase database) : database_(std::move(database)) {}
+
   // Null if the file is missing, damaged or from another schema.
   static std::unique_ptr<KeyIndex> open(const os::Directory& folder, uint64_t schema_id);
   // Builds in `scratch_name`, which no one else may be using, and renames it into place.
@@ -28,11 +22,7 @@ class KeyIndex {
   std::optional<Entry> entry(int32_t index) const;
 
  private:
-  std::optional<std::string_view> get(std::string_view key) const;
-
-  std::shared_ptr<MDB_env> environment_;
-  std::shared_ptr<MDB_txn> transaction_;
-  unsigned database_ = 0;
+  SealedDatabase database_;
 };
 
 }  // namespace tdstore::core

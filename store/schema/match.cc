@@ -1,12 +1,14 @@
 #include "store/schema/match.h"
 
 #include <algorithm>
+#include <array>
 
 #include "format/limits.h"
 #include "format/shape.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/waiting.h"
 #include "store/schema/cast.h"
+#include "store/episodes/rule.h"
 
 namespace tdstore::core {
 namespace {
@@ -34,7 +36,10 @@ Key field_key(Fields fields, size_t index) {
 }
 
 bool was_added_by_sampler(const Field& field) {
-  return field.parent == 0 && field.name == "index" && field.dtype == DType::int64;
+  constexpr auto kAdded = std::to_array<std::pair<std::string_view, DType>>(
+      {{"index", DType::int64}, {"priority_weight", DType::float32}, {"mask", DType::boolean},
+       {"gamma", DType::float32}, {"steps_to_next_obs", DType::int64}});
+  return field.parent == 0 && field.kind == Kind::tensor && std::ranges::count(kAdded, std::pair(field.name, field.dtype)) > 0;
 }
 
 [[noreturn]] void fail_other(const Field& field, const Key& key) {
@@ -197,6 +202,7 @@ Trial::Trial(Fields fields, Form form, const format::Manifest& manifest) {
   const Schema schema = infer_schema(fields, form, manifest);
   table_ = std::make_unique<Table>(ColumnHome(), schema, std::vector<Bytes>(schema.size()));
   rows = match(fields, form, Coverage::all_keys, whole(), manifest);
+const EpisodeRule must_apply(whole(), manifest);
 }
 
 }  // namespace tdstore::core

@@ -9,6 +9,7 @@
 #include "format/shape.h"
 #include "format/store_files.h"
 #include "store/tree/key_filter.h"
+#include "format/row_marks.h"
 
 namespace tdstore::core {
 namespace {
@@ -80,15 +81,19 @@ void Table::load_whole() {
   for (int32_t i = 0; i < std::ssize(whole.leaves); ++i)
     whole.leaf_of_entry[whole.leaves[i].entry] = i;
   if (!is_foreign_) {
-    const auto row_bytes = static_cast<int64_t>(whole.leaves.size() * sizeof(format::RowChecksum));
-    whole.checksums =
-        &columns_
-             .try_emplace(0, home_, format::join(format::kStoreFolder, format::kChecksumsFile),
-                          row_bytes, Column::Use{.keep_open = true})
-             .first->second;
-    for (const Selection::Leaf& leaf : whole.leaves) whole.columns.push_back(leaf.column);
-    whole.columns.push_back(whole.checksums);
-  }
+    for (const Selection::Leaf& leaf : whole.leaves) whole.checked.push_back(leaf.column);
+    whole.columns = whole.checked;
+    int32_t unused_entry = 0;
+    const auto own = [&](const char* name, size_t row_bytes, bool is_sampled) {
+      return whole.columns.emplace_back(
+          &columns_.try_emplace(unused_entry--, home_, format::join(format::kStoreFolder, name),
+                                static_cast<int64_t>(row_bytes), Column::Use{true, is_sampled}).first->second);
+    };
+    whole.links = whole.checked.emplace_back(own(format::kLinksFile, sizeof(format::Link), true));
+    whole.successors = own(format::kSuccessorsFile, sizeof(int64_t), false);
+    whole.priorities = own(format::kPrioritiesFile, sizeof(uint64_t), false);
+    whole.checksums = own(format::kChecksumsFile, whole.checked.size() * sizeof(format::RowChecksum), false);
+}
   whole_ = std::move(whole);
   has_whole_.store(true, std::memory_order_release);
 }
@@ -103,9 +108,8 @@ void Table::fill(Selection& selection, std::shared_ptr<const Schema> schema,
                          .try_emplace(entries[i], home_, column_path(*schema, i), row_bytes,
                                       Column::Use{columns_.size() < kOpenColumns, true})
                          .first->second;
-    selection.leaves.push_back({&column, i, entries[i]});
-    selection.row_bytes = std::min(selection.row_bytes + row_bytes, format::kMaxTensorBytes);
-  }
+    selection.add({&column, i, entries[i]});
+}
   selection.schema = std::move(schema);
 }
 
@@ -116,7 +120,7 @@ std::optional<Entry> Table::entry(int32_t index) const {
 
 // The keys, their ancestors and their descendants.
 std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
-                                             const std::optional<std::string>& index_key) {
+                                             std::span<const AddedKey> added) {
   if (!index_ || keys.empty()) load_whole();
   std::map<int32_t, Entry> found;
   const auto add = [&](int32_t index, int32_t inside) {
@@ -131,7 +135,7 @@ std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
   add(0, 0);
   for (const Key& key : keys.empty() ? Keys{Key()} : keys) {
     // A sample's own key may be asked for with the stored ones.
-    if (index_key && key == Key(*index_key) && !find(0, *index_key)) continue;
+    if (key.names.size() == 1 && std::ranges::count(added, key.names[0], &AddedKey::name) > 0 && !find(0, key.names[0])) continue;
     int32_t at = 0;
     for (const std::string& name : key.names) {
       const std::optional<int32_t> child = find(at, name);
@@ -146,33 +150,30 @@ std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
 }
 
 std::shared_ptr<const Selection> Table::select(const Keys& keys,
-                                               const std::optional<std::string>& index_key) {
+                                               std::span<const AddedKey> added) {
   const std::lock_guard lock(mutex_);
   for (const Cached& cached : cache_) {
-    if (cached.keys == keys && cached.index_key == index_key) return cached.selection;
+    if (cached.keys == keys && std::ranges::equal(cached.added, added)) return cached.selection;
   }
   Schema schema;
   std::vector<int32_t> entries;
-  for (auto& [index, entry] : find_entries(keys, index_key)) {
-    if (index > 0 && entry.parent == 0 && entry.name == index_key) {
-      fail<SchemaError>("key {} is stored, so the row ids need another name: pass index_key=",
-                        quote(entry.name));
-    }
+  for (auto& [index, entry] : find_entries(keys, added)) {
     entry.parent =
         static_cast<int32_t>(std::ranges::lower_bound(entries, entry.parent) - entries.begin());
     entries.push_back(index);
     schema.push_back(std::move(entry));
   }
   const auto selection = std::make_shared<Selection>();
-  if (index_key) {
-    selection->index_position = static_cast<int32_t>(schema.size());
+  for (const AddedKey& key : added) {
+    if (std::any_of(schema.begin() + 1, schema.end(), [&](const Entry& entry) { return entry.parent == 0 && entry.name == key.name; })) {
+      fail<SchemaError>("the batch has a key {} already, so the sampler's needs another name: pass {}=", quote(key.name), key.option);
+    }
     Shape row_batch_size = schema[0].shape;
-    schema.push_back(
-        {.name = *index_key, .dtype = DType::int64, .shape = std::move(row_batch_size)});
+    schema.push_back({.name = key.name, .dtype = key.dtype, .shape = std::move(row_batch_size)});
   }
-  fill(*selection, std::make_shared<Schema>(std::move(schema)), entries);
+fill(*selection, std::make_shared<Schema>(std::move(schema)), entries);
   if (cache_.size() == kCachedSelections) cache_.pop_front();
-  cache_.push_back({keys, index_key, selection});
+  cache_.push_back({keys, {added.begin(), added.end()}, selection});
   return selection;
 }
 

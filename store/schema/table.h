@@ -9,6 +9,7 @@
 
 #include "store/schema/column.h"
 #include "store/schema/key_index.h"
+#include "format/limits.h"
 
 namespace tdstore::core {
 
@@ -20,22 +21,40 @@ struct Selection {
     int32_t entry;     // in the table's schema
   };
 
+  void add(Leaf leaf) {
+    leaves.push_back(leaf);
+    row_bytes = std::min(row_bytes + leaf.column->row_bytes(), format::kMaxTensorBytes);
+  }
+
   std::shared_ptr<const Schema> schema;
   std::vector<Leaf> leaves;
   int64_t row_bytes = 0;
-  int32_t index_position = 0;  // where a batch's row ids go, or 0 for nowhere
+};
+
+// A key that a sampler puts at the root of its batches.
+struct AddedKey {
+  bool operator==(const AddedKey&) const = default;
+
+  std::string name;
+  DType dtype;
+  std::string_view option;  // that renames it
 };
 
 // Every key, with what a write needs to find its way.
 struct WholeTable : Selection {
   std::optional<int32_t> find(int32_t parent, std::string_view name) const;
 
-  // The leaves' columns, and the checksums.
+  // The leaves' columns, and those below.
   std::vector<Column*> columns;
   std::map<std::pair<int32_t, std::string_view>, int32_t> by_name;
   std::vector<int32_t> leaf_of_entry;
-  // One checksum for each leaf in each row. Null in foreign data.
+  // Null in foreign data.
+  Column* links = nullptr;
+  Column* successors = nullptr;
+  Column* priorities = nullptr;
   Column* checksums = nullptr;
+  // The columns that have a checksum in each row: the leaves', and then the links.
+  std::vector<Column*> checked;
 };
 
 // Thread-safe.
@@ -49,21 +68,21 @@ class Table {
   bool has_index() const { return index_ != nullptr; }
   const WholeTable& whole();
   std::shared_ptr<const Schema> schema() { return whole().schema; }
-  // Throws MissingKeyError, or SchemaError if `index_key` is also a selected key.
-  std::shared_ptr<const Selection> select(const Keys& keys,
-                                          const std::optional<std::string>& index_key = {});
+  // The added keys come last in its schema. Throws MissingKeyError, or SchemaError if an added key
+  // is also a selected one.
+  std::shared_ptr<const Selection> select(const Keys& keys, std::span<const AddedKey> added = {});
 
- private:
+private:
   struct Cached {
     Keys keys;
-    std::optional<std::string> index_key;
+    std::vector<AddedKey> added;
     std::shared_ptr<const Selection> selection;
   };
 
   void load_whole();
   std::optional<Entry> entry(int32_t index) const;
   std::map<int32_t, Entry> find_entries(const Keys& keys,
-                                        const std::optional<std::string>& index_key);
+                                        std::span<const AddedKey> added);
   void fill(Selection& selection, std::shared_ptr<const Schema> schema,
             const std::vector<int32_t>& entries);
 

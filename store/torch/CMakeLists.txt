@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/tools/cmake/libtorch.cmake)
 
-add_library(tdstore_torch STATIC convert.cc store.cc tensordict.cc)
+add_library(tdstore_torch STATIC convert.cc samplers.cc store.cc tensordict.cc)
 add_library(tdstore::torch ALIAS tdstore_torch)
 target_link_libraries(tdstore_torch PUBLIC tdstore::core INTERFACE tdstore::libtorch
                       PRIVATE tdstore_internal)

@@ -4,6 +4,7 @@
 
 #include "format/text.h"
 #include "store/torch/convert.h"
+#include "store/arguments.h"
 
 namespace tdstore {
 namespace {
@@ -16,6 +17,13 @@ std::vector<int64_t> to_indices(const at::Tensor& tensor) {
   }
   const at::Tensor plain = tensor.to(at::kCPU, at::kLong).contiguous();
   return {plain.const_data_ptr<int64_t>(), plain.const_data_ptr<int64_t>() + plain.numel()};
+}
+
+template <class T>
+at::Tensor tensor_of(const std::vector<T>& values) {
+  at::Tensor tensor = at::empty({std::ssize(values)}, c10::CppTypeToScalarType<T>::value);
+  std::ranges::copy(values, tensor.mutable_data_ptr<T>());
+  return tensor;
 }
 
 template <class Open>
@@ -33,12 +41,41 @@ Result Store::after_warnings(Result result) const {
 
 Store::Store(core::Store engine) : engine_(std::move(engine)) { after_warnings(0); }
 
-int64_t Store::add(const TensorDict& row) {
-  return after_warnings(engine_.add(Input(row).fields()));
+int64_t Store::add(const TensorDict& row, const WriteOptions& options) {
+  return after_warnings(engine_.add(Input(row).fields(), options));
 }
 
-IdRange Store::extend(const TensorDict& batch) {
-  return after_warnings(engine_.extend(Input(batch).fields()));
+IdRange Store::extend(const TensorDict& batch, const WriteOptions& options) {
+  return after_warnings(engine_.extend(Input(batch).fields(), options));
+}
+
+IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid, const WriteOptions& options) {
+  const Input steps(batch);
+  if (!valid) return after_warnings(engine_.extend_streams(steps.fields(), nullptr, options));
+  TensorDict holder;
+  holder.set("valid", *valid);
+  const Input mask(holder);
+  return after_warnings(engine_.extend_streams(steps.fields(), &mask.fields()[1], options));
+}
+
+int64_t Store::add_episode(const TensorDict& batch, const std::vector<double>& priority, bool complete) {
+  return after_warnings(engine_.add_episode(Input(batch).fields(), priority, complete));
+}
+
+TensorDict Store::episode(int64_t id, const Keys& keys) const {
+  return after_warnings(from_batch(engine_.episode(id, keys)));
+}
+
+at::Tensor Store::episode_ids(int64_t id) const { return tensor_of(engine_.episode_ids(id)); }
+
+void Store::update_priority(const at::Tensor& ids, const at::Tensor& priority) {
+  core::check_priority_shape(ids.sizes(), priority.sizes());
+  const at::Tensor values = priority.detach().to(at::kCPU, at::kDouble).contiguous();
+  engine_.update_priority(to_indices(ids.reshape(-1)), {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
+}
+
+at::Tensor Store::priorities(const at::Tensor& ids) const {
+  return tensor_of(engine_.priorities(to_indices(ids.reshape(-1)))).view(ids.sizes());
 }
 
 IdRange Store::allocate(int64_t rows) { return after_warnings(engine_.allocate(rows)); }

@@ -86,6 +86,12 @@ Foreign read_checkpoint(Source& source, const ReadRequest& request) {
   foreign.description.capacity = capacity;
   foreign.cursor = writer.cursor;
   foreign.write_count = writer.write_count;
+  if (request.with_priorities && rows > 0 && source.has_file(format::kSumTreeLeaves)) {
+    format::CheckpointPriorities& saved =
+        foreign.priorities.emplace(parse(format::kSamplerMetadata, format::parse_sampler_metadata));
+    saved.slots_per_row = storage.elements / rows;
+    saved.leaves = source.map(format::kSumTreeLeaves, format::byte_size(DType::float64, Shape{storage.elements}), DType::float64, true);
+  }
   return foreign;
 }
 

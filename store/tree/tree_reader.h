@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/tree/source.h"
+#include "format/torchrl_checkpoint.h"
 
 namespace tdstore::core {
 
@@ -9,6 +10,7 @@ struct ReadRequest {
   LoadOptions options{};
   bool with_data = true;
   bool with_pickles = false;  // the bytes of pickled entries
+bool with_priorities = false;
 };
 
 // A memmap tree whose root is `folder`.
@@ -21,6 +23,7 @@ struct Foreign {
   // For a checkpoint: the slot that would be written next, and the rows ever written.
   std::optional<int64_t> cursor{};
   std::optional<int64_t> write_count{};
+std::optional<format::CheckpointPriorities> priorities{};
 };
 Foreign read_foreign(const Path& path, const ReadRequest& request);
 

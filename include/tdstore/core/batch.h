@@ -2,6 +2,7 @@
 // order: the root group comes first, and each item names its parent by position.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -51,6 +52,9 @@ struct Batch {
   int64_t rows = 0;
   std::vector<Bytes> columns;  // one for each entry; null for groups
 };
+
+// Gives the memory of one column of a batch, aligned to 16 bytes. It runs on the calling thread.
+using Allocator = std::function<Bytes(int64_t size)>;
 
 // The same rows as a tree, without a copy.
 Node to_tree(const Batch& batch);

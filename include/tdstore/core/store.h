@@ -37,9 +37,20 @@ class Store {
   Store& operator=(Store&&) noexcept;
   ~Store();  // closes, but cannot report a failed flush
 
-  int64_t add(Fields row);
-  IdRange extend(Fields batch);
-  IdRange allocate(int64_t rows);  // of zeros
+  int64_t add(Fields row, const WriteOptions& options = {});
+  IdRange extend(Fields batch, const WriteOptions& options = {});
+  // The batch is [envs] or [envs, steps], and each environment is a stream, by default that of its
+  // position. Steps are left out where the bool tensor `valid` is false.
+  IdRange extend_streams(Fields batch, const Field* valid = nullptr, const WriteOptions& options = {});
+  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are missing.
+  int64_t add_episode(Fields batch, std::span<const double> priority = {}, bool complete = true);
+  void end_episode(int64_t stream = 0);
+  IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
+  // Each priority goes to an equal share of `ids`. Evicted rows and -1 are skipped.
+  void update_priority(std::span<const int64_t> ids, std::span<const double> priority);
+  // What a row gets by default: the largest priority seen, or else 1.
+  float max_priority() const;
+  void raise_max_priority(double priority);
   // Overwrites some or all keys, atomically. The result is false where a row was evicted.
   std::vector<bool> update(std::span<const int64_t> ids, Fields batch);
   void assign(int64_t position, Fields row);
@@ -52,6 +63,14 @@ class Store {
   Batch take(std::span<const int64_t> positions, const Keys& keys = {}) const;
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
   Batch get(std::span<const int64_t> ids, const Keys& keys = {}) const;
+  std::vector<float> priorities(std::span<const int64_t> ids) const;
+
+  // Without episodes, the others throw SchemaError and say what to pass.
+  bool has_episodes() const;
+  std::vector<Episode> episodes() const;  // by id
+  // An episode's live rows, in order.
+  std::vector<int64_t> episode_ids(int64_t id) const;
+  Batch episode(int64_t id, const Keys& keys = {}) const;
 
   // Zero-copy: later writes to these slots show through, and edits stay private to the view.
   Batch view(const Slice& positions, const Keys& keys = {}) const;  // not across the ring's end
@@ -97,8 +116,9 @@ class Store {
 
  private:
   friend class Params;
-  explicit Store(std::unique_ptr<Handle> handle);
-  std::unique_ptr<Handle> handle_;
+  friend class Sampler;
+  explicit Store(std::shared_ptr<Handle> handle);
+  std::shared_ptr<Handle> handle_;
 };
 
 // Like Store::verify, but also for a store too damaged to open.

@@ -8,12 +8,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <set>
-
 #include "format/text.h"
 #include "tdstore/core/store.h"
 #include "tools/python/bindings/module.h"
-#include "tools/python/bindings/rows.h"
+#include "tools/python/bindings/store_object.h"
 
 namespace tdstore::python {
 namespace {
@@ -21,71 +19,11 @@ namespace {
 using OptionalInt = std::optional<int64_t>;
 using SliceTuple = std::tuple<OptionalInt, OptionalInt, int64_t>;
 
-class Store {
- public:
-  explicit Store(core::Store store) : store_(std::move(store)) { open_stores().insert(this); }
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store() {
-    open_stores().erase(this);
-    call_engine([&] { const core::Store closing = std::move(store_); });
-  }
-
-  // Runs `work` on the store, and then passes on its warnings.
-  template <class Work>
-  auto call(const Work& work) {
-    if constexpr (std::is_void_v<decltype(work(store_))>) {
-      call_engine([&] { work(store_); });
-      warn();
-    } else {
-      auto result = call_engine([&] { return work(store_); });
-      warn();
-      return result;
-    }
-  }
-
-  // For work that calls back into Python, where an exit may leave a daemon thread for good.
-  template <class Work>
-  auto call_with_callbacks(const Work& work) {
-    const std::shared_ptr<void> counted = callback_users_;
-    return call(work);
-  }
-
-  // The interpreter does not destroy everything. This runs after it, when no user code can.
-  static void close_all() {
-    for (Store* store : open_stores()) {
-      try {
-        // Closing would wait for that thread. Not closing is like a kill, and loses no row.
-        if (store->callback_users_.use_count() == 1) store->store_.close();
-      } catch (const std::exception& error) {
-        fmt::print(stderr, "tdstore: {}\n", error.what());
-      }
-    }
-  }
-
- private:
-  // Guarded by the GIL.
-  static std::set<Store*>& open_stores() {
-    static auto* const stores = new std::set<Store*>;
-    return *stores;
-  }
-
-  void warn() const {
-    for (const std::string& message : store_.take_warnings())
-      nb::module_::import_("tdstore._errors").attr("warn")(to_message(message));
-  }
-
-  core::Store store_;
-  std::shared_ptr<void> callback_users_ = std::make_shared<char>();
-};
-
 struct Lock {
   core::Store::Lock held;
 };
 
 Slice to_slice(const SliceTuple& slice) { return std::make_from_tuple<Slice>(slice); }
-
-std::pair<int64_t, int64_t> to_pair(IdRange ids) { return {ids.start, ids.stop}; }
 
 std::optional<Seconds> to_seconds(std::optional<double> seconds) {
   return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
@@ -111,7 +49,9 @@ StoreOptions to_options(nb::handle given) {
       .lock_timeout = Seconds(nb::cast<double>(given.attr("lock_timeout"))),
       .flush_interval = to_seconds(nb::cast<std::optional<double>>(given.attr("flush_interval"))),
       .seed = nb::cast<std::optional<uint64_t>>(given.attr("seed"))};
-  for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
+  if (const nb::object keys = given.attr("end_keys"); !keys.is_none()) options.end_keys = to_keys(keys);
+  if (const nb::object key = given.attr("episode_key"); !key.is_none()) options.episode_key = to_keys(nb::make_tuple(key)).front();
+for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
     const Key key = to_keys(nb::make_tuple(names)).front();
     const std::optional<DType> dtype = parse_dtype(name_of(name));
     if (!dtype)
@@ -161,42 +101,7 @@ nb::object describe_schema(Store& self) {
   return leaves;
 }
 
-// A method that takes the caller's rows last.
-template <class... Args, class Write>
-auto writer(Write write) {
-  return [write](Store& self, Args... args, nb::handle data) {
-    const Input input(data);
-    return self.call([&](core::Store& store) { return write(store, args..., input.fields()); });
-  };
-}
-
-// A method that takes the keys last.
-template <class... Args, class Read>
-auto reader(Read read, bool as_row = false) {
-  return [read, as_row](Store& self, Args... args, nb::handle given_keys) {
-    Keys keys = to_keys(given_keys);
-    return to_tensordict(self.call([&](core::Store& store) { return read(store, args..., keys); }),
-                         as_row);
-  };
-}
-
-// A method of plain values.
-template <class... Args, class Call>
-auto method(Call call) {
-  return [call](Store& self, Args... args) {
-    return self.call([&](core::Store& store) { return std::invoke(call, store, args...); });
-  };
-}
-
-using core::Fields;
-using Engine = core::Store;
-const auto kAny = nb::arg().none();
-
 void bind_writes(nb::class_<Store>& type) {
-  type.def("add", writer<>([](Engine& store, Fields row) { return store.add(row); }), kAny);
-  type.def("extend",
-           writer<>([](Engine& store, Fields batch) { return to_pair(store.extend(batch)); }),
-           kAny);
   type.def("allocate", method<int64_t>([](Engine& store, int64_t rows) {
              return to_pair(store.allocate(rows));
            }));
@@ -344,7 +249,8 @@ void bind_store(nb::module_& module) {
       .value("replace", Mode::replace);
   nb::class_<Lock>(module, "Lock").def("release", [](Lock& lock) { lock.held.reset(); });
   nb::class_<Store> type(module, "Store");
-  bind_writes(type);
+  bind_appends(type);
+bind_writes(type);
   bind_reads(type);
   bind_maintenance(module, type);
   module.def(

@@ -22,7 +22,8 @@ from tdstore._errors import (
 from tdstore._move import ConvertReport, export_data, import_data
 from tdstore._open import open, recover, temporary, verify
 from tdstore._params import Params
-from tdstore._reports import ColumnSpec, Problem, RowReport, VerifyReport
+from tdstore._reports import ColumnSpec, Episode, Problem, RowReport, VerifyReport
+from tdstore._samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from tdstore._store import Store, collate
 from tdstore._trees import load, save
 
@@ -36,6 +37,7 @@ __all__ = [
     "ConvertReport",
     "CorruptError",
     "EmptyError",
+    "Episode",
     "Error",
     "EvictedError",
     "IoError",
@@ -44,12 +46,16 @@ __all__ = [
     "NoSpaceError",
     "OutOfRangeError",
     "Params",
+    "PrioritizedSampler",
     "Problem",
     "ReadOnlyError",
     "RowReport",
+    "Sampler",
     "SchemaError",
+    "SliceSampler",
     "Store",
     "StoreWarning",
+    "UniformSampler",
     "UnsupportedError",
     "VerifyReport",
     "collate",

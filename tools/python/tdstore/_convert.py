@@ -18,6 +18,7 @@ from tdstore._tensordict_private import unchecked
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
 Indices: TypeAlias = torch.Tensor | npt.NDArray[np.integer[Any]] | Sequence[int]
+Numbers: TypeAlias = torch.Tensor | npt.NDArray[Any] | Sequence[float] | float
 
 PLAIN_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
 NUMPY_SCALAR_TYPES = (np.number, np.bool_)
@@ -206,3 +207,26 @@ def index_vector(indices: Indices, name: str) -> npt.NDArray[np.int64]:
             raise ArgumentError(f"{name} must have one dimension, not shape {list(array.shape)}")
         array = rows[:, 0]
     return np.array(array.reshape(-1), dtype=np.int64)
+
+
+def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
+    """Any shape, as int64, float64 or bool."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.double() if values.is_floating_point() else values).resolve_neg()
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"{name} must be an array of {dtype}: {error}") from None
+    kinds = {"int64": "iu", "float64": "iuf", "bool": "b"}[dtype]
+    wraps = dtype == "int64" and array.dtype == np.uint64 and (array >= 2**63).any()
+    if array.size and (array.dtype.kind not in kinds or wraps):
+        raise ArgumentError(f"{name} must be {dtype}, or fit in it, but is {array.dtype}")
+    return np.array(array, dtype=dtype, order="C")
+
+
+def seed_bits(seed: int | None) -> int | None:
+    """Any integer will do, as torch's and NumPy's own seeds can pass 63 bits."""
+    if seed is None:
+        return None
+    return (seed if isinstance(seed, int) else integer(seed, "seed")) % 2**64

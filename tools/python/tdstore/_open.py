@@ -30,6 +30,8 @@ def open(
     example: Any = None,
     dtypes: Mapping[Key, torch.dtype] | None = None,
     exclude: Iterable[Key] = (),
+    end_keys: Iterable[Key] | None = None,
+    episode_key: Key | None = None,
     timeout: float | None = 0,
     lock_timeout: float = 30,
     flush_interval: float | None = 5,
@@ -44,6 +46,10 @@ def open(
         example: One row that fixes the schema, as the first write otherwise does. It is not stored.
         dtypes: Column types, where the first write's would be wrong.
         exclude: Keys to drop from every write.
+        end_keys: A row in which any of these is not zero ends its episode. The default is "done",
+            or else "terminated" and "truncated", under "next" or else at the root.
+        episode_key: A stream's rows with equal values here are one episode. The default is
+            ("collector", "traj_ids") if there is one, and `()` means none.
         timeout: Seconds to wait for another process to create the store. None waits for good.
         lock_timeout: Seconds that a write waits for another writer before `LockTimeout`.
         flush_interval: Seconds between background flushes, which bound what a power loss can take.
@@ -52,7 +58,9 @@ def open(
     """
     if not isinstance(mode, str) or mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
-    options = _options(capacity, example, dtypes, exclude, lock_timeout, seed)._replace(
+    options = _options(
+        capacity, example, dtypes, exclude, end_keys, episode_key, lock_timeout, seed
+    )._replace(
         timeout=seconds(timeout, "timeout"),
         flush_interval=None
         if flush_interval is None
@@ -67,6 +75,8 @@ def temporary(
     example: Any = None,
     dtypes: Mapping[Key, torch.dtype] | None = None,
     exclude: Iterable[Key] = (),
+    end_keys: Iterable[Key] | None = None,
+    episode_key: Key | None = None,
     lock_timeout: float = 30,
     seed: int | None = None,
     dir: PathLike | None = None,
@@ -75,7 +85,9 @@ def temporary(
 
     It is made under `dir`, by default the system's temporary folder. The rest is as for `open`.
     """
-    options = _options(capacity, example, dtypes, exclude, lock_timeout, seed)
+    options = _options(
+        capacity, example, dtypes, exclude, end_keys, episode_key, lock_timeout, seed
+    )
     return _wrap(_native.temporary(None if dir is None else path_text(dir), options), options)
 
 
@@ -100,6 +112,8 @@ class Options(NamedTuple):
     example: Any
     dtypes: dict[tuple[str, ...], str]
     exclude: list[tuple[str, ...]]
+    end_keys: list[tuple[str, ...]] | None
+    episode_key: tuple[str, ...] | None
     lock_timeout: float
     seed: int | None
     timeout: float = 0
@@ -111,6 +125,8 @@ def _options(
     example: Any,
     dtypes: Mapping[Key, torch.dtype] | None,
     exclude: Iterable[Key],
+    end_keys: Iterable[Key] | None,
+    episode_key: Key | None,
     lock_timeout: float,
     seed: int | None,
 ) -> Options:
@@ -123,13 +139,16 @@ def _options(
         dtypes={_convert.key_names(key): str(dtype) for key, dtype in (dtypes or {}).items()},
         exclude=_convert.key_list(exclude or ()),
         lock_timeout=seconds(lock_timeout, "lock_timeout"),
-        seed=None if seed is None else _seed(seed),
+        seed=_convert.seed_bits(seed),
+        end_keys=None if end_keys is None else _convert.key_list(end_keys),
+        episode_key=_episode_key(episode_key),
     )
 
 
-def _seed(seed: int) -> int:
-    """Any integer will do, as torch's and NumPy's own seeds can pass 63 bits."""
-    return seed % 2**64 if isinstance(seed, int) else integer(seed, "seed") % 2**64
+def _episode_key(key: Key | None) -> tuple[str, ...] | None:
+    if key is None:
+        return None
+    return () if key == () else _convert.key_names(key)
 
 
 def _wrap(native: _native.Store, options: Options) -> Store:
@@ -140,5 +159,7 @@ def _wrap(native: _native.Store, options: Options) -> Store:
         mode,
         lock_timeout=options.lock_timeout,
         flush_interval=options.flush_interval,
+        end_keys=options.end_keys,  # which a stock directory cannot keep
+        episode_key=options.episode_key,
     )
     return Store(native, reopen)

@@ -16,6 +16,18 @@ class ColumnSpec(NamedTuple):
     shape: torch.Size
 
 
+class Episode(NamedTuple):
+    """An episode that has live rows. Its id is that of its first row, which may be evicted."""
+
+    id: int
+    length: int  # in live rows
+    complete: bool  # ended, and not partly evicted
+    ended: bool  # by an end key or a call, or because its handle closed or died
+    first_step: int  # of the oldest live row
+    first_id: int  # the oldest and newest live rows
+    last_id: int
+
+
 @dataclass(frozen=True)
 class RowReport:
     """How many rows a snapshot or a recovery kept, and the ids of those that it could not."""

@@ -12,9 +12,9 @@ from tensordict import TensorDict
 
 from tdstore import _convert, _native, _reports
 from tdstore._attrs import Attrs
-from tdstore._convert import Indices, Key, PathLike, integer, seconds, selection
+from tdstore._convert import Indices, Key, Numbers, PathLike, integer, seconds, selection
 from tdstore._errors import ArgumentError
-from tdstore._reports import ColumnSpec, RowReport, VerifyReport
+from tdstore._reports import ColumnSpec, Episode, RowReport, VerifyReport
 
 Progress: TypeAlias = Callable[[int, int], object]
 
@@ -34,13 +34,80 @@ class Store:
         self._native = native
         self._reopen = reopen
 
-    def add(self, row: Any) -> int:
+    def add(self, row: Any, *, stream: int | None = None, priority: Numbers | None = None) -> int:
         """Appends one row, and returns its id. The first write fixes the schema."""
-        return self._native.add(row)
+        return self._native.add(row, stream, priority)
 
-    def extend(self, batch: Any) -> range:
-        """Appends the rows along the batch's first dimension, all or none. Returns their ids."""
-        return range(*self._native.extend(batch))
+    def extend(
+        self, batch: Any, *, stream: int | Indices | None = None, priority: Numbers | None = None
+    ) -> range:
+        """Appends the rows along the batch's first dimension, all or none. Returns their ids.
+
+        Args:
+            stream: One int, or one for each row; by default 0. A stream's rows are consecutive
+                steps, and each handle has its own streams.
+            priority: One number, or one for each row; by default `max_priority`.
+        """
+        return range(*self._native.extend(batch, stream, priority))
+
+    def extend_streams(
+        self,
+        batch: Any,
+        valid: Any = None,
+        *,
+        stream: Indices | None = None,
+        priority: Numbers | None = None,
+    ) -> range:
+        """Appends a batch of size [envs] or [envs, steps], with a stream for each environment.
+
+        Args:
+            valid: Bools of the batch's size. Steps are left out where it is false, as for
+                Gymnasium's autoreset steps.
+            stream: Each environment's stream; by default its position.
+        """
+        return range(*self._native.extend_streams(batch, valid, stream, priority))
+
+    def add_episode(
+        self, batch: Any, *, priority: Numbers | None = None, complete: bool = True
+    ) -> int:
+        """Appends the rows as one episode, apart from every stream, and returns its id."""
+        return self._native.add_episode(batch, priority, bool(complete))
+
+    def end_episode(self, stream: int = 0) -> None:
+        """Ends the stream's episode at its last row, so that its next row starts another."""
+        self._native.end_episode(integer(stream, "stream"))
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Those that have live rows, oldest first."""
+        return list(map(Episode._make, self._native.episodes()))
+
+    def episode(self, episode_id: int, keys: Iterable[Key] | None = None) -> TensorDict:
+        """A copy of the episode's live rows, in order."""
+        return self._native.episode(integer(episode_id, "episode_id"), selection(keys))
+
+    def episode_ids(self, episode_id: int) -> torch.Tensor:
+        """The ids of the episode's live rows, in order."""
+        return self._native.episode_ids(integer(episode_id, "episode_id"))
+
+    def update_priority(self, ids: int | Indices, priority: Numbers) -> None:
+        """Sets the priorities of these rows, for every process. Evicted rows and -1 are skipped.
+
+        `priority` has the shape of `ids`, or its leading dimensions, and may end in ones. Of
+        repeated ids the last wins. NaN, infinite and negative values are refused.
+        """
+        self._native.update_priority(ids, priority)
+
+    def priorities(self, ids: int | Indices | None = None) -> torch.Tensor:
+        """The raw priorities of these rows, by default all. `EvictedError` if one is gone."""
+        if ids is None:
+            ids = torch.arange(*self._native.ids())
+        return self._native.priorities(ids)
+
+    @property
+    def max_priority(self) -> float:
+        """What a new row gets by default: the largest priority seen, or else 1."""
+        return self._native.max_priority()
 
     def allocate(self, n: int) -> range:
         """Appends `n` rows of zeros, for workers to fill by position. Returns their ids."""

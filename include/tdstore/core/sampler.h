@@ -1,0 +1,49 @@
+// The engine's samplers. tdstore::Sampler and the Python package wrap them.
+#pragma once
+
+
+#include <memory>
+#include <optional>
+
+#include "tdstore/core/store.h"
+#include "tdstore/sampling.h"
+
+namespace tdstore::core {
+
+// Thread-safe, though calls take turns, and it survives fork. It does not keep its store open:
+// after that closes, drawing throws ClosedError. With nothing to draw it throws EmptyError.
+class Sampler {
+ public:
+  Sampler(const Store& store, int64_t batch_size, const UniformOptions& uniform,
+          const SamplerOptions& options = {});
+  Sampler(const Store& store, int64_t batch_size, const PrioritizedOptions& prioritized,
+          const SamplerOptions& options = {});
+  Sampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
+          const SamplerOptions& options = {});
+  Sampler(Sampler&&) noexcept;
+  Sampler& operator=(Sampler&&) noexcept;
+  ~Sampler();
+
+  // Rolls over from one epoch to the next.
+  Batch sample(std::optional<int64_t> batch_size = {}, const Allocator& allocator = {});
+
+  // Iteration: `begin_epoch` does nothing in the middle of one, and `next` gives nothing after its
+  // last batch. With replacement there is no last batch.
+  void begin_epoch();
+  std::optional<Batch> next(const Allocator& allocator = {});
+  // Of the epoch that is under way or else the next. None with replacement.
+  std::optional<int64_t> batches_per_epoch() const;
+
+  double beta() const;
+  void set_beta(double beta);
+  Mass mass() const;
+
+  SamplerState state_dict() const;
+  void load_state_dict(const SamplerState& state);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,78 @@
+// Drawing batches from a store.
+#pragma once
+
+#include <iterator>
+#include <optional>
+
+#include "tdstore/core/sampler.h"
+#include "tdstore/store.h"
+
+namespace tdstore {
+
+// Thread-safe, though calls take turns, and it survives fork. It does not keep its store open:
+// after that closes, drawing throws ClosedError. With nothing to draw it throws EmptyError.
+class Sampler {
+ public:
+  // `for (const TensorDict& batch : sampler)` runs to the end of the epoch or, with replacement,
+  // for good.
+  class Iterator {
+   public:
+    using value_type = TensorDict;
+    using difference_type = std::ptrdiff_t;
+
+    explicit Iterator(core::Sampler& engine) : engine_(&engine) { ++*this; }
+    const TensorDict& operator*() const { return *batch_; }
+    Iterator& operator++();
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
+
+   private:
+    core::Sampler* engine_;
+    std::optional<TensorDict> batch_;
+  };
+
+  // Rolls over from one epoch to the next.
+  TensorDict sample(std::optional<int64_t> batch_size = {});
+  Iterator begin();
+  std::default_sentinel_t end() const { return {}; }
+  // Of the epoch that is under way or else the next. None with replacement.
+  std::optional<int64_t> batches_per_epoch() const { return engine_.batches_per_epoch(); }
+
+  double beta() const { return engine_.beta(); }
+  void set_beta(double beta) { engine_.set_beta(beta); }
+  Mass mass() const { return engine_.mass(); }
+
+  SamplerState state_dict() const { return engine_.state_dict(); }
+  void load_state_dict(const SamplerState& state) { engine_.load_state_dict(state); }
+
+  // For batches as bytes, in memory of the caller's choosing.
+  core::Sampler& engine() { return engine_; }
+
+ protected:
+  template <class Kind>
+  Sampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
+      : engine_(store.engine_, size, kind, options) {}
+
+ private:
+  core::Sampler engine_;
+};
+
+struct UniformSampler : Sampler {
+  UniformSampler(const Store& store, int64_t batch_size, const UniformOptions& uniform = {},
+                 const SamplerOptions& options = {})
+      : Sampler(store, batch_size, uniform, options) {}
+};
+
+struct PrioritizedSampler : Sampler {
+  PrioritizedSampler(const Store& store, int64_t batch_size,
+                     const PrioritizedOptions& prioritized = {}, const SamplerOptions& options = {})
+      : Sampler(store, batch_size, prioritized, options) {}
+};
+
+struct SliceSampler : Sampler {
+  SliceSampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
+               const SamplerOptions& options = {})
+      : Sampler(store, num_slices, slices, options) {}
+};
+
+}  // namespace tdstore

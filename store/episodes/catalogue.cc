@@ -1,0 +1,127 @@
+#include "store/episodes/catalogue.h"
+
+#include <algorithm>
+#include <array>
+
+#include "store/episodes/catalogue_file.h"
+
+namespace tdstore::core {
+namespace {
+
+constexpr int64_t kScanRows = 2048;
+constexpr int64_t kLongScanRows = 1 << 15;
+constexpr size_t kCachedStarts = 32;
+constexpr int64_t kRecordBytes = sizeof(EpisodeRecord) + 64;
+
+}  // namespace
+
+Catalogue::Catalogue(Session& session, const Window& window)
+    : generation_(session.state().generation.get()) {
+  if (session.is_foreign()) return;
+  head_ = read_catalogue_file(session, window, [&](EpisodeRecord&& episode) {
+    bytes_ += kRecordBytes + std::ssize(episode.waypoints) * int64_t{sizeof(Waypoint)};
+    if (!episode.has_ended) unended_.insert(unended_.end(), episode.id);
+    records_.emplace_hint(records_.end(), episode.id, std::move(episode));
+  });
+}
+
+void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
+  for (Starts& starts : starts_) starts.update(episode, is_live);
+  if (is_live && !episode.has_ended) {
+    unended_.insert(episode.id);
+  } else {
+    unended_.erase(episode.id);
+  }
+}
+
+// Copies the links, and believes those whose rows are still live afterwards.
+void Catalogue::scan(Session& session, const Trail& trail, int64_t stop) {
+  std::array<Link, kScanRows> links;  // NOLINT(*-member-init)
+  const int64_t first = head_;
+  for (int64_t id = first; id < stop; ++id) links[id - first] = trail.link(id);
+  std::array<EpisodeRecord*, 256> recent{};
+  std::vector<EpisodeRecord*> touched;
+  for (int64_t id = std::max(first, session.state().tail_after_reading()); id < stop; ++id) {
+    const Link& link = links[id - first];
+    if (link.episode < 0 || id - link.episode < static_cast<int64_t>(link.step) ||
+        (link.step == 0) != (link.episode == id)) {
+      fail<CorruptError>("the episode link of row {} of {} is damaged; `tdstore recover` saves "
+                         "the whole rows", id, quote(session.path.native()));
+    }
+    EpisodeRecord*& episode = recent[(static_cast<uint64_t>(link.episode) * 0x9E3779B97F4A7C15) >> 56];
+    if (episode == nullptr || episode->id != link.episode) {
+      const size_t known = records_.size();
+      episode = &records_.try_emplace(records_.end(), link.episode)->second;
+      if (records_.size() > known) {
+        *episode = {.id = link.episode, .last = {-2, kNoRow}};
+        bytes_ += kRecordBytes;
+      }
+      touched.push_back(episode);
+    }
+    episode->add(id, link);
+    if (!episode->is_unbroken_to(episode->last) && link.step % 32 == 0) bytes_ += sizeof(Waypoint);
+  }
+  for (const EpisodeRecord* episode : touched) changed(*episode, true);
+  head_ = stop;
+}
+
+// An episode's id is its first row's, so those that have lost rows come first.
+void Catalogue::evict(const Trail& trail) {
+  const int64_t tail = trail.window().tail;
+  if (tail == tail_) return;
+  for (auto place = records_.begin(); place != records_.end() && place->first < tail;) {
+    EpisodeRecord& episode = place->second;
+    const bool is_live = episode.last.id >= tail;
+    if (episode.first.id < tail) {
+      if (is_live) episode.evict(trail);
+      changed(episode, is_live);
+    }
+    place = is_live ? std::next(place) : records_.erase(place);
+  }
+  tail_ = tail;
+}
+
+void Catalogue::advance(Session& session, const Trail& trail, int64_t max_bytes) {
+  const Window& window = trail.window();
+  head_ = std::max(head_, window.tail);
+  const bool is_long = window.head - head_ >= kLongScanRows;
+  if (is_long) os::before_long_work();
+  for (int64_t scans = 1; head_ < window.head && bytes_ < max_bytes; ++scans) {
+    scan(session, trail, std::min(head_ + kScanRows, window.head));
+    if (scans % 1024 == 0) os::check_interrupt();
+  }
+  evict(trail);
+}
+
+void Catalogue::find_ends(Trail& trail) {
+  for (auto place = unended_.begin(); place != unended_.end();) {
+    EpisodeRecord& episode = records_.at(*place++);
+    // Rows that were lapped during a scan are missing, so the last one known may have a successor.
+    if (trail.next(episode.last.id) != kNoRow || !trail.is_end(episode.last.id)) continue;
+    episode.has_ended = true;
+    changed(episode, true);
+  }
+}
+
+Starts& Catalogue::starts(const SliceNeed& need) {
+  const auto known = std::ranges::find(starts_, need, &Starts::need);
+  if (known != starts_.end()) {
+    starts_.splice(starts_.begin(), starts_, known);
+    return starts_.front();
+  }
+  if (starts_.size() == kCachedStarts) starts_.pop_back();
+  Starts& starts = starts_.emplace_front(need);
+  for (const auto& [id, episode] : records_) starts.update(episode, true);
+  return starts;
+}
+
+Catalogue& catalogue_of(Session& session, const Trail& trail) {
+  std::shared_ptr<Catalogue>& catalogue = session.catalogue;
+  if (!catalogue || catalogue->generation() != session.state().generation.get() ||
+      catalogue->head() > trail.window().head)
+    catalogue = std::make_shared<Catalogue>(session, trail.window());
+  catalogue->advance(session, trail);
+  return *catalogue;
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,50 @@
+// A handle's list of the live episodes. It starts from the catalogue file, and takes in newer rows
+// from their links, so keeping it up costs only as much as was written in between.
+#pragma once
+
+#include <list>
+#include <map>
+#include <set>
+
+#include "store/episodes/starts.h"
+
+namespace tdstore::core {
+
+// Not thread-safe: the session's `catalogue_turn` guards the session's.
+class Catalogue {
+ public:
+  using Records = std::map<int64_t, EpisodeRecord>;
+
+  Catalogue(Session& session, const Window& window);
+
+  // Follows the window, which is no older than any earlier one. With `max_bytes` it may stop short.
+  void advance(Session& session, const Trail& trail, int64_t max_bytes = format::kMaxTensorBytes);
+  // Notes the episodes that end_episode(), or their writer's going, has ended since.
+  void find_ends(Trail& trail);
+
+  const Records& records() const { return records_; }
+  // Valid until the next call.
+  Starts& starts(const SliceNeed& need);
+
+  int64_t head() const { return head_; }
+  int64_t generation() const { return generation_; }
+
+ private:
+  void scan(Session& session, const Trail& trail, int64_t stop);
+  void evict(const Trail& trail);
+  void changed(const EpisodeRecord& episode, bool is_live);
+
+  int64_t generation_;
+  int64_t head_ = 0;
+  int64_t tail_ = 0;
+  int64_t bytes_ = 0;  // roughly, and without what eviction gives back
+  Records records_;
+  std::set<int64_t> unended_;
+  std::list<Starts> starts_;  // most recently used first
+};
+
+// The session's catalogue, brought up to the trail's window. The caller holds `catalogue_turn`, and
+// noted the window after taking it.
+Catalogue& catalogue_of(Session& session, const Trail& trail);
+
+}  // namespace tdstore::core

@@ -1,0 +1,94 @@
+#include "store/episodes/rule.h"
+
+#include <cstring>
+
+#include "format/checksum.h"
+
+namespace tdstore::core {
+namespace {
+
+std::vector<size_t> default_end_leaves(const WholeTable& table) {
+  for (const Key& group : {Key("next"), Key()}) {
+    if (const std::optional<size_t> done = find_leaf(table, group.child("done"))) return {*done};
+    std::vector<size_t> leaves;
+    for (const char* name : {"terminated", "truncated"}) {
+      if (const std::optional<size_t> leaf = find_leaf(table, group.child(name)))
+        leaves.push_back(*leaf);
+    }
+    if (!leaves.empty()) return leaves;
+  }
+  return {};
+}
+
+}  // namespace
+
+Flag::Flag(const WholeTable& table, size_t leaf_index)
+    : leaf(leaf_index), row_bytes(table.leaves[leaf].column->row_bytes()) {
+  const DType dtype = (*table.schema)[table.leaves[leaf].entry].dtype;
+  element_bytes_ = dtype_size(dtype);
+  has_negative_zero_ = dtype >= DType::float16 && dtype <= DType::float64;
+}
+
+bool Flag::has_nonzero(const std::byte* row) const {
+  std::byte bits{0};
+  for (int64_t i = 0; i < row_bytes; ++i) {
+    const bool holds_sign = has_negative_zero_ && ((i + 1) & (element_bytes_ - 1)) == 0;
+    bits |= holds_sign ? row[i] & std::byte{0x7F} : row[i];
+  }
+  return bits != std::byte{0};
+}
+
+EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manifest) {
+  if (manifest.end_keys) {
+    for (const Key& key : *manifest.end_keys)
+      end_flags.emplace_back(table, leaf_or_fail(table, key, "end_keys"));
+  } else {
+    for (const size_t leaf : default_end_leaves(table)) end_flags.emplace_back(table, leaf);
+  }
+  if (!manifest.episode_key) {
+    label_leaf = find_leaf(table, {"collector", "traj_ids"});
+  } else if (!manifest.episode_key->names.empty()) {
+    label_leaf = leaf_or_fail(table, *manifest.episode_key, "episode_key");
+  }
+  if (label_leaf) label_bytes = table.leaves[*label_leaf].column->row_bytes();
+  is_given = manifest.end_keys || !end_flags.empty() || label_leaf;
+}
+
+uint64_t EpisodeRule::label_of(const std::byte* labels, int64_t row) const {
+  const std::byte* value = labels + row * label_bytes;
+  uint64_t label = 0;
+  if (label_bytes == sizeof(label)) {
+    std::memcpy(&label, value, sizeof(label));
+  } else if (std::cmp_less(label_bytes, sizeof(label))) {
+    std::memcpy(&label, value, label_bytes);
+  } else {
+    label = format::checksum(value, label_bytes);
+  }
+  return label;
+}
+
+std::optional<size_t> find_leaf(const WholeTable& table, const Key& key) {
+  int32_t at = 0;
+  for (const std::string& name : key.names) {
+    const std::optional<int32_t> child = table.find(at, name);
+    if (!child) return std::nullopt;
+    at = *child;
+  }
+  return table.leaf_of_entry[at] < 0 ? std::nullopt
+                                     : std::optional<size_t>(table.leaf_of_entry[at]);
+}
+
+size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view option) {
+  const std::optional<size_t> leaf = find_leaf(table, key);
+  if (!leaf)
+    fail<SchemaError>("{}= names {}, which is not a dense tensor of the store's rows", option,
+                      quote_key(key));
+  return *leaf;
+}
+
+std::optional<size_t> find_usual_leaf(const WholeTable& table, const std::string& name) {
+  const std::optional<size_t> nested = find_leaf(table, {"next", name});
+  return nested ? nested : find_leaf(table, name);
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,49 @@
+// Which of a store's keys say where episodes end.
+#pragma once
+
+#include <vector>
+
+#include "format/store_files.h"
+#include "store/schema/table.h"
+
+namespace tdstore::core {
+
+// A tensor that is true in a row if any of its elements is not zero.
+struct Flag {
+  Flag(const WholeTable& table, size_t leaf_index);
+  bool is_set(const std::byte* rows, int64_t row) const {
+    return row_bytes == 1 ? rows[row] != std::byte{0} : has_nonzero(rows + row * row_bytes);
+  }
+
+  size_t leaf;
+  int64_t row_bytes;
+
+ private:
+  bool has_nonzero(const std::byte* row) const;
+
+  int64_t element_bytes_;
+  bool has_negative_zero_;
+};
+
+struct EpisodeRule {
+  // Applies the defaults. Throws SchemaError for a named key that is not a tensor of the table.
+  EpisodeRule(const WholeTable& table, const format::Manifest& manifest);
+
+  // Equal for equal values of the episode key.
+  uint64_t label_of(const std::byte* labels, int64_t row) const;
+
+  std::vector<Flag> end_flags;
+  std::optional<size_t> label_leaf;
+  int64_t label_bytes = 0;
+  // False if only add_episode() and end_episode() could give this store episodes.
+  bool is_given = false;
+};
+
+// The leaf of a tensor key.
+std::optional<size_t> find_leaf(const WholeTable& table, const Key& key);
+// `option` is the argument that named the key.
+size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view option);
+// Under "next", or else at the root.
+std::optional<size_t> find_usual_leaf(const WholeTable& table, const std::string& name);
+
+}  // namespace tdstore::core

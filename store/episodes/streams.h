@@ -1,0 +1,63 @@
+// The episodes that one handle is in the middle of, and the links that its next rows get.
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "format/row_marks.h"
+#include "store/episodes/rule.h"
+
+namespace tdstore::core {
+
+using format::kNoRow;
+using format::Link;
+
+// Where a write's rows go.
+struct Placement {
+  enum class Kind : uint8_t {
+    steps,    // they continue their streams
+    episode,  // they are one whole episode
+    apart,    // each is an episode of its own
+  };
+
+  Kind kind = Kind::steps;
+  std::span<const int64_t> streams{};  // none for stream 0, one for all rows, or one for each
+  bool lacks_start = false;            // of an episode
+};
+
+// Not thread-safe: the write mutex guards it.
+class Streams {
+ public:
+  // Links rows that will get the ids from `first_id`. `columns` has the rows of each leaf.
+  void link(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+            const Placement& placement, int64_t first_id, std::span<Link> out);
+  // Takes back the last call of link(), whose rows were not written.
+  void unlink();
+  // Forgets the stream's episodes, and gives their last rows.
+  std::vector<int64_t> end(int64_t stream);
+  // Bounds the memory of episodes that never end, by forgetting those with no row from `tail` on.
+  void forget_evicted(int64_t tail);
+
+  std::optional<uint32_t> writer;  // once this handle has written
+  // The first row of data whose earlier rows are lost, and with them perhaps its episode's start.
+  int64_t lacks_start_at = kNoRow;
+
+ private:
+  struct Name {
+    bool operator==(const Name&) const = default;
+    size_t operator()(const Name& name) const {
+      return name.stream * 0x9E3779B97F4A7C15 + name.label;
+    }
+
+    int64_t stream;
+    uint64_t label;
+  };
+
+  // Episodes by name, each with the link that its next row gets.
+  std::unordered_map<Name, Link, Name> open_;
+  std::vector<std::pair<Name, std::optional<Link>>> replaced_;
+  size_t crowded_at_ = 1 << 16;
+};
+
+}  // namespace tdstore::core

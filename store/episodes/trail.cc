@@ -1,0 +1,137 @@
+#include "store/episodes/trail.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "store/episodes/foreign_links.h"
+#include "store/os/racy_reads.h"
+
+namespace tdstore::core {
+
+Trail::Trail(Session& session, const Window& window)
+    : session_(session), window_(window), slot_offset_(window.slot(window.tail) - window.tail) {
+  if (session.is_foreign()) {
+    const ForeignLinks& foreign = foreign_links(session);
+    links_ = foreign.links.data();
+    successors_ = foreign.successors.data();
+  } else {
+    const WholeTable& table = session.table_or_fail().whole();
+    links_ = reinterpret_cast<const Link*>(table.links->data(window.extent()));
+    successors_ = reinterpret_cast<const int64_t*>(table.successors->data(window.extent()));
+  }
+  const int64_t newest = window.head - 1;
+  if (const int64_t previous = link(newest).previous; previous >= window.tail && previous < newest)
+    gap_ = newest - previous;
+}
+
+Link Trail::link(int64_t id) const {
+  const os::RacyReads racy;
+  return links_[slot(id)];
+}
+
+int64_t Trail::successor(int64_t id) const {
+  return __atomic_load_n(successors_ + slot(id), __ATOMIC_RELAXED);
+}
+
+void Trail::prefetch(int64_t id, int64_t steps) const {
+  constexpr int64_t kMostRows = 16;
+  const auto fetch = [&](int64_t row) {
+    const Link* link = links_ + slot(std::min(row, window_.head - 1));
+    __builtin_prefetch(link);
+    __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
+    asm volatile("");  // to GCC a function that only prefetches has no effect
+  };
+  fetch(id);
+  if (gap_ == 1) {
+    fetch(id + steps);
+  } else {
+    for (int64_t i = 1; i <= std::min(steps, kMostRows); ++i) fetch(id + i * gap_);
+  }
+}
+
+bool Trail::is_at(int64_t id, int64_t episode, int64_t step) const {
+  if (id < window_.tail || id >= window_.head) return false;
+  const Link found = link(id);
+  return found.episode == episode && std::cmp_equal(uint64_t{found.step}, step);
+}
+
+int64_t Trail::next(int64_t id) {
+  const auto points_back = [&](int64_t row) {
+    return row > id && row < window_.head && link(row).previous == id;
+  };
+  if (points_back(id + gap_)) return id + gap_;
+  if (link(id).is_last != 0) return kNoRow;
+  const int64_t found = points_back(id + 1) ? id + 1 : successor(id);
+  if (!points_back(found)) return kNoRow;
+  gap_ = found - id;
+  return found;
+}
+
+int64_t Trail::ahead(int64_t id, int64_t steps) {
+  if (steps >= window_.head - id) return kNoRow;
+  if (steps > 1) {
+    const Link from = link(id);
+    const int64_t step = static_cast<int64_t>(from.step) + steps;
+    if (gap_ <= window_.size() / steps && is_at(id + steps * gap_, from.episode, step))
+      return id + steps * gap_;
+    if (is_at(id + steps, from.episode, step)) return id + steps;
+  }
+  for (; steps > 0 && id != kNoRow; --steps) id = next(id);
+  return id;
+}
+
+int64_t Trail::behind(int64_t id, int64_t steps) const {
+  const Link from = link(id);
+  const int64_t step = static_cast<int64_t>(from.step) - steps;
+  if (step < 0) return kNoRow;
+  if (steps > 1 && from.previous >= window_.tail && from.previous < id) {
+    const int64_t gap = id - from.previous;
+    if (gap <= window_.size() / steps && is_at(id - steps * gap, from.episode, step))
+      return id - steps * gap;
+  }
+  for (; steps > 0; --steps) {
+    const int64_t previous = link(id).previous;
+    if (previous < window_.tail || previous >= id) return kNoRow;
+    id = previous;
+  }
+  return id;
+}
+
+int64_t Trail::follow(int64_t id, int64_t stride, std::span<int64_t> out) {
+  const int64_t count = std::ssize(out);
+  const int64_t reach = (count - 1) * stride;
+  const Link from = link(id);
+  if (gap_ == 1 && is_at(id + reach, from.episode, static_cast<int64_t>(from.step) + reach)) {
+    for (int64_t i = 0; i < count; ++i) out[i] = id + i * stride;
+    return count;
+  }
+  out[0] = id;
+  for (int64_t i = 1; i < count; ++i) {
+    out[i] = ahead(out[i - 1], stride);
+    if (out[i] == kNoRow) return i;
+  }
+  return count;
+}
+
+bool Trail::is_writer_gone(uint32_t writer) {
+  if (session_.is_foreign()) return true;
+  if (session_.writer_number == writer) return false;
+  for (const auto& [known, is_gone] : writers_gone_) {
+    if (known == writer) return is_gone;
+  }
+  const int byte = kFirstWriterNumberByte + static_cast<int>(writer);
+  return writers_gone_.emplace_back(writer, !session_.commit_file->is_held_by_others(byte)).second;
+}
+
+// The writer may have added a successor after this window was noted, and left since. So the look
+// at its lock comes first, and then one at the present window.
+bool Trail::is_end(int64_t id) {
+  const Link found = link(id);
+  if (found.is_last != 0 || successor(id) == format::end_mark(id)) return true;
+  if (!is_writer_gone(found.writer)) return false;
+  const Window now = session_.window();
+  return now.head == window_.head ||
+         (id >= now.tail && id < now.head && Trail(session_, now).next(id) == kNoRow);
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,53 @@
+// Following episodes from row to row, without a lock.
+#pragma once
+
+#include <span>
+
+#include "store/ring/session.h"
+
+namespace tdstore::core {
+
+// Links of rows that are being overwritten may be torn. Every id returned is inside the window, and
+// it is right if the rows from the oldest one involved are still live afterwards.
+class Trail {
+ public:
+  // The window must have a row.
+  Trail(Session& session, const Window& window);
+
+  const Window& window() const { return window_; }
+  // Of a row in the window.
+  Link link(int64_t id) const;
+int64_t successor(int64_t id) const;  // a hint
+  // Fetches what ahead() will need for a row and the steps after it.
+  void prefetch(int64_t id, int64_t steps) const;
+
+  // These give kNoRow if the window has no such row.
+  int64_t next(int64_t id);
+  int64_t ahead(int64_t id, int64_t steps);
+  int64_t behind(int64_t id, int64_t steps) const;
+  // Fills `out` with `id` and every `stride`-th row after it. Returns how many there are.
+  int64_t follow(int64_t id, int64_t stride, std::span<int64_t> out);
+
+  bool is_at(int64_t id, int64_t episode, int64_t step) const;
+  // For a row with no successor in the window: whether it never will have one.
+  bool is_end(int64_t id);
+
+ private:
+  int64_t slot(int64_t id) const {
+    const int64_t unwrapped = id + slot_offset_;
+    return unwrapped >= window_.capacity ? unwrapped - window_.capacity : unwrapped;
+  }
+  
+  bool is_writer_gone(uint32_t writer);
+
+  Session& session_;
+  Window window_;
+  int64_t slot_offset_;
+  const Link* links_;
+  const int64_t* successors_;
+  // Between the rows last followed. Vector environments interleave evenly, so it is a good guess.
+  int64_t gap_ = 1;
+  std::vector<std::pair<uint32_t, bool>> writers_gone_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,71 @@
+#include "store/samplers/check_options.h"
+
+#include <limits>
+
+#include "format/limits.h"
+#include "format/text.h"
+
+namespace tdstore::core {
+namespace {
+
+template <class T>
+void check_range(std::string_view name, T value, std::type_identity_t<T> least,
+                 std::type_identity_t<T> most) {
+  if (!(value >= least && value <= most))
+    fail<ArgumentError>("{} must be from {} to {}, but is {}", name, least, most, value);
+}
+
+void check_n_step(const std::optional<NStep>& n_step) {
+  if (!n_step) return;
+  check_range("n_step", n_step->steps, 1, format::kMaxNStep);
+  check_range("gamma", n_step->gamma, 0, 1);
+}
+
+void check_weighting(double alpha, double beta, double eps) {
+  check_range("alpha", alpha, 0, format::kMaxAlpha);
+  check_beta(beta);
+  check_range("eps", eps, 0, 1e30);
+}
+
+}  // namespace
+
+void check_beta(double beta) { check_range("beta", beta, 0, 1e3); }
+
+void check_options(const UniformOptions& uniform, int64_t batch_size) {
+  check_range("batch_size", batch_size, 1, format::kMaxRows);
+  check_n_step(uniform.n_step);
+  if (uniform.replacement && (uniform.drop_last || !uniform.shuffle))
+    fail<ArgumentError>("drop_last and shuffle apply to epochs; pass replacement=False with them");
+}
+
+void check_options(const PrioritizedOptions& prioritized, int64_t batch_size) {
+  check_range("batch_size", batch_size, 1, format::kMaxRows);
+  check_n_step(prioritized.n_step);
+  check_weighting(prioritized.alpha, prioritized.beta, prioritized.eps);
+}
+
+void check_options(const SliceOptions& slices, int64_t num_slices) {
+  check_range("num_slices", num_slices, 1, format::kMaxSliceSteps);
+  for (const int64_t length : slices.length) check_range("length", length, 1, format::kMaxSliceSteps);
+  if (slices.length.size() > 1 && std::ssize(slices.length) != num_slices)
+    fail<ArgumentError>("length has {} values for {} slices", slices.length.size(), num_slices);
+  check_range("stride", slices.stride, 1, format::kMaxSliceSteps);
+  check_range("burn_in", slices.burn_in, 0, format::kMaxSliceSteps);
+  check_weighting(slices.alpha, slices.beta, slices.eps);
+}
+
+void check_options(const SamplerOptions& options) {
+  check_range("world_size", options.world_size, 1, format::kMaxWorldSize);
+  check_range("rank", options.rank, 0, options.world_size - 1);
+}
+
+void check_state(const SamplerState& state) {
+  check_beta(state.beta);
+  check_range("the state's epoch", state.epoch, 0, format::kMaxRows);
+  check_range("the state's first id", state.epoch_ids.start, 0, format::kMaxRows);
+  check_range("the state's end id", state.epoch_ids.stop, state.epoch_ids.start, format::kMaxRows);
+  check_range("the state's epoch_rows_done", state.epoch_rows_done, 0, state.epoch_ids.size());
+  check_range("the state's epoch_batches_done", state.epoch_batches_done, 0, state.epoch_ids.size());
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,35 @@
+// The order in which one rank takes its share of an epoch, computed rather than stored.
+#pragma once
+
+#include <array>
+
+#include "tdstore/sampling.h"
+
+namespace tdstore::core {
+
+// Each block of `world_size` consecutive ids is dealt one to a rank, starting from a random rank.
+// That depends on the id alone, so ranks are disjoint even if they saw different rows at the start.
+class EpochOrder {
+ public:
+  EpochOrder(const SamplerState& state, const SamplerOptions& options, bool shuffle);
+
+  int64_t size() const { return blocks_.size(); }
+  int64_t id_at(int64_t position) const;
+
+  // Among all ranks, which differ by at most two.
+  int64_t smallest_share = 0;
+  int64_t largest_share = 0;
+
+ private:
+  int64_t id_in(int64_t block, int64_t rank) const;
+  IdRange blocks_of(IdRange ids, int64_t rank) const;
+
+  int64_t rank_;
+  int64_t world_size_;
+  bool shuffle_;
+  uint64_t deal_key_;
+  std::array<uint64_t, 6> round_keys_{};
+  IdRange blocks_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,47 @@
+// The keys of a sampler's batches: those that are read, and those that it adds.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "store/memory/buffer_pool.h"
+#include "store/schema/table.h"
+#include "tdstore/core/sampler.h"
+
+namespace tdstore::core {
+
+struct Layout {
+  struct Wanted {
+    bool weight = false;
+    bool mask = false;
+    bool n_step = false;
+  };
+
+  Layout(Table& table, const SamplerOptions& options, Wanted wanted);
+
+  // Fills an added column with value(i) for row i. Rows that have a batch size of their own repeat
+  // it across that.
+  template <class T, class Value>
+  void put(Batch& batch, int32_t position, int64_t rows, const Allocator& allocator,
+           Value value) const {
+    if (position == 0) return;
+    batch.columns[position] = allocate_with(allocator, rows * repeats * int64_t{sizeof(T)});
+    T* out = reinterpret_cast<T*>(batch.columns[position].get());
+    if (repeats == 1) {
+      for (int64_t i = 0; i < rows; ++i) out[i] = value(i);
+    } else {
+      for (int64_t i = 0; i < rows; ++i) std::fill_n(out + i * repeats, repeats, value(i));
+    }
+  }
+
+  std::shared_ptr<const Selection> selection;
+  int64_t repeats = 1;
+  // Positions in the selection's schema, or 0 for nowhere.
+  int32_t index = 0;
+  int32_t weight = 0;
+  int32_t mask = 0;
+  int32_t gamma = 0;
+  int32_t steps = 0;
+};
+
+}  // namespace tdstore::core

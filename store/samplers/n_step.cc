@@ -1,0 +1,149 @@
+#include "store/samplers/n_step.h"
+
+#include <cmath>
+#include <set>
+
+#include "format/shape.h"
+#include "store/episodes/episodes.h"
+#include "store/schema/cast.h"
+
+namespace tdstore::core {
+namespace {
+
+Keys next_keys_of(Table& table, const NStep& options) {
+  if (!options.next_keys.empty()) {
+    table.select(options.next_keys);  // throws for one that is missing
+    return options.next_keys;
+  }
+  if (table.whole().find(0, "next")) return {"next"};
+  Keys keys;
+  for (const Entry& entry : *table.schema()) {
+    if (entry.parent == 0 && entry.name.starts_with("next_")) keys.emplace_back(entry.name);
+  }
+  if (keys.empty())
+    fail<SchemaError>("n_step needs the next observation, and there is no \"next\"; name its keys with next_keys=");
+  return keys;
+}
+
+size_t reward_leaf_of(const WholeTable& table, const NStep& options) {
+  if (options.reward_key) return leaf_or_fail(table, *options.reward_key, "reward_key");
+  const std::optional<size_t> leaf = find_usual_leaf(table, "reward");
+  if (!leaf) fail<SchemaError>("n_step needs a reward, and there is no \"reward\"; name it with reward_key=");
+  return *leaf;
+}
+
+}  // namespace
+
+Transitions::Transitions(Session& session, const Layout& layout, const NStep& options)
+    : steps(options.steps) {
+  if (steps > 1) require_episodes(session);
+  const WholeTable& table = session.table_or_fail().whole();
+  for (int64_t i = 0; i <= steps; ++i) discounts_.push_back(std::pow(options.gamma, i));
+
+  const Selection::Leaf& reward = table.leaves[reward_leaf_of(table, options)];
+  const Entry& reward_entry = (*table.schema)[reward.entry];
+  reward_dtype_ = reward_entry.dtype;
+  reward_elements_ = format::byte_size(DType::uint8, reward_entry.shape);
+  if (reward_dtype_ != DType::boolean && !can_cast(reward_dtype_, DType::float32))
+    fail<SchemaError>("{} is {}, which n_step cannot sum; name the reward with reward_key=",
+                      quote_key(key_of(*table.schema, reward.entry)), dtype_name(reward_dtype_));
+  along_path_.schema = std::make_shared<Schema>(3);
+  along_path_.add({reward.column, 1, reward.entry});
+
+  std::set<int32_t> flags;
+  for (const Flag& flag : session.episode_rule().end_flags) flags.insert(table.leaves[flag.leaf].entry);
+  if (const std::optional<size_t> leaf =
+          options.terminated_key ? leaf_or_fail(table, *options.terminated_key, "terminated_key")
+                                 : find_usual_leaf(table, "terminated")) {
+    terminated_.emplace(table, *leaf);
+    along_path_.add({table.leaves[*leaf].column, 2, table.leaves[*leaf].entry});
+    flags.insert(table.leaves[*leaf].entry);
+  }
+  // Flags beside those, such as "truncated" beside "done", describe the same step.
+  for (const int32_t flag : std::vector(flags.begin(), flags.end())) {
+    for (const char* name : {"done", "terminated", "truncated"}) {
+      if (const auto sibling = table.find((*table.schema)[flag].parent, name)) flags.insert(*sibling);
+    }
+  }
+
+  const Keys next_keys = next_keys_of(session.table_or_fail(), options);
+  auto schema = std::make_shared<Schema>(*layout.selection->schema);
+  for (const Selection::Leaf& leaf : layout.selection->leaves) {
+    const Key key = key_of(*schema, leaf.position);
+    if (leaf.entry == reward.entry) {
+      reward_position_ = leaf.position;
+      if (reward_dtype_ != DType::float64) (*schema)[leaf.position].dtype = DType::float32;
+    } else if (flags.contains(leaf.entry) ||
+               std::ranges::any_of(next_keys, [&](const Key& next) { return next.contains(key); })) {
+      from_last.add(leaf);
+    } else {
+      from_first.add(leaf);
+    }
+  }
+  from_first.schema = from_last.schema = std::move(schema);
+}
+
+bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const {
+  const int64_t found = trail.follow(id, 1, path);
+  std::ranges::fill(path.subspan(found), kNoRow);
+  return found == steps || trail.is_end(path[found - 1]);
+}
+
+template <class T>
+void Transitions::sum_rewards(const Batch& along, std::span<const int64_t> lengths,
+                              std::byte* out) const {
+  constexpr DType kSummed = sizeof(T) == sizeof(float) ? DType::float32 : DType::float64;
+  Bytes values = along.columns[1];
+  if (reward_dtype_ != kSummed) {
+    const int64_t count = along.rows * reward_elements_;
+    values = allocate_bytes(count * int64_t{sizeof(T)});
+    cast(reward_dtype_ == DType::boolean ? DType::uint8 : reward_dtype_, along.columns[1].get(),
+         kSummed, values.get(), count);
+  }
+  const T* rewards = reinterpret_cast<const T*>(values.get());
+  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
+    for (int64_t element = 0; element < reward_elements_; ++element) {
+      double sum = 0;
+      for (int64_t step = 0; step < lengths[i]; ++step)
+        sum += discounts_[step] * rewards[(i * steps + step) * reward_elements_ + element];
+      reinterpret_cast<T*>(out)[i * reward_elements_ + element] = static_cast<T>(sum);
+    }
+  }
+}
+
+bool Transitions::copy(const Reading& reading, const Layout& layout, std::span<const int64_t> paths,
+                       const Allocator& allocator, Batch& batch) const {
+  const int64_t count = batch.rows;
+  std::vector<int64_t> ids(paths.begin(), paths.end());
+  for (size_t i = 1; i < ids.size(); ++i) ids[i] = ids[i] == kNoRow ? ids[i - 1] : ids[i];
+  Batch along = allocate_batch(along_path_, std::ssize(ids));
+  reading.copy(along_path_, ids, along);
+  if (!reading.finish(along_path_, ids, along)) return false;
+
+  std::vector<int64_t> lengths(count, 1);
+  std::vector<int64_t> firsts(count);
+  std::vector<int64_t> lasts(count);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t at = i * steps;
+    firsts[i] = paths[at];
+    for (; lengths[i] < steps && paths[at + 1] != kNoRow &&
+           !(terminated_ && terminated_->is_set(along.columns[2].get(), at)); ++at)
+      ++lengths[i];
+    lasts[i] = paths[at];
+  }
+  reading.copy(from_first, firsts, batch);
+  reading.copy(from_last, lasts, batch);
+  if (reward_position_ != 0) {
+    const bool is_double = reward_dtype_ == DType::float64;
+    Bytes& out = batch.columns[reward_position_];
+    out = allocate_with(allocator, count * reward_elements_ * (is_double ? 8 : 4));
+    is_double ? sum_rewards<double>(along, lengths, out.get())
+              : sum_rewards<float>(along, lengths, out.get());
+  }
+  layout.put<float>(batch, layout.gamma, count, allocator,
+                    [&](int64_t i) { return static_cast<float>(discounts_[lengths[i]]); });
+  layout.put<int64_t>(batch, layout.steps, count, allocator, [&](int64_t i) { return lengths[i]; });
+  return reading.finish(from_first, firsts, batch) && reading.finish(from_last, lasts, batch);
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,45 @@
+// The rows or transitions of one batch, from choosing them to copying them.
+#pragma once
+
+#include "store/samplers/n_step.h"
+
+namespace tdstore::core {
+
+struct RowFormat {
+  RowFormat(Session& session, const SamplerOptions& options, const std::optional<NStep>& n_step,
+            bool with_weights);
+
+  Layout layout;
+  std::optional<Transitions> transitions;
+};
+
+class RowReader {
+ public:
+  // The reading's window must have a row, and stay as it is.
+  RowReader(const RowFormat& format, Session& session, const Reading& reading, int64_t count);
+
+  // Whether choose() can refuse a row.
+  bool looks_ahead() const { return trail_.has_value(); }
+  void prefetch(int64_t id) const { trail_->prefetch(id, format_.transitions->steps - 1); }
+  // Makes row `id` item `index`. False if its future is not written yet.
+  bool choose(int64_t index, int64_t id) {
+    ids[index] = id;
+    if (!trail_) return true;
+    const int64_t steps = format_.transitions->steps;
+    return format_.transitions->trace(*trail_, id, {paths_.data() + index * steps, static_cast<size_t>(steps)});
+  }
+  // Copies the first `count` items. None if the read must start again.
+  std::optional<Batch> copy(int64_t count, const Allocator& allocator) const;
+
+  [[noreturn]] void fail_no_future(const Session& session) const;
+
+  std::vector<int64_t> ids;
+
+ private:
+  const RowFormat& format_;
+  const Reading& reading_;
+  std::optional<Trail> trail_;
+  std::vector<int64_t> paths_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,192 @@
+// core::Sampler: options and state, and what it has built for its store's present session.
+
+#include "tdstore/core/sampler.h"
+
+#include <variant>
+
+#include "store/handle.h"
+#include "store/samplers/check_options.h"
+#include "store/samplers/epochs.h"
+#include "store/samplers/policies.h"
+
+namespace tdstore::core {
+
+class Sampler::Impl {
+ public:
+  using Kind = std::variant<UniformOptions, PrioritizedOptions, SliceOptions>;
+
+  Impl(const Store& store, int64_t size, Kind given_kind, SamplerOptions given_options, double beta)
+      : handle(store.handle_), path(store.path()), batch_size(size), kind(std::move(given_kind)),
+        options(std::move(given_options)) {
+    check_batch_size(size);
+    check_options(options);
+    // Ranks must deal an epoch alike, so without a seed they take one that all of them know.
+    state.seed = options.seed.value_or(ranks_share_epochs() ? store.generation() : os::entropy());
+    state.beta = beta;
+    with_session([&](Session& session) {
+      if (session.table() != nullptr && !std::holds_alternative<SliceOptions>(kind)) prepare(session);
+      return 0;
+    });
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    if (fork_count_ != os::fork_count) leak_local();
+  }
+
+  void check_batch_size(int64_t size) const {
+    std::visit([&](const auto& given) { check_options(given, size); }, kind);
+    if (size != batch_size && ranks_share_epochs())
+      fail<ArgumentError>("ranks that share epochs must keep to their batch size of {}", batch_size);
+  }
+
+  const UniformOptions* by_epochs() const {
+    const auto* uniform = std::get_if<UniformOptions>(&kind);
+    return uniform != nullptr && !uniform->replacement ? uniform : nullptr;
+  }
+  Epochs epochs(Session& session, int64_t size) { return {session, state, *by_epochs(), options, size}; }
+
+  // A forked child leaks its parent's, which another thread may have been using at the fork.
+  os::Turn& turn() {
+    if (fork_count_.load(std::memory_order_acquire) != os::fork_count) {
+      const std::lock_guard lock(os::fork_mutex());
+      if (fork_count_ != os::fork_count) {
+        leak_local();
+local_ = std::make_unique<Local>();
+        if (!ranks_share_epochs()) state = {.seed = os::entropy(), .beta = state.beta};
+        fork_count_ = os::fork_count.load();
+      }
+    }
+    return local_->turn;
+  }
+
+  template <class Work>
+  auto with_session(const Work& work) -> decltype(work(std::declval<Session&>())) {
+    const std::shared_ptr<Handle> open = handle.lock();
+    if (!open) fail<ClosedError>("{} is closed; open it again", quote(path.native()));
+    const Handle::Use session(*open);
+    const std::lock_guard lock(turn());
+    return work(*session);
+  }
+
+  void prepare(Session& session) {
+    if (local_->session_serial == session.serial) return;
+    if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
+      local_->policy = uniform_policy(session, *uniform, options);
+      if (by_epochs() != nullptr) local_->format.emplace(session, options, uniform->n_step, false);
+    } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
+      local_->policy = prioritized_policy(session, *prioritized, options);
+    } else {
+      local_->policy = slice_policy(session, std::get<SliceOptions>(kind), options);
+    }
+    local_->session_serial = session.serial;
+  }
+
+  std::optional<Batch> next(Session& session, int64_t size, const Allocator& allocator) {
+    prepare(session);
+    if (by_epochs() != nullptr) return epochs(session, size).next(*local_->format, allocator);
+    const Draws draws(state.seed + Draws::mix(options.rank), state.batches);
+    Batch batch = draw_batch(session, *local_->policy, draws, size, state.beta, allocator);
+    ++state.batches;
+    return batch;
+  }
+
+  Mass mass(Session& session) {
+    if (session.table() == nullptr) return {};
+    prepare(session);
+    const Mass found = local_->policy->mass(session);
+    return found.total > 0 ? found : Mass();
+  }
+
+  const std::weak_ptr<Handle> handle;
+  const Path path;
+  const int64_t batch_size;
+  const Kind kind;
+  const SamplerOptions options;
+  SamplerState state;
+
+ private:
+  struct Local {
+    os::Turn turn;
+    uint64_t session_serial = 0;
+    std::unique_ptr<Policy> policy;
+    std::optional<RowFormat> format;
+  };
+
+  void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)
+bool ranks_share_epochs() const { return by_epochs() != nullptr && options.world_size > 1; }
+
+  std::unique_ptr<Local> local_ = std::make_unique<Local>();
+  std::atomic<uint64_t> fork_count_{os::fork_count.load()};
+};
+
+Sampler::Sampler(const Store& store, int64_t batch_size, const UniformOptions& uniform,
+                 const SamplerOptions& options)
+    : impl_(std::make_unique<Impl>(store, batch_size, uniform, options, 0)) {}
+
+Sampler::Sampler(const Store& store, int64_t batch_size, const PrioritizedOptions& prioritized,
+                 const SamplerOptions& options)
+    : impl_(std::make_unique<Impl>(store, batch_size, prioritized, options, prioritized.beta)) {}
+
+Sampler::Sampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
+                 const SamplerOptions& options)
+    : impl_(std::make_unique<Impl>(store, num_slices, slices, options, slices.beta)) {}
+
+Sampler::Sampler(Sampler&&) noexcept = default;
+Sampler& Sampler::operator=(Sampler&&) noexcept = default;
+Sampler::~Sampler() = default;
+
+Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& allocator) {
+  if (batch_size) impl_->check_batch_size(*batch_size);
+  const int64_t size = batch_size.value_or(impl_->batch_size);
+  return impl_->with_session([&](Session& session) {
+    // The epoch under way may have nothing left, and a writer may lap a new one.
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      if (impl_->by_epochs() != nullptr) impl_->epochs(session, size).begin();
+      if (std::optional<Batch> batch = impl_->next(session, size, allocator)) return std::move(*batch);
+    }
+    fail<EmptyError>("{} has too few rows for a batch, without those that were evicted or whose "
+                     "n-step future is unwritten; write more first", quote(session.path.native()));
+  });
+}
+
+void Sampler::begin_epoch() {
+  if (impl_->by_epochs() == nullptr) return;
+  impl_->with_session([&](Session& session) { impl_->epochs(session, impl_->batch_size).begin(); });
+}
+
+std::optional<Batch> Sampler::next(const Allocator& allocator) {
+  return impl_->with_session(
+      [&](Session& session) { return impl_->next(session, impl_->batch_size, allocator); });
+}
+
+std::optional<int64_t> Sampler::batches_per_epoch() const {
+  if (impl_->by_epochs() == nullptr) return std::nullopt;
+  return impl_->with_session(
+      [&](Session& session) { return impl_->epochs(session, impl_->batch_size).batch_count(); });
+}
+
+double Sampler::beta() const { return state_dict().beta; }
+
+void Sampler::set_beta(double beta) {
+  check_beta(beta);
+  const std::lock_guard lock(impl_->turn());
+  impl_->state.beta = beta;
+}
+
+Mass Sampler::mass() const {
+  return impl_->with_session([&](Session& session) { return impl_->mass(session); });
+}
+
+SamplerState Sampler::state_dict() const {
+  const std::lock_guard lock(impl_->turn());
+  return impl_->state;
+}
+
+void Sampler::load_state_dict(const SamplerState& state) {
+  check_state(state);
+  const std::lock_guard lock(impl_->turn());
+  impl_->state = state;
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,223 @@
+#include "store/samplers/slice_chooser.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace tdstore::core {
+namespace {
+
+// Rejection goes on while at least about one try in this many succeeds.
+constexpr int64_t kTriesPerSlice = 8;
+constexpr int64_t kSpareTries = 32;
+
+}  // namespace
+
+SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes)
+    : options_(options),
+      row_bytes_(row_bytes),
+      is_whole_(options.length.empty()),
+      shortest_(is_whole_ ? 0 : std::ranges::min(options.length)),
+      longest_(is_whole_ ? 0 : std::ranges::max(options.length)) {
+  if (options.by == SliceBy::priority) weights_.emplace(options.alpha, options.eps, need_of(shortest_));
+}
+
+// A whole episode is a padded slice that is longer than any.
+SliceNeed SliceChooser::need_of(int64_t length) const {
+  if (is_whole_) return {format::kMaxRows, true, options_.complete_only};
+  return {(length - 1) * options_.stride + 1, options_.pad, options_.complete_only};
+}
+
+ChosenSlices SliceChooser::blank(const Request& request, int64_t longest) const {
+  int64_t width = options_.burn_in + longest;
+  if (request.whole != nullptr) width = std::max(width, request.whole->schema->front().shape[0]);
+  check_fits_memory(static_cast<double>(request.count) * static_cast<double>(width), row_bytes_);
+  return {options_.burn_in, width, std::vector(request.count * width, kNoRow)};
+}
+
+// False if no slice starts at row `id`.
+bool SliceChooser::follow(Trail& trail, int64_t id, std::span<int64_t> steps) const {
+  const int64_t found = trail.follow(id, options_.stride, steps);
+  std::ranges::fill(steps.subspan(found), kNoRow);
+  return found == std::ssize(steps) || (options_.pad && trail.behind(id, 1) == kNoRow);
+}
+
+// Tries random rows, which needs no catalogue. False if valid starts are too rare for that.
+bool SliceChooser::by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const {
+  const Window& window = trail.window();
+  const auto any_row = [&] { return window.tail + request.draws.below(window.size()); };
+  for (int64_t i = 0; i < request.count; ++i) {
+    const int64_t id = chosen.steps(i, 1)[0] = any_row();
+    trail.prefetch(id, need_of(length_of(request.first + i)).span - 1);
+  }
+  int64_t tries_left = kTriesPerSlice * request.count + kSpareTries;
+  for (int64_t i = 0; i < request.count; ++i) {
+    const std::span<int64_t> steps = chosen.steps(i, length_of(request.first + i));
+    for (int64_t id = steps[0]; !follow(trail, id, steps); id = any_row()) {
+      if (--tries_left == 0) return false;
+    }
+  }
+  return true;
+}
+
+// The tree holds only the starts of the shortest length. A row that fails for one length fails for
+// all longer ones, so short slices go first. Without the catalogue, false if many rows fail.
+bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* catalogue,
+                               ChosenSlices& chosen) {
+  if (!(weights_->mass().total > 0)) return false;
+  std::vector<int64_t> starts(request.count);
+  weights_->draw(request.draws, starts);
+  for (const int64_t id : starts) trail.prefetch(id, need_of(longest_).span - 1);
+  std::vector<int64_t> order(request.count);
+  std::iota(order.begin(), order.end(), 0);
+  if (shortest_ < longest_)
+    std::ranges::stable_sort(order, {}, [&](int64_t i) { return length_of(request.first + i); });
+  const auto is_allowed = [&](int64_t id) {
+    if (!options_.complete_only) return true;
+    const auto found = catalogue->records().find(trail.link(id).episode);
+    return found != catalogue->records().end() && found->second.is_complete();
+  };
+  int64_t tries_left = kTriesPerSlice * request.count + kSpareTries;
+  for (const int64_t i : order) {
+    const std::span<int64_t> steps = chosen.steps(i, length_of(request.first + i));
+    for (int64_t id = starts[i]; !is_allowed(id) || !follow(trail, id, steps);) {
+      if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id))
+        return false;
+    }
+  }
+  return true;
+}
+
+// Slices of many lengths share a few lists, by drawing from one for shorter slices and rejecting.
+Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalogue,
+                                       const SliceNeed& need) {
+  if (weights_) {
+    for (int64_t id = kNoRow; weights_->draw_another(request.draws, id);) {
+      const auto found = catalogue.records().find(id);
+      if (found != catalogue.records().end() && need.starts_in(found->second) > 0)
+        return {&found->second, found->second.first.step};
+    }
+    fail_no_start(request.session, catalogue, need);
+  }
+  SliceNeed looser = need;
+  looser.span = std::max(need_of(shortest_).span, static_cast<int64_t>(std::bit_floor<uint64_t>(need.span)));
+  for (int64_t tries = 0;; ++tries) {
+    Starts& starts = catalogue.starts(tries < kSpareTries ? looser : need);
+    if (starts.episodes() == 0) fail_no_start(request.session, catalogue, need);
+    if (options_.by == SliceBy::step && !is_whole_) {
+      const Starts::Start start = starts.start(request.draws.below(starts.total()));
+      if (start.step - start.episode->first.step < need.starts_in(*start.episode)) return start;
+    } else {
+      const EpisodeRecord& episode = starts.episode(request.draws.below(starts.episodes()));
+      if (const int64_t count = need.starts_in(episode); count > 0)
+        return {&episode, episode.first.step + request.draws.below(count)};
+    }
+  }
+}
+
+ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
+                                          Catalogue& catalogue) {
+  if (weights_ && !is_whole_) {
+    ChosenSlices chosen = blank(request, longest_);
+    const SliceNeed need = need_of(request.whole ? length_of(request.first) : longest_);
+    if (catalogue.starts(need).episodes() == 0 || !by_priority(request, trail, &catalogue, chosen))
+      fail_no_start(request.session, catalogue, need);
+    return chosen;
+  }
+  const auto steps_from = [&](const Starts::Start& start) {
+    return (start.episode->last.step - start.step) / options_.stride + 1;
+  };
+  std::vector<Starts::Start> starts;
+  int64_t longest = longest_;
+  for (int64_t i = 0; i < request.count; ++i) {
+    starts.push_back(draw_start(request, catalogue, need_of(is_whole_ ? 0 : length_of(request.first + i))));
+    if (is_whole_) longest = std::max(longest, steps_from(starts.back()));
+  }
+  ChosenSlices chosen = blank(request, longest);
+  for (int64_t i = 0; i < request.count; ++i) {
+    const auto& [episode, step] = starts[i];
+    const int64_t count = std::min(steps_from(starts[i]), is_whole_ ? longest : length_of(request.first + i));
+    const std::span<int64_t> steps = chosen.steps(i, count);
+    int64_t id = episode->row_of(trail, step + (count - 1) * options_.stride);
+    const bool is_unbroken = id - episode->id == step + (count - 1) * options_.stride;
+    for (int64_t at = count - 1; at >= 0 && id >= trail.window().tail; --at) {
+      steps[at] = id;
+      if (at > 0) id = is_unbroken ? id - options_.stride : trail.behind(id, options_.stride);
+    }
+    if (steps[0] == kNoRow) std::ranges::fill(steps, kNoRow);
+  }
+  return chosen;
+}
+
+void SliceChooser::add_burn_in(const Trail& trail, ChosenSlices& chosen) const {
+  if (chosen.burn_in == 0) return;
+  for (size_t line = 0; line < chosen.ids.size(); line += chosen.width) {
+    int64_t* ids = chosen.ids.data() + line;
+    for (int64_t at = chosen.burn_in; at > 0 && ids[at] != kNoRow; --at)
+      ids[at - 1] = trail.behind(ids[at], options_.stride);
+  }
+}
+
+ChosenSlices SliceChooser::choose(const Request& request) {
+  Session& session = request.session;
+  const auto look = [&] {
+    weights_ ? weights_->follow(session, request.reading) : request.reading.refresh(1);
+    require_rows(session, request.reading.window());
+    return Trail(session, request.reading.window());
+  };
+  if (!is_whole_ && !options_.complete_only && options_.by != SliceBy::episode) {
+    Trail trail = look();
+    ChosenSlices chosen = blank(request, longest_);
+    if (weights_ ? by_priority(request, trail, nullptr, chosen) : by_rejection(request, trail, chosen)) {
+      add_burn_in(trail, chosen);
+      return chosen;
+    }
+  }
+  const std::lock_guard turn(session.catalogue_turn);
+  Trail trail = look();
+  Catalogue& catalogue = catalogue_of(session, trail);
+  if (options_.complete_only) catalogue.find_ends(trail);
+  ChosenSlices chosen = from_catalogue(request, trail, catalogue);
+  add_burn_in(trail, chosen);
+  return chosen;
+}
+
+Mass SliceChooser::mass(Session& session) {
+  const std::lock_guard turn(session.catalogue_turn);
+  Reading reading(session);
+  if (weights_) {
+    weights_->follow(session, reading);
+    return weights_->mass();
+  }
+  if (reading.window().size() == 0) return {};
+  Trail trail(session, reading.window());
+  Catalogue& catalogue = catalogue_of(session, trail);
+  if (options_.complete_only) catalogue.find_ends(trail);
+  Starts& starts = catalogue.starts(need_of(longest_));
+  return {static_cast<double>(options_.by == SliceBy::step ? starts.total() : starts.episodes())};
+}
+
+void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalogue,
+                                 const SliceNeed& need) const {
+  int64_t allowed = 0;
+  int64_t longest = 0;
+  for (const auto& [id, episode] : catalogue.records()) {
+    if (need.complete_only && !episode.is_complete()) continue;
+    ++allowed;
+    longest = std::max(longest, episode.length());
+  }
+  const std::string path = quote(session.path.native());
+  if (allowed == 0 && need.complete_only) {
+    fail<EmptyError>("none of the {} episodes of {} is complete, as each is still open or partly "
+                     "evicted; write more first, or leave out complete_only", catalogue.records().size(), path);
+  }
+  if (weights_ && (need.pad || longest >= need.span)) {
+    fail<EmptyError>("every row of {} that could start a slice is evicted or has the priority zero; "
+                     "pass an eps above zero, or write more first", path);
+  }
+  fail<EmptyError>("a slice needs {} steps of one episode, and the longest of the {} {}episodes of {} "
+                   "has {}; write more first, shorten the slices, or pass pad=True",
+                   need.span, allowed, need.complete_only ? "complete " : "", path, longest);
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,53 @@
+// Choosing the rows of slices.
+#pragma once
+
+#include "store/episodes/catalogue.h"
+#include "store/priorities/weights.h"
+#include "store/samplers/policy.h"
+
+namespace tdstore::core {
+
+// A table of ids with a line for each slice, and kNoRow for padding.
+struct ChosenSlices {
+  std::span<int64_t> steps(int64_t slice, int64_t count) {
+    return {ids.data() + slice * width + burn_in, static_cast<size_t>(count)};
+  }
+
+  int64_t burn_in = 0;
+  int64_t width = 0;
+  std::vector<int64_t> ids;
+};
+
+// Not thread-safe.
+class SliceChooser {
+ public:
+  SliceChooser(const SliceOptions& options, int64_t row_bytes);
+
+  // Refreshes the reading. A slice that a writer overtook on the way is all padding.
+  ChosenSlices choose(const Request& request);
+  Mass mass(Session& session);
+  const std::optional<Weights>& weights() const { return weights_; }
+
+ private:
+  int64_t length_of(int64_t slice) const { return options_.length[options_.length.size() > 1 ? slice : 0]; }
+  SliceNeed need_of(int64_t length) const;
+  ChosenSlices blank(const Request& request, int64_t longest) const;
+  bool follow(Trail& trail, int64_t id, std::span<int64_t> steps) const;
+
+  bool by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const;
+  bool by_priority(const Request& request, Trail& trail, Catalogue* catalogue, ChosenSlices& chosen);
+  ChosenSlices from_catalogue(const Request& request, Trail& trail, Catalogue& catalogue);
+  Starts::Start draw_start(const Request& request, Catalogue& catalogue, const SliceNeed& need);
+  void add_burn_in(const Trail& trail, ChosenSlices& chosen) const;
+  [[noreturn]] void fail_no_start(const Session& session, const Catalogue& catalogue,
+                                  const SliceNeed& need) const;
+
+  const SliceOptions options_;
+  const int64_t row_bytes_;
+  const bool is_whole_;  // episodes
+  int64_t shortest_;
+  int64_t longest_;
+  std::optional<Weights> weights_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,135 @@
+// The methods of a store that append rows, and those for episodes and priorities.
+
+#include <nanobind/stl/pair.h>
+
+#include <cstring>
+
+#include "store/arguments.h"
+#include "tools/python/bindings/store_object.h"
+
+namespace tdstore::python {
+namespace {
+
+// Copied, so that no other thread can change them between the engine's check and its use.
+template <class T>
+struct Numbers {
+  Numbers(nb::handle given, const char* name) {
+    constexpr DType kType = std::is_integral_v<T> ? DType::int64 : DType::float64;
+    if (given.is_none()) return;
+    if (T value{}; PyBool_Check(given.ptr()) == 0 && nb::try_cast(given, value, false)) {
+      values = {value};
+      return;
+    }
+    std::optional<Dense> dense = as_dense(given);
+    if (dense && dense->dtype == DType::float32 && kType == DType::float64) {
+      take<float>(*dense);
+      return;
+    }
+    if (!dense || dense->dtype != kType) dense = converted(given, name, kType);
+    take<T>(*dense);
+  }
+
+  static Dense converted(nb::handle given, const char* name, DType dtype) {
+    return as_dense(run_python([&] {
+             return Library::get().convert.attr("numbers")(given, name, dtype_name(dtype).data());
+           })).value();
+  }
+
+  template <class From>
+  void take(const Dense& dense) {
+    shape.assign(dense.shape.begin(), dense.shape.end());
+    values.resize(format::byte_size(DType::uint8, shape));
+    for (size_t i = 0; i < values.size(); ++i) {
+      From value;  // NumPy arrays can be misaligned
+      std::memcpy(&value, static_cast<const std::byte*>(dense.data) + i * sizeof(From), sizeof(From));
+      values[i] = static_cast<T>(value);
+    }
+  }
+
+  Shape shape;
+  std::vector<T> values;
+};
+
+WriteOptions write_options(nb::handle stream, nb::handle priority) {
+  return {Numbers<int64_t>(stream, "stream").values, Numbers<double>(priority, "priority").values};
+}
+
+template <class T>
+nb::object tensor_from(std::vector<T> values, DType dtype, const Shape& shape) {
+  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
+  return make_tensor(dtype, shape, {owner, reinterpret_cast<std::byte*>(owner->data())});
+}
+
+void bind_episodes(nb::class_<Store>& type) {
+  type.def("end_episode", method<int64_t>(&Engine::end_episode));
+  type.def("has_episodes", method<>(&Engine::has_episodes));
+  type.def("episodes", [](Store& self) {
+    nb::list records;
+    for (const Episode& episode : self.call([](Engine& store) { return store.episodes(); })) {
+      records.append(nb::make_tuple(episode.id, episode.length, episode.complete, episode.ended,
+                                    episode.first_step, episode.first_id, episode.last_id));
+    }
+    return records;
+  });
+  type.def("episode", reader<int64_t>([](Engine& store, int64_t id, const Keys& keys) {
+             return store.episode(id, keys);
+           }), kAny, kAny);
+  type.def("episode_ids", [](Store& self, int64_t id) {
+    std::vector<int64_t> ids = self.call([&](Engine& store) { return store.episode_ids(id); });
+    const Shape shape{std::ssize(ids)};
+    return tensor_from(std::move(ids), DType::int64, shape);
+  });
+}
+
+void bind_priorities(nb::class_<Store>& type) {
+  type.def("update_priority", [](Store& self, nb::handle given_ids, nb::handle given) {
+        if (given_ids.is_none() || given.is_none()) fail<ArgumentError>("ids and priority cannot be None");
+        const Numbers<int64_t> ids(given_ids, "ids");
+        const Numbers<double> priority(given, "priority");
+        core::check_priority_shape(ids.shape, priority.shape);
+        self.call([&](Engine& store) { store.update_priority(ids.values, priority.values); });
+      }, kAny, kAny);
+  type.def("priorities", [](Store& self, nb::handle given_ids) {
+    const Numbers<int64_t> ids(given_ids, "ids");
+    return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
+                       DType::float32, ids.shape);
+  });
+  type.def("max_priority", method<>(&Engine::max_priority));
+  type.def("raise_max_priority", method<double>(&Engine::raise_max_priority));
+}
+
+}  // namespace
+
+void bind_appends(nb::class_<Store>& type) {
+  type.def("add", [](Store& self, nb::handle row, nb::handle stream, nb::handle priority) {
+        const WriteOptions options = write_options(stream, priority);
+        const Input input(row);
+        return self.call([&](Engine& store) { return store.add(input.fields(), options); });
+      }, kAny, kAny, kAny);
+  type.def("extend", [](Store& self, nb::handle batch, nb::handle stream, nb::handle priority) {
+        const WriteOptions options = write_options(stream, priority);
+        const Input input(batch);
+        return to_pair(self.call([&](Engine& store) { return store.extend(input.fields(), options); }));
+      }, kAny, kAny, kAny);
+  type.def("extend_streams",
+      [](Store& self, nb::handle batch, nb::handle valid, nb::handle stream, nb::handle priority) {
+        const WriteOptions options = write_options(stream, priority);
+        std::optional<Dense> mask = valid.is_none() ? std::nullopt : as_dense(valid);
+        if (!mask && !valid.is_none()) mask = Numbers<int64_t>::converted(valid, "valid", DType::boolean);
+        core::Field field;
+        if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
+        const Input input(batch);
+        return to_pair(self.call([&](Engine& store) {
+          return store.extend_streams(input.fields(), mask ? &field : nullptr, options);
+        }));
+      }, kAny, kAny, kAny, kAny);
+  type.def("add_episode", [](Store& self, nb::handle batch, nb::handle given, bool complete) {
+        const Numbers<double> priority(given, "priority");
+        const Input input(batch);
+        return self.call([&](Engine& store) { return store.add_episode(input.fields(), priority.values, complete); });
+      }, kAny, kAny, kAny);
+  bind_episodes(type);
+  bind_priorities(type);
+}
+
+}  // namespace tdstore::python

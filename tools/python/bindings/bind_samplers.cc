@@ -1,0 +1,113 @@
+// core::Sampler. tdstore._samplers has checked the types of its options.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "tdstore/core/sampler.h"
+#include "tools/python/bindings/module.h"
+#include "tools/python/bindings/store_object.h"
+
+namespace tdstore::python {
+namespace {
+
+using StateTuple = std::tuple<uint64_t, uint64_t, double, int64_t, int64_t, int64_t, int64_t, int64_t>;
+
+// Leaves `option` as it is if the dict has no such item.
+template <class T>
+void read_option(const nb::dict& given, const char* name, T& option) {
+  if (!given.contains(name)) return;
+  if constexpr (std::is_same_v<T, Keys>) {
+    option = to_keys(given[name]);
+  } else if constexpr (std::is_same_v<T, std::optional<Key>>) {
+    option = to_keys(nb::make_tuple(given[name])).front();
+  } else {
+    option = nb::cast<T>(given[name]);
+  }
+}
+
+std::optional<NStep> n_step_of(const nb::dict& given) {
+  if (!given.contains("n_step")) return std::nullopt;
+  NStep n_step;
+  read_option(given, "n_step", n_step.steps);
+  read_option(given, "gamma", n_step.gamma);
+  read_option(given, "reward_key", n_step.reward_key);
+  read_option(given, "terminated_key", n_step.terminated_key);
+  read_option(given, "next_keys", n_step.next_keys);
+  return n_step;
+}
+
+core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size, const nb::dict& given) {
+  SamplerOptions options;
+  read_option(given, "seed", options.seed);
+  read_option(given, "keys", options.keys);
+  read_option(given, "rank", options.rank);
+  read_option(given, "world_size", options.world_size);
+  read_option(given, "index_key", options.index_key);
+  read_option(given, "weight_key", options.weight_key);
+  read_option(given, "mask_key", options.mask_key);
+  read_option(given, "gamma_key", options.gamma_key);
+  read_option(given, "steps_key", options.steps_key);
+  const auto make = [&](const auto& specific) {
+    return store.call([&](Engine& engine) { return core::Sampler(engine, size, specific, options); });
+  };
+  const auto make_weighted = [&](auto specific) {
+    read_option(given, "alpha", specific.alpha);
+    read_option(given, "beta", specific.beta);
+    read_option(given, "eps", specific.eps);
+    return make(specific);
+  };
+  if (kind == "prioritized") return make_weighted(PrioritizedOptions{.n_step = n_step_of(given)});
+  if (kind == "uniform") {
+    UniformOptions uniform{.n_step = n_step_of(given)};
+    read_option(given, "replacement", uniform.replacement);
+    read_option(given, "drop_last", uniform.drop_last);
+    read_option(given, "shuffle", uniform.shuffle);
+    return make(uniform);
+  }
+  SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
+  read_option(given, "length", slices.length);
+  read_option(given, "pad", slices.pad);
+  read_option(given, "complete_only", slices.complete_only);
+  read_option(given, "stride", slices.stride);
+  read_option(given, "burn_in", slices.burn_in);
+  return make_weighted(slices);
+}
+
+}  // namespace
+
+void bind_samplers(nb::module_& module) {
+  using core::Sampler;
+  nb::class_<Sampler>(module, "Sampler")
+      .def("__init__", [](Sampler* self, Store& store, const std::string& kind, int64_t size, const nb::dict& options) {
+             new (self) Sampler(make_sampler(store, kind, size, options));
+           })
+      .def("sample", [](Sampler& self, std::optional<int64_t> size) {
+            return to_tensordict(call_engine([&] { return self.sample(size); }));
+          }, kAny)
+      .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.begin_epoch(); }); })
+      .def("next", [](Sampler& self) {
+             std::optional<core::Batch> batch = call_engine([&] { return self.next(); });
+             return batch ? to_tensordict(std::move(*batch)) : nb::none();
+           })
+      .def("batches_per_epoch", [](Sampler& self) { return call_engine([&] { return self.batches_per_epoch(); }); })
+      .def("set_beta", [](Sampler& self, double beta) { call_engine([&] { self.set_beta(beta); }); })
+      .def("mass", [](Sampler& self) {
+             const Mass mass = call_engine([&] { return self.mass(); });
+             return std::pair(mass.total, mass.smallest);
+           })
+      .def("state", [](Sampler& self) {
+             const SamplerState state = call_engine([&] { return self.state_dict(); });
+             return StateTuple(state.seed, state.batches, state.beta, state.epoch, state.epoch_ids.start,
+                               state.epoch_ids.stop, state.epoch_rows_done, state.epoch_batches_done);
+           })
+      .def("set_state", [](Sampler& self, const StateTuple& given) {
+        const auto& [seed, batches, beta, epoch, start, stop, rows_done, batches_done] = given;
+        const SamplerState state{seed, batches, beta, epoch, {start, stop}, rows_done, batches_done};
+        call_engine([&] { self.load_state_dict(state); });
+      });
+}
+
+}  // namespace tdstore::python

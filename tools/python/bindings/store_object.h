@@ -1,0 +1,106 @@
+// The Python object that holds a core::Store, and the patterns of its methods.
+#pragma once
+
+#include <set>
+
+#include "format/text.h"
+#include "tdstore/core/store.h"
+#include "tools/python/bindings/rows.h"
+
+namespace tdstore::python {
+
+class Store {
+ public:
+  explicit Store(core::Store store) : store_(std::move(store)) { open_stores().insert(this); }
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  ~Store() {
+    open_stores().erase(this);
+    call_engine([&] { const core::Store closing = std::move(store_); });
+  }
+
+  // Runs `work` on the store, and then passes on its warnings.
+  template <class Work>
+  auto call(const Work& work) {
+    if constexpr (std::is_void_v<decltype(work(store_))>) {
+      call_engine([&] { work(store_); });
+      warn();
+    } else {
+      auto result = call_engine([&] { return work(store_); });
+      warn();
+      return result;
+    }
+  }
+
+  // For work that calls back into Python, where an exit may leave a daemon thread for good.
+  template <class Work>
+  auto call_with_callbacks(const Work& work) {
+    const std::shared_ptr<void> counted = callback_users_;
+    return call(work);
+  }
+
+  // The interpreter does not destroy everything. This runs after it, when no user code can.
+  static void close_all() {
+    for (Store* store : open_stores()) {
+      try {
+        // Closing would wait for that thread. Not closing is like a kill, and loses no row.
+        if (store->callback_users_.use_count() == 1) store->store_.close();
+      } catch (const std::exception& error) {
+        fmt::print(stderr, "tdstore: {}\n", error.what());
+      }
+    }
+  }
+
+ private:
+  // Guarded by the GIL.
+  static std::set<Store*>& open_stores() {
+    static auto* const stores = new std::set<Store*>;
+    return *stores;
+  }
+
+  void warn() const {
+    for (const std::string& message : store_.take_warnings())
+      nb::module_::import_("tdstore._errors").attr("warn")(to_message(message));
+  }
+
+  core::Store store_;
+  std::shared_ptr<void> callback_users_ = std::make_shared<char>();
+};
+
+inline std::pair<int64_t, int64_t> to_pair(IdRange ids) { return {ids.start, ids.stop}; }
+
+// A method that takes the caller's rows last.
+template <class... Args, class Write>
+auto writer(Write write) {
+  return [write](Store& self, Args... args, nb::handle data) {
+    const Input input(data);
+    return self.call([&](core::Store& store) { return write(store, args..., input.fields()); });
+  };
+}
+
+// A method that takes the keys last.
+template <class... Args, class Read>
+auto reader(Read read, bool as_row = false) {
+  return [read, as_row](Store& self, Args... args, nb::handle given_keys) {
+    Keys keys = to_keys(given_keys);
+    return to_tensordict(self.call([&](core::Store& store) { return read(store, args..., keys); }),
+                         as_row);
+  };
+}
+
+// A method of plain values.
+template <class... Args, class Call>
+auto method(Call call) {
+  return [call](Store& self, Args... args) {
+    return self.call([&](core::Store& store) { return std::invoke(call, store, args...); });
+  };
+}
+
+using core::Fields;
+using Engine = core::Store;
+inline const auto kAny = nb::arg().none();
+
+// Appends, episodes and priorities.
+void bind_appends(nb::class_<Store>& type);
+
+}  // namespace tdstore::python

@@ -1,0 +1,319 @@
+"""Drawing batches from a store."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from tensordict import TensorDict
+
+from tdstore import _convert, _native
+from tdstore._convert import Indices, Key, integer
+from tdstore._errors import ArgumentError
+from tdstore._store import Store
+
+_SLICE_BY = ("step", "episode", "priority")
+_STATE = (
+    "seed",
+    "batches",
+    "beta",
+    "epoch",
+    "epoch_start",
+    "epoch_stop",
+    "epoch_rows_done",
+    "epoch_batches_done",
+)
+
+
+class Mass(NamedTuple):
+    """How much a sampler has to draw from. Draws over several stores are split by these."""
+
+    total: float  # rows, valid starts, episodes, or the sum of (priority + eps) ** alpha
+    smallest: float  # the least term of that sum that is not zero, or else 1
+
+
+class Sampler:
+    """What all samplers share. They are thread-safe, and draw afresh in a fork or once pickled.
+
+    Each takes these keywords:
+        seed: The same seed draws the same batches from the same rows.
+        keys: The keys to read; by default all.
+        rank, world_size: Ranks draw differently from one seed, and share out each epoch.
+        index_key, weight_key, mask_key, gamma_key, steps_key: Other names for the keys that the
+            sampler adds, or None to leave one out.
+    """
+
+    def __init__(self, store: Store, kind: str, size: int, options: dict[str, Any]) -> None:
+        if not isinstance(store, Store):
+            raise ArgumentError(f"a sampler needs a tdstore.Store, not a {type(store).__name__}")
+        self.store = store
+        self._arguments = (kind, size, options)
+        self._native = _native.Sampler(store._native, kind, size, options)
+
+    @property
+    def batch_size(self) -> int:
+        """In rows or slices."""
+        return self._arguments[1]
+
+    def sample(self, batch_size: int | None = None) -> TensorDict:
+        """Draws one batch, rolling over from one epoch to the next. `EmptyError` if it cannot."""
+        return self._native.sample(
+            batch_size if batch_size is None else integer(batch_size, "batch_size")
+        )
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        """Batches to the end of the epoch or, with replacement, for good."""
+        self._native.begin_epoch()
+        while (batch := self._native.next()) is not None:
+            yield batch
+
+    def __len__(self) -> int:
+        """The batches of the epoch that is under way, or else of the next."""
+        count = self._native.batches_per_epoch()
+        if count is None:
+            raise TypeError("a sampler with replacement never ends, so it has no len()")
+        return count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def mass(self) -> Mass:
+        return Mass(*self._native.mass())
+
+    def state_dict(self) -> dict[str, int | float]:
+        """Plain numbers, with which another sampler of the same options goes on as this would."""
+        return dict(zip(_STATE, self._native.state(), strict=True))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or set(state) != set(_STATE):
+            raise ArgumentError(f"a sampler's state has the keys {_STATE}, unlike {state!r:.200}")
+        values: Any = (
+            _convert.seed_bits(state["seed"]) or 0,
+            integer(state["batches"], "batches") % 2**64,
+            _real(state["beta"], "beta"),
+            *(integer(state[name], name) for name in _STATE[3:]),
+        )
+        self._native.set_state(values)
+
+    def __getstate__(self) -> tuple[Store, tuple[str, int, dict[str, Any]], dict[str, Any]]:
+        return self.store, self._arguments, self.state_dict()
+
+    def __setstate__(
+        self, saved: tuple[Store, tuple[str, int, dict[str, Any]], dict[str, Any]]
+    ) -> None:
+        store, (kind, size, options), state = saved
+        Sampler.__init__(self, store, kind, size, options | {"seed": None})
+        if options["world_size"] > 1 and not options.get("replacement", True):
+            self.load_state_dict(state)  # ranks must go on dealing their epochs alike
+        else:
+            self._native.set_beta(state["beta"])
+
+    def __repr__(self) -> str:
+        return f"<tdstore.{type(self).__name__} of {self.batch_size} from {self.store!r}>"
+
+
+class _Weighted(Sampler):
+    @property
+    def beta(self) -> float:
+        """The exponent of "priority_weight". Set it to anneal."""
+        return self._native.state()[2]
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._native.set_beta(_real(beta, "beta"))
+
+
+class UniformSampler(Sampler):
+    """Every row is as likely.
+
+    Args:
+        replacement: Without it, an epoch covers the rows that are live at its start, once each.
+        n_step: Makes each row a transition over up to this many steps of its episode, and adds
+            "gamma" and "steps_to_next_obs". The reward is the discounted sum, and the next keys and
+            flags are the last step's. Rows whose future is not written yet are skipped.
+        reward_key, terminated_key: By default those names, under "next" or else at the root.
+        next_keys: By default "next", or else the root's keys that begin with "next_".
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        batch_size: int,
+        replacement: bool = True,
+        *,
+        drop_last: bool = False,
+        shuffle: bool = True,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        reward_key: Key | None = None,
+        terminated_key: Key | None = None,
+        next_keys: Iterable[Key] | None = None,
+        seed: int | None = None,
+        keys: Iterable[Key] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        index_key: str | None = "index",
+        gamma_key: str | None = "gamma",
+        steps_key: str | None = "steps_to_next_obs",
+    ) -> None:
+        options = {
+            "replacement": bool(replacement),
+            "drop_last": bool(drop_last),
+            "shuffle": bool(shuffle),
+            **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
+            **_shared(seed, keys, rank, world_size),
+            **_names(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
+        }
+        super().__init__(store, "uniform", integer(batch_size, "batch_size"), options)
+
+
+class PrioritizedSampler(_Weighted):
+    """Draws a row in proportion to q = (priority + eps) ** alpha.
+
+    Its "priority_weight" is (q / min q) ** -beta, with the minimum over all live rows. Priorities
+    belong to the store: see `Store.update_priority`. For `n_step`, see `UniformSampler`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        batch_size: int,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-8,
+        *,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        reward_key: Key | None = None,
+        terminated_key: Key | None = None,
+        next_keys: Iterable[Key] | None = None,
+        seed: int | None = None,
+        keys: Iterable[Key] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        index_key: str | None = "index",
+        weight_key: str | None = "priority_weight",
+        gamma_key: str | None = "gamma",
+        steps_key: str | None = "steps_to_next_obs",
+    ) -> None:
+        options = {
+            **_weighting(alpha, beta, eps),
+            **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
+            **_shared(seed, keys, rank, world_size),
+            **_names(
+                index_key=index_key, weight_key=weight_key, gamma_key=gamma_key, steps_key=steps_key
+            ),
+        }
+        super().__init__(store, "prioritized", integer(batch_size, "batch_size"), options)
+
+
+class SliceSampler(_Weighted):
+    """Consecutive steps of one episode, in batches of size [num_slices, burn_in + length].
+
+    Where there can be padding, "mask" is false on it, its "index" is -1, and it repeats the nearest
+    step.
+
+    Args:
+        length: One int, one for each slice, or None for whole episodes.
+        by: "step" makes every valid start as likely, and "episode" every episode. "priority" draws
+            as `PrioritizedSampler` does, by the slice's first row after the burn-in.
+        pad: Also draw episodes that are too short, whole.
+        complete_only: Leave out episodes that are open or partly evicted.
+        stride: The steps from one row of a slice to the next.
+        burn_in: Rows before the slice, masked where the episode has none.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        num_slices: int,
+        length: int | Indices | None,
+        by: Literal["step", "episode", "priority"] = "step",
+        *,
+        pad: bool = False,
+        complete_only: bool = False,
+        stride: int = 1,
+        burn_in: int = 0,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-8,
+        seed: int | None = None,
+        keys: Iterable[Key] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        index_key: str | None = "index",
+        weight_key: str | None = "priority_weight",
+        mask_key: str | None = "mask",
+    ) -> None:
+        if by not in _SLICE_BY:
+            raise ArgumentError(f"by must be one of {_SLICE_BY}, not {by!r}")
+        num_slices = integer(num_slices, "num_slices")
+        lengths = []
+        if length is not None:
+            given = _convert.numbers(length, "length", "int64")
+            if given.shape not in ((), (num_slices,)):
+                raise ArgumentError(
+                    f"length must be one int, or one for each of the {num_slices} slices, "
+                    f"but has shape {list(given.shape)}"
+                )
+            lengths = given.reshape(-1).tolist()
+        options = {
+            "length": lengths,
+            "by": _SLICE_BY.index(by),
+            "pad": bool(pad),
+            "complete_only": bool(complete_only),
+            "stride": integer(stride, "stride"),
+            "burn_in": integer(burn_in, "burn_in"),
+            **_weighting(alpha, beta, eps),
+            **_shared(seed, keys, rank, world_size),
+            **_names(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
+        }
+        super().__init__(store, "slices", num_slices, options)
+
+
+def _real(value: Any, name: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ArgumentError(f"{name} must be a number, not {value!r}") from None
+
+
+def _weighting(alpha: float, beta: float, eps: float) -> dict[str, Any]:
+    return {"alpha": _real(alpha, "alpha"), "beta": _real(beta, "beta"), "eps": _real(eps, "eps")}
+
+
+def _shared(
+    seed: int | None, keys: Iterable[Key] | None, rank: int, world_size: int
+) -> dict[str, Any]:
+    return {
+        "seed": _convert.seed_bits(seed),
+        "keys": _convert.selection(keys),
+        "rank": integer(rank, "rank"),
+        "world_size": integer(world_size, "world_size"),
+    }
+
+
+def _names(**names: str | None) -> dict[str, Any]:
+    for option, name in names.items():
+        if not (name is None or isinstance(name, str)):
+            raise ArgumentError(f"{option} must be a string or None, not {name!r}")
+    return names
+
+
+def _n_step(
+    n_step: int | None,
+    gamma: float,
+    reward_key: Key | None,
+    terminated_key: Key | None,
+    next_keys: Iterable[Key] | None,
+) -> dict[str, Any]:
+    keys = {"reward_key": reward_key, "terminated_key": terminated_key}
+    named = {option: _convert.key_names(key) for option, key in keys.items() if key is not None}
+    if n_step is None:
+        if named or next_keys is not None:
+            raise ArgumentError("reward_key, terminated_key and next_keys need n_step")
+        return {}
+    return {
+        "n_step": integer(n_step, "n_step"),
+        "gamma": _real(gamma, "gamma"),
+        "next_keys": _convert.selection(next_keys),
+        **named,
+    }
