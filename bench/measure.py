@@ -13,10 +13,11 @@ def compare(
     rounds: int,
     calls: int = 1,
     before: Mapping[str, Call] | None = None,
-) -> None:
+) -> dict[str, float]:
     """Prints each one's median and mean, and its median over that of "tdstore".
 
-    `before` has untimed steps, which come before each of that contender's rounds.
+    `before` has untimed steps, which come before each of that contender's rounds. Returns the
+    medians.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
@@ -35,3 +36,4 @@ def compare(
             f"  {name:44} {median:12,.1f} {statistics.mean(taken):12,.1f} {median / ours:7.1f}x",
             flush=True,
         )
+    return {name: statistics.median(taken) for name, taken in times.items()}

@@ -33,6 +33,13 @@ if(TDSTORE_TORCH)
   add_test_program(torch_tests torch/*.cc)
   target_link_libraries(torch_tests PRIVATE tdstore::torch)
 
+  # Shared, so that Python's tests can load it too.
+  add_library(fake_device SHARED gpu/fake_device.cc)
+  target_include_directories(fake_device PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fake_device PRIVATE tdstore::libtorch)
+  target_compile_options(fake_device PRIVATE -O0)
+  set_target_properties(fake_device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
   add_executable(cpp_example ${PROJECT_SOURCE_DIR}/docs/examples/cpp_store.cc)
   set_target_properties(cpp_example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(cpp_example PRIVATE tdstore::torch)

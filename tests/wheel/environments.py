@@ -1,6 +1,7 @@
 """Installs one wheel beside the oldest and the newest of all that it declares, and tests it there.
 
-Usage: environments.py WHEEL FOLDER [oldest|newest]... The environments stay in FOLDER for reuse.
+Usage: environments.py WHEEL FOLDER [oldest|oldest-extras|newest]... The environments stay in
+FOLDER for reuse.
 """
 
 import os
@@ -13,9 +14,14 @@ import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = ["torchrl", "sb3", "ray", "minari", "test", "lint"]
-# These build from the checkout, or run programs of its build tree.
-NOT_OF_THE_WHEEL = "not (test_install or test_protocol_model or one_language)"
+EXTRAS = PROJECT["optional-dependencies"]
+TESTED_EXTRAS = ["torchrl", "sb3", "minari"]
+
+# Words in the names of tests. The first need the checkout's build tree, or a Ray cluster.
+NOT_HERE = (
+    "test_install or test_protocol_model or one_language or fake_device or test_ray or ray.md"
+)
+OF_EXTRAS = "test_torchrl or test_sb3 or test_adoption or test_files or pages_code"
 
 
 def pythons():
@@ -29,38 +35,48 @@ def pythons():
     return found
 
 
-def floors():
-    extras = [line for name in EXTRAS for line in PROJECT["optional-dependencies"][name]]
-    bounded = (re.match(r"([\w-]+)>=([\d.]+)", line) for line in PROJECT["dependencies"] + extras)
+def floors(requirements):
+    bounded = (re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", line) for line in requirements)
     return [f"{match[1]}=={match[2]}" for match in bounded if match]
 
 
-def check(wheel, folder, python, choice):
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def check(wheel, folder, python, extras, versions, tests):
+    # pip compiles nothing here, so Python must keep the bytecode of the modules that are used.
+    unwanted = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    variables = {name: value for name, value in os.environ.items() if name not in unwanted}
     variables["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.defpath}"
 
     def run(*command):
         subprocess.run(command, cwd=folder, env=variables, check=True)
 
+    folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "bin" / "pip").exists():
         run(python, "-m", "venv", folder)
     install = ["pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
     run(*install, "--force-reinstall", "--no-deps", wheel)
-    run(*install, *choice, f"{wheel}[{','.join(EXTRAS)}]")
-    suites = [ROOT / "tests" / name for name in ("python", "interop", "cli")]
-    installed = ROOT / "tests" / "wheel" / "installed.py"
-    run("pytest", "-q", "-p", "no:cacheprovider", "-k", NOT_OF_THE_WHEEL, installed, *suites)
+    run(*install, *versions, f"{wheel}[{','.join(['test', 'lint', *extras])}]")
+    suites = [ROOT / "tests" / name for name in ("wheel/installed.py", "python", "interop", "cli")]
+    chosen = f"installed.py or (({tests}) and not ({NOT_HERE}))"
+    run(
+        "pytest", "-q", "-p", "no:cacheprovider", "--ignore-glob=*/test_ray*", "-k", chosen, *suites
+    )
 
 
 def main(wheel, folder, *names):
     oldest, *_, newest = pythons() * 2
+    core = floors(PROJECT["dependencies"])
+    # The oldest TorchRL that the adapter takes needs a later tensordict than the package does.
+    with_extras = [pin for pin in core if not pin.startswith("tensordict")]
+    with_extras += floors(line for name in TESTED_EXTRAS for line in EXTRAS[name])
+    upgrade = ["--upgrade", "--upgrade-strategy=eager"]
     choices = {
-        "oldest": (oldest, floors()),
-        "newest": (newest, ["--upgrade", "--upgrade-strategy=eager"]),
+        "oldest": ("oldest", oldest, [], core, f"not ({OF_EXTRAS})"),
+        "oldest-extras": ("oldest", oldest, TESTED_EXTRAS, with_extras, OF_EXTRAS),
+        "newest": ("newest", newest, TESTED_EXTRAS, upgrade, "test"),
     }
     for name in names or choices:
-        (Path(folder) / name).mkdir(parents=True, exist_ok=True)
-        check(Path(wheel).resolve(), Path(folder).resolve() / name, *choices[name])
+        environment, *choice = choices[name]
+        check(Path(wheel).resolve(), Path(folder).resolve() / environment, *choice)
 
 
 if __name__ == "__main__":

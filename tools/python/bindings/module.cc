@@ -10,7 +10,8 @@ NB_MODULE(_native, module) {
   tdstore::python::connect_interpreter();
   tdstore::python::bind_trees(module);
   tdstore::python::bind_store(module);
-tdstore::python::bind_samplers(module);
+  tdstore::python::bind_samplers(module);
+  tdstore::python::bind_staging(module);
   tdstore::python::bind_params(module);
   tdstore::python::bind_conversions(module);
   module.def("set_num_threads", tdstore::set_num_threads);

@@ -8,6 +8,7 @@ namespace tdstore::python {
 void bind_trees(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_samplers(nb::module_& module);
+void bind_staging(nb::module_& module);
 void bind_params(nb::module_& module);
 void bind_conversions(nb::module_& module);
 

@@ -22,6 +22,7 @@ from tdstore._errors import (
 from tdstore._move import ConvertReport, export_data, import_data
 from tdstore._open import open, recover, temporary, verify
 from tdstore._params import Params
+from tdstore._prefetch import Prefetcher, prefetch
 from tdstore._reports import ColumnSpec, Episode, Problem, RowReport, VerifyReport
 from tdstore._samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from tdstore._store import Store, collate
@@ -46,6 +47,7 @@ __all__ = [
     "NoSpaceError",
     "OutOfRangeError",
     "Params",
+    "Prefetcher",
     "PrioritizedSampler",
     "Problem",
     "ReadOnlyError",
@@ -64,6 +66,7 @@ __all__ = [
     "import_data",
     "load",
     "open",
+    "prefetch",
     "recover",
     "save",
     "set_num_threads",

@@ -21,6 +21,7 @@ from tdstore import _convert, _native
 from tdstore._convert import Key, PathLike
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._native import Kind
+from tdstore._staging import DeviceLike, present_device, with_index
 from tdstore._tensordict_private import non_tensor_stack, tensorclass_parts, unchecked
 
 
@@ -52,6 +53,7 @@ def load(
     *,
     keys: Iterable[Key] | None = None,
     allow_pickle: bool = False,
+    device: DeviceLike | None = None,
 ) -> TensorDictBase:
     """Maps a memmap directory, a store, a .tdz archive or a consolidated file, without a copy.
 
@@ -59,12 +61,17 @@ def load(
         mode: With "r", edits stay in this process. With "r+" they reach the files.
         keys: Load only these, each with all that is under it.
         allow_pickle: Open pickled values, which can run any code. Otherwise they are an error.
+        device: Copy the tensors there, unless it is the CPU.
     """
     if mode not in ("r", "r+"):
         raise ArgumentError(f"mode must be 'r' or 'r+', not {mode!r}")
-    return _native.load(
+    target = present_device("cpu" if device is None else device)
+    if target.type != "cpu" and mode == "r+":
+        raise ArgumentError(f"edits on '{target}' cannot reach the files, so mode cannot be 'r+'")
+    td = _native.load(
         _convert.path_text(path), _convert.selection(keys), mode == "r+", bool(allow_pickle)
     )
+    return td if target.type == "cpu" else td.to(with_index(target), non_blocking=False)
 
 
 class Part(NamedTuple):
