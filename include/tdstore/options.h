@@ -67,6 +67,8 @@ struct WriteOptions {
   std::vector<int64_t> stream{};
   // Finite and not negative. The default is the largest that the store has seen, at first 1.
   std::vector<double> priority{};
+  // For add and extend: a stream that this write begins had earlier steps, which are lost.
+  bool lacks_start = false;
 };
 
 struct SampleOptions {

@@ -9,14 +9,13 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
                    const Placement& placement, int64_t first_id, std::span<Link> out) {
   replaced_.clear();
   const int64_t count = std::ssize(out);
-  const auto first_link = [&](int64_t id) { return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(id == lacks_start_at)}; };
+  const auto first_link = [&](int64_t id) { return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(placement.lacks_start || id == lacks_start_at)}; };
   const auto step_on = [](Link& link, int64_t id) {
     link.previous = id;
     ++link.step;
   };
   if (placement.kind != Placement::Kind::steps) {
     Link next = first_link(first_id);
-next.lacks_start = static_cast<uint64_t>(placement.lacks_start);
     for (int64_t i = 0; i < count; ++i) {
       const bool is_apart = placement.kind == Placement::Kind::apart;
       out[i] = is_apart ? first_link(first_id + i) : next;
@@ -48,6 +47,7 @@ next.lacks_start = static_cast<uint64_t>(placement.lacks_start);
       if (is_end(i) || next.step == format::kMaxStep) {
         out[i].is_last = 1;
         next = first_link(first_id + i + 1);
+        next.lacks_start = 0;  // its start is this very end
       } else {
         step_on(next, first_id + i);
       }

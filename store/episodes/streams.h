@@ -23,7 +23,7 @@ struct Placement {
 
   Kind kind = Kind::steps;
   std::span<const int64_t> streams{};  // none for stream 0, one for all rows, or one for each
-  bool lacks_start = false;            // of an episode
+  bool lacks_start = false;            // of the episodes that begin without an end before them
 };
 
 // Not thread-safe: the write mutex guards it.

@@ -14,6 +14,10 @@ std::unique_ptr<Session> attach(const Path& path, const SessionOptions& options)
 
 // A read-only session on a stock directory, an archive or a TorchRL checkpoint.
 std::unique_ptr<Session> attach_foreign(const Path& path, const SessionOptions& options);
+// The same on a tree that has been read already.
+struct Foreign;
+std::unique_ptr<Session> attach_tree(const Path& path, const SessionOptions& options,
+                                     Foreign foreign);
 
 // For a writable session on which no call is in progress: flushes, and marks the store clean if no
 // other writer is attached.

@@ -45,9 +45,15 @@ Window window_of(const Foreign& foreign) {
 }  // namespace
 
 std::unique_ptr<Session> attach_foreign(const Path& path, const SessionOptions& options) {
+  const uint64_t directory_id = os::status(path).value_or(os::Status()).id;
+  auto session = attach_tree(path, options, read_foreign(path, {.with_priorities = true}));
+  session->directory_id = directory_id;
+  return session;
+}
+
+std::unique_ptr<Session> attach_tree(const Path& path, const SessionOptions& options,
+                                     Foreign foreign) {
   auto session = std::make_unique<Session>(path, options);
-  session->directory_id = os::status(path).value_or(os::Status()).id;
-  Foreign foreign = read_foreign(path, {.with_priorities = true});
   Node& root = foreign.description.root;
   if (root.kind != Node::Kind::dict || root.shape.empty()) {
     fail<UnsupportedError>("{} is {}, so it has no rows to open as a store; load() reads it",
