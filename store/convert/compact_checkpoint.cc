@@ -85,7 +85,7 @@ void set_batch_size(Node& group, const Shape& batch_size) {
   for (Node& child : group.children) set_batch_size(child, batch_size);
 }
 
-Tree expand_checkpoint(Node flat) {
+Tree expand_checkpoint(Node flat, const Path& path) {
   const auto layout = std::make_shared<CompactLayout>();
   const int64_t shift = take_setting(flat, "shift").as_count();
   const bool is_full = take_setting(flat, "is_full").as_bool();
@@ -134,6 +134,7 @@ Tree expand_checkpoint(Node flat) {
   Tree tree{.description = {"torchrl", nest(std::move(leaves)), layout->rows, layout->steps},
             .environments = batch_size.size() > 1 ? batch_size[1] : 0};
   set_batch_size(tree.description.root, batch_size);
+  add_buffer_state(tree, path, shift);
   return tree;
 }
 
@@ -146,7 +147,8 @@ bool is_compact_checkpoint(const Path& path) {
 Tree read_compact_checkpoint(const Path& path) {
   const Path storage = path / "storage";
   Node flat = core::read_foreign(storage, {}).description.root;
-  return format::parse_file(storage.native(), [&] { return expand_checkpoint(std::move(flat)); });
+  return format::parse_file(storage.native(),
+                            [&] { return expand_checkpoint(std::move(flat), path); });
 }
 
 }  // namespace tdstore::convert

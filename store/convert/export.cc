@@ -10,6 +10,7 @@
 
 #include "format/file_names.h"
 #include "format/shape.h"
+#include "store/convert/episodes.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
 
@@ -54,6 +55,15 @@ RowList choose_rows(Source& source, const ExportOptions& options) {
   return RowList::of(slice, source.rows());
 }
 
+// A store keeps its streams in links, which no other format has.
+bool hides_its_streams(const Path& path, const Source& source) {
+  if (!source.description().store) return false;
+  const Episodes episodes(path);
+  return episodes.exist() && std::ranges::any_of(episodes.list(), [](const Episode& episode) {
+           return episode.last_id - episode.first_id >= episode.length;
+         });
+}
+
 void check_exportable(const Export& job) {
   int64_t bytes = 0;
   for (const Leaf& leaf : job.source.leaves()) {
@@ -71,9 +81,17 @@ void write_format(const Path& path, Format format, const Destination& destinatio
   const Subset& subset = options.subset;
   const bool is_stock = format == Format::memmap || format == Format::tdz;
   const bool is_whole = !subset.rows.start && !subset.rows.stop && subset.rows.step == 1;
-  const std::unique_ptr<Source> source =
-      Source::open(path, {subset.keys, subset.exclude, !is_stock || !is_whole});
-  const RowList rows = choose_rows(*source, options);
+  std::unique_ptr<Source> source = Source::open(
+      path, {subset.keys, subset.exclude, !is_stock || !is_whole || options.by_episode});
+  RowList rows = choose_rows(*source, options);
+  if (options.by_episode) {
+    source = by_episode(std::move(source), Episodes(path), rows);
+    rows = {.count = rows.count};
+  } else if (format == Format::torchrl && hides_its_streams(path, *source)) {
+    report.warnings.emplace_back(
+        "the episodes of several streams are interleaved, which TorchRL's slice samplers cannot "
+        "see; by_episode=True (--by-episode) keeps each together");
+  }
   if (source->has_rows()) report.rows = rows.count;
   std::ranges::copy(source->description().warnings, std::back_inserter(report.warnings));
   const Export job{*source, rows, options, destination, report};

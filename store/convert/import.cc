@@ -97,10 +97,17 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
   store_options.capacity = report.capacity;
   Store store = Store::open(destination.folder().path(), Mode::create, store_options);
   const auto write = [&](Positions positions, const std::vector<Items>& items) {
-    store.extend(ImportBatch(*source, std::ssize(positions), items).fields());
+    WriteOptions placement{.priority = source->priorities(positions)};
+    for (int64_t i = 0; per_row > 1 && i < std::ssize(positions) * per_row; ++i)
+      placement.stream.push_back(i % per_row);
+    // A scan begins with one row alone, which is mid-episode for all we know if others came before
+    // it.
+    placement.lacks_start = store.write_count() == 0 && source->first_id() + rows.start > 0;
+    store.extend(ImportBatch(*source, std::ssize(positions), items).fields(), placement);
   };
   if (rows.count == 0) write({}, source->read({}));  // for the schema
   source->scan_rows(rows, write, {options.progress});
+  store.raise_max_priority(source->max_priority());
   for (const auto& [name, json] : source->attrs()) store.set_attr(name, json);
   store.close();
   destination.publish();

@@ -95,10 +95,16 @@ Items ItemReader::read(Positions positions) {
   const auto inner = std::span(values.shape).subspan(values.shape.empty() ? 0 : 1);
   const int64_t step = format::byte_size(values.dtype, inner);
   Extents extents;
+  if (node_.kind == Node::Kind::tensor) {
+    for (size_t first = 0, stop = 1; first < positions.size(); first = stop++) {
+      while (stop < positions.size() && positions[stop] == positions[stop - 1] + 1) ++stop;
+      extents.add(positions[first] * step, static_cast<int64_t>(stop - first) * step);
+    }
+    extents.read(values.data, items);
+    return items;
+  }
   for (const int64_t at : positions) {
-    if (node_.kind == Node::Kind::tensor) {
-      extents.add(at * step, step);
-    } else if (node_.kind == Node::Kind::ragged) {
+    if (node_.kind == Node::Kind::ragged) {
       extents.add(offsets_.at(at), offsets_.at(at + 1) - offsets_[at]);
       const std::span<const int64_t> shape = component_shape(node_, at);
       items.sizes.insert(items.sizes.end(), shape.begin(), shape.end());

@@ -19,10 +19,15 @@ std::string_view append_number(std::string& out, Number value) {
   return std::string_view(out).substr(out.size() - size);
 }
 
-void append_real(std::string& out, double value, bool is_double, bool is_json) {
+void append_real(std::string& out, double value, bool is_double, const ValueStyle& style) {
+  const bool is_json = style.is_json;
   if (!std::isfinite(value)) {
     const char* word = std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
     out += is_json ? fmt::format("\"{}\"", word) : word;
+    return;
+  }
+  if (style.is_rounded && std::abs(value) < 1e5) {
+    out += fmt::format("{:.5g}", value);
     return;
   }
   const std::string_view digits =
@@ -34,7 +39,7 @@ void append_real(std::string& out, double value, bool is_double, bool is_json) {
 void append_tensor(std::string& out, DType dtype, std::span<const int64_t> shape,
                    const std::byte* data, ValueStyle& style) {
   if (shape.empty() || shape[0] == 0) --style.most_elements;
-  if (shape.empty()) return append_element(out, dtype, data, style.is_json);
+  if (shape.empty()) return append_element(out, dtype, data, style);
   const int64_t step = format::byte_size(dtype, shape.subspan(1));
   out += '[';
   for (int64_t i = 0; i < shape[0]; ++i) {
@@ -63,7 +68,7 @@ bool has_plain_values(DType dtype) {
          core::can_cast(dtype, DType::complex128);
 }
 
-void append_element(std::string& out, DType dtype, const std::byte* data, bool is_json) {
+void append_element(std::string& out, DType dtype, const std::byte* data, const ValueStyle& style) {
   std::array<double, 2> parts{};
   if (dtype == DType::boolean) {
     out += *data != std::byte{0} ? "true" : "false";
@@ -77,11 +82,11 @@ void append_element(std::string& out, DType dtype, const std::byte* data, bool i
     append_number(out, value);
   } else if (core::can_cast(dtype, DType::float64)) {
     core::cast(dtype, data, DType::float64, parts.data(), 1);
-    append_real(out, parts[0], dtype == DType::float64, is_json);
+    append_real(out, parts[0], dtype == DType::float64, style);
   } else {
     core::cast(dtype, data, DType::complex128, parts.data(), 1);
-    append_real(out += '[', parts[0], dtype == DType::complex128, is_json);
-    append_real(out += is_json ? "," : ", ", parts[1], dtype == DType::complex128, is_json);
+    append_real(out += '[', parts[0], dtype == DType::complex128, style);
+    append_real(out += style.is_json ? "," : ", ", parts[1], dtype == DType::complex128, style);
     out += ']';
   }
 }

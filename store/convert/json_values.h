@@ -11,7 +11,8 @@ namespace tdstore::convert {
 bool has_plain_values(DType dtype);
 
 struct ValueStyle {
-  bool is_json = true;  // otherwise it is for people: with spaces, and NaN without quotes
+  bool is_json = true;      // otherwise it is for people: with spaces, and NaN without quotes
+  bool is_rounded = false;  // to five digits
   // After this many elements of an item, "..." stands for the rest of each list.
   int64_t most_elements = std::numeric_limits<int64_t>::max();
 };
@@ -34,6 +35,7 @@ class ItemWriter {
   int64_t offset_ = 0;
 };
 
-void append_element(std::string& out, DType dtype, const std::byte* data, bool is_json);
+void append_element(std::string& out, DType dtype, const std::byte* data,
+                    const ValueStyle& style = {});
 
 }  // namespace tdstore::convert

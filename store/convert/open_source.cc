@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "format/shape.h"
 #include "store/convert/items.h"
 #include "store/convert/trees.h"
 #include "store/os/waiting.h"
@@ -39,7 +40,22 @@ class TreeSource final : public Source {
   }
 
   int64_t environments() const override { return tree_.environments; }
+  int64_t first_id() const override { return tree_.first_id; }
   Attrs attrs() const override { return tree_.attrs; }
+
+  std::vector<double> priorities(Positions positions) override {
+    if (!tree_.priorities) return {};
+    const int64_t slots = std::max<int64_t>(environments(), 1);
+    std::vector<double> values;
+    for (const int64_t position : positions) {
+      for (int64_t i = 0; i < slots; ++i)
+        values.push_back(
+            tree_.priorities->of_row((position + tree_.first_priority) % rows() * slots + i));
+    }
+    return values;
+  }
+
+  double max_priority() const override { return tree_.priorities ? tree_.priorities->largest : 1; }
 
  private:
   std::vector<int64_t> slots_of(Positions positions) const {
@@ -75,7 +91,17 @@ class StoreSource final : public Source {
     return read_keys(items, {leaves()[leaf].key})[leaf];
   }
 
+  int64_t first_id() const override { return first_id_; }
   Attrs attrs() const override { return store_.attrs(); }
+
+  std::vector<double> priorities(Positions positions) override {
+    std::vector<int64_t> ids(positions.begin(), positions.end());
+    for (int64_t& id : ids) id += first_id_;
+    const std::vector<float> values = store_.priorities(ids);
+    return {values.begin(), values.end()};
+  }
+
+  double max_priority() const override { return store_.max_priority(); }
 
  private:
   int64_t first_live_position() const override { return store_.ids().start - first_id_; }
@@ -89,7 +115,10 @@ class StoreSource final : public Source {
         core::to_tree(follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys));
     std::iota(indices.begin(), indices.end(), 0);
     for_each_entry(tree, [&](const Key& key, const Node& node) {
-      items[places_.at(key)] = ItemReader(node).read(indices);
+      items[places_.at(key)] =
+          node.kind == Node::Kind::tensor
+              ? Items{node.shape[0], node.data, format::byte_size(node.dtype, node.shape)}
+              : ItemReader(node).read(indices);
     });
     return items;
   }

@@ -157,6 +157,7 @@ void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& 
     for (const Key& key : *given) {
       if (present.contains(key)) continue;
       std::vector<std::string> names;
+      names.reserve(present.size());
       for (const Key& other : present) names.push_back(other.to_string());
       const std::optional<std::string> near = closest(key.to_string(), names);
       fail<MissingKeyError>(
@@ -172,6 +173,7 @@ void restack(Node& node) {
     for (Node& child : node.children) restack(child);
   } else if (node.kind == Kind::stack && node.dim == 0) {
     std::vector<const Node*> members;
+    members.reserve(node.children.size());
     for (const Node& member : node.children) members.push_back(&member);
     if (std::optional<Node> stacked = stack_members(members)) {
       stacked->name = node.name;

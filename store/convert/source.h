@@ -111,7 +111,8 @@ class Source {
   };
   using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   using LeafVisitor = std::function<void(size_t leaf, Positions positions, const Items& items)>;
-  // Reads in pieces of a few megabytes, and yields to Ctrl-C. Returns how many rows it read.
+  // Reads one row, then pieces that grow to a few megabytes, and yields to Ctrl-C. Returns how many
+  // rows it read.
   int64_t scan_rows(const RowList& rows, const RowVisitor& visit, const ScanOptions& options);
   // The same rows, and then the whole of every other leaf.
   int64_t scan_leaves(const RowList& rows, const LeafVisitor& visit, const ScanOptions& options);
@@ -119,9 +120,13 @@ class Source {
 
   // Above zero if each row is one step of that many environments, as with TorchRL's ndim=2.
   virtual int64_t environments() const { return 0; }
+  // The id of the row at position 0. Above zero, earlier rows have been lost.
+  virtual int64_t first_id() const { return 0; }
   virtual Attrs attrs() const { return {}; }
   // Raw priorities: one for each row, or for each environment of each row. Empty if it has none.
   virtual std::vector<double> priorities(Positions /*rows*/) { return {}; }
+  // The largest that it has seen, which new rows get.
+  virtual double max_priority() const { return 1; }
 
  protected:
   explicit Source(core::Description description);

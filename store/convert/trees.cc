@@ -62,6 +62,7 @@ Tree read_checkpoint(core::Foreign foreign, const Path& path) {
     return format::parse_storage_metadata(file.read_all(format::kMaxJsonBytes)).elements;
   });
   if (elements != rows && root.shape.size() > 1) tree.environments = root.shape[1];
+  add_buffer_state(tree, path, tree.first_slot);
   return tree;
 }
 
@@ -80,6 +81,27 @@ Tree read_stock(const Path& path, const Keys& keys) {
 }
 
 }  // namespace
+
+void add_buffer_state(Tree& tree, const Path& path, int64_t cursor) {
+  const os::Directory root = os::Directory::open(path);
+  const std::unique_ptr<core::Source> files = core::directory_source(root, false);
+  const auto parse = [&](const char* name, auto parser) {
+    return format::parse_file(files->path_of(name),
+                              [&] { return parser(files->read(name, format::kMaxJsonBytes)); });
+  };
+  const int64_t rows = tree.description.rows.value_or(0);
+  if (rows == 0) return;
+  tree.first_id = tree.first_priority = rows == tree.description.capacity ? cursor % rows : 0;
+  if (files->has_file(format::kWriterMetadata)) {
+    const auto written = parse(format::kWriterMetadata, format::parse_writer_metadata).write_count;
+    tree.first_id = std::max(tree.first_id, written.value_or(0) - rows);
+  }
+  if (!files->has_file(format::kSumTreeLeaves)) return;
+  tree.priorities = parse(format::kSamplerMetadata, format::parse_sampler_metadata);
+  tree.priorities->leaves =
+      files->map(format::kSumTreeLeaves, 8 * rows * std::max<int64_t>(tree.environments, 1),
+                 DType::float64, true);
+}
 
 Tree read_tree(const Path& path, const Keys& keys) {
   if (std::optional<Tree> flat = read_flat_file(path)) return std::move(*flat);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "format/torchrl_checkpoint.h"
 #include "store/convert/source.h"
 #include "store/tree/source.h"
 
@@ -13,6 +14,10 @@ struct Tree {
   int64_t first_slot = 0;  // where in its tensors a wrapped ring's oldest row is
   int64_t environments = 0;
   Attrs attrs{};
+  int64_t first_id = 0;
+  // By slot, of which each environment of each row has one.
+  std::optional<format::CheckpointPriorities> priorities{};
+  int64_t first_priority = 0;  // the oldest row's place among them, in rows
 };
 
 // Anything but a store. `keys` is a hint: entries outside it may be left unread.
@@ -24,6 +29,10 @@ std::optional<Tree> read_flat_file(const Path& path);
 // Whether `path` is a checkpoint in TorchRL's flat or nested form.
 bool is_compact_checkpoint(const Path& path);
 Tree read_compact_checkpoint(const Path& path);
+
+// Adds what the writer and the sampler of the checkpoint at `path` saved. `cursor` is the slot that
+// would be written next.
+void add_buffer_state(Tree& tree, const Path& path, int64_t cursor);
 
 // Makes groups for the keys' prefixes. Throws format::Malformed if two keys collide.
 Node nest(std::vector<std::pair<Key, Node>> leaves);

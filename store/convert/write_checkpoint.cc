@@ -52,12 +52,12 @@ void write_sampler(const Export& job, FileSet& files, int64_t slots_in_row, int6
     os::check_interrupt();
     files.append(minimums, unwritten.data(), 8 * std::min(kPieceRows, slots - slot));
   }
-  files.add_text(
-      "sampler/sampler_metadata.json",
-      fmt::format(R"({{"_alpha": {:.17e}, "_beta": {:.17e}, "_eps": {}, )"
-                  R"("_max_priority": [{:.17e}, {}.0], "_max_capacity": {}.0, )"
-                  R"("_schema_version": 1}})",
-                  alpha, beta, kCheckpointEps, largest > 0 ? largest : 1, largest_at, slots));
+  files.add_text("sampler/sampler_metadata.json",
+                 fmt::format(R"({{"_alpha": {:.17e}, "_beta": {:.17e}, "_eps": {}, )"
+                             R"("_max_priority": [{:.17e}, {}.0], "_max_capacity": {}.0, )"
+                             R"("_schema_version": 1}})",
+                             alpha, beta, kCheckpointEps,
+                             std::max(largest, job.source.max_priority()), largest_at, slots));
 }
 
 }  // namespace

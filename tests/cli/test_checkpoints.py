@@ -93,3 +93,49 @@ def test_checkpoints_replace_checkpoints_and_check_their_capacity(ring, tmp_path
     assert "capacity of 7" in refusal(
         "import", tmp_path / "out", tmp_path / "new", "--capacity", "7"
     )
+
+
+def prioritized(capacity, form="plain", ndim=1):
+    sampler = rl.PrioritizedSampler(capacity, alpha=0.7, beta=0.5)
+    return stock_buffer(capacity, form, ndim, sampler=sampler)
+
+
+@pytest.mark.parametrize("form", ["plain", "flat"])
+@pytest.mark.parametrize("environments", [1, 2])
+def test_priorities_and_episodes_follow_their_rows(tmp_path, path, form, environments):
+    data = torch.stack([steps(14, e) for e in range(environments)]).squeeze(0)
+    buffer = prioritized(10 * environments, form, data.ndim)
+    for piece in data.split(7, -1):
+        buffer.extend(piece.clone())
+    by_slot = buffer.storage._storage["obs"][..., 0].reshape(-1)
+    buffer.sampler.update_priority(torch.arange(len(by_slot)), by_slot)
+    buffer.dumps(tmp_path / "checkpoint")
+    cli("import", tmp_path / "checkpoint", path)
+    store = tdstore.open(path)
+    torch.testing.assert_close(store.priorities(), store[:]["obs"][:, 0])
+    assert cli_json("stats", tmp_path / "checkpoint")["priority"]["min"] == pytest.approx(4)
+    wanted = [[4, 5], [6, 7, 8], [9, 10, 11], [12, 13]]
+    wanted += [[1004, 1005, 1006, 1007], [1008, 1009, 1010, 1011], [1012, 1013]] * (
+        environments - 1
+    )
+    found = {e.id: store.episode(e.id)["obs"][:, 0].tolist() for e in store.episodes}
+    assert sorted(found.values()) == wanted
+    assert [found[e.id][0] % 1000 for e in store.episodes if not e.complete] == [4] * environments
+    in_place = cli_json("episodes", tmp_path / "checkpoint", "--sort", "return")["episodes"]
+    assert [e["return"] for e in in_place] == sorted(sum(obs) / 2 for obs in wanted)
+
+
+def test_stock_samples_by_exported_priorities_and_episodes(path, tmp_path):
+    with tdstore.open(path, "x", capacity=30) as store:
+        store.extend_streams(torch.stack([steps(7, 0), steps(7, 1)]))
+        store.update_priority(torch.tensor(store.ids), store[:]["obs"][:, 0] + 1)
+        options = {"format": "torchrl", "by_episode": True, "alpha": 0.5, "beta": 1}
+        tdstore.export_data(store, tmp_path / "out", **options)
+    buffer = prioritized(30)
+    buffer.loads(tmp_path / "out")
+    batch = buffer.sample(50)
+    torch.testing.assert_close(batch["priority_weight"], (batch["obs"][:, 0] + 1) ** -0.5)
+    assert float(buffer.sampler._max_priority[0]) == 1007
+    buffer = stock_buffer(30, sampler=rl.SliceSampler(slice_len=3))
+    buffer.loads(tmp_path / "out")
+    assert (buffer.sample(300)["obs"][:, 0].reshape(100, 3).diff() == 1).all()

@@ -15,7 +15,20 @@ from tensordict import NonTensorData, TensorDict
 
 import tdstore
 
-VERBS = ["info", "ls", "show", "stats", "diff", "import", "export", "snapshot", "verify", "recover"]
+VERBS = [
+    "info",
+    "ls",
+    "show",
+    "stats",
+    "episodes",
+    "watch",
+    "diff",
+    "import",
+    "export",
+    "snapshot",
+    "verify",
+    "recover",
+]
 READABLE = sorted(
     folder.name
     for folder in FIXTURES.iterdir()

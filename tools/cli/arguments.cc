@@ -41,6 +41,20 @@ std::optional<int64_t> parse_integer(std::string_view text, std::string_view opt
   return static_cast<int64_t>(value);
 }
 
+std::optional<int64_t> parse_count(std::string_view text, std::string_view option) {
+  const std::optional<int64_t> count = parse_integer(text, option);
+  if (count.value_or(0) < 0)
+    fail<ArgumentError>("{} cannot be negative, but is {}", option, *count);
+  return count;
+}
+
+convert::EpisodeKeys episode_keys(const Arguments& arguments) {
+  convert::EpisodeKeys keys;
+  if (!arguments.end_keys.empty()) keys.end_keys = parse_keys(arguments.end_keys);
+  if (!arguments.episode_key.empty()) keys.episode_key = Key::parse(arguments.episode_key);
+  return keys;
+}
+
 Keys parse_keys(const std::vector<std::string>& texts) {
   Keys keys;
   for (const std::string& text : texts) keys.push_back(Key::parse(text));
@@ -76,6 +90,15 @@ std::unique_ptr<convert::Source> open_source(const std::string& path, const Argu
 
 convert::RowList choose_rows(convert::Source& source, const Arguments& arguments,
                              std::optional<int64_t> by_default) {
+  if (const std::optional<int64_t> id = parse_integer(arguments.episode, "--episode")) {
+    const convert::Episodes episodes(arguments.path, episode_keys(arguments));
+    if (*id >= 0) return episodes.rows_of(*id, source);
+    const std::vector<Episode> list = episodes.list();
+    if (*id < -std::ssize(list))
+      fail<OutOfRangeError>("episode {} is out of range for {}", *id,
+                            counted(std::ssize(list), "episode"));
+    return episodes.rows_of(list[std::ssize(list) + *id], source);
+  }
   if (!arguments.rows.empty() && !source.has_rows())
     fail<ArgumentError>("{} has no batch dimension, so it has no rows to choose from",
                         quote(arguments.path));

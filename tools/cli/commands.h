@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "store/convert/source.h"
+#include "store/convert/episodes.h"
 
 namespace tdstore::cli {
 
@@ -38,7 +38,7 @@ struct Arguments {
   std::string returns;
   std::string limit;
 
-  double interval = 1;
+  std::string interval;
   std::string count;
 
   double atol = 0;
@@ -71,7 +71,9 @@ int snapshot(const Arguments& arguments);
 std::optional<double> parse_real(std::string_view text, std::string_view option);
 // Also takes "1e6" and "1_000_000".
 std::optional<int64_t> parse_integer(std::string_view text, std::string_view option);
+std::optional<int64_t> parse_count(std::string_view text, std::string_view option);  // not negative
 Keys parse_keys(const std::vector<std::string>& texts);
+convert::EpisodeKeys episode_keys(const Arguments& arguments);
 // "3", "-1", "10:20", "-5:" or "::2". One position must be among the `rows`.
 Slice parse_rows(std::string_view text, int64_t rows);
 

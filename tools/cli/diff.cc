@@ -139,8 +139,8 @@ class KeyComparison {
         continue;
       note(row, [&] {
         std::pair<std::string, std::string> texts;
-        convert::append_element(texts.first, a_.dtype, left, false);
-        convert::append_element(texts.second, b_.dtype, right, false);
+        convert::append_element(texts.first, a_.dtype, left, {.is_json = false});
+        convert::append_element(texts.second, b_.dtype, right, {.is_json = false});
         return texts;
       });
     }

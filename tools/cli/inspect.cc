@@ -81,6 +81,20 @@ std::optional<int64_t> disk_bytes(const Path& path) {
   }
 }
 
+std::optional<std::vector<Episode>> episodes_of(const std::string& path,
+                                                const core::Description& found) {
+  // Only a store keeps a list. Anywhere else, finding them takes a pass over the rows.
+  constexpr int64_t kMostRowsScanned = 5'000'000;
+  if (!found.rows || (!found.store && *found.rows > kMostRowsScanned)) return std::nullopt;
+  try {
+    const convert::Episodes episodes(path);
+    if (episodes.exist()) return episodes.list();
+  } catch (const Error& error) {
+    print_warnings({fmt::format("the episodes cannot be counted: {}", error.what())});
+  }
+  return std::nullopt;
+}
+
 Cell state_of(const core::StoreState& store) {
   if (store.has_writers) return "open for writing";
   return store.is_clean ? Cell("closed cleanly")
@@ -168,6 +182,8 @@ void add_branches(const Node& group, const std::string& stems, bool is_root, Tab
 int info(const Arguments& arguments) {
   const core::Description found = describe(arguments);
   const std::optional<int64_t> on_disk = disk_bytes(arguments.path);
+  const std::optional<std::vector<Episode>> episodes = episodes_of(arguments.path, found);
+  const int64_t complete = episodes ? std::ranges::count_if(*episodes, &Episode::complete) : 0;
   int64_t keys = 0;
   int64_t bytes = 0;
   for_each_entry(found.root, [&](const Key& /*key*/, const Node& leaf) {
@@ -180,6 +196,8 @@ int info(const Arguments& arguments) {
         .add("kind", Json::of_string(found.kind))
         .add("rows", json_count(found.rows))
         .add("capacity", json_count(found.capacity))
+        .add("episodes", episodes ? Json::of_int(std::ssize(*episodes)) : Json())
+        .add("complete_episodes", episodes ? Json::of_int(complete) : Json())
         .add("batch_size", Json::of_shape(found.root.shape))
         .add("bytes", Json::of_int(bytes))
         .add("disk_bytes", json_count(on_disk));
@@ -197,6 +215,8 @@ int info(const Arguments& arguments) {
   if (found.rows) add("rows", std::to_string(*found.rows));
   if (found.capacity || found.store)
     add("capacity", found.capacity ? std::to_string(*found.capacity) : "grows");
+  if (episodes)
+    add("episodes", fmt::format("{}, of which {} complete", episodes->size(), complete));
   if (found.root.shape.size() != 1) add("batch size", shape_text(found.root.shape));
   add("keys", std::to_string(keys));
   add("data", size_text(static_cast<double>(bytes)));

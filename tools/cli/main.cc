@@ -110,6 +110,17 @@ class CommandLine {
     CLI::Option* rows = subset();
     text("-e,--episode", arguments_.episode, "ID", "The rows of this episode; -1 is the newest")
         ->excludes(rows);
+    episode_marks();
+  }
+  void episode_marks() {
+    keys("--end-keys", arguments_.end_keys,
+         "Flags that end an episode, if not done, terminated or truncated");
+    text("--episode-key", arguments_.episode_key, "KEY",
+         "A key whose value names each row's episode");
+  }
+  void reward() {
+    text("--reward-key", arguments_.reward_key, "KEY", "By default next/reward or reward");
+    episode_marks();
   }
   void destination(const char* help, const char* force_help) {
     text("DEST", arguments_.destination, "", help)->required();
@@ -132,6 +143,27 @@ class CommandLine {
     subset_or_episode();
     flag("--histograms", arguments_.histograms, "Print each histogram in full");
 
+    verb("episodes", episodes, "Length, return and completeness of each episode",
+         {"buffer", "buffer --complete --length 100: --sort return --reverse --limit 5"});
+    text("-s,--sort", arguments_.sort, "BY", "By id unless given")
+        ->check(CLI::IsMember({"id", "length", "return"}));
+    flag("--reverse", arguments_.reverse, "Newest or largest first");
+    flag("--incomplete", arguments_.incomplete, "Only those that are open or have lost their start")
+        ->excludes(
+            flag("--complete", arguments_.complete, "Only those that have ended and are whole"));
+    text("--length", arguments_.lengths, "MIN:MAX",
+         "Only these lengths; either end may be left out");
+    text("--return", arguments_.returns, "MIN:MAX", "Only these returns");
+    text("-n,--limit", arguments_.limit, "COUNT",
+         "List this many: 20 by default, and all with --json");
+    reward();
+
+    verb("watch", watch, "Write rate, fill and recent returns, until Ctrl-C",
+         {"buffer", "buffer --interval 10 --json >> log.jsonl"});
+    text("-i,--interval", arguments_.interval, "SECONDS", "Between lines, 1 by default");
+    text("-n,--count", arguments_.count, "COUNT", "Stop after this many lines");
+    reward();
+
     verb("diff", diff, "Compare keys and values", {"before after", "buffer rows.npz --atol 1e-6"},
          "A");
     text("B", arguments_.destination, "", "What to compare it with")->required();
@@ -148,6 +180,7 @@ class CommandLine {
     subset();
     text("--capacity", arguments_.capacity, "ROWS",
          "By default a checkpoint's own, or else unbounded");
+    episode_marks();
 
     verb("export", export_rows, "Write rows in another format",
          {"buffer rows.npz --keys action next/reward --rows=-1000:",
@@ -155,6 +188,8 @@ class CommandLine {
          "SOURCE");
     destination("The new file or folder", "Replace a file, or a folder of the same format");
     subset();
+    flag("--by-episode", arguments_.by_episode,
+         "Keep each episode's rows together, and label them");
     text("--format", arguments_.format, "NAME",
          "memmap, tdz, npz, safetensors, jsonl or torchrl; by default DEST's extension, or memmap");
     text("--capacity", arguments_.capacity, "ROWS",

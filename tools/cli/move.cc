@@ -37,6 +37,9 @@ int print_conversion(const Arguments& arguments, const core::ConvertReport& repo
 int import_rows(const Arguments& arguments) {
   core::ImportOptions options{.subset = subset_of(arguments), .overwrite = arguments.force};
   options.store.capacity = parse_integer(arguments.capacity, "--capacity");
+  const convert::EpisodeKeys marks = episode_keys(arguments);
+  options.store.end_keys = marks.end_keys;
+  options.store.episode_key = marks.episode_key;
   const core::ConvertReport report = [&] {
     ProgressLine line("importing");
     options.progress = line.callback();

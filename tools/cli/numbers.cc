@@ -12,7 +12,8 @@ namespace tdstore::cli {
 namespace {
 
 template <class Element, class Convert = std::identity>
-void widen(const std::byte* data, std::span<double> out, const Convert& convert = {}) {
+TDSTORE_WIDE_LOOP void widen(const std::byte* data, std::span<double> out,
+                             const Convert& convert = {}) {
   for (size_t i = 0; i < out.size(); ++i) {
     Element element;
     std::memcpy(&element, data + i * sizeof(element), sizeof(element));

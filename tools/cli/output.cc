@@ -1,6 +1,5 @@
 #include "tools/cli/output.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -112,11 +111,6 @@ bool is_terminal(FILE* stream) {
   return ::isatty(fileno(stream)) != 0 && setting("TERM") != "dumb";
 }
 
-int terminal_columns() {
-  winsize size{};
-  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 Json json_text(std::string_view text) { return Json::of_string(as_utf8(text)); }
 
 Json json_count(std::optional<int64_t> count) { return count ? Json::of_int(*count) : Json(); }
@@ -124,8 +118,8 @@ Json json_count(std::optional<int64_t> count) { return count ? Json::of_int(*cou
 Json json_real(std::optional<double> value) {
   if (!value) return {};
   Json literal{.type = Json::Type::number};
-  convert::append_element(literal.text, DType::float64, reinterpret_cast<const std::byte*>(&*value),
-                          true);
+  convert::append_element(literal.text, DType::float64,
+                          reinterpret_cast<const std::byte*>(&*value));
   return literal;
 }
 

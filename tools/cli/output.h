@@ -51,7 +51,6 @@ void flush_output();
 
 // Whether the stream is a terminal that can move its cursor.
 bool is_terminal(FILE* stream);
-int terminal_columns();
 
 // A path or a key need not be UTF-8, but JSON must.
 std::string as_utf8(std::string_view text);

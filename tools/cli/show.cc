@@ -25,7 +25,7 @@ class ShownValues {
   ShownValues(convert::Source& source, const convert::RowList& rows, const Arguments& arguments)
       : source_(source),
         is_full_(arguments.full || arguments.json),
-        style_{.is_json = arguments.json},
+        style_{.is_json = arguments.json, .is_rounded = !is_full_},
         texts_(source.leaves().size()) {
     if (!is_full_) style_.most_elements = kValuesInRow;
     // So that too much is refused before any of it is read.
@@ -142,8 +142,9 @@ void print_as_table(const convert::Source& source, const convert::RowList& rows,
 }  // namespace
 
 int show(const Arguments& arguments) {
-  const auto source =
-      open_source(arguments.path, arguments, {.follows_writers = arguments.episode.empty()});
+  const auto source = open_source(arguments.path, arguments,
+                                  {.wants_rows = !(arguments.rows + arguments.episode).empty(),
+                                   .follows_writers = arguments.episode.empty()});
   const bool wants_picture = !arguments.png.empty();
   const convert::RowList rows =
       choose_rows(*source, arguments, wants_picture ? kSheetRows : kShownRows);

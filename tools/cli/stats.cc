@@ -143,10 +143,12 @@ std::optional<KeyStats> priority_stats(convert::Source& source, const convert::R
   constexpr int64_t kPieceRows = 1 << 14;
   KeyStats stats{"(priority)", DType::float64};
   for (int64_t first = 0; first < rows.count; first += kPieceRows) {
-    std::vector<double> values = source.priorities(rows.piece(first, kPieceRows));
-    if (values.empty()) return std::nullopt;
-    std::erase_if(values, [](double value) { return std::isnan(value); });  // evicted meanwhile
-    stats.summary.add(reinterpret_cast<const std::byte*>(values.data()), std::ssize(values));
+    try {
+      const std::vector<double> values = source.priorities(rows.piece(first, kPieceRows));
+      if (values.empty()) return std::nullopt;
+      stats.summary.add(reinterpret_cast<const std::byte*>(values.data()), std::ssize(values));
+    } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): its count leaves them out
+    }
   }
   return rows.count > 0 ? std::optional(stats) : std::nullopt;
 }
@@ -154,7 +156,8 @@ std::optional<KeyStats> priority_stats(convert::Source& source, const convert::R
 }  // namespace
 
 int stats(const Arguments& arguments) {
-  const auto source = open_source(arguments.path, arguments);
+  const auto source = open_source(arguments.path, arguments,
+                                  {.wants_rows = !(arguments.rows + arguments.episode).empty()});
   const convert::RowList rows = choose_rows(*source, arguments);
   std::vector<KeyStats> keys;
   std::vector<size_t> places;

@@ -3,17 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "store/schema/cast.h"
 #include "tools/cli/numbers.h"
-
-// Built twice, and chosen when the program starts.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \
-    !defined(__SANITIZE_THREAD__)
-#define TDSTORE_WIDE_LOOP __attribute__((target_clones("avx2", "default")))
-#else
-#define TDSTORE_WIDE_LOOP
-#endif
 
 namespace tdstore::cli {
 namespace {
@@ -27,17 +20,26 @@ struct BlockRange {
   bool is_finite;
 };
 
+// The loops keep this many running results each, so that no step waits for the one before it.
+constexpr size_t kChains = 16;
+using Chains = std::array<double, kChains>;
+
 TDSTORE_WIDE_LOOP BlockRange range_of(const double* values, size_t count) {
-  double low = values[0];
-  double high = values[0];
-  double zero = 0;  // NaN if any value is NaN or infinite
-#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : zero)
-  for (size_t i = 0; i < count; ++i) {
-    low = values[i] < low ? values[i] : low;
-    high = values[i] > high ? values[i] : high;
-    zero += values[i] * 0;
+  Chains low;
+  Chains high;
+  Chains zero{};  // NaN if any value is NaN or infinite
+  low.fill(values[0]);
+  high.fill(values[0]);
+  for (const double* row = values; row < values + count; row += kChains) {
+#pragma omp simd
+    for (size_t i = 0; i < kChains; ++i) {
+      low[i] = row[i] < low[i] ? row[i] : low[i];
+      high[i] = row[i] > high[i] ? row[i] : high[i];
+      zero[i] += row[i] * 0;
+    }
   }
-  return {low, high, zero == 0};
+  return {std::ranges::min(low), std::ranges::max(high),
+          std::reduce(zero.begin(), zero.end()) == 0};
 }
 
 // In units of the bins' width and about the first value, so that nothing overflows or cancels.
@@ -49,16 +51,24 @@ struct BlockSums {
 TDSTORE_WIDE_LOOP BlockSums place_in_bins(const double* values, size_t count, double scale,
                                           double first_bin, int32_t* bins) {
   const double origin = values[0] * scale;
-  double distances = 0;
-  double squares = 0;
-#pragma omp simd reduction(+ : distances, squares)
-  for (size_t i = 0; i < count; ++i) {
-    const double scaled = values[i] * scale;
-    distances += scaled - origin;
-    squares += (scaled - origin) * (scaled - origin);
-    bins[i] = static_cast<int32_t>(std::floor(scaled) - first_bin);
+  Chains distances{};
+  Chains squares{};
+  for (size_t first = 0; first < count; first += kChains) {
+#pragma omp simd
+    for (size_t i = 0; i < kChains; ++i) {
+      const double scaled = values[first + i] * scale;
+      distances[i] += scaled - origin;
+      squares[i] += (scaled - origin) * (scaled - origin);
+      bins[first + i] = static_cast<int32_t>(std::floor(scaled) - first_bin);
+    }
   }
-  return {distances, squares};
+  return {std::reduce(distances.begin(), distances.end()),
+          std::reduce(squares.begin(), squares.end())};
+}
+
+// Fills the last row of chains with the first value, which changes no range and no sum.
+void pad(std::span<double> values) {
+  std::fill_n(values.data() + values.size(), -values.size() % kChains, values[0]);
 }
 
 bool is_whole(DType dtype) {
@@ -132,6 +142,7 @@ void Summary::count_bytes(const std::byte* data, int64_t count) {
 
 std::optional<int64_t> Summary::add_block(std::span<double> values) {
   std::optional<int64_t> first_bad;
+  pad(values);
   BlockRange range = range_of(values.data(), values.size());
   if (!range.is_finite) {
     const auto is_bad = [](double value) { return !std::isfinite(value); };
@@ -143,6 +154,7 @@ std::optional<int64_t> Summary::add_block(std::span<double> values) {
     infinities_ += static_cast<int64_t>(bad) - nans;
     values = values.first(values.size() - bad);
     if (values.empty()) return first_bad;
+    pad(values);
     range = range_of(values.data(), values.size());
   }
   cover(range.low, range.high);

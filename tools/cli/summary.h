@@ -49,7 +49,7 @@ class Summary {
   Histogram histogram() const;
 
  private:
-  std::optional<int64_t> add_block(std::span<double> values);
+  std::optional<int64_t> add_block(std::span<double> values);  // the start of a whole block
   void count_bytes(const std::byte* data, int64_t count);
   void cover(double low, double high);
   void merge(int64_t count, long double mean, long double squares);

@@ -46,7 +46,8 @@ struct ExportOptions {
   Subset subset{};
   // By default the one that the destination's extension names, and memmap if it has none.
   std::optional<Format> format{};
-  // Keeps each episode's rows together. Otherwise rows come oldest first, as they were written.
+  // Keeps each episode's rows together, with its id in {"collector", "traj_ids"} unless that key is
+  // there. Otherwise rows come oldest first, and the episodes of several streams stay interleaved.
   bool by_episode = false;
   CheckpointOptions checkpoint{};
   bool overwrite = false;  // a file, or a folder of the same format

@@ -53,10 +53,11 @@ nb::tuple conversion_result(const core::ConvertReport& report) {
 }  // namespace
 
 void bind_conversions(nb::module_& module) {
-  module.def("import_data", [](const Path& source, const Path& path, nb::handle given) {
+  module.def("import_data", [](const Path& source, const Path& path, nb::handle given,
+                               nb::handle store_options) {
     const ConvertRequest request(given);
     auto options = request.common<core::ImportOptions>();
-    options.store.capacity = request.get<int64_t>("capacity");
+    options.store = to_options(store_options);
     return conversion_result(call_engine([&] { return core::import_data(source, path, options); }));
   });
 

@@ -41,6 +41,8 @@ Progress to_progress(nb::handle callback) {
   return [callback](int64_t done, int64_t total) { with_gil([&] { callback(done, total); }); };
 }
 
+}  // namespace
+
 StoreOptions to_options(nb::handle given) {
   StoreOptions options{
       .capacity = nb::cast<OptionalInt>(given.attr("capacity")),
@@ -60,6 +62,8 @@ for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
   }
   return options;
 }
+
+namespace {
 
 template <class Open>
 Store* open_with(nb::handle given_options, const Open& open) {

@@ -1,9 +1,13 @@
 // The parts of tdstore._native. Its types are in _native.pyi, and only the package uses it.
 #pragma once
 
+#include "tdstore/options.h"
 #include "tools/python/bindings/interpreter.h"
 
 namespace tdstore::python {
+
+// From a tdstore._open.Options.
+StoreOptions to_options(nb::handle given);
 
 void bind_trees(nb::module_& module);
 void bind_store(nb::module_& module);

@@ -1,13 +1,16 @@
 """Moving rows between stores and other formats, as `tdstore import` and `tdstore export` do."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
+
+import torch
 
 from tdstore import _native
 from tdstore._convert import Key, PathLike, integer, key_list, path_text, selection
 from tdstore._errors import ArgumentError, StoreWarning
+from tdstore._open import _options
 from tdstore._store import Store
 
 Format: TypeAlias = Literal["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"]
@@ -47,18 +50,31 @@ def import_data(
     exclude: Iterable[Key] = (),
     rows: slice | None = None,
     capacity: int | None = None,
+    dtypes: Mapping[Key, torch.dtype] | None = None,
+    end_keys: Iterable[Key] | None = None,
+    episode_key: Key | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
     """Makes a store at `dest` from a TorchRL checkpoint, a memmap directory, a .tdz archive, a
     consolidated file, a .npz archive or a safetensors file.
 
-    The capacity is by default a checkpoint's own, and otherwise unbounded. `overwrite` replaces a
-    store that is not in use. `progress(rows_done, rows_total)` may raise to cancel. After an error
-    or a kill, `dest` is as it was.
+    The capacity is by default a checkpoint's own, and otherwise unbounded. The options that follow
+    it are open()'s. `overwrite` replaces a store that is not in use. `progress(done, total)` may
+    raise to cancel. After an error or a kill, `dest` is as it was.
     """
     request = _request(keys, exclude, rows, capacity, overwrite, progress)
-    return _report(_native.import_data(path_text(source), path_text(dest), request))
+    options = _options(
+        capacity=capacity,
+        example=None,
+        dtypes=dtypes,
+        exclude=(),
+        end_keys=end_keys,
+        episode_key=episode_key,
+        lock_timeout=30,
+        seed=None,
+    )
+    return _report(_native.import_data(path_text(source), path_text(dest), request, options))
 
 
 def export_data(

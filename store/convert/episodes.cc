@@ -1,0 +1,216 @@
+#include "store/convert/episodes.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "format/shape.h"
+#include "store/convert/trees.h"
+#include "store/episodes/episodes.h"
+#include "store/memory/buffer_pool.h"
+#include "store/ring/attach.h"
+#include "store/tree/tree_reader.h"
+
+namespace tdstore::convert {
+namespace {
+
+Key label_key() { return {"collector", "traj_ids"}; }
+
+// The keys that the engine might look at.
+bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
+  const std::string& name = key.names.back();
+  return name == "done" || name == "terminated" || name == "truncated" || key == label_key() ||
+         key == given.episode_key ||
+         (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
+}
+
+// For each environment, a tree of just those keys, oldest row first.
+std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
+  const int64_t count = std::max<int64_t>(source.environments(), 1);
+  std::vector<std::vector<std::pair<Key, Node>>> marks(count);
+  for (size_t i = 0; i < source.leaves().size(); ++i) {
+    const Leaf& leaf = source.leaves()[i];
+    if (!leaf.by_row || leaf.form != Leaf::Form::dense || !may_mark_episodes(leaf.key, given))
+      continue;
+    const int64_t width = format::byte_size(leaf.dtype, leaf.item_shape()) / count;
+    for (auto& nodes : marks) {
+      nodes.emplace_back(leaf.key, Node{.kind = Node::Kind::tensor,
+                                        .shape = {source.rows(), width / dtype_size(leaf.dtype)},
+                                        .dtype = leaf.dtype,
+                                        .data = core::allocate_bytes(source.rows() * width)});
+    }
+    source.scan_leaf(i, [&](size_t /*leaf*/, Positions rows, const Items& items) {
+      for (int64_t at = 0; at < items.count * count && width > 0; ++at) {
+        std::memcpy(marks[at % count].back().second.data.get() + rows[at / count] * width,
+                    items.data.get() + at * width, width);
+      }
+    });
+  }
+  std::vector<Node> trees;
+  for (auto& nodes : marks) {
+    if (nodes.empty()) break;
+    infer_rows(trees.emplace_back(nest(std::move(nodes))));
+  }
+  return trees;
+}
+
+core::Description with_labels(core::Description found, int64_t rows) {
+  set_rows(found.root, rows);
+  const Key key = label_key();
+  Node* node = &found.root;
+  for (const std::string& name : key.names) {
+    if (node->kind != Node::Kind::dict)
+      refuse_key(key.names[0], "an export by episode", "that name is needed for the labels");
+    const auto child = std::ranges::find(node->children, name, &Node::name);
+    if (child != node->children.end()) {
+      node = &*child;
+    } else if (name == key.names.back()) {
+      node->children.push_back(
+          {.kind = Node::Kind::tensor, .name = name, .shape = node->shape, .dtype = DType::int64});
+    } else {
+      node = &node->children.emplace_back(Node{.name = name, .shape = node->shape});
+    }
+  }
+  return found;
+}
+
+class EpisodeOrder final : public Source {
+ public:
+  EpisodeOrder(std::unique_ptr<Source> inner, std::vector<int64_t> positions,
+               std::vector<int64_t> labels)
+      : Source(with_labels(inner->description(), std::ssize(positions))),
+        inner_(std::move(inner)),
+        positions_(std::move(positions)),
+        labels_(std::move(labels)) {
+    if (leaves().size() > inner_->leaves().size())
+      added_ = std::ranges::find(leaves(), label_key(), &Leaf::key) - leaves().begin();
+  }
+
+  std::vector<Items> read(Positions rows) override {
+    for (size_t i = 0; i < inner_->leaves().size(); ++i)
+      inner_->skip(i, !is_read_by_row(i < added_ ? i : i + 1));
+    std::vector<Items> items = inner_->read(look_up(positions_, rows));
+    if (added_ < leaves().size()) items.insert(items.begin() + added_, read_labels(rows));
+    return items;
+  }
+
+  Items read_leaf(size_t leaf, Positions items) override {
+    if (leaf == added_) return read_labels(items);
+    return inner_->read_leaf(leaf < added_ ? leaf : leaf - 1,
+                             leaves()[leaf].by_row ? look_up(positions_, items) : items);
+  }
+
+  std::vector<double> priorities(Positions rows) override {
+    return inner_->priorities(look_up(positions_, rows));
+  }
+
+  double max_priority() const override { return inner_->max_priority(); }
+
+ private:
+  static std::vector<int64_t> look_up(const std::vector<int64_t>& table, Positions rows) {
+    std::vector<int64_t> found;
+    for (const int64_t row : rows) found.push_back(table[row]);
+    return found;
+  }
+
+  Items read_labels(Positions rows) const {
+    const int64_t width = format::byte_size(DType::uint8, leaves()[added_].item_shape());
+    const auto labels = std::make_shared<std::vector<int64_t>>();
+    for (const int64_t row : rows) labels->insert(labels->end(), width, labels_[row]);
+    return {std::ssize(rows),
+            {labels, reinterpret_cast<std::byte*>(labels->data())},
+            8 * std::ssize(*labels)};
+  }
+
+  std::unique_ptr<Source> inner_;
+  std::vector<int64_t> positions_;
+  std::vector<int64_t> labels_;
+  size_t added_ = std::numeric_limits<size_t>::max();  // the leaf that `inner_` lacks
+};
+
+}  // namespace
+
+Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
+  if (core::is_store(path_)) {
+    StoreOptions options;
+    options.end_keys = keys.end_keys;
+    options.episode_key = keys.episode_key;
+    store_ = core::Store::open(path_, Mode::read, options);
+    return;
+  }
+  const std::unique_ptr<Source> source = Source::open(path_, {.wants_rows = true});
+  Keys named = keys.end_keys.value_or(Keys());
+  if (keys.episode_key) named.push_back(*keys.episode_key);
+  Node layout = source->layout();
+  choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
+  core::SessionOptions options;
+  options.end_keys = keys.end_keys;
+  options.episode_key = keys.episode_key;
+  const int64_t rows = source->rows();
+  for (Node& marks : read_episode_marks(*source, keys)) {
+    core::Foreign foreign{{"marks", std::move(marks), rows, rows}, 0, source->first_id() + rows};
+    environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
+  }
+}
+
+bool Episodes::exist() const {
+  if (store_) return store_->has_episodes();
+  return !environments_.empty() && core::has_episodes(*environments_[0]);
+}
+
+void Episodes::require() const {
+  if (exist() || (store_ && !store_->schema())) return;
+  fail<SchemaError>(
+      "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}",
+      quote(path_.native()),
+      store_ ? "create it with end_keys= or episode_key=, or write with add_episode()"
+             : "name the keys that mark them with --end-keys or --episode-key");
+}
+
+std::vector<Episode> Episodes::list() const {
+  require();
+  if (store_) return store_->episodes();
+  std::vector<Episode> all;
+  const int64_t count = std::ssize(environments_);
+  for (int64_t environment = 0; environment < count; ++environment) {
+    for (const Episode& episode : core::list_episodes(*environments_[environment]))
+      all.emplace_back(episode).id = episode.id * count + environment;
+  }
+  if (count > 1) std::ranges::sort(all, {}, &Episode::id);
+  return all;
+}
+
+RowList Episodes::rows_of(int64_t id, const Source& source) const {
+  require();
+  const int64_t count = std::ssize(environments_);
+  std::vector<int64_t> rows = store_ ? store_->episode_ids(id)
+                                     : core::episode_ids(*environments_.at(id % count), id / count);
+  for (int64_t& row : rows) row -= source.first_id();
+  return RowList::of(std::move(rows));
+}
+
+RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
+  if (episode.last_id - episode.first_id >= episode.length) return rows_of(episode.id, source);
+  return {episode.first_id - source.first_id(), episode.length};
+}
+
+std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
+                                   const RowList& rows) {
+  if (source->environments() > 0)
+    fail<ArgumentError>("each row holds several environments; import it, and export the store");
+  std::vector<bool> is_chosen(source->rows());
+  for (int64_t i = 0; i < rows.count; ++i) is_chosen[rows[i]] = true;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> labels;
+  for (const Episode& episode : episodes.list()) {
+    const RowList steps = episodes.rows_of(episode, *source);
+    for (int64_t i = 0; i < steps.count; ++i) {
+      if (steps[i] < 0 || steps[i] >= source->rows() || !is_chosen[steps[i]]) continue;
+      positions.push_back(steps[i]);
+      labels.push_back(episode.id);
+    }
+  }
+  if (std::ssize(positions) != rows.count) fail<EvictedError>("rows were evicted meanwhile");
+  return std::make_unique<EpisodeOrder>(std::move(source), std::move(positions), std::move(labels));
+}
+
+}  // namespace tdstore::convert

@@ -1,0 +1,120 @@
+"""Minari writes the datasets that are imported, and reads those that are exported."""
+
+import os
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+import torch
+from minari.data_collector import EpisodeBuffer
+
+import tdstore
+from tdstore.minari import export_dataset, import_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is (set to )?None")
+RANDOM = np.random.default_rng(0)
+BOX = gym.spaces.Box(0, 255, (32, 32, 3), np.uint8)
+OBSERVATIONS = gym.spaces.Dict(pixels=BOX, pair=gym.spaces.Tuple([gym.spaces.Discrete(9)] * 2))
+
+
+@pytest.fixture(autouse=True)
+def datasets(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    return tmp_path / "datasets"
+
+
+def episode(steps, rewards, is_terminal):
+    last = np.arange(steps) == steps - 1
+    pixels = RANDOM.integers(0, 256, (steps + 1, *BOX.shape), np.uint8)
+    return EpisodeBuffer(
+        observations={"pixels": pixels, "pair": tuple(RANDOM.integers(0, 9, (2, steps + 1)))},
+        actions=RANDOM.integers(0, 2, steps),
+        rewards=[rewards] * steps,
+        terminations=last & is_terminal,
+        truncations=last & (not is_terminal),
+        infos={"speed": RANDOM.random(steps + 1), "cost": RANDOM.random(steps)},
+    )
+
+
+@pytest.fixture
+def dataset():
+    return minari.create_dataset_from_buffers(
+        "tests/walk-v0",
+        [episode(3, 1, True), episode(1, 0.5, False), episode(4, 2, False)],
+        env="CartPole-v1",
+        observation_space=OBSERVATIONS,
+        author="tests",
+        jpeg_encoding=False,
+    )
+
+
+def test_a_dataset_survives_the_round_trip(dataset, path, datasets):
+    assert import_dataset("tests/walk-v0", path).rows == 8
+    with tdstore.open(path) as store:
+        assert [(e.length, e.complete) for e in store.episodes] == [(3, True), (1, True), (4, True)]
+        last = store.episode(4)
+        pixels = dataset[2].observations["pixels"]
+        assert np.array_equal(last["observation", "pixels"], pixels[:-1])
+        assert np.array_equal(last["next", "observation", "pixels"], pixels[1:])
+        assert store[:]["next", "reward"][:, 0].tolist() == [1, 1, 1, 0.5, 2, 2, 2, 2]
+    export_dataset(path, "copies/walk-v1", metadata={"description": "again"})
+    again = minari.load_dataset("copies/walk-v1")
+    assert (again.observation_space, again.total_steps) == (OBSERVATIONS, 8)
+    assert (again.env_spec.id, again.storage.metadata["author"]) == ("CartPole-v1", {"tests"})
+    for ours, theirs in zip(again, dataset, strict=True):
+        np.testing.assert_equal(vars(ours), vars(theirs))
+    assert set(minari.list_local_datasets()) == {"tests/walk-v0", "copies/walk-v1"}
+
+    with pytest.raises(FileExistsError):
+        import_dataset(dataset, path)
+    import_dataset(
+        datasets / "tests/walk-v0", path, overwrite=True, exclude=["info", ("next", "info")]
+    )
+    assert ("info", "speed") not in tdstore.open(path).schema
+    with pytest.raises(FileExistsError):
+        export_dataset(path, "copies/walk-v1")
+    assert export_dataset(path, "copies/walk-v1", overwrite=True)[0].infos == {}
+
+
+def test_a_store_of_two_streams_becomes_whole_episodes(path):
+    obs = torch.arange(8.0).reshape(2, 4, 1)
+    done = obs == 2
+    after = {"obs": obs + 1, "reward": obs * 2, "done": done}
+    batch = {"obs": obs, "action": obs.long(), "log_prob": -obs, "next": after}
+    with tdstore.open(path, "x") as store:
+        for step in range(4):
+            store.extend_streams(
+                torch.utils._pytree.tree_map(lambda x, step=step: x[:, step], batch)
+            )
+        first, other, rest = export_dataset(store, "streams-v0", observation_key="obs")
+    assert (first.observations[:, 0].tolist(), first.terminations[-1]) == ([0, 1, 2, 3], True)
+    assert (other.rewards.tolist(), other.truncations.tolist()) == ([8, 10, 12, 14], [0, 0, 0, 1])
+    assert rest.infos["log_prob"].tolist() == [[-3]]
+
+
+@pytest.mark.parametrize(
+    ("extra", "named"),
+    [
+        ({("next", "observation"): torch.ones(3)}, "'next/observation' differs"),
+        ({"value": torch.ones(3, dtype=torch.bfloat16)}, "'value'"),
+        ({("next", "reward"): torch.ones(3, 2)}, "'next/reward'"),
+    ],
+)
+def test_what_minari_cannot_hold_is_named(path, datasets, extra, named):
+    zeros = torch.zeros(3)
+    rows = dict.fromkeys(("observation", "action"), zeros)
+    rows |= {("next", key): zeros for key in ("observation", "reward", "done")}
+    with tdstore.open(path, "x") as store:
+        store.extend(rows | extra)
+    with pytest.raises(tdstore.SchemaError, match=named):
+        export_dataset(path, "bad-v0")
+    assert os.listdir(datasets) == []
+
+
+def test_a_cancelled_import_leaves_nothing(dataset, path, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        import_dataset(dataset, path, progress=lambda *_: 1 / 0)
+    with pytest.raises(tdstore.ArgumentError, match="capacity of 7"):
+        import_dataset(dataset, path, capacity=7)
+    assert os.listdir(tmp_path) == ["datasets"]

@@ -1,0 +1,156 @@
+// episodes: lengths, returns and completeness.
+
+#include <algorithm>
+#include <cmath>
+
+#include "tools/cli/output.h"
+#include "tools/cli/returns.h"
+
+namespace tdstore::cli {
+namespace {
+
+constexpr int64_t kListedEpisodes = 20;
+
+struct ListedEpisode {
+  Episode episode;
+  std::optional<double> total{};
+};
+
+// "MIN:MAX" with both ends included, either of which may be left out, or one number.
+class Interval {
+ public:
+  Interval(std::string_view text, std::string_view option) {
+    const size_t colon = text.find(':');
+    low_ = parse_real(text.substr(0, colon), option);
+    high_ = colon == std::string_view::npos ? low_ : parse_real(text.substr(colon + 1), option);
+  }
+
+  bool contains(std::optional<double> value) const {
+    return (!low_ || (value && *value >= *low_)) && (!high_ || (value && *value <= *high_));
+  }
+
+ private:
+  std::optional<double> low_;
+  std::optional<double> high_;
+};
+
+// Episodes without a return that can be ranked come last, in either direction.
+void sort_episodes(std::vector<ListedEpisode>& list, const Arguments& arguments) {
+  const auto rank = [&, by_length = arguments.sort == "length"](const ListedEpisode& listed) {
+    const double value =
+        by_length ? static_cast<double>(listed.episode.length) : listed.total.value_or(NAN);
+    return std::tuple(std::isnan(value),
+                      std::isnan(value)   ? 0
+                      : arguments.reverse ? -value
+                                          : value,
+                      listed.episode.id);
+  };
+  if (arguments.sort != "id") {
+    std::ranges::sort(list, {}, rank);
+  } else if (arguments.reverse) {
+    std::ranges::reverse(list);
+  }
+}
+
+Cell completeness(const Episode& episode) {
+  if (episode.complete) return "complete";
+  const char* text = episode.ended            ? "start lost"
+                     : episode.first_step > 0 ? "open, start lost"
+                                              : "open";
+  return {text, Colour::faint};
+}
+
+// The means are of the complete episodes, since the others would pull them down.
+struct Totals {
+  explicit Totals(const std::vector<ListedEpisode>& list) : count(std::ssize(list)) {
+    double lengths = 0;
+    double returns = 0;
+    int64_t with_returns = 0;
+    for (const ListedEpisode& listed : list) {
+      if (!listed.episode.complete) continue;
+      ++complete;
+      lengths += static_cast<double>(listed.episode.length);
+      returns += listed.total.value_or(0);
+      with_returns += listed.total ? 1 : 0;
+    }
+    if (complete > 0) mean_length = lengths / static_cast<double>(complete);
+    if (with_returns > 0) mean_return = returns / static_cast<double>(with_returns);
+  }
+
+  int64_t count;
+  int64_t complete = 0;
+  std::optional<double> mean_length;
+  std::optional<double> mean_return;
+};
+
+// An episode at a time, since there can be millions.
+void print_episodes_json(std::span<const ListedEpisode> list, const Totals& totals,
+                         int64_t first_id) {
+  std::string head = Json::object()
+                         .add("count", Json::of_int(totals.count))
+                         .add("complete", Json::of_int(totals.complete))
+                         .add("mean_length", json_real(totals.mean_length))
+                         .add("mean_return", json_real(totals.mean_return))
+                         .dump();
+  head.back() = ',';
+  print_text(head + R"("episodes":[)");
+  for (const auto& [episode, total] : list) {
+    if (&episode != &list[0].episode) print_text(",");
+    print_text(Json::object()
+                   .add("id", Json::of_int(episode.id))
+                   .add("length", Json::of_int(episode.length))
+                   .add("return", json_real(total))
+                   .add("complete", Json::of_bool(episode.complete))
+                   .add("ended", Json::of_bool(episode.ended))
+                   .add("first_row", Json::of_int(episode.first_id - first_id))
+                   .add("last_row", Json::of_int(episode.last_id - first_id))
+                   .dump());
+  }
+  print_line("]}");
+}
+
+void print_episodes(std::span<const ListedEpisode> list, const Totals& totals, int64_t first_id) {
+  Table table({">ID", ">LENGTH", ">RETURN", ">FIRST ROW", "STATE"});
+  for (const auto& [episode, total] : list) {
+    table.add({std::to_string(episode.id), std::to_string(episode.length), real_text(total),
+               std::to_string(episode.first_id - first_id), completeness(episode)});
+  }
+  table.print();
+  std::string line =
+      fmt::format("{}, {} complete", counted(totals.count, "episode"), totals.complete);
+  if (totals.mean_length) line += ", with mean length " + real_text(totals.mean_length);
+  if (totals.mean_return) line += " and mean return " + real_text(totals.mean_return);
+  print_line(line);
+  if (std::ssize(list) < totals.count)
+    print_note(fmt::format("{} of {} listed; --limit chooses more", list.size(), totals.count));
+}
+
+}  // namespace
+
+int episodes(const Arguments& arguments) {
+  const Interval lengths(arguments.lengths, "--length");
+  const Interval totals(arguments.returns, "--return");
+  const int64_t limit = parse_count(arguments.limit, "--limit")
+                            .value_or(arguments.json ? INT64_MAX : kListedEpisodes);
+  const auto source = open_source(arguments.path, arguments, {.wants_rows = true});
+  const convert::Episodes found(arguments.path, episode_keys(arguments));
+  const Returns returns(*source, found, arguments);
+  if (!returns.exist() && source->rows() > 0 &&
+      (arguments.sort == "return" || !arguments.returns.empty()))
+    fail<ArgumentError>("{} has no \"reward\" key; name one with --reward-key",
+                        quote(arguments.path));
+  std::vector<ListedEpisode> list;
+  for (const Episode& episode : found.list()) {
+    if ((episode.complete ? arguments.incomplete : arguments.complete) ||
+        !lengths.contains(static_cast<double>(episode.length)))
+      continue;
+    if (const std::optional<double> total = returns.of(episode); totals.contains(total))
+      list.push_back({episode, total});
+  }
+  sort_episodes(list, arguments);
+  (arguments.json ? print_episodes_json : print_episodes)(
+      std::span(list).first(std::min(std::ssize(list), limit)), Totals(list), source->first_id());
+  return kFine;
+}
+
+}  // namespace tdstore::cli

@@ -1,0 +1,342 @@
+"""Minari datasets in both directions. Needs `pip install "tdstore[minari]"`.
+
+A step becomes a row with TorchRL's keys: "observation", "action" and "info", and under "next"
+"observation", "reward", "done", "terminated", "truncated" and "info".
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import NonTensorStack, TensorDict, TensorDictBase
+
+try:
+    import minari
+    from gymnasium import spaces
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_dataset import parse_dataset_id
+    from minari.dataset.minari_storage import MinariStorage
+    from minari.namespace import create_namespace, list_local_namespaces
+    from minari.serialization import deserialize_space
+    from minari.storage.datasets_root_dir import get_dataset_path
+except ImportError as error:
+    raise ImportError(f'{error}; install it with: pip install "tdstore[minari]"') from error
+
+from tdstore import _native
+from tdstore._convert import Key, PathLike, key_list, key_names, path_text
+from tdstore._errors import ArgumentError, MissingKeyError, SchemaError
+from tdstore._move import ConvertReport, Progress
+from tdstore._open import open as open_store
+from tdstore._store import Store
+
+__all__ = ["export_dataset", "import_dataset"]
+
+_Names = tuple[str, ...]
+_FLAGS = ("done", "terminated", "truncated")
+# What Minari works out itself, and so is not carried over from an earlier dataset.
+_DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
+
+
+def import_dataset(
+    dataset: "str | PathLike | minari.MinariDataset",
+    dest: PathLike,
+    *,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> ConvertReport:
+    """Makes a store from a dataset, the id of a local one, or its folder. It downloads nothing.
+
+    `options` are those of tdstore.open(), such as `exclude=["info", ("next", "info")]`. The
+    dataset's metadata goes into `attrs["minari"]`. After an error or a kill, `dest` is as it was.
+    """
+    found = _load(dataset)
+    total = int(found.total_steps)
+    capacity = options.get("capacity")
+    if capacity is not None and capacity < total:
+        raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
+    exclude = options["exclude"] = key_list(options.get("exclude", ()))
+
+    def fill(folder: Path) -> None:
+        with open_store(folder, "x", **options) as store:
+            store.attrs["minari"] = MinariStorage.read_raw_metadata(found.storage.data_path)
+            for episode in found.iterate_episodes():
+                if len(episode) > 0:
+                    store.add_episode(_rows_of(episode, exclude))
+                if progress is not None:
+                    progress(store.write_count, total)
+
+    _native.build_folder(path_text(dest), True, bool(overwrite), fill)
+    return ConvertReport(total, None if capacity is None else int(capacity))
+
+
+def export_dataset(
+    source: Store | PathLike,
+    dataset_id: str,
+    *,
+    observation_key: Key = "observation",
+    action_key: Key = "action",
+    exclude: Iterable[Key] = (),
+    observation_space: "spaces.Space[Any] | None" = None,
+    action_space: "spaces.Space[Any] | None" = None,
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> "minari.MinariDataset":
+    """Writes every episode to a local dataset, which minari.load_dataset(dataset_id) then finds.
+
+    Other keys go into each episode's `infos`. An episode that has no final flag is marked as
+    truncated. The spaces are by default those of the dataset that the store was imported from, or
+    else unbounded boxes. `metadata` adds fields such as "author" and "description".
+    """
+    try:
+        namespace = parse_dataset_id(dataset_id)[0]
+    except (ValueError, TypeError):
+        raise ArgumentError(
+            f"{dataset_id!r} is not a Minari id, such as 'walk/expert-v0'"
+        ) from None
+    keys = _ExportKeys(key_names(observation_key), key_names(action_key), key_list(exclude))
+
+    def fill(folder: Path) -> None:
+        with open_store(source.path if isinstance(source, Store) else source) as store:
+            earlier = store.attrs.get("minari", {})
+            if len(store) == 0:
+                raise SchemaError(f"{store.path} has no rows, from which to tell the spaces")
+            first = store[:1]
+            chosen = [
+                _choose_space(given, earlier.get(name), keys.take(first, key))
+                for given, name, key in (
+                    (observation_space, "observation_space", keys.observation),
+                    (action_space, "action_space", keys.action),
+                )
+            ]
+            storage = MinariStorage.new(folder / "data", *chosen, jpeg_encoding=False)
+            fields = {
+                name: value
+                for name, value in {**earlier, **(metadata or {})}.items()
+                if name not in (*_DERIVED, "observation_space", "action_space")
+            }
+            for name in fields.keys() & {"author", "author_email"}:
+                fields[name] = (
+                    {fields[name]} if isinstance(fields[name], str) else set(fields[name])
+                )
+            identity = {"dataset_id": dataset_id, "minari_version": minari.__version__}
+            storage.update_metadata(fields | identity)
+            storage.update_episodes(_buffers(store, keys, chosen, progress))
+
+    path = get_dataset_path(dataset_id)
+    _native.build_folder(path_text(path), False, bool(overwrite), fill)
+    if namespace is not None and namespace not in list_local_namespaces():
+        create_namespace(namespace)
+    return minari.MinariDataset(path / "data")
+
+
+def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDataset":
+    if isinstance(dataset, minari.MinariDataset):
+        return dataset
+    for folder in (Path(path_text(dataset)) / "data", Path(path_text(dataset))):
+        if (folder / "metadata.json").is_file():
+            return minari.MinariDataset(folder)
+    return minari.load_dataset(os.fsdecode(dataset))
+
+
+def _leaves(value: Any, names: _Names) -> Iterator[tuple[_Names, Any]]:
+    """A tuple's members are named by number."""
+    if isinstance(value, tuple):
+        value = {str(index): member for index, member in enumerate(value)}
+    if not isinstance(value, dict):
+        yield names, value
+        return
+    for name, member in value.items():
+        yield from _leaves(member, (*names, name))
+
+
+def _column(values: Any) -> Any:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "OSU":
+        return array
+    return NonTensorStack(*(v.decode() if isinstance(v, bytes) else v for v in array.tolist()))
+
+
+def _is_under(names: _Names, prefixes: Iterable[_Names]) -> bool:
+    return any(names[: len(prefix)] == prefix for prefix in prefixes)
+
+
+def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
+    steps = len(episode)
+    rewards = np.asarray(episode.rewards)
+    terminated = np.asarray(episode.terminations, bool).reshape(steps, -1)
+    truncated = np.asarray(episode.truncations, bool).reshape(steps, -1)
+    rows: dict[_Names, Any] = dict(_leaves(episode.actions, ("action",)))
+    # Whole rewards in one episode may be followed by fractions in the next.
+    kind = rewards.dtype if rewards.dtype.kind == "f" else np.float64
+    rows["next", "reward"] = rewards.astype(kind).reshape(steps, -1)
+    for name, flag in zip(_FLAGS, (terminated | truncated, terminated, truncated), strict=True):
+        rows["next", name] = flag
+    states = [
+        *_leaves(episode.observations, ("observation",)),
+        *_leaves(episode.infos or {}, ("info",)),
+    ]
+    for names, values in states:
+        length = len(values) if np.ndim(values) > 0 else None
+        if length == steps + 1:
+            rows[names], rows[("next", *names)] = values[:-1], values[1:]
+        elif length == steps:
+            rows[names] = values
+        elif not _is_under(names, exclude):
+            raise SchemaError(
+                f"key {'/'.join(names)!r} of episode {episode.id} does not have a value for each "
+                f"of its {steps} steps; leave it out with exclude="
+            )
+    return {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
+
+
+class _ExportKeys:
+    def __init__(self, observation: _Names, action: _Names, exclude: list[_Names]) -> None:
+        self.observation = observation
+        self.action = action
+        flags: list[_Names] = [(*group, name) for group in ([], ["next"]) for name in _FLAGS]
+        own: list[_Names] = [
+            observation,
+            ("next", *observation),
+            action,
+            ("next", "reward"),
+            ("reward",),
+        ]
+        self._not_infos = [*own, *flags, *exclude]
+
+    def take(self, rows: TensorDictBase, names: _Names) -> Any:
+        """As arrays, lists of strings and dicts of those."""
+        value = rows.get(names, None)
+        if value is None:
+            raise MissingKeyError(
+                f"a Minari dataset needs the key {'/'.join(names)!r}, which the store lacks"
+            )
+        if isinstance(value, TensorDict):
+            return {name: self.take(rows, (*names, name)) for name in map(str, value.keys())}
+        try:
+            if isinstance(value, torch.Tensor):
+                return value.numpy()
+            if all(isinstance(text, str) for text in value.tolist()):
+                return value.tolist()
+        except (TypeError, RuntimeError):
+            pass
+        raise SchemaError(
+            f"key {'/'.join(names)!r} cannot go into a Minari dataset, which holds strings and "
+            "dense arrays of NumPy's types; leave it out with exclude="
+        )
+
+    def usual(self, rows: TensorDictBase, name: str) -> Any:
+        """Under "next" or else at the root, with one value for each step."""
+        places: list[_Names] = [("next", name), (name,)]
+        for names in places:
+            if rows.get(names, None) is not None:
+                values = self.take(rows, names)
+                if np.size(values) != len(rows):
+                    raise SchemaError(f"key {'/'.join(names)!r} must have one number for each step")
+                return np.reshape(values, -1)
+        return None
+
+    def states(self, rows: TensorDictBase, names: _Names) -> Any:
+        """The value before each step, and the one after the last."""
+        return _chain(self.take(rows, names), self.take(rows, ("next", *names)), names)
+
+    def infos(self, rows: TensorDictBase) -> dict[str, Any]:
+        keys = rows.keys(True, True, is_leaf=lambda kind: not issubclass(kind, TensorDict))
+        others = [key_names(key) for key in keys if not _is_under(key_names(key), self._not_infos)]
+        infos: dict[str, Any] = {}
+        for names in others:
+            if names[:2] == ("next", "info") and names[1:] in others:
+                continue
+            is_info = names[0] == "info" and len(names) > 1
+            has_next = is_info and ("next", *names) in others
+            group = infos
+            for name in names[is_info:-1]:
+                group = group.setdefault(name, {})
+            if names[-1] in group or any("/" in name or name in ("", ".") for name in names):
+                raise SchemaError(
+                    f"key {'/'.join(names)!r} cannot go into a Minari dataset under that name; "
+                    "leave it out with exclude="
+                )
+            group[names[-1]] = self.states(rows, names) if has_next else self.take(rows, names)
+        return infos
+
+
+def _chain(before: Any, after: Any, names: _Names) -> Any:
+    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+        return {name: _chain(before[name], after[name], (*names, name)) for name in before}
+    if isinstance(before, list) and before[1:] == after[:-1]:
+        return before + after[-1:]
+    if isinstance(before, np.ndarray) and before[1:].tobytes() == after[:-1].tobytes():
+        return np.concatenate([before, after[-1:]])
+    raise SchemaError(
+        f"key {'/'.join(('next', *names))!r} differs from the following step's "
+        f"{'/'.join(names)!r}, and a Minari dataset keeps only one of them"
+    )
+
+
+def _choose_space(given: Any, saved: str | None, values: Any) -> Any:
+    if given is not None:
+        return given
+    return _space_of(values) if saved is None else deserialize_space(saved)
+
+
+def _space_of(values: Any) -> Any:
+    if isinstance(values, dict):
+        return spaces.Dict({name: _space_of(member) for name, member in values.items()})
+    if isinstance(values, list):
+        return spaces.Text(2**31 - 1, min_length=0)
+    if values.dtype.kind in "iu":
+        limits = np.iinfo(values.dtype)
+        return spaces.Box(limits.min, limits.max, values.shape[1:], values.dtype)
+    low, high = (0, 1) if values.dtype.kind == "b" else (-np.inf, np.inf)
+    return spaces.Box(low, high, values.shape[1:], values.dtype)
+
+
+def _in_form_of(space: Any, values: Any, names: _Names) -> Any:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        is_tuple = isinstance(space, spaces.Tuple)
+        members = space.spaces
+        if not isinstance(members, Mapping):
+            members = {str(index): part for index, part in enumerate(members)}
+        if isinstance(values, dict) and values.keys() == members.keys():
+            parts = {n: _in_form_of(members[n], values[n], (*names, n)) for n in members}
+            return tuple(parts.values()) if is_tuple else parts
+    elif isinstance(values, list) == isinstance(space, spaces.Text) and (
+        isinstance(values, list) or np.shape(values)[1:] == space.shape
+    ):
+        return values
+    raise SchemaError(f"key {'/'.join(names)!r} does not fit the space {space}; pass another")
+
+
+def _buffers(
+    store: Store, keys: _ExportKeys, chosen: list[Any], progress: Progress | None
+) -> Iterator[EpisodeBuffer]:
+    episodes = list(store.episodes)
+    done, total = 0, sum(episode.length for episode in episodes)
+    for episode in episodes:
+        rows = store.episode(episode.id)
+        ended, terminated, truncated = (keys.usual(rows, name) for name in _FLAGS)
+        if terminated is None:  # as TorchRL takes a lone "done"
+            terminated = np.zeros(len(rows)) if ended is None else ended != 0
+            terminated = terminated if truncated is None else (terminated != 0) & (truncated == 0)
+        terminations = terminated != 0
+        truncations = np.zeros(len(rows), bool) if truncated is None else truncated != 0
+        truncations[-1] |= not terminations[-1]
+        rewards = keys.usual(rows, "reward")
+        yield EpisodeBuffer(
+            observations=_in_form_of(
+                chosen[0], keys.states(rows, keys.observation), keys.observation
+            ),
+            actions=_in_form_of(chosen[1], keys.take(rows, keys.action), keys.action),
+            rewards=keys.take(rows, ("next", "reward")) if rewards is None else rewards,
+            terminations=terminations,
+            truncations=truncations,
+            infos=keys.infos(rows),
+        )
+        done += len(rows)
+        if progress is not None:
+            progress(done, max(done, total))
