@@ -32,6 +32,7 @@ endif()
 if(TDSTORE_TORCH)
   add_test_program(torch_tests torch/*.cc)
   target_link_libraries(torch_tests PRIVATE tdstore::torch)
+  target_compile_options(torch_tests PRIVATE -O0)
 
   # Shared, so that Python's tests can load it too.
   add_library(fake_device SHARED gpu/fake_device.cc)

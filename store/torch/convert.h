@@ -15,15 +15,30 @@ class Input {
   core::Fields fields() const { return fields_; }
 
  private:
-  void add(const TensorDict& td, std::string_view name, int32_t parent);
+  void add(const TensorDict& given, std::string_view name, int32_t parent);
 
   std::vector<core::Field> fields_;
   std::vector<at::Tensor> tensors_;
+  std::vector<TensorDict> stacked_;  // copies of lazy stacks
 };
 
-core::Node to_node(const TensorDict& td);
+// Any entry, or a whole TensorDict. `key` is for messages.
+//
+// The `shape` of a ragged or non-tensor node is its batch size, of any rank, and its components or
+// values are in C order. A ragged node becomes views of its data. Jagged ones become ragged.
+core::Node to_node(const Value& value, const Key& key = {});
+Value value_from_node(const core::Node& node, const Key& key = {});
 TensorDict from_node(const core::Node& node, const Key& key = {});
+
 // With `as_row`, the batch has one row and loses that dimension.
 TensorDict from_batch(const core::Batch& batch, bool as_row = false);
+
+// Empty for a tensor that the format cannot hold.
+std::optional<DType> storable_dtype(const at::Tensor& tensor);
+// On the CPU, contiguous, and with no lazy negation or the like.
+bool means_its_bytes(const at::Tensor& tensor);
+// The tensor itself if it means its bytes, and otherwise a copy that does.
+at::Tensor dense(const at::Tensor& tensor);
+at::Tensor wrap(DType dtype, at::IntArrayRef shape, const core::Bytes& data);
 
 }  // namespace tdstore

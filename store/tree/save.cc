@@ -82,7 +82,8 @@ class Writer {
   void write(const std::string& path, const std::byte* data, int64_t bytes) {
     constexpr int64_t kPieceBytes = int64_t{64} << 20;
     const os::File file = root_.create_file(path);
-    for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+    if (data == nullptr && bytes > 0) file.allocate(0, bytes);
+    for (int64_t done = 0; data != nullptr && done < bytes; done += kPieceBytes) {
       if (done > 0) os::check_interrupt();
       file.write(done, data + done, std::min(kPieceBytes, bytes - done));
       if (sync_) file.start_sync();

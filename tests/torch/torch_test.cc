@@ -1,5 +1,3 @@
-// One file, because each that includes LibTorch is slow to compile.
-
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
@@ -93,7 +91,7 @@ TEST(Save, RoundTripsDtypesScalarsAndEmptyTensors) {
 
 TEST(Load, ReadsStockFilesAndNamesWhatItCannotHold) {
   EXPECT_EQ(load(FIXTURES "/nested").get({"agents", "deep", "id"}).sizes().vec(), (Shape{4, 2}));
-  EXPECT_THROW(load(FIXTURES "/nontensor_json"), UnsupportedError);
+  EXPECT_THROW(load(FIXTURES "/nontensor_pickle"), UnsupportedError);
   EXPECT_EQ(load(FIXTURES "/nontensor_json", {.keys = {"x"}}).keys(), Keys{"x"});
 }
 

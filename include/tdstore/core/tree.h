@@ -42,7 +42,8 @@ struct Node {
 };
 
 // Writes tensordict's memmap directory, atomically replacing an earlier save. Refuses any other
-// folder that is not empty. Thread-safe; saves to one path take turns.
+// folder that is not empty. A tensor without data is saved as zeros. Thread-safe; saves to one path
+// take turns.
 void save(const Node& root, const Path& path, const SaveOptions& options = {});
 
 // Maps a memmap directory, a store, a .tdz archive or a consolidated file. A pickled entry is an
