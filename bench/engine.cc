@@ -5,18 +5,18 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstring>
 #include <mutex>
 #include <random>
 #include <thread>
 
 #include "tdstore/core/store.h"
+#include "bench/timing.h"
 
 namespace tdstore {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+
 
 constexpr int64_t kBatch = 256;
 
@@ -127,18 +127,6 @@ class Workload {
 
 using State = Workload<1'000'000, 68, 24, 8, 68, 4, 1, 1>;
 using Pixels = Workload<20'000, 28'224, 28'224, 8, 4, 1>;
-
-template <class Work>
-double microseconds_each(int calls, const Work& work) {
-  const auto start = Clock::now();
-  for (int i = 0; i < calls; ++i) work();
-  return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
-}
-
-double median(std::vector<double> times) {
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
 
 template <class Ours, class Floor>
 void compare(benchmark::State& state, int calls, const Ours& ours, const Floor& floor) {

@@ -1,0 +1,60 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+#include <gtest/gtest.h>
+
+#include "tdstore/samplers.h"
+
+namespace tdstore {
+namespace {
+
+// Ten steps of each of two environments, the last of them done.
+Store two_episodes() {
+  const at::Tensor step = at::arange(10, at::kLong).expand({2, 10});
+  Store store = temporary();
+  store.extend_streams(TensorDict({{"step", step},
+                                   {{"next", "step"}, step.add(1)},
+                                   {{"next", "reward"}, at::ones({2, 10})},
+                                   {{"next", "done"}, step.eq(9)}},
+                                  {2, 10}),
+                       step.ge(1));
+  return store;
+}
+
+TEST(Samplers, EpisodesAreListedAndSliced) {
+  const Store store = two_episodes();
+  EXPECT_EQ(store.episodes().at(1), (Episode{9, 9, true, true, 0, 9, 17}));
+  EXPECT_TRUE(store.episode(9).get("step").equal(at::arange(1, 10, at::kLong)));
+  EXPECT_TRUE(store.episode_ids(9).equal(at::arange(9, 18, at::kLong)));
+  const TensorDict slices = SliceSampler(store, 5, {.length = {4}}).sample();
+  EXPECT_EQ(slices.batch_size(), (Shape{5, 4}));
+  EXPECT_TRUE(slices.get("step").diff().eq(1).all().item<bool>());
+}
+
+TEST(Samplers, AnEpochEndsAndTransitionsSpanSteps) {
+  const Store store = two_episodes();
+  UniformSampler sampler(store, 4, {.replacement = false, .n_step = NStep{.steps = 3, .gamma = 1}});
+  int64_t seen = 0;
+  for (const TensorDict& batch : sampler) {
+    seen += batch.batch_size()[0];
+    const at::Tensor steps = batch.get({"next", "step"}).sub(batch.get("step"));
+    EXPECT_TRUE(steps.equal(batch.get("steps_to_next_obs")));
+    EXPECT_TRUE(steps.to(at::kFloat).equal(batch.get({"next", "reward"})));
+  }
+  EXPECT_EQ(seen, 18);
+  EXPECT_EQ(sampler.batches_per_epoch(), 5);
+}
+
+TEST(Samplers, PrioritiesSteerDrawsAndASamplerMayOutliveItsStore) {
+  std::optional<Store> store = two_episodes();
+  PrioritizedSampler sampler(*store, 8, {.eps = 0}, {.seed = 1});
+  store->update_priority(at::arange(17, at::kLong), at::full({17, 1}, 0.0).requires_grad_());
+  EXPECT_EQ(store->priorities(at::arange(18, at::kLong)).sum().item<float>(), 1);
+  EXPECT_TRUE(sampler.sample().get("index").eq(17).all().item<bool>());
+  EXPECT_THROW(store->update_priority(at::arange(3, at::kLong), at::ones({2})), ArgumentError);
+  store.reset();
+  EXPECT_THROW(sampler.sample(), ClosedError);
+}
+
+}  // namespace
+}  // namespace tdstore
