@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kScanRows = 2048;
 constexpr int64_t kLongScanRows = 1 << 15;
-constexpr size_t kCachedStarts = 32;
+constexpr size_t kCachedStarts = 1024;  // few are long, since those for many lengths are shared
 constexpr int64_t kRecordBytes = sizeof(EpisodeRecord) + 64;
 
 }  // namespace
@@ -20,7 +20,7 @@ Catalogue::Catalogue(Session& session, const Window& window)
   if (session.is_foreign()) return;
   head_ = read_catalogue_file(session, window, [&](EpisodeRecord&& episode) {
     bytes_ += kRecordBytes + std::ssize(episode.waypoints) * int64_t{sizeof(Waypoint)};
-    if (!episode.has_ended) unended_.insert(unended_.end(), episode.id);
+    if (!episode.has_ended) unseen_.insert(unseen_.end(), episode.id);
     records_.emplace_hint(records_.end(), episode.id, std::move(episode));
   });
 }
@@ -28,10 +28,11 @@ Catalogue::Catalogue(Session& session, const Window& window)
 void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
   for (Starts& starts : starts_) starts.update(episode, is_live);
   if (is_live && !episode.has_ended) {
-    unended_.insert(episode.id);
-  } else {
-    unended_.erase(episode.id);
+    unseen_.insert(episode.id);
+    return;
   }
+  unseen_.erase(episode.id);
+  for (auto& [writer, ids] : waiting_) ids.erase(episode.id);
 }
 
 // Copies the links, and believes those whose rows are still live afterwards.
@@ -93,13 +94,23 @@ void Catalogue::advance(Session& session, const Trail& trail, int64_t max_bytes)
   evict(trail);
 }
 
-void Catalogue::find_ends(Trail& trail) {
-  for (auto place = unended_.begin(); place != unended_.end();) {
-    EpisodeRecord& episode = records_.at(*place++);
+void Catalogue::find_ends(Session& session, Trail& trail) {
+  const int64_t ends_marked = session.state().ends_marked.get();
+  const bool has_new_marks = std::exchange(ends_marked_, ends_marked) != ends_marked;
+  for (auto filed = waiting_.begin(); filed != waiting_.end();) {
+    const bool is_due = filed->second.empty() || has_new_marks || trail.is_writer_gone(filed->first);
+    if (is_due) unseen_.merge(filed->second);
+    filed = is_due ? waiting_.erase(filed) : std::next(filed);
+  }
+  for (const int64_t id : std::exchange(unseen_, {})) {
+    EpisodeRecord& episode = records_.at(id);
     // Rows that were lapped during a scan are missing, so the last one known may have a successor.
-    if (trail.next(episode.last.id) != kNoRow || !trail.is_end(episode.last.id)) continue;
-    episode.has_ended = true;
-    changed(episode, true);
+    episode.has_ended = trail.next(episode.last.id) == kNoRow && trail.is_end(episode.last.id);
+    if (episode.has_ended) {
+      changed(episode, true);
+    } else {
+      waiting_[trail.link(episode.last.id).writer].insert(id);
+    }
   }
 }
 

@@ -20,7 +20,7 @@ class Catalogue {
   // Follows the window, which is no older than any earlier one. With `max_bytes` it may stop short.
   void advance(Session& session, const Trail& trail, int64_t max_bytes = format::kMaxTensorBytes);
   // Notes the episodes that end_episode(), or their writer's going, has ended since.
-  void find_ends(Trail& trail);
+  void find_ends(Session& session, Trail& trail);
 
   const Records& records() const { return records_; }
   // Valid until the next call.
@@ -39,7 +39,11 @@ class Catalogue {
   int64_t tail_ = 0;
   int64_t bytes_ = 0;  // roughly, and without what eviction gives back
   Records records_;
-  std::set<int64_t> unended_;
+  // The episodes that have not ended. Those that find_ends() has seen as they are now are filed by
+  // writer, and need no other look until that goes or end_episode() is called.
+  std::set<int64_t> unseen_;
+  std::map<uint32_t, std::set<int64_t>> waiting_;
+  int64_t ends_marked_ = 0;
   std::list<Starts> starts_;  // most recently used first
 };
 

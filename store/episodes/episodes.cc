@@ -39,7 +39,7 @@ std::vector<Episode> list_episodes(Session& session) {
   if (window.size() == 0) return {};
   Trail trail(session, window);
   Catalogue& catalogue = catalogue_of(session, trail);
-  catalogue.find_ends(trail);
+  catalogue.find_ends(session, trail);
   std::vector<Episode> episodes;
   episodes.reserve(catalogue.records().size());
   for (const auto& [id, record] : catalogue.records()) {

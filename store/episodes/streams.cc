@@ -9,7 +9,7 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
                    const Placement& placement, int64_t first_id, std::span<Link> out) {
   replaced_.clear();
   const int64_t count = std::ssize(out);
-  const auto first_link = [&](int64_t id) { return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(placement.lacks_start || id == lacks_start_at)}; };
+  const auto first_link = [&](int64_t id) { return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(placement.lacks_start)}; };
   const auto step_on = [](Link& link, int64_t id) {
     link.previous = id;
     ++link.step;
@@ -43,9 +43,15 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
     replaced_.emplace_back(name, is_new ? std::nullopt : std::optional(open->second));
     Link next = open->second;
     do {
+      if (ends_unmatched && next.step == 0) {
+        // Without flags no end is ever seen, so only the first episode is in doubt.
+        next.lacks_start = static_cast<uint64_t>(*ends_unmatched == 0);
+        ends_unmatched = rule.end_flags.empty() ? 1 : std::max<int64_t>(*ends_unmatched - 1, 0);
+      }
       out[i] = next;
       if (is_end(i) || next.step == format::kMaxStep) {
         out[i].is_last = 1;
+if (ends_unmatched) ++*ends_unmatched;
         next = first_link(first_id + i + 1);
         next.lacks_start = 0;  // its start is this very end
       } else {

@@ -40,8 +40,9 @@ class Streams {
   void forget_evicted(int64_t tail);
 
   std::optional<uint32_t> writer;  // once this handle has written
-  // The first row of data whose earlier rows are lost, and with them perhaps its episode's start.
-  int64_t lacks_start_at = kNoRow;
+  // Set for data whose earlier rows are lost. Each episode that ends then lets one more begin
+  // afresh, and any other is taken to have been under way.
+  std::optional<int64_t> ends_unmatched;
 
  private:
   struct Name {

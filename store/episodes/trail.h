@@ -31,6 +31,7 @@ int64_t successor(int64_t id) const;  // a hint
   bool is_at(int64_t id, int64_t episode, int64_t step) const;
   // For a row with no successor in the window: whether it never will have one.
   bool is_end(int64_t id);
+bool is_writer_gone(uint32_t writer);
 
  private:
   int64_t slot(int64_t id) const {
@@ -38,7 +39,7 @@ int64_t successor(int64_t id) const;  // a hint
     return unwrapped >= window_.capacity ? unwrapped - window_.capacity : unwrapped;
   }
   
-  bool is_writer_gone(uint32_t writer);
+  
 
   Session& session_;
   Window window_;

@@ -8,6 +8,7 @@
 #include "store/ring/read.h"
 #include "store/ring/reserve.h"
 #include "store/ring/write.h"
+#include "format/shape.h"
 
 namespace tdstore::core {
 namespace {
@@ -38,6 +39,15 @@ int64_t* priority_log(Session& session, bool to_write) {
           file.map(session.options.writable ? os::Access::write : os::Access::read, 0, bytes);
   }
   return reinterpret_cast<int64_t*>(log.mapping.get());
+}
+
+// A row that has a batch size of its own repeats its id across it, and gets the largest of its values.
+void reduce_within_rows(std::span<const int64_t> ids, std::span<float> values, int64_t repeats) {
+  if (repeats < 2 || ids.size() != values.size() || ids.size() % repeats != 0) return;
+  for (size_t first = 0; first < ids.size(); first += repeats) {
+    const std::span<float> row = values.subspan(first, repeats);
+    if (std::ranges::count(ids.subspan(first, repeats), ids[first]) == repeats) std::ranges::fill(row, std::ranges::max(row));
+  }
 }
 
 }  // namespace
@@ -110,10 +120,11 @@ void update_priorities(Session& session, std::span<const int64_t> ids,
   if (priorities.empty() ? !ids.empty() : ids.size() % priorities.size() != 0)
     fail<ArgumentError>("there are {} priorities for {} ids", priorities.size(), ids.size());
   if (ids.empty()) return;
-  const std::vector<float> values = checked_priorities(priorities, ids);
+  std::vector<float> values = checked_priorities(priorities, ids);
   const size_t share = ids.size() / values.size();
   const WholeTable& table = session.table_or_fail().whole();
-  const Held held = begin_write(session, [&](IdRange pinned) {
+  reduce_within_rows(ids, values, format::byte_size(DType::uint8, table.schema->front().shape));
+const Held held = begin_write(session, [&](IdRange pinned) {
     return std::ranges::any_of(ids, [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
   });
   LiveState& live = session.live();

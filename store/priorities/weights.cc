@@ -19,17 +19,22 @@ double Weights::weigh(float priority) {
 void Weights::add_rows(Session& session, const Window& window) {
   constexpr int64_t kLongRows = 1 << 14;
   if (ids_.stop == window.head) return;
-  if (window.head - ids_.stop >= kLongRows) os::before_long_work();
+  const bool is_long = window.head - ids_.stop >= kLongRows;
+if (is_long) os::before_long_work();
   const PriorityReader priorities(session, window);
   const std::optional<Trail> trail =
       need_ ? std::optional<Trail>(std::in_place, session, window) : std::nullopt;
   for (int64_t& id = ids_.stop; id < window.head; ++id) {
+    if (is_long && id % kLongRows == 0) {
+      tree_->settle();
+      os::check_interrupt();
+    }
     const double weight = weigh(priorities.at(id));
     const bool can_start = !trail || (need_->pad && trail->link(id).step == 0);
     tree_->set(id & mask(), can_start ? weight : -weight);
     const int64_t start = trail ? trail->behind(id, need_->span - 1) : kNoRow;
     if (start != kNoRow) tree_->set(start & mask(), of(start));
-    if (id % (kLongRows * 16) == 0) tree_->settle();
+    
   }
 }
 
@@ -51,6 +56,7 @@ changed_.clear();
     tree_.emplace(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(rows, 64))));
     state_ = &reading.state();
     ids_ = {window.tail, window.tail};
+log_position_ = position;
   }
   for (int64_t id = ids_.start; id < std::min(window.tail, ids_.stop); ++id)
     tree_->set(id & mask(), 0);

@@ -193,8 +193,8 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
   writers.reset();
   const Reading start(source);
   const IdRange ids = pin ? pin->ids() : start.window().ids();
-  // A ring that has wrapped may have lost the start of its oldest episode.
-target.streams.lacks_start_at = source.is_foreign() && ids.start > 0 ? ids.start : kNoRow;
+  // A ring that has wrapped may have lost the start of its oldest episodes.
+if (source.is_foreign() && ids.start > 0) target.streams.ends_unmatched = 0;
 const auto start_at = [&](int64_t id) {
     if (target.window().head != id) clear(target, id);
   };

@@ -85,6 +85,7 @@ struct LiveState {
   Word in_use;  // from the first writable open to the last close; a copy of the folder shows it
 Word largest_priority;  // the bits of a float
 Word has_explicit_episodes;
+Word ends_marked;  // counts the calls of end_episode()
 
   alignas(64) Word base;
   Word tail;

@@ -44,8 +44,14 @@ void write_marks(Session& session, const WholeTable& table, const Window& window
 }
 
 void repair_marks(Session& session, const Window& window) {
+  if (session.table() == nullptr) return;
+  const WholeTable& table = session.table()->whole();
+  // The ids of dropped rows will be given out again.
+  const int64_t slots = table.successors->slots_on_disk();
+  for (int64_t& successor : std::span(reinterpret_cast<int64_t*>(table.successors->data(slots)), slots)) {
+    if (successor <= format::end_mark(window.head)) successor = 0;
+  }
   if (window.size() == 0) return;
-  const WholeTable& table = session.table_or_fail().whole();
   const Trail trail(session, window);
   const PriorityReader priorities(session, window);
   for (int64_t id = window.tail; id < window.head; ++id) {

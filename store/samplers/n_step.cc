@@ -6,6 +6,7 @@
 #include "format/shape.h"
 #include "store/episodes/episodes.h"
 #include "store/schema/cast.h"
+#include "store/os/racy_reads.h"
 
 namespace tdstore::core {
 namespace {
@@ -86,7 +87,12 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
 bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const {
   const int64_t found = trail.follow(id, 1, path);
   std::ranges::fill(path.subspan(found), kNoRow);
-  return found == steps || trail.is_end(path[found - 1]);
+  if (found == steps || trail.is_end(path[found - 1])) return true;
+  // Nothing after a terminated step is needed, even if its episode is still open.
+  if (!terminated_) return false;
+  const std::byte* flags = along_path_.leaves.back().column->data(trail.window().extent());
+  const os::RacyReads racy;
+  return std::ranges::any_of(path.first(found), [&](int64_t step) { return terminated_->is_set(flags, trail.window().slot(step)); });
 }
 
 template <class T>

@@ -9,6 +9,7 @@ namespace {
 
 // While a writer laps a small ring, it can look for a moment as if there were nothing to draw.
 constexpr Seconds kLongestFlux{0.2};
+constexpr int kLeastTriesInFlux = 8;
 
 void paste(const Batch& item, int64_t index, Batch& batch) {
   for (size_t i = 0; i < item.columns.size(); ++i) {
@@ -49,14 +50,15 @@ std::optional<Batch> try_batch(const Request& all, Policy& policy, const os::Dea
 
 Batch draw_batch(Session& session, Policy& policy, Draws draws, int64_t count, double beta,
                  const Allocator& allocator) {
-  for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+int tries = 0;
+for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
     Reading reading(session);
     try {
       std::optional<Batch> batch =
           try_batch({session, reading, draws, beta, allocator, 0, count, nullptr}, policy, deadline);
       if (batch) return std::move(*batch);
     } catch (const EmptyError&) {
-      if (!is_in_flux(reading) || deadline.elapsed() > kLongestFlux) throw;
+      if (!is_in_flux(reading) || (++tries >= kLeastTriesInFlux && deadline.elapsed() > kLongestFlux)) throw;
     }
   }
 }

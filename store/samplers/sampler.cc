@@ -141,12 +141,14 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
   const int64_t size = batch_size.value_or(impl_->batch_size);
   return impl_->with_session([&](Session& session) {
     // The epoch under way may have nothing left, and a writer may lap a new one.
-    for (int attempt = 0; attempt < 4; ++attempt) {
+    for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+      const bool is_fresh = impl_->state.epoch_ids.size() == 0;
       if (impl_->by_epochs() != nullptr) impl_->epochs(session, size).begin();
+      const int64_t oldest = impl_->state.epoch_ids.start;
       if (std::optional<Batch> batch = impl_->next(session, size, allocator)) return std::move(*batch);
+      if (is_fresh && session.window().tail == oldest) break;
     }
-    fail<EmptyError>("{} has too few rows for a batch, without those that were evicted or whose "
-                     "n-step future is unwritten; write more first", quote(session.path.native()));
+fail<EmptyError>("{} has too few rows for a batch whose n-step future is written; write more first", quote(session.path.native()));
   });
 }
 

@@ -78,14 +78,42 @@ bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* 
     return found != catalogue->records().end() && found->second.is_complete();
   };
   int64_t tries_left = kTriesPerSlice * request.count + kSpareTries;
+  RareStarts rare;
   for (const int64_t i : order) {
-    const std::span<int64_t> steps = chosen.steps(i, length_of(request.first + i));
-    for (int64_t id = starts[i]; !is_allowed(id) || !follow(trail, id, steps);) {
-      if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id))
-        return false;
+    const int64_t length = length_of(request.first + i);
+    const std::span<int64_t> steps = chosen.steps(i, length);
+    if (catalogue != nullptr && std::exchange(rare.length, length) != length) list_if_rare(trail, *catalogue, rare);
+    int64_t id = starts[i];
+    if (rare.is_listed) {
+      if (rare.ids.empty()) return false;
+      const double target = request.draws.fraction() * rare.sums.back();
+      id = rare.ids[std::upper_bound(rare.sums.begin(), rare.sums.end() - 1, target) - rare.sums.begin()];
+    }
+    while (!is_allowed(id) || !follow(trail, id, steps)) { if (id < request.reading.state().tail.get()) {
+  std::ranges::fill(steps, kNoRow);
+  break;
+}
+if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id)) return false;
     }
   }
   return true;
+}
+
+// Where few rows can start a slice, listing them is quicker than ruling the others out.
+void SliceChooser::list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& rare) const {
+  const SliceNeed need = need_of(rare.length);
+  Starts& starts = catalogue.starts(need);
+  rare = {rare.length, starts.total() < trail.window().size() / kTriesPerSlice};
+  for (int64_t i = 0; rare.is_listed && i < starts.episodes(); ++i) {
+    const EpisodeRecord& episode = starts.episode(i);
+    if (episode.length() < need.span && episode.first.step > 0) continue;
+    int64_t id = episode.first.id;
+    for (int64_t left = need.starts_in(episode); left > 0 && id != kNoRow; --left, id = trail.next(id)) {
+      if (weights_->of(id) == 0) continue;
+      rare.ids.push_back(id);
+      rare.sums.push_back((rare.sums.empty() ? 0 : rare.sums.back()) + weights_->of(id));
+    }
+  }
 }
 
 // Slices of many lengths share a few lists, by drawing from one for shorter slices and rejecting.
@@ -176,7 +204,7 @@ ChosenSlices SliceChooser::choose(const Request& request) {
   const std::lock_guard turn(session.catalogue_turn);
   Trail trail = look();
   Catalogue& catalogue = catalogue_of(session, trail);
-  if (options_.complete_only) catalogue.find_ends(trail);
+  if (options_.complete_only) catalogue.find_ends(session, trail);
   ChosenSlices chosen = from_catalogue(request, trail, catalogue);
   add_burn_in(trail, chosen);
   return chosen;
@@ -192,7 +220,7 @@ Mass SliceChooser::mass(Session& session) {
   if (reading.window().size() == 0) return {};
   Trail trail(session, reading.window());
   Catalogue& catalogue = catalogue_of(session, trail);
-  if (options_.complete_only) catalogue.find_ends(trail);
+  if (options_.complete_only) catalogue.find_ends(session, trail);
   Starts& starts = catalogue.starts(need_of(longest_));
   return {static_cast<double>(options_.by == SliceBy::step ? starts.total() : starts.episodes())};
 }

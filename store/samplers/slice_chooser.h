@@ -29,6 +29,14 @@ class SliceChooser {
   const std::optional<Weights>& weights() const { return weights_; }
 
  private:
+  struct RareStarts {
+    int64_t length = 0;
+    bool is_listed = false;
+    std::vector<int64_t> ids{};
+    std::vector<double> sums{};  // of their weights, up to each
+  };
+
+
   int64_t length_of(int64_t slice) const { return options_.length[options_.length.size() > 1 ? slice : 0]; }
   SliceNeed need_of(int64_t length) const;
   ChosenSlices blank(const Request& request, int64_t longest) const;
@@ -36,7 +44,8 @@ class SliceChooser {
 
   bool by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const;
   bool by_priority(const Request& request, Trail& trail, Catalogue* catalogue, ChosenSlices& chosen);
-  ChosenSlices from_catalogue(const Request& request, Trail& trail, Catalogue& catalogue);
+  void list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& rare) const;
+ChosenSlices from_catalogue(const Request& request, Trail& trail, Catalogue& catalogue);
   Starts::Start draw_start(const Request& request, Catalogue& catalogue, const SliceNeed& need);
   void add_burn_in(const Trail& trail, ChosenSlices& chosen) const;
   [[noreturn]] void fail_no_start(const Session& session, const Catalogue& catalogue,

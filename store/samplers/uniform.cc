@@ -37,9 +37,11 @@ class UniformPolicy : public Policy {
       int64_t id = rows.ids[i];
       for (int tries = 1; !rows.choose(i, id); ++tries) {
         if (tries % kMostTries == 0) {
-          usable.clear();
+          os::before_long_work();
+usable.clear();
           for (int64_t row = window.tail; row < window.head; ++row) {
             if (rows.choose(i, row)) usable.push_back(row);
+if (row % 1024 == 0) os::check_interrupt();
           }
           if (usable.empty()) rows.fail_no_future(request.session);
         }

@@ -170,7 +170,7 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     const int32_t at = entry_of[i] =
         is_next ? next : table.find(parent, field.name).value_or(kNotStored);
     if (at == kNotStored) {
-      if (is_group(field) || was_added_by_sampler(field) ||
+      if (is_group(field) || (was_added_by_sampler(field) && field.shape.size() == schema[0].shape.size() + (form == Form::batch ? 1 : 0)) ||
           is_excluded(field_key(fields, i), manifest))
         continue;
       fail<SchemaError>("{} is not in the store; leave it out, or add it with add_key()",

@@ -13,7 +13,7 @@ namespace tdstore::testing {
 namespace {
 
 constexpr const char* kCopy = "read: before copying";
-constexpr const char* kCopyRow = "read: before copying a row";
+
 constexpr const char* kUndoLog = "read: before the undo log";
 constexpr const char* kScan = "scan: before copying";
 
@@ -121,7 +121,7 @@ TEST_F(Race, TakeChecksEachRowOfItsSecondAttempt) {
 
 TEST_F(Race, SampleChecksEachRowThatItRedraws) {
   at(kCopy, {op::append(9, 8)});
-  at(kCopyRow, {op::append(17, 8)});
+  at(kCopy, {op::append(17, 8)});
   EXPECT_EQ(read_oldest("sample"), count_from(17, 4));
 }
 

@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 import signal
 
 import gymnasium as gym
@@ -308,3 +309,38 @@ def test_a_wrapped_checkpoint_never_joins_its_newest_and_oldest_rows(path, tmp_p
     assert set(slices(store, 3)["index"][:, 0].tolist()) == {3, 4, 5, 8, 9, 12}
     store.snapshot(tmp_path / "copy")
     assert summary(tdstore.open(tmp_path / "copy")) == summary(store)
+
+
+def test_a_rebuild_keeps_the_ends_that_were_marked(store):
+    store.extend(steps(0, 0, 3))
+    store.end_episode()
+    store.resize(50)
+    assert summary(store) == [(0, 3, True)]
+
+
+def test_a_recovery_forgets_the_end_of_a_dropped_row(path, tmp_path):
+    with tdstore.open(path, "x", flush_interval=None) as store:
+        store.extend(steps(0, 0, 3))
+        store.end_episode()
+        shutil.copytree(path, tmp_path / "copy")
+    with pytest.warns(tdstore.StoreWarning), tdstore.open(tmp_path / "copy", "r+") as copy:
+        copy.extend(steps(1, 0, 3))
+        assert summary(copy) == [(0, 3, False)]
+
+
+def test_recover_keeps_rows_whose_links_are_lost_and_joins_none(path, tmp_path):
+    with tdstore.open(path, "x") as store:
+        write_episodes(store, [3])
+    (path / ".tdstore" / "links").unlink()
+    assert tdstore.recover(path, tmp_path / "saved").rows == 3
+    assert summary(tdstore.open(tmp_path / "saved")) == [(0, 1, False), (1, 1, False), (2, 1, False)]
+
+
+def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(15))
+    pieces = [(0, 0, False), (1, 0, False), (0, 3, False), (1, 3, False), (0, 6, True), (1, 6, True)]
+    for name, start, done in [*pieces, (2, 0, True)]:
+        piece = steps(name, start, start + 3, done)
+        buffer.extend(piece.set(("collector", "traj_ids"), piece["name"]))
+    buffer.dumps(path)
+    assert summary(tdstore.open(path)) == [(6, 6, False), (9, 6, False), (18, 3, True)]

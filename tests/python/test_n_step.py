@@ -100,3 +100,10 @@ def test_an_updated_reward_counts(path):
     write_episodes(store, [2])
     store.update([1], {"next": {"reward": torch.tensor([[10.0]])}})
     assert everything(store, n_step=2, gamma=1)["next", "reward"].flatten().tolist() == [11, 10]
+
+
+def test_a_terminated_step_needs_no_future_in_an_open_episode(path):
+    store = tdstore.open(path, "x", episode_key="name", end_keys=[])
+    store.extend(steps(0, 0, 4, done=True))
+    batch = everything(store, n_step=3, terminated_key=("next", "done"))
+    assert batch["steps_to_next_obs"].tolist() == [3, 3, 2, 1]

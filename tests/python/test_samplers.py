@@ -153,6 +153,8 @@ def test_rows_with_a_batch_size_of_their_own(path):
     batch = SliceSampler(store, 4, 2, "priority", pad=True).sample()
     assert batch.shape == batch["mask"].shape == batch["priority_weight"].shape == (4, 2, 3)
     store.update_priority(batch["index"], torch.ones(4, 2))
+    store.update_priority([[2, 2, 2]], [[5, 9, 0.1]])
+    assert store.priorities(2).item() == 9
 
 
 def test_an_epoch_covers_each_row_once(path):

@@ -112,6 +112,11 @@ class Sampler:
 
 class _Weighted(Sampler):
     @property
+    def alpha(self) -> float:
+        """Fixed. Make another sampler for another value."""
+        return float(self._arguments[2]["alpha"])
+
+    @property
     def beta(self) -> float:
         """The exponent of "priority_weight". Set it to anneal."""
         return self._native.state()[2]
