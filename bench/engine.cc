@@ -10,13 +10,11 @@
 #include <random>
 #include <thread>
 
-#include "tdstore/core/store.h"
 #include "bench/timing.h"
+#include "tdstore/core/store.h"
 
 namespace tdstore {
 namespace {
-
-
 
 constexpr int64_t kBatch = 256;
 

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "format/checksum.h"
 #include <cmath>
+#include "format/checksum.h"
 
 namespace tdstore::format {
 
@@ -25,7 +25,8 @@ std::optional<Commit> parse_commit(std::span<const std::byte> slot) {
                         in_range(commit.time_us) && in_range(window.capacity) &&
                         window.capacity > 0 && in_range(window.base) && in_range(window.head) &&
                         window.base <= window.tail && window.tail <= window.head &&
-                        window.size() <= window.capacity && commit.largest_priority >= 1 && std::isfinite(commit.largest_priority);
+                        window.size() <= window.capacity && commit.largest_priority >= 1 &&
+                        std::isfinite(commit.largest_priority);
   return is_sound ? std::optional(commit) : std::nullopt;
 }
 

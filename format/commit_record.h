@@ -45,8 +45,8 @@ struct Commit {
   uint64_t directory_id = 0;
   int64_t time_us = 0;
   float largest_priority = 1;
-uint32_t has_explicit_episodes = 0;  // add_episode() or end_episode() has been called
-uint64_t checksum = 0;
+  uint32_t has_explicit_episodes = 0;  // add_episode() or end_episode() has been called
+  uint64_t checksum = 0;
 };
 static_assert(sizeof(Commit) == 104 && offsetof(Commit, window) == 24 &&
               offsetof(Commit, checksum) == 96);

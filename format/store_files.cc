@@ -1,14 +1,19 @@
 #include "format/store_files.h"
 
 #include <algorithm>
+#include <array>
 
 #include "format/checksum.h"
+#include "format/encoded.h"
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/shape.h"
 
 namespace tdstore::format {
 namespace {
+
+// In the order of Entry::Kind.
+constexpr std::array<std::string_view, 3> kKindNames{"tensor", "ragged", "value"};
 
 // The checksum covers the compact form, so that an editor's spacing does not matter.
 uint64_t content_id(const Json& body) { return checksum(body.dump()) | 1; }
@@ -52,6 +57,59 @@ Keys parse_keys(const Json& list) {
   return keys;
 }
 
+Json write_encodings(const Encodings& encodings) {
+  Json dedup = Json::array();
+  for (const auto& [key, next] : encodings.dedup)
+    dedup.items.push_back(
+        Json::object().add("key", write_key(key)).add("next", next ? write_key(*next) : Json()));
+  Json frame_stack = Json::array();
+  for (const auto& [key, frames] : encodings.frame_stack)
+    frame_stack.items.push_back(
+        Json::object().add("key", write_key(key)).add("frames", Json::of_int(frames)));
+  return Json::object()
+      .add("ragged", write_keys(encodings.ragged))
+      .add("dedup", std::move(dedup))
+      .add("frame_stack", std::move(frame_stack))
+      .add("compress", write_keys(encodings.compress));
+}
+
+Encodings parse_encodings(const Json& object) {
+  Encodings encodings{.ragged = parse_keys(object.at("ragged")),
+                      .compress = parse_keys(object.at("compress"))};
+  for (const Json& item : object.at("dedup").as_array()) {
+    Dedup& pair = encodings.dedup.emplace_back(Dedup{parse_key(item.at("key"))});
+    if (!item.at("next").is(Json::Type::null)) pair.next = parse_key(item.at("next"));
+  }
+  for (const Json& item : object.at("frame_stack").as_array())
+    encodings.frame_stack[parse_key(item.at("key"))] = item.at("frames").as_int();
+  return encodings;
+}
+
+void parse_encoding(const Json& object, core::Entry& entry) {
+  entry.rank = static_cast<int32_t>(std::min<int64_t>(object.at("rank").as_count(), INT32_MAX));
+  entry.frames = object.at("frames").as_count();
+  entry.dedup = object.at("dedup").as_bool();
+  entry.compress = object.at("compress").as_bool();
+}
+
+// Here and not by the caller, since the key index gives entries one by one.
+void check_encoding(const core::Entry& entry) {
+  const bool is_value = entry.kind == core::Entry::Kind::value;
+  const int64_t bytes = byte_size(entry.dtype, entry.shape);
+  const bool is_sound =
+      entry.is_variable()
+          ? entry.frames == 1 && entry.rank >= 1 &&
+                std::cmp_less_equal(entry.rank, is_value ? 1 : kMaxRank) &&
+                (!is_value || entry.dtype == DType::uint8)
+          : entry.rank == 0 && (entry.frames == 1 ||
+                                (entry.frames > 1 && entry.dedup && bytes % entry.frames == 0));
+  if (!is_sound) fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
+  if (entry.is_encoded() && (bytes > kMaxEncodedRowBytes || Coding(entry).pieces > kMaxRowPieces)) {
+    fail<Malformed>("a row of key {} is past the limit of {} bytes or {} pieces for an encoded one",
+                    quote(entry.name), kMaxEncodedRowBytes, kMaxRowPieces);
+  }
+}
+
 // Each entry's parent must be a group on the path to the entry before it.
 void check_order(const core::Schema& schema) {
   if (schema.empty() || !schema[0].is_group || schema[0].parent != 0)
@@ -68,17 +126,21 @@ void check_order(const core::Schema& schema) {
   }
 }
 
-core::Node build_tree(const core::Schema& schema, int64_t rows,
-                      std::span<const core::Bytes> columns, size_t& next) {
+core::Node build_tree(const core::Schema& schema, int64_t rows, const core::Batch* batch,
+                      size_t& next) {
   const size_t index = next++;
   const core::Entry& entry = schema[index];
+  const core::Bytes data = batch == nullptr ? nullptr : batch->columns[index];
+  if (entry.is_variable())
+    return variable_node(entry, with_rows(rows, entry.shape), data,
+                         batch == nullptr ? nullptr : batch->sizes[index]);
   core::Node node{.kind = entry.is_group ? core::Node::Kind::dict : core::Node::Kind::tensor,
                   .name = entry.name,
                   .shape = with_rows(rows, entry.shape),
                   .dtype = entry.dtype,
-                  .data = columns.empty() ? nullptr : columns[index]};
+                  .data = data};
   while (next < schema.size() && static_cast<size_t>(schema[next].parent) == index) {
-    node.children.push_back(build_tree(schema, rows, columns, next));
+    node.children.push_back(build_tree(schema, rows, batch, next));
   }
   return node;
 }
@@ -91,14 +153,16 @@ std::string write_manifest(const Manifest& manifest) {
     dtypes.items.push_back(
         Json::object().add("key", write_key(key)).add("dtype", dtype_field(dtype)));
   }
-  return seal(Json::object()
-                  .add("format", Json::of_string("tdstore"))
-                  .add("version", Json::of_int(kFormatVersion))
-                  .add("temporary", Json::of_bool(manifest.temporary))
-                  .add("dtypes", std::move(dtypes))
-                  .add("exclude", write_keys(manifest.exclude))
-.add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
-.add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json()));
+  return seal(
+      Json::object()
+          .add("format", Json::of_string("tdstore"))
+          .add("version", Json::of_int(kFormatVersion))
+          .add("temporary", Json::of_bool(manifest.temporary))
+          .add("dtypes", std::move(dtypes))
+          .add("exclude", write_keys(manifest.exclude))
+          .add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
+          .add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json())
+          .add("encodings", write_encodings(manifest.encodings)));
 }
 
 Manifest parse_manifest(std::string_view text) {
@@ -115,31 +179,48 @@ Manifest parse_manifest(std::string_view text) {
     manifest.dtypes[parse_key(item.at("key"))] = parse_dtype_field(item.at("dtype"));
   }
   manifest.exclude = parse_keys(body.at("exclude"));
-if (const Json& keys = body.at("end_keys"); !keys.is(Json::Type::null)) manifest.end_keys = parse_keys(keys);
-if (const Json& key = body.at("episode_key"); !key.is(Json::Type::null)) manifest.episode_key = parse_key(key);
-return manifest;
+  if (const Json& keys = body.at("end_keys"); !keys.is(Json::Type::null))
+    manifest.end_keys = parse_keys(keys);
+  if (const Json& key = body.at("episode_key"); !key.is(Json::Type::null))
+    manifest.episode_key = parse_key(key);
+  manifest.encodings = parse_encodings(body.at("encodings"));
+  return manifest;
 }
 
 Json write_entry(const core::Entry& entry) {
   Json item = Json::object();
   item.add("name", Json::of_string(entry.name))
       .add("parent", Json::of_int(entry.parent))
-      .add("kind", Json::of_string(entry.is_group ? "group" : "tensor"))
+      .add("kind", Json::of_string(entry.is_group ? "group"
+                                                  : kKindNames.at(static_cast<size_t>(entry.kind))))
       .add("shape", Json::of_shape(entry.shape));
   if (!entry.is_group) item.add("dtype", dtype_field(entry.dtype));
+  if (entry.is_encoded()) {
+    item.add("encoding", Json::object()
+                             .add("rank", Json::of_int(entry.rank))
+                             .add("frames", Json::of_int(entry.frames))
+                             .add("dedup", Json::of_bool(entry.dedup))
+                             .add("compress", Json::of_bool(entry.compress)));
+  }
   return item;
 }
 
 core::Entry parse_entry(const Json& item) {
   const std::string& kind = item.at("kind").as_string();
-  if (kind != "group" && kind != "tensor")
+  const auto* known = std::ranges::find(kKindNames, kind);
+  if (kind != "group" && known == kKindNames.end())
     fail<UnsupportedError>("it has a column of kind {}; upgrade tdstore", quote(kind));
-  return {
+  core::Entry entry{
       .name = item.at("name").as_string(),
       .parent = static_cast<int32_t>(std::min<int64_t>(item.at("parent").as_count(), INT32_MAX)),
       .is_group = kind == "group",
       .dtype = kind == "group" ? DType::uint8 : parse_dtype_field(item.at("dtype")),
       .shape = parse_shape(item.at("shape"))};
+  if (entry.is_group) return entry;
+  entry.kind = static_cast<core::Entry::Kind>(known - kKindNames.begin());
+  if (const Json* encoding = item.find("encoding")) parse_encoding(*encoding, entry);
+  check_encoding(entry);
+  return entry;
 }
 
 SchemaFile write_schema(const core::Schema& schema) {
@@ -170,9 +251,17 @@ void check_schema(const core::Schema& schema) {
                       schema.size(), kMaxStoreEntries);
   }
   check_order(schema);
-  check_writable(schema_tree(schema, 1));
+  // Encoded keys keep to the same names as the rest, so that they can be exported.
+  core::Schema as_dense = schema;
+  for (core::Entry& entry : as_dense) entry.kind = core::Entry::Kind::dense;
+  check_writable(schema_tree(as_dense, 1));
   for (size_t i = 1; i < schema.size(); ++i) {
     const core::Entry& entry = schema[i];
+    try {
+      if (!entry.is_group) check_encoding(entry);
+    } catch (const Malformed& error) {
+      throw SchemaError(error.what());
+    }
     if (entry.parent == 0 && entry.name == kStoreMarker)
       fail<SchemaError>("key {} is reserved; rename it", quote(entry.name));
     if (!starts_with(entry.shape, schema[entry.parent].shape)) {
@@ -187,7 +276,18 @@ void check_schema(const core::Schema& schema) {
 
 core::Node schema_tree(const core::Schema& schema, int64_t rows) {
   size_t next = 0;
-  return build_tree(schema, rows, {}, next);
+  return build_tree(schema, rows, nullptr, next);
+}
+
+core::Schema without_encoded(const core::Schema& schema) {
+  core::Schema plain;
+  std::vector<int32_t> new_index(schema.size());
+  for (size_t i = 0; i < schema.size(); ++i) {
+    if (schema[i].is_encoded()) continue;
+    new_index[i] = static_cast<int32_t>(plain.size());
+    plain.emplace_back(schema[i]).parent = new_index[schema[i].parent];
+  }
+  return plain;
 }
 
 std::string write_attrs(const Attrs& attrs) {
@@ -213,7 +313,7 @@ Key key_of(const Schema& schema, size_t index) {
 
 Node to_tree(const Batch& batch) {
   size_t next = 0;
-  return format::build_tree(*batch.schema, batch.rows, batch.columns, next);
+  return format::build_tree(*batch.schema, batch.rows, &batch, next);
 }
 
 }  // namespace tdstore::core

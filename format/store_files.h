@@ -33,8 +33,9 @@ struct Manifest {
   bool temporary = false;
   std::map<Key, DType> dtypes{};
   Keys exclude{};
-std::optional<Keys> end_keys{};
-std::optional<Key> episode_key{};
+  std::optional<Keys> end_keys{};
+  std::optional<Key> episode_key{};
+  Encodings encodings{};
 };
 
 std::string write_manifest(const Manifest& manifest);
@@ -56,6 +57,8 @@ void check_schema(const core::Schema& schema);
 
 // The tree of `rows` rows, without data.
 core::Node schema_tree(const core::Schema& schema, int64_t rows);
+// What stock tensordict sees.
+core::Schema without_encoded(const core::Schema& schema);
 
 std::string write_attrs(const Attrs& attrs);
 Attrs parse_attrs(std::string_view text);

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "format/file_names.h"
-#include "format/limits.h"
-#include "format/shape.h"
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include "format/file_names.h"
+#include "format/limits.h"
+#include "format/shape.h"
 
 namespace tdstore::format {
 namespace {
@@ -89,7 +89,8 @@ CheckpointPriorities parse_sampler_metadata(std::string_view text) {
 
 float CheckpointPriorities::of_row(int64_t row) const {
   const double* slots = reinterpret_cast<const double*>(leaves.get()) + row * slots_per_row;
-  const double priority = std::pow(*std::max_element(slots, slots + slots_per_row), 1 / alpha) - eps;
+  const double priority =
+      std::pow(*std::max_element(slots, slots + slots_per_row), 1 / alpha) - eps;
   if (alpha == 0 || !(priority <= std::numeric_limits<float>::max())) return largest;
   return priority > 0 ? static_cast<float>(priority) : 0;
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "format/limits.h"
+#include "format/shape.h"
 #include "format/text.h"
 #include "tdstore/options.h"
-#include "format/shape.h"
 
 namespace tdstore::core {
 
@@ -23,7 +23,9 @@ inline void check_priority_shape(std::span<const int64_t> ids, std::span<const i
   std::span<const int64_t> leading = priority;
   while (!leading.empty() && leading.back() == 1) leading = leading.first(leading.size() - 1);
   if (format::starts_with(ids, leading)) return;
-  fail<ArgumentError>("priority has shape {}, and the ids {}; give one for each id, or reduce them first", shape_text(priority), shape_text(ids));
+  fail<ArgumentError>(
+      "priority has shape {}, and the ids {}; give one for each id, or reduce them first",
+      shape_text(priority), shape_text(ids));
 }
 
 inline void check_timeout(std::optional<Seconds> timeout, std::string_view name) {

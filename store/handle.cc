@@ -1,7 +1,7 @@
 #include "store/handle.h"
 
-#include "store/ring/attach.h"
 #include "store/episodes/linking.h"
+#include "store/ring/attach.h"
 
 namespace tdstore::core {
 

@@ -4,6 +4,7 @@
 
 #include "format/file_names.h"
 #include "store/arguments.h"
+#include "store/encoded/declarations.h"
 #include "store/handle.h"
 #include "store/ring/attach.h"
 #include "store/ring/copy.h"
@@ -14,7 +15,8 @@ namespace tdstore::core {
 namespace {
 
 Blueprint make_blueprint(const StoreOptions& options, bool temporary) {
-  Blueprint blueprint{.manifest = {temporary, options.dtypes, options.exclude, options.end_keys, options.episode_key},
+  Blueprint blueprint{.manifest = {temporary, options.dtypes, options.exclude, options.end_keys,
+                                   options.episode_key, options.encodings},
                       .capacity = checked_capacity(options.capacity),
                       .generation = new_generation(),
                       .lock_timeout = options.lock_timeout};
@@ -36,7 +38,9 @@ SessionOptions session_options(const StoreOptions& options, bool writable) {
   return {.writable = writable,
           .lock_timeout = options.lock_timeout,
           .flush_interval = options.flush_interval,
-          .seed = options.seed, .end_keys = options.end_keys, .episode_key = options.episode_key};
+          .seed = options.seed,
+          .end_keys = options.end_keys,
+          .episode_key = options.episode_key};
 }
 
 std::optional<Schema> schema_of(Fields example, const format::Manifest& manifest) {
@@ -62,15 +66,20 @@ void check_episode_options(Session& session, const StoreOptions& options) {
   format::Manifest asked = session.manifest;
   if (options.end_keys) asked.end_keys = options.end_keys;
   if (options.episode_key) asked.episode_key = options.episode_key;
-  bool agrees = asked.end_keys == session.manifest.end_keys && asked.episode_key == session.manifest.episode_key;
+  bool agrees = asked.end_keys == session.manifest.end_keys &&
+                asked.episode_key == session.manifest.episode_key;
   if (Table* table = session.table()) {
     const EpisodeRule rule(table->whole(), asked);
     const EpisodeRule& kept = session.episode_rule();
-    agrees = rule.label_leaf == kept.label_leaf &&
-             std::ranges::is_permutation(rule.end_flags, kept.end_flags, {}, &Flag::leaf, &Flag::leaf);
+    agrees =
+        rule.label_leaf == kept.label_leaf &&
+        std::ranges::is_permutation(rule.end_flags, kept.end_flags, {}, &Flag::leaf, &Flag::leaf);
   }
   if (!agrees) {
-    fail<SchemaError>("{} records its episodes by other keys, which were fixed when it was created; leave end_keys and episode_key out, or write its rows to a new store", quote(session.path.native()));
+    fail<SchemaError>(
+        "{} records its episodes by other keys, which were fixed when it was created; leave "
+        "end_keys and episode_key out, or write its rows to a new store",
+        quote(session.path.native()));
   }
 }
 
@@ -89,6 +98,7 @@ void check_agreement(Session& session, const StoreOptions& options) {
                         stored ? dtype_name(*stored) : "undeclared", dtype_name(dtype));
     }
   }
+  check_encodings_agree(options.encodings, session.manifest.encodings, session.path);
   for (const Key& key : options.exclude) {
     if (!is_excluded(key, session.manifest))
       fail<SchemaError>("{} was not created to exclude {}; leave exclude out", path,
@@ -149,7 +159,7 @@ Store Store::open(const Path& given_path, Mode mode, const StoreOptions& options
   Store store(std::make_shared<Handle>(open_existing(path, attachment, options.timeout), false));
   const Handle::Use session(*store.handle_);
   check_agreement(*session, options);
-check_episode_options(*session, options);
+  check_episode_options(*session, options);
   apply_example(*session, example);
   return store;
 }

@@ -3,7 +3,12 @@
 #include "tdstore/core/store.h"
 
 #include "store/arguments.h"
+#include "store/encoded/usage.h"
+#include "store/episodes/episodes.h"
+#include "store/episodes/linking.h"
+#include "store/episodes/stream_batch.h"
 #include "store/handle.h"
+#include "store/priorities/priorities.h"
 #include "store/ring/attach.h"
 #include "store/ring/attrs.h"
 #include "store/ring/copy.h"
@@ -15,10 +20,6 @@
 #include "store/ring/wait.h"
 #include "store/ring/write.h"
 #include "store/samplers/policies.h"
-#include "store/episodes/episodes.h"
-#include "store/episodes/linking.h"
-#include "store/episodes/stream_batch.h"
-#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
@@ -34,9 +35,11 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
   const auto check = [&](Rows& rows, const WholeTable& table) {
     trim(rows, table);
     check_fits(session, rows.count);
-    for (const auto& [name, count] : {std::pair("stream", placement.streams.size()), std::pair("priority", priority.size())}) {
+    for (const auto& [name, count] :
+         {std::pair("stream", placement.streams.size()), std::pair("priority", priority.size())}) {
       if (count > 1 && std::cmp_not_equal(count, rows.count))
-        fail<ArgumentError>("{} has {} values for {} rows; give one, or one for each", name, count, rows.count);
+        fail<ArgumentError>("{} has {} values for {} rows; give one, or one for each", name, count,
+                            rows.count);
     }
     if (rows.count == 0 && placement.kind == Placement::Kind::episode)
       fail<ArgumentError>("an episode needs at least one row");
@@ -87,12 +90,15 @@ IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptio
   const Use session(*handle_);
   Table* table = session->table();
   const StreamBatch steps(batch, valid, options, table == nullptr ? nullptr : &table->whole());
-  return write(*session, steps.fields(), Form::batch, {.streams = steps.options.stream}, steps.options.priority,
+  return write(*session, steps.fields(), Form::batch, {.streams = steps.options.stream},
+               steps.options.priority,
                [&](Rows& rows, const WholeTable& matched) { steps.keep_valid(rows, matched); });
 }
 
 int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool complete) {
-  return write(*Use(*handle_), batch, Form::batch, {.kind = Placement::Kind::episode, .lacks_start = !complete}, priority, keep_all).start;
+  return write(*Use(*handle_), batch, Form::batch,
+               {.kind = Placement::Kind::episode, .lacks_start = !complete}, priority, keep_all)
+      .start;
 }
 
 void Store::end_episode(int64_t stream) {
@@ -167,15 +173,21 @@ Batch Store::get(std::span<const int64_t> ids, const Keys& keys) const {
   return core::get(*Use(*handle_), ids, keys);
 }
 
-std::vector<float> Store::priorities(std::span<const int64_t> ids) const { return read_priorities(*Use(*handle_), ids); }
+std::vector<float> Store::priorities(std::span<const int64_t> ids) const {
+  return read_priorities(*Use(*handle_), ids);
+}
 
 bool Store::has_episodes() const { return core::has_episodes(*Use(*handle_)); }
 
 std::vector<Episode> Store::episodes() const { return list_episodes(*Use(*handle_)); }
 
-std::vector<int64_t> Store::episode_ids(int64_t id) const { return core::episode_ids(*Use(*handle_), id); }
+std::vector<int64_t> Store::episode_ids(int64_t id) const {
+  return core::episode_ids(*Use(*handle_), id);
+}
 
-Batch Store::episode(int64_t id, const Keys& keys) const { return read_episode(*Use(*handle_), id, keys); }
+Batch Store::episode(int64_t id, const Keys& keys) const {
+  return read_episode(*Use(*handle_), id, keys);
+}
 
 Batch Store::view(const Slice& positions, const Keys& keys) const {
   return core::view(*Use(*handle_), positions, keys);
@@ -210,6 +222,8 @@ std::shared_ptr<const Schema> Store::schema() const {
   const Use session(*handle_);
   return session->table() == nullptr ? nullptr : session->table()->schema();
 }
+
+std::vector<Usage> Store::usage() const { return usage_of(*Use(*handle_)); }
 
 const Path& Store::path() const { return handle_->path; }
 

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-add_library(test_support STATIC support/rows.cc support/scratch.cc)
+add_library(test_support STATIC support/encoded_keys.cc support/rows.cc support/scratch.cc)
 target_link_libraries(test_support PUBLIC tdstore::core tdstore_internal GTest::gtest GTest::gmock)
 
 include(GoogleTest)

@@ -37,6 +37,27 @@ enum class Mode : uint8_t {
   replace,     // "w": needs every other handle closed
 };
 
+// A key, and the one that holds its next step: by default the same key under "next".
+struct Dedup {
+  bool operator==(const Dedup&) const = default;
+
+  Key key;
+  std::optional<Key> next{};
+};
+
+// Keys that are not stored as plain columns. Each may name a subtree, and holds for a key's dedup
+// partner too. What is read is always what was written, but these keys have no views or updates.
+// Text, bytes and JSON values need no declaration.
+struct Encodings {
+  bool operator==(const Encodings&) const = default;
+
+  Keys ragged{};               // tensors whose sizes differ from row to row
+  std::vector<Dedup> dedup{};  // equal bytes in nearby rows are stored once
+  std::map<Key, int64_t>
+      frame_stack{};  // likewise, for this many frames along a row's first dimension
+  Keys compress{};    // with zstd, each frame or row by itself
+};
+
 struct StoreOptions {
   // These are saved with a new store. Reopening needs none, and refuses any that contradict
   // the store.
@@ -49,6 +70,7 @@ struct StoreOptions {
   // A stream's rows with equal values here are one episode, even when interleaved with others. The
   // default is {"collector", "traj_ids"} if there is one. An empty key means none.
   std::optional<Key> episode_key{};
+  Encodings encodings{};
 
   // How long to wait for another process to create the store.
   Seconds timeout{0};
@@ -112,6 +134,14 @@ struct Episode {
   int64_t first_step = 0;  // of the oldest live row
   int64_t first_id = 0;    // the oldest and newest live rows
   int64_t last_id = 0;
+};
+
+// The live rows of one key. A piece that rows share counts once.
+struct Usage {
+  Key key;
+  int64_t stored_bytes = 0;
+  int64_t logical_bytes = 0;
+  bool is_estimate = false;  // from a sample of a large store's rows
 };
 
 // Called between the pieces of a long job. It may throw to cancel the job.

@@ -48,7 +48,8 @@ struct UniformOptions {
   std::optional<NStep> n_step{};
 };
 
-// A row is drawn in proportion to q = (priority + eps) ^ alpha, with the weight (q / min q) ^ -beta.
+// A row is drawn in proportion to q = (priority + eps) ^ alpha, with the weight (q / min q) ^
+// -beta.
 struct PrioritizedOptions {
   double alpha = 0.6;
   double beta = 0.4;

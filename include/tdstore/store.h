@@ -29,9 +29,12 @@ class Store {
   IdRange extend(const TensorDict& batch, const WriteOptions& options = {});
   // The batch is [envs] or [envs, steps], and each environment is a stream, by default that of its
   // position. Steps are left out where the bool tensor `valid` is false.
-  IdRange extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid = {}, const WriteOptions& options = {});
-  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are missing.
-  int64_t add_episode(const TensorDict& batch, const std::vector<double>& priority = {}, bool complete = true);
+  IdRange extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid = {},
+                         const WriteOptions& options = {});
+  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are
+  // missing.
+  int64_t add_episode(const TensorDict& batch, const std::vector<double>& priority = {},
+                      bool complete = true);
   void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Overwrites some or all keys, atomically. The mask is false where a row had been evicted.
@@ -60,7 +63,7 @@ class Store {
   // What a new row gets by default: the largest priority seen, or else 1.
   float max_priority() const { return engine_.max_priority(); }
 
-// Zero-copy, and valid after close. Later writes to these slots show through, and edits stay
+  // Zero-copy, and valid after close. Later writes to these slots show through, and edits stay
   // private. A view cannot cross the ring's end; the segments are all rows, oldest first.
   TensorDict view(int64_t start, int64_t stop, const Keys& keys = {}) const;
   std::vector<TensorDict> segments(const Keys& keys = {}) const;
@@ -75,6 +78,7 @@ class Store {
   int64_t generation() const { return engine_.generation(); }
   // Null until the first write.
   std::shared_ptr<const core::Schema> schema() const { return engine_.schema(); }
+  std::vector<Usage> usage() const { return engine_.usage(); }
   const Path& path() const { return engine_.path(); }
   bool writable() const { return engine_.writable(); }
   bool closed() const { return engine_.closed(); }
@@ -106,7 +110,7 @@ class Store {
   std::optional<RowReport> recovery() const { return engine_.recovery(); }
 
  private:
-friend class Sampler;
+  friend class Sampler;
   template <class Result>
   Result after_warnings(Result result) const;
 

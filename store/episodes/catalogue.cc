@@ -46,10 +46,13 @@ void Catalogue::scan(Session& session, const Trail& trail, int64_t stop) {
     const Link& link = links[id - first];
     if (link.episode < 0 || id - link.episode < static_cast<int64_t>(link.step) ||
         (link.step == 0) != (link.episode == id)) {
-      fail<CorruptError>("the episode link of row {} of {} is damaged; `tdstore recover` saves "
-                         "the whole rows", id, quote(session.path.native()));
+      fail<CorruptError>(
+          "the episode link of row {} of {} is damaged; `tdstore recover` saves "
+          "the whole rows",
+          id, quote(session.path.native()));
     }
-    EpisodeRecord*& episode = recent[(static_cast<uint64_t>(link.episode) * 0x9E3779B97F4A7C15) >> 56];
+    EpisodeRecord*& episode =
+        recent[(static_cast<uint64_t>(link.episode) * 0x9E3779B97F4A7C15) >> 56];
     if (episode == nullptr || episode->id != link.episode) {
       const size_t known = records_.size();
       episode = &records_.try_emplace(records_.end(), link.episode)->second;
@@ -98,7 +101,8 @@ void Catalogue::find_ends(Session& session, Trail& trail) {
   const int64_t ends_marked = session.state().ends_marked.get();
   const bool has_new_marks = std::exchange(ends_marked_, ends_marked) != ends_marked;
   for (auto filed = waiting_.begin(); filed != waiting_.end();) {
-    const bool is_due = filed->second.empty() || has_new_marks || trail.is_writer_gone(filed->first);
+    const bool is_due =
+        filed->second.empty() || has_new_marks || trail.is_writer_gone(filed->first);
     if (is_due) unseen_.merge(filed->second);
     filed = is_due ? waiting_.erase(filed) : std::next(filed);
   }

@@ -10,8 +10,10 @@ namespace {
   if (id >= 0 && id < window.tail)
     fail<EvictedError>("episode {} has been evicted from {}, whose oldest row is now {}", id,
                        quote(session.path.native()), window.tail);
-  fail<OutOfRangeError>("{} has no episode {}; an episode's id is that of its first row, and "
-                        "`episodes` lists them", quote(session.path.native()), id);
+  fail<OutOfRangeError>(
+      "{} has no episode {}; an episode's id is that of its first row, and "
+      "`episodes` lists them",
+      quote(session.path.native()), id);
 }
 
 }  // namespace
@@ -70,7 +72,8 @@ std::vector<int64_t> episode_ids(Session& session, int64_t id) {
 }
 
 Batch read_episode(Session& session, int64_t id, const Keys& keys) {
-  for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+  for (const os::Deadline deadline(session.options.lock_timeout);;
+       retry_or_fail(session, deadline)) {
     const std::vector<int64_t> ids = episode_ids(session, id);
     try {
       return get(session, ids, keys);

@@ -11,7 +11,7 @@ ForeignLinks scan_foreign(Session& session) {
   const Window window = session.window();
   ForeignLinks found{std::vector<Link>(window.extent()), std::vector<int64_t>(window.extent())};
   Streams streams;
-if (window.tail > 0) streams.ends_unmatched = 0;
+  if (window.tail > 0) streams.ends_unmatched = 0;
   std::vector<const std::byte*> columns(table.leaves.size());
   for (int64_t first = window.tail; first < window.head;) {
     os::check_interrupt();

@@ -44,8 +44,10 @@ void write_successors(const WholeTable& table, const Window& window, int64_t fir
 void end_stream(Session& session, int64_t stream) {
   const Window window = session.window();
   for (const int64_t id : session.streams.end(stream)) {
-    if (id >= window.tail) set_successor(session.table()->whole(), window, id, format::end_mark(id)); }
-session.live().ends_marked.set(session.live().ends_marked.get() + 1);
+    if (id >= window.tail)
+      set_successor(session.table()->whole(), window, id, format::end_mark(id));
+  }
+  session.live().ends_marked.set(session.live().ends_marked.get() + 1);
 }
 
 }  // namespace tdstore::core

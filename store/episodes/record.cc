@@ -28,7 +28,8 @@ void EpisodeRecord::evict(const Trail& trail) {
   if (first.id >= tail) return;
   const auto live = std::ranges::lower_bound(waypoints, tail, {}, &Waypoint::id);
   first = live == waypoints.end() ? last : *live;
-  if (live - waypoints.begin() > std::ssize(waypoints) / 2) waypoints.erase(waypoints.begin(), live);
+  if (live - waypoints.begin() > std::ssize(waypoints) / 2)
+    waypoints.erase(waypoints.begin(), live);
   if (is_unbroken_to(first)) {
     first = {tail - id, tail};
     return;

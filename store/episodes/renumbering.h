@@ -18,9 +18,11 @@ class Renumbering {
       Link& link = links_[i];
       if (const auto earlier = open_.extract(link.previous)) {
         const auto& [id, before] = earlier.mapped();
-        link = {before.episode, id, before.step + 1U, link.writer, link.is_last, before.lacks_start};
+        link = {before.episode, id,           before.step + 1U,
+                link.writer,    link.is_last, before.lacks_start};
       } else {
-        link = {first_id + i, kNoRow, 0, link.writer, link.is_last, link.step > 0 ? 1U : link.lacks_start};
+        link = {first_id + i, kNoRow,       0,
+                link.writer,  link.is_last, link.step > 0 ? 1U : link.lacks_start};
       }
       if (link.is_last == 0) open_[old_ids.start + i] = {first_id + i, link};
     }

@@ -74,14 +74,14 @@ std::optional<size_t> find_leaf(const WholeTable& table, const Key& key) {
     if (!child) return std::nullopt;
     at = *child;
   }
-  return table.leaf_of_entry[at] < 0 ? std::nullopt
-                                     : std::optional<size_t>(table.leaf_of_entry[at]);
+  if (table.leaf_of_entry[at] < 0 || (*table.schema)[at].is_encoded()) return std::nullopt;
+  return table.leaf_of_entry[at];
 }
 
 size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view option) {
   const std::optional<size_t> leaf = find_leaf(table, key);
   if (!leaf)
-    fail<SchemaError>("{}= names {}, which is not a dense tensor of the store's rows", option,
+    fail<SchemaError>("{}= names {}, which is not a plain tensor of the store's rows", option,
                       quote_key(key));
   return *leaf;
 }

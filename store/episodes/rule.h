@@ -39,7 +39,7 @@ struct EpisodeRule {
   bool is_given = false;
 };
 
-// The leaf of a tensor key.
+// The leaf of a tensor key that is not encoded.
 std::optional<size_t> find_leaf(const WholeTable& table, const Key& key);
 // `option` is the argument that named the key.
 size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view option);

@@ -15,7 +15,8 @@ void Starts::update(const EpisodeRecord& episode, bool is_live) {
   const int64_t index = place - items_.begin();
   if (index - summed_.start < summed_.stop - index) {
     const int64_t growth = is_listed ? (count == 0 ? -1 : 0) : 1;
-    summed_ = {std::max(summed_.start, index + (is_listed ? 1 : 0)) + growth, summed_.stop + growth};
+    summed_ = {std::max(summed_.start, index + (is_listed ? 1 : 0)) + growth,
+               summed_.stop + growth};
   } else {
     summed_.stop = std::min(summed_.stop, index);
   }
@@ -36,7 +37,8 @@ int64_t Starts::total() {
     summed_ = {0, 1};
   }
   for (; summed_.start > 0; --summed_.start)
-    items_[summed_.start - 1].offset = items_[summed_.start].offset - items_[summed_.start - 1].count;
+    items_[summed_.start - 1].offset =
+        items_[summed_.start].offset - items_[summed_.start - 1].count;
   for (; summed_.stop < episodes(); ++summed_.stop)
     items_[summed_.stop].offset = items_[summed_.stop - 1].offset + items_[summed_.stop - 1].count;
   return items_.back().offset + items_.back().count - items_.front().offset;

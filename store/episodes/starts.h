@@ -51,7 +51,8 @@ class Starts {
   };
 
   std::deque<Item> items_;
-  // The items whose offsets agree with each other. It shrinks from whichever end is nearer a change.
+  // The items whose offsets agree with each other. It shrinks from whichever end is nearer a
+  // change.
   IdRange summed_;
 };
 

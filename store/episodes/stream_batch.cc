@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "format/shape.h"
-#include "store/memory/buffer_pool.h"
-#include "store/memory/gather.h"
+#include "store/encoded/reshuffle.h"
 
 namespace tdstore::core {
 namespace {
@@ -16,11 +15,13 @@ Shape leading_shape(Fields fields, const Field* valid, const WholeTable* table) 
     const Field& field = fields[i];
     const std::optional<int32_t> parent = entry_of.at(field.parent);
     entry_of[i] = table != nullptr && parent ? table->find(*parent, field.name) : std::nullopt;
-    if (field.kind != Field::Kind::tensor && field.kind != Field::Kind::number) continue;
+    if (field.kind < Field::Kind::tensor || field.kind == Field::Kind::other) continue;
     if (table != nullptr && !entry_of[i]) continue;
     int64_t rank = 1;
     if (table != nullptr) {
-      rank = std::ssize(field.shape) - std::ssize((*table->schema)[*entry_of[i]].shape);
+      const Entry& entry = (*table->schema)[*entry_of[i]];
+      rank = std::ssize(field.shape) - std::ssize(entry.shape) -
+             (field.kind <= Field::Kind::number ? entry.rank : 0);
     } else if (fields[0].kind == Field::Kind::group) {
       rank = std::ssize(fields[0].shape);
     } else if (valid != nullptr) {
@@ -31,7 +32,8 @@ Shape leading_shape(Fields fields, const Field* valid, const WholeTable* table) 
   }
   if (fields.empty() || fields[0].shape.empty())
     fail<SchemaError>("extend_streams() needs a batch of size [envs] or [envs, steps]");
-  return {fields[0].shape.begin(), fields[0].shape.begin() + std::min<size_t>(fields[0].shape.size(), 2)};
+  return {fields[0].shape.begin(),
+          fields[0].shape.begin() + std::min<size_t>(fields[0].shape.size(), 2)};
 }
 
 std::vector<int64_t> valid_rows(const Field& valid, const Shape& leading, int64_t count) {
@@ -87,15 +89,7 @@ StreamBatch::StreamBatch(Fields given, const Field* valid, const WriteOptions& g
 }
 
 void StreamBatch::keep_valid(Rows& rows, const WholeTable& table) const {
-  if (!kept_ || std::ssize(*kept_) == rows.count) return;
-  rows.count = std::ssize(*kept_);
-  std::vector<GatherColumn> columns;
-  for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    const int64_t width = table.leaves[leaf].column->row_bytes();
-    std::byte* out = rows.casts.emplace_back(allocate_bytes(rows.count * width)).get();
-    columns.push_back({std::exchange(rows.columns[leaf], out), out, width});
-  }
-  gather(columns, *kept_);
+  if (kept_ && std::ssize(*kept_) < rows.count) keep_rows(rows, table, *kept_);
 }
 
 }  // namespace tdstore::core

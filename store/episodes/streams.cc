@@ -33,9 +33,8 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
                 labels == nullptr ? 0 : rule.label_of(labels, row)};
   };
   const auto is_end = [&](int64_t row) {
-    return std::ranges::any_of(rule.end_flags, [&](const Flag& flag) {
-      return flag.is_set(columns[flag.leaf], row);
-    });
+    return std::ranges::any_of(
+        rule.end_flags, [&](const Flag& flag) { return flag.is_set(columns[flag.leaf], row); });
   };
   for (int64_t i = 0; i < count;) {
     const Name name = name_of(i);
@@ -51,7 +50,7 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
       out[i] = next;
       if (is_end(i) || next.step == format::kMaxStep) {
         out[i].is_last = 1;
-if (ends_unmatched) ++*ends_unmatched;
+        if (ends_unmatched) ++*ends_unmatched;
         next = first_link(first_id + i + 1);
         next.lacks_start = 0;  // its start is this very end
       } else {

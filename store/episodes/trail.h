@@ -17,7 +17,7 @@ class Trail {
   const Window& window() const { return window_; }
   // Of a row in the window.
   Link link(int64_t id) const;
-int64_t successor(int64_t id) const;  // a hint
+  int64_t successor(int64_t id) const;  // a hint
   // Fetches what ahead() will need for a row and the steps after it.
   void prefetch(int64_t id, int64_t steps) const;
 
@@ -31,15 +31,13 @@ int64_t successor(int64_t id) const;  // a hint
   bool is_at(int64_t id, int64_t episode, int64_t step) const;
   // For a row with no successor in the window: whether it never will have one.
   bool is_end(int64_t id);
-bool is_writer_gone(uint32_t writer);
+  bool is_writer_gone(uint32_t writer);
 
  private:
   int64_t slot(int64_t id) const {
     const int64_t unwrapped = id + slot_offset_;
     return unwrapped >= window_.capacity ? unwrapped - window_.capacity : unwrapped;
   }
-  
-  
 
   Session& session_;
   Window window_;

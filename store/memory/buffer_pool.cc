@@ -4,6 +4,7 @@
 #include <bit>
 #include <new>
 
+#include "format/text.h"
 #include "store/os/process.h"
 
 namespace tdstore::core {
@@ -76,6 +77,16 @@ void give_back(void* block, size_t bytes) {
 }
 
 }  // namespace
+
+void check_fits_memory(double rows, int64_t row_bytes) {
+  constexpr double kSurelyFits = 1 << 28;
+  const double bytes = rows * static_cast<double>(row_bytes + 16);
+  if (bytes > kSurelyFits && bytes > static_cast<double>(os::memory_bytes())) {
+    fail<ArgumentError>(
+        "{:.0f} rows of {} bytes are more than this machine's memory; read fewer, or use view()",
+        rows, row_bytes);
+  }
+}
 
 Bytes allocate_bytes(int64_t size) {
   const size_t bytes = class_size(size);

@@ -9,6 +9,9 @@ namespace tdstore::core {
 // Thread-safe.
 Bytes allocate_bytes(int64_t size);
 
+// Throws ArgumentError for a batch that is larger than the machine's memory.
+void check_fits_memory(double rows, int64_t row_bytes);
+
 inline Bytes allocate_with(const Allocator& allocator, int64_t size) {
   return allocator ? allocator(size) : allocate_bytes(size);
 }

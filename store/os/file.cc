@@ -114,6 +114,14 @@ void File::allocate(int64_t offset, int64_t bytes) const {
   }
 }
 
+void File::release_blocks() const {
+  // To the end of the last block, which a shorter range would only zero.
+  const int64_t bytes = status().size + (int64_t{2} << 20);
+  call(Call::allocate, path_, descriptor_, [&] {
+    return ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, bytes);
+  });
+}
+
 void File::start_sync() const {
   before_long_work();
   // Only a hint. Without a WAIT flag it does not consume the errors that sync() must report.

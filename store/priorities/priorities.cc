@@ -5,10 +5,10 @@
 #include <cmath>
 #include <limits>
 
+#include "format/shape.h"
 #include "store/ring/read.h"
 #include "store/ring/reserve.h"
 #include "store/ring/write.h"
-#include "format/shape.h"
 
 namespace tdstore::core {
 namespace {
@@ -41,12 +41,14 @@ int64_t* priority_log(Session& session, bool to_write) {
   return reinterpret_cast<int64_t*>(log.mapping.get());
 }
 
-// A row that has a batch size of its own repeats its id across it, and gets the largest of its values.
+// A row that has a batch size of its own repeats its id across it, and gets the largest of its
+// values.
 void reduce_within_rows(std::span<const int64_t> ids, std::span<float> values, int64_t repeats) {
   if (repeats < 2 || ids.size() != values.size() || ids.size() % repeats != 0) return;
   for (size_t first = 0; first < ids.size(); first += repeats) {
     const std::span<float> row = values.subspan(first, repeats);
-    if (std::ranges::count(ids.subspan(first, repeats), ids[first]) == repeats) std::ranges::fill(row, std::ranges::max(row));
+    if (std::ranges::count(ids.subspan(first, repeats), ids[first]) == repeats)
+      std::ranges::fill(row, std::ranges::max(row));
   }
 }
 
@@ -59,11 +61,16 @@ std::vector<float> checked_priorities(std::span<const double> given, std::span<c
     if (given[i] >= 0 && given[i] <= std::numeric_limits<float>::max()) {
       values[i] = std::abs(static_cast<float>(given[i]));
     } else if (share == 0) {
-      fail<ArgumentError>("the priority of row {} of the batch is {}, and must be finite and not "
-                          "negative; nothing was written", i, given[i]);
-    } else if (std::ranges::any_of(ids.subspan(i * share, share), [](int64_t id) { return id != kNoRow; })) {
-      fail<ArgumentError>("the priority of row {} is {}, and must be finite and not negative; "
-                          "nothing was changed", std::ranges::max(ids.subspan(i * share, share)), given[i]);
+      fail<ArgumentError>(
+          "the priority of row {} of the batch is {}, and must be finite and not "
+          "negative; nothing was written",
+          i, given[i]);
+    } else if (std::ranges::any_of(ids.subspan(i * share, share),
+                                   [](int64_t id) { return id != kNoRow; })) {
+      fail<ArgumentError>(
+          "the priority of row {} is {}, and must be finite and not negative; "
+          "nothing was changed",
+          std::ranges::max(ids.subspan(i * share, share)), given[i]);
     }
   }
   return values;
@@ -74,7 +81,8 @@ float largest_priority(const LiveState& state) {
 }
 
 void raise_largest_priority(LiveState& live, float priority) {
-  if (priority > largest_priority(live)) live.largest_priority.set(std::bit_cast<uint32_t>(priority));
+  if (priority > largest_priority(live))
+    live.largest_priority.set(std::bit_cast<uint32_t>(priority));
 }
 
 PriorityReader::PriorityReader(Session& session, const Window& window)
@@ -124,8 +132,9 @@ void update_priorities(Session& session, std::span<const int64_t> ids,
   const size_t share = ids.size() / values.size();
   const WholeTable& table = session.table_or_fail().whole();
   reduce_within_rows(ids, values, format::byte_size(DType::uint8, table.schema->front().shape));
-const Held held = begin_write(session, [&](IdRange pinned) {
-    return std::ranges::any_of(ids, [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
+  const Held held = begin_write(session, [&](IdRange pinned) {
+    return std::ranges::any_of(ids,
+                               [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
   });
   LiveState& live = session.live();
   const Window window = session.window();

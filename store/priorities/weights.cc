@@ -20,7 +20,7 @@ void Weights::add_rows(Session& session, const Window& window) {
   constexpr int64_t kLongRows = 1 << 14;
   if (ids_.stop == window.head) return;
   const bool is_long = window.head - ids_.stop >= kLongRows;
-if (is_long) os::before_long_work();
+  if (is_long) os::before_long_work();
   const PriorityReader priorities(session, window);
   const std::optional<Trail> trail =
       need_ ? std::optional<Trail>(std::in_place, session, window) : std::nullopt;
@@ -34,11 +34,11 @@ if (is_long) os::before_long_work();
     tree_->set(id & mask(), can_start ? weight : -weight);
     const int64_t start = trail ? trail->behind(id, need_->span - 1) : kNoRow;
     if (start != kNoRow) tree_->set(start & mask(), of(start));
-    
   }
 }
 
-//  1. Note how far the log is done, and then the window, which so holds every id logged up to there.
+//  1. Note how far the log is done, and then the window, which so holds every id logged up to
+//  there.
 //  2. Clear the rows that left the window, and read the priorities of those that entered it.
 //  3. Read the priorities of the logged rows again. If the log has run on too far, start afresh.
 void Weights::follow(Session& session, Reading& reading) {
@@ -46,7 +46,7 @@ void Weights::follow(Session& session, Reading& reading) {
   reading.refresh(1);
   const Window& window = reading.window();
   for (const int64_t id : std::exchange(ruled_out_, {})) tree_->set(id & mask(), of(id));
-changed_.clear();
+  changed_.clear();
   if (!tree_ || state_ != &reading.state() || window.size() > tree_->leaves() ||
       !read_priority_log(session, *state_, log_position_, changed_)) {
     changed_.clear();
@@ -56,7 +56,7 @@ changed_.clear();
     tree_.emplace(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(rows, 64))));
     state_ = &reading.state();
     ids_ = {window.tail, window.tail};
-log_position_ = position;
+    log_position_ = position;
   }
   for (int64_t id = ids_.start; id < std::min(window.tail, ids_.stop); ++id)
     tree_->set(id & mask(), 0);
@@ -79,7 +79,8 @@ log_position_ = position;
 
 void Weights::require_some(const Session& session) const {
   if (tree_->total() > 0) return;
-  fail<EmptyError>("every priority of {} is zero; pass an eps above zero", quote(session.path.native()));
+  fail<EmptyError>("every priority of {} is zero; pass an eps above zero",
+                   quote(session.path.native()));
 }
 
 bool Weights::draw_another(Draws& draws, int64_t& id) {

@@ -71,7 +71,9 @@ std::unique_ptr<Session> attach_tree(const Path& path, const SessionOptions& opt
   const Window window = window_of(foreign);
   session->capacity = window.capacity;
   session->manifest = {.end_keys = options.end_keys, .episode_key = options.episode_key};
-  session->own_state.reset_to({.window = window, .largest_priority = foreign.priorities ? foreign.priorities->largest : 1}, 0);
+  session->own_state.reset_to(
+      {.window = window, .largest_priority = foreign.priorities ? foreign.priorities->largest : 1},
+      0);
   session->foreign.priorities = std::move(foreign.priorities);
   session->own_state.flushed_head.set(0);
   session->set_table(

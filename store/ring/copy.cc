@@ -3,7 +3,10 @@
 #include <cstring>
 
 #include "format/file_names.h"
+#include "store/encoded/reshuffle.h"
+#include "store/episodes/renumbering.h"
 #include "store/memory/buffer_pool.h"
+#include "store/priorities/priorities.h"
 #include "store/ring/attach.h"
 #include "store/ring/attrs.h"
 #include "store/ring/pin.h"
@@ -11,8 +14,6 @@
 #include "store/ring/write.h"
 #include "store/schema/merge.h"
 #include "store/tree/staging.h"
-#include "store/episodes/renumbering.h"
-#include "store/priorities/priorities.h"
 
 namespace tdstore::core {
 namespace {
@@ -85,19 +86,15 @@ void copy_attrs(Session& target, const Attrs& attrs) {
 }
 
 Rows rows_of(Session& source, const Chunk& chunk, IdRange ids) {
-  Rows rows{.count = ids.size()};
-  for (const Selection::Leaf& leaf : source.table()->whole().leaves) {
-    rows.columns.push_back(chunk.batch.columns[leaf.position].get() +
-                           (ids.start - chunk.ids.start) * leaf.column->row_bytes());
-  }
-  return rows;
+  return borrow_rows(chunk.batch, source.table()->whole(), ids.start - chunk.ids.start, ids.size());
 }
 
 // Foreign rows have no links, and are linked as they are appended.
 Marks marks_of(const Chunk& chunk, IdRange ids) {
   const int64_t skipped = ids.start - chunk.ids.start;
-  return {.links = chunk.links ? reinterpret_cast<const Link*>(chunk.links.get()) + skipped : nullptr,
-          .priorities = std::span(chunk.priorities).subspan(skipped, ids.size())};
+  return {
+      .links = chunk.links ? reinterpret_cast<const Link*>(chunk.links.get()) + skipped : nullptr,
+      .priorities = std::span(chunk.priorities).subspan(skipped, ids.size())};
 }
 
 void copy_summary(const LiveState& source, Session& target) {
@@ -120,8 +117,10 @@ void refuse_damage(const Session& source, const Scanner& scanner, const Chunk& c
 template <class Visit>
 void for_each_chunk(const Scanner& scanner, IdRange ids, int64_t chunk_rows, const Reading* as_of,
                     const Progress& progress, const Visit& visit) {
-  for (int64_t id = ids.start; id < ids.stop; id += chunk_rows) {
-    const Chunk chunk = scanner.read({id, std::min(id + chunk_rows, ids.stop)}, as_of);
+  for (int64_t id = ids.start; id < ids.stop;) {
+    const Chunk chunk =
+        scanner.read(scanner.first_of({id, std::min(id + chunk_rows, ids.stop)}), as_of);
+    id = chunk.ids.stop;
     visit(chunk);
     if (progress) progress(chunk.ids.stop - ids.start, ids.size());
   }
@@ -130,16 +129,25 @@ void for_each_chunk(const Scanner& scanner, IdRange ids, int64_t chunk_rows, con
 // Puts each new key's one row, repeated, among the old columns.
 Rows widen(const Rows& old_rows, const MergedSchema& merged, const WholeTable& table) {
   Rows rows{.count = old_rows.count};
+  const auto repeated = [&](const void* row, int64_t width) {
+    std::byte* out = rows.casts.emplace_back(allocate_bytes(rows.count * width)).get();
+    for (int64_t i = 0; i < rows.count && width > 0; ++i) std::memcpy(out + i * width, row, width);
+    return out;
+  };
   for (size_t leaf = 0; leaf < merged.sources.size(); ++leaf) {
     const MergedSchema::Source& source = merged.sources[leaf];
     if (source.row == nullptr) {
       rows.columns.push_back(old_rows.columns[source.old_leaf]);
-      continue;
+      rows.sizes.push_back(old_rows.sizes.empty() ? nullptr : old_rows.sizes[source.old_leaf]);
+    } else if (source.sizes == nullptr) {
+      rows.columns.push_back(repeated(source.row, table.leaves[leaf].dense_bytes()));
+      rows.sizes.push_back(nullptr);
+    } else {
+      const format::Coding& coding = *table.leaves[leaf].coding;
+      rows.columns.push_back(repeated(source.row, coding.bytes_of(source.sizes, coding.pieces)));
+      rows.sizes.push_back(
+          reinterpret_cast<int64_t*>(repeated(source.sizes, coding.pieces * coding.rank * 8)));
     }
-    const int64_t width = table.leaves[leaf].column->row_bytes();
-    std::byte* repeated = rows.casts.emplace_back(allocate_bytes(rows.count * width)).get();
-    for (int64_t i = 0; i < rows.count; ++i) std::memcpy(repeated + i * width, source.row, width);
-    rows.columns.push_back(repeated);
   }
   return rows;
 }
@@ -161,14 +169,17 @@ void rebuild(Session& session, const Reshape& change) {
   if (merged) {
     fix_schema(target, merged->schema);
     const WholeTable& table = target.table()->whole();
-    const Scanner scanner(session);
+    const Scanner scanner(session, Scanner::Pieces::decode);
     const int64_t chunk_rows = std::min(scanner.chunk_rows(), Scanner(target).chunk_rows());
     for_each_chunk(scanner, kept, chunk_rows, nullptr, {}, [&](const Chunk& chunk) {
       refuse_damage(session, scanner, chunk);
-      append(target, widen(rows_of(session, chunk, chunk.ids), *merged, table), marks_of(chunk, chunk.ids));
-    }); }
+      append(target, widen(rows_of(session, chunk, chunk.ids), *merged, table),
+             marks_of(chunk, chunk.ids));
+    });
+  }
   if (change.keep_schema) copy_summary(session.state(), target);
-  builder.publish(); }
+  builder.publish();
+}
 
 }  // namespace
 
@@ -194,13 +205,13 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
   const Reading start(source);
   const IdRange ids = pin ? pin->ids() : start.window().ids();
   // A ring that has wrapped may have lost the start of its oldest episodes.
-if (source.is_foreign() && ids.start > 0) target.streams.ends_unmatched = 0;
-const auto start_at = [&](int64_t id) {
+  if (source.is_foreign() && ids.start > 0) target.streams.ends_unmatched = 0;
+  const auto start_at = [&](int64_t id) {
     if (target.window().head != id) clear(target, id);
   };
   if (ids.size() > 0) {
     if (target.table() == nullptr) fix_schema(target, *source.table()->schema());
-    const Scanner scanner(source);
+    const Scanner scanner(source, Scanner::Pieces::decode);
     for_each_chunk(scanner, ids, scanner.chunk_rows(), pin ? nullptr : &start, options.progress,
                    [&](const Chunk& chunk) {
                      if (pin && !pin->advance(chunk.ids.stop))
@@ -210,13 +221,13 @@ const auto start_at = [&](int64_t id) {
                      if (chunk.first_live == chunk.ids.stop) return;
                      start_at(chunk.first_live);
                      const IdRange live{chunk.first_live, chunk.ids.stop};
- append(target, rows_of(source, chunk, live), marks_of(chunk, live));
+                     append(target, rows_of(source, chunk, live), marks_of(chunk, live));
                    });
   }
   pin.reset();
   copy_attrs(target, attrs);
   start_at(ids.stop);
-copy_summary(source.state(), target);
+  copy_summary(source.state(), target);
   RowReport report{.rows = target.window().size(), .dropped = {}};
   extend_ranges(report.dropped, {ids.start, target.window().tail});
   builder.publish();
@@ -237,23 +248,24 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
   RowReport report;
   if (source.table() != nullptr) {
     fix_schema(target, *source.table()->schema());
-    const Scanner scanner(source);
+    const Scanner scanner(source, Scanner::Pieces::decode);
     Renumbering renumbering;
-for_each_chunk(scanner, source.window().ids(), scanner.chunk_rows(), nullptr, options.progress,
+    for_each_chunk(scanner, source.window().ids(), scanner.chunk_rows(), nullptr, options.progress,
                    [&](const Chunk& chunk) {
                      std::vector<IdRange> whole;
                      for (int64_t id = chunk.ids.start; id < chunk.ids.stop; ++id)
                        extend_ranges(chunk.is_whole[id - chunk.ids.start] ? whole : report.dropped,
                                      {id, id + 1});
                      for (const IdRange& run : whole) {
-  Marks marks = marks_of(chunk, run);
-  if (marks.links != nullptr) marks.links = renumbering.relink(marks.links, run, report.rows);
-  report.rows += append(target, rows_of(source, chunk, run), marks).size();
-}
+                       Marks marks = marks_of(chunk, run);
+                       if (marks.links != nullptr)
+                         marks.links = renumbering.relink(marks.links, run, report.rows);
+                       report.rows += append(target, rows_of(source, chunk, run), marks).size();
+                     }
                    });
   }
   copy_summary(source.state(), target);
-if (source.recovery) {
+  if (source.recovery) {
     for (const IdRange& unflushed : source.recovery->dropped)
       extend_ranges(report.dropped, unflushed);
   }

@@ -19,9 +19,9 @@ void remove_abandoned_columns(const Session& session) {
   const Schema schema = format::parse_file(
       file.path(), [&] { return format::parse_schema(file.read_all(format::kMaxJsonBytes), id); });
   for (size_t i = 1; i < schema.size(); ++i) {
-    if (schema[i].parent == 0)
+    if (schema[i].parent == 0 || schema[i].is_encoded())
       session.root.remove(schema[i].is_group ? format::escape_name(schema[i].name)
-                                             : column_path(schema, i));
+                                             : column_path(schema, i, i));
   }
   if (session.is_durable()) session.root.sync();
 }
@@ -32,8 +32,8 @@ std::vector<std::pair<std::string, bool>> paths_of(const Schema& schema) {
   for (size_t i = 1; i < schema.size(); ++i) {
     if (schema[i].is_group) {
       paths.emplace_back(format::relative_path(key_of(schema, i)), true);
-    } else if (format::byte_size(schema[i].dtype, schema[i].shape) > 0) {
-      paths.emplace_back(column_path(schema, i), false);
+    } else if (column_row_bytes(schema[i]) > 0) {
+      paths.emplace_back(column_path(schema, i, i), false);
     }
   }
   return paths;
@@ -60,7 +60,9 @@ void write_store_files(const os::Directory& folder, const Blueprint& blueprint) 
   write(format::kAttrsFile, format::write_attrs({}));
   write(format::kCommitFile, slot + slot);
   write(format::kLiveFile, std::string(LiveState::kFileBytes, '\0'));
-  for (const char* name : {format::kChecksumsFile, format::kLinksFile, format::kSuccessorsFile, format::kPrioritiesFile, format::kUndoFile}) write(name, "");
+  for (const char* name : {format::kChecksumsFile, format::kLinksFile, format::kSuccessorsFile,
+                           format::kPrioritiesFile, format::kUndoFile})
+    write(name, "");
   if (!blueprint.manifest.temporary) folder.sync();
 }
 
@@ -125,6 +127,7 @@ void fix_schema(Session& session, const Schema& schema) {
       }
     }
     session.root.sync();
+    if (std::ranges::any_of(schema, &Entry::is_encoded)) session.folder.sync();
   }
   Commit next = lock.commit();
   next.schema_id = file.id;

@@ -1,11 +1,12 @@
 #include "store/ring/flush.h"
 
 #include "format/checksum.h"
+#include "store/encoded/segment_writer.h"
+#include "store/episodes/catalogue_file.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/racy_reads.h"
-#include "store/ring/stock_meta.h"
-#include "store/episodes/catalogue_file.h"
 #include "store/priorities/priorities.h"
+#include "store/ring/stock_meta.h"
 
 namespace tdstore::core {
 namespace {
@@ -19,14 +20,15 @@ void for_each_file(const WholeTable& table, const std::function<void(const os::F
 
 void write_checksums(Session& session, const Window& window, int64_t first) {
   const WholeTable& table = session.table_or_fail().whole();
-  const int64_t piece_rows =
-      std::max<int64_t>(kPieceBytes / (table.row_bytes + table.links->row_bytes() + table.checksums->row_bytes()), 1);
+  const int64_t piece_rows = std::max<int64_t>(
+      kPieceBytes / (table.row_bytes + table.links->row_bytes() + table.checksums->row_bytes()), 1);
   const Bytes piece = allocate_bytes(piece_rows * table.checksums->row_bytes());
   auto* checksums = reinterpret_cast<format::RowChecksum*>(piece.get());
   for (int64_t id = first; (id = std::max(id, session.live().tail.get())) < window.head;) {
     const int64_t count = std::min(window.run_from(id, window.head), piece_rows);
     const int64_t slot = window.slot(id);
-    for (size_t leaf = 0; leaf < table.checked.size(); ++leaf) { Column& column = *table.checked[leaf];
+    for (size_t leaf = 0; leaf < table.checked.size(); ++leaf) {
+      Column& column = *table.checked[leaf];
       const os::RacyReads racy;
       format::checksum_rows(column.data(slot + count) + slot * column.row_bytes(),
                             column.row_bytes(), id, count, checksums + leaf, table.checked.size());
@@ -47,6 +49,7 @@ Commit make_durable(Session& session, const FlushLock& lock) {
   session.check_no_sync_failed();
   LiveState& live = session.live();
   Commit next = lock.commit();
+  const int64_t open_segment = live.open_segment();
   next.window = session.window();
   next.largest_priority = largest_priority(live);
   next.has_explicit_episodes = live.has_explicit_episodes.get();
@@ -56,6 +59,8 @@ Commit make_durable(Session& session, const FlushLock& lock) {
   write_checksums(session, next.window, lock.commit().window.head);
   next.window.tail = std::min(live.tail_after_reading(), next.window.head);
   sync_columns(session);
+  if (session.is_durable() && session.table()->whole().has_encoded)
+    sync_segments(session, next.window.head, open_segment);
   return next;
 }
 
@@ -68,7 +73,8 @@ bool has_changes(Session& session, const FlushLock& lock) {
 }
 
 // Priorities that change from here on may miss the sync, and wait for the next flush.
-void publish_durably(Session& session, FlushLock& lock, const std::function<void(Commit&)>& before_publishing) {
+void publish_durably(Session& session, FlushLock& lock,
+                     const std::function<void(Commit&)>& before_publishing) {
   const int64_t priorities_done = session.live().priority_log_done.get();
   Commit next = has_changes(session, lock) ? make_durable(session, lock) : lock.commit();
   if (before_publishing) before_publishing(next);
@@ -95,10 +101,10 @@ void flush_and_mark_clean(Session& session, FlushLock& lock) {
     return;
   }
   publish_durably(session, lock, [&](Commit& next) {
-  session.check_no_sync_failed();
-  write_stock_meta(session, next.window, session.is_durable());
-  next.dirty = 0;
-});
+    session.check_no_sync_failed();
+    write_stock_meta(session, next.window, session.is_durable());
+    next.dirty = 0;
+  });
 }
 
 void start_background_flushes(Session& session) {
@@ -106,8 +112,7 @@ void start_background_flushes(Session& session) {
   const Seconds interval = *session.options.flush_interval;
   session.flusher.start(interval, [&session, interval, has_warned = false]() mutable {
     const LiveState& live = session.live();
-    if (live.head.get() == live.flushed_head.get() && !live.has_unflushed_updates())
-      return;
+    if (live.head.get() == live.flushed_head.get() && !live.has_unflushed_updates()) return;
     try {
       // Not waiting for long lets close() end this thread soon. A busy updater leaves gaps enough.
       os::RobustMutex& mutex = session.live().flush_mutex;

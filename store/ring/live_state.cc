@@ -6,9 +6,30 @@
 namespace tdstore::core {
 
 bool LiveState::is_sound() const {
-  for (const Word* word :
-       {&epoch, &stamp, &generation, &sequence, &dirty, &closed_at_us, &flushed_head, &sync_failed,
-        &in_use, &base, &tail, &head, &undo_origin, &undo_done, &undo_end, &largest_priority, &has_explicit_episodes, &ends_marked, &priority_log_begun, &priority_log_done, &priority_log_flushed}) {
+  for (const Word* word : {&epoch,
+                           &stamp,
+                           &generation,
+                           &sequence,
+                           &dirty,
+                           &closed_at_us,
+                           &flushed_head,
+                           &sync_failed,
+                           &in_use,
+                           &base,
+                           &tail,
+                           &head,
+                           &undo_origin,
+                           &undo_done,
+                           &undo_end,
+                           &largest_priority,
+                           &has_explicit_episodes,
+                           &ends_marked,
+                           &priority_log_begun,
+                           &priority_log_done,
+                           &priority_log_flushed,
+                           &after_open_segment,
+                           &open_segment_bytes,
+                           &freed_below}) {
     if (!word->is_sound()) return false;
   }
   return true;
@@ -26,9 +47,11 @@ void LiveState::reset_to(const Commit& commit, uint64_t directory_id) {
   undo_end.set(0);
   largest_priority.set(std::bit_cast<uint32_t>(commit.largest_priority));
   has_explicit_episodes.set(static_cast<int64_t>(commit.has_explicit_episodes != 0));
-  for (Word* position : {&priority_log_begun, &priority_log_done, &priority_log_flushed, &ends_marked}) position->set(0);
+  for (Word* counter : {&priority_log_begun, &priority_log_done, &priority_log_flushed,
+                        &ends_marked, &after_open_segment, &open_segment_bytes, &freed_below})
+    counter->set(0);
   writers_seen = static_cast<uint32_t>(os::entropy());
-  catalogued_head = 0;
+  catalogued_head = removed_below = first_unsynced_segment = 0;
   adopt(commit);
 }
 

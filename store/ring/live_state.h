@@ -64,8 +64,10 @@ struct LiveState {
   }
   bool has_pending_update() const { return undo_done.get() != undo_end.get(); }
   bool has_unflushed_updates() const {
-    return undo_end.get() != undo_origin.get() || priority_log_done.get() != priority_log_flushed.get();
+    return undo_end.get() != undo_origin.get() ||
+           priority_log_done.get() != priority_log_flushed.get();
   }
+  int64_t open_segment() const { return after_open_segment.get() - 1; }  // or -1
   bool is_sound() const;
 
   // Takes all but `epoch`, `stamp` and the locks from a commit record.
@@ -83,9 +85,9 @@ struct LiveState {
   Word flushed_head;
   Word sync_failed;
   Word in_use;  // from the first writable open to the last close; a copy of the folder shows it
-Word largest_priority;  // the bits of a float
-Word has_explicit_episodes;
-Word ends_marked;  // counts the calls of end_episode()
+  Word largest_priority;  // the bits of a float
+  Word has_explicit_episodes;
+  Word ends_marked;  // counts the calls of end_episode()
 
   alignas(64) Word base;
   Word tail;
@@ -102,16 +104,23 @@ Word ends_marked;  // counts the calls of end_episode()
   Word priority_log_done;
   Word priority_log_flushed;
 
+  // The name of the segment that takes new pieces, plus one, and its size.
+  alignas(64) Word after_open_segment;
+  Word open_segment_bytes;
+  Word freed_below;  // no live row refers to a segment of an earlier name
+
   // Lock order: write, then flush. The pin's mutex is only tried.
   alignas(64) os::RobustMutex write_mutex;
   int64_t reserved_slots;  // that have disk blocks in every column
-uint32_t writers_seen;  // counts on from a random number, to give each handle its own
+  int64_t removed_below;   // freed segments whose files are gone
+  uint32_t writers_seen;   // counts on from a random number, to give each handle its own
   // A snapshot has yet to copy these ids, if `pin_mutex` has a live owner.
   alignas(64) std::atomic<int64_t> pin_next;
   std::atomic<int64_t> pin_end;
   os::RobustMutex pin_mutex;
   os::RobustMutex flush_mutex;
-int64_t catalogued_head;  // when a flush last wrote the catalogue file
+  int64_t catalogued_head;  // when a flush last wrote the catalogue file
+  int64_t first_unsynced_segment;
   uint64_t pid_namespace;
   int32_t first_writer_pid;
 };

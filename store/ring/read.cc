@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "store/encoded/reshuffle.h"
+#include "store/encoded/unpack.h"
 #include "store/memory/buffer_pool.h"
 #include "store/ring/undo_log.h"
 
@@ -16,7 +18,8 @@ constexpr Seconds kLongestAppend{0.5};
 constexpr Seconds kSpin{0.002};
 
 [[noreturn]] void fail_unknown_id(const Window& window, int64_t id) {
-  fail<OutOfRangeError>("no row has had the id {}; the live ids are {} to {}", id, window.tail, window.head - 1);
+  fail<OutOfRangeError>("no row has had the id {}; the live ids are {} to {}", id, window.tail,
+                        window.head - 1);
 }
 
 int64_t rows_needed(std::span<const int64_t> positions) {
@@ -38,10 +41,19 @@ bool copy_oldest_first(Reading& reading, const Selection& selection,
   const int64_t needed = rows_needed(positions);
   reading.refresh(needed);
   if (reading.window().size() < needed) return false;
-  return std::ranges::all_of(order, [&](size_t i) {
+  std::map<int64_t, Batch> decoded;
+  for (const size_t i : order) {
     ids[i] = id_at(reading.window(), positions[i]);
-    return reading.copy_row(selection, ids[i], static_cast<int64_t>(i), out);
-  });
+    const auto index = static_cast<int64_t>(i);
+    if (selection.has_encoded) {
+      reading.copy(selection, {&ids[i], 1}, decoded[index] = allocate_batch(selection, 1));
+      if (ids[i] < reading.state().tail_after_reading()) return false;
+    } else if (!reading.copy_row(selection, ids[i], index, out)) {
+      return false;
+    }
+  }
+  replace_rows(out, decoded);
+  return true;
 }
 
 // `choose` gives the positions to read, and may refresh the reading to find them.
@@ -94,6 +106,7 @@ boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selec
   boost::container::small_vector<GatherColumn, 16> columns;
   const int64_t extent = window_.extent();
   for (const Selection::Leaf& leaf : selection.leaves) {
+    if (leaf.coding != nullptr) continue;
     columns.push_back(
         {leaf.column->data(extent), out.columns[leaf.position].get(), leaf.column->row_bytes()});
   }
@@ -109,6 +122,8 @@ void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Bat
   const auto columns = columns_of(selection, out);
   os::step("read: before copying");
   gather({columns.data(), columns.size()}, {slots.data(), slots.size()});
+  if (selection.has_encoded)
+    copy_encoded(session_, state_, window_, selection, ids, {slots.data(), slots.size()}, out);
 }
 
 bool Reading::copy_row(const Selection& selection, int64_t id, int64_t index, Batch& out) const {
@@ -121,17 +136,10 @@ bool Reading::copy_row(const Selection& selection, int64_t id, int64_t index, Ba
 bool Reading::finish(const Selection& selection, std::span<const int64_t> ids, Batch& out) const {
   boost::container::small_vector<CopiedColumn, 16> columns;
   for (const Selection::Leaf& leaf : selection.leaves) {
-    columns.push_back({leaf.entry, leaf.column->row_bytes(), out.columns[leaf.position].get()});
+    if (leaf.coding == nullptr)
+      columns.push_back({leaf.entry, leaf.column->row_bytes(), out.columns[leaf.position].get()});
   }
   return restore_copies(session_, state_, undo_position_, ids, {columns.data(), columns.size()});
-}
-
-void check_fits_memory(double rows, int64_t row_bytes) {
-  constexpr double kSurelyFits = 1 << 28;
-  const double bytes = rows * static_cast<double>(row_bytes + 16);
-  if (bytes > kSurelyFits && bytes > static_cast<double>(os::memory_bytes())) {
-    fail<ArgumentError>("{:.0f} rows of {} bytes are more than this machine's memory; read fewer, or use view()", rows, row_bytes);
-  }
 }
 
 Batch allocate_batch(const Selection& selection, int64_t rows, const Allocator& allocator) {
@@ -142,8 +150,14 @@ Batch allocate_batch(const Selection& selection, int64_t rows, const Allocator& 
 
 void allocate_columns(const Selection& selection, Batch& batch, const Allocator& allocator) {
   check_fits_memory(static_cast<double>(batch.rows), selection.row_bytes);
-  for (const Selection::Leaf& leaf : selection.leaves)
-    batch.columns[leaf.position] = allocate_with(allocator, batch.rows * leaf.column->row_bytes());
+  for (const Selection::Leaf& leaf : selection.leaves) {
+    if (leaf.coding == nullptr || leaf.coding->rank == 0) {
+      batch.columns[leaf.position] = allocate_with(allocator, batch.rows * leaf.dense_bytes());
+    } else if (batch.rows == 0) {
+      batch.sizes.resize(batch.columns.size());
+      batch.columns[leaf.position] = batch.sizes[leaf.position] = allocate_bytes(0);
+    }
+  }
 }
 
 void check_id_given_out(const Window& window, int64_t id) {
@@ -223,7 +237,7 @@ Batch get(Session& session, std::span<const int64_t> ids, const Keys& keys) {
     reading.copy(*selection, ids, batch);
     window.tail = reading.state().tail_after_reading();
     check_ids_live(session, window, oldest, newest);
-if (reading.finish(*selection, ids, batch)) return batch;
+    if (reading.finish(*selection, ids, batch)) return batch;
   }
 }
 

@@ -30,7 +30,7 @@ class Reading {
 
   // Step 2. Row i of `out` is for ids[i].
   void copy(const Selection& selection, std::span<const int64_t> ids, Batch& out) const;
-  // Steps 2 and 3 for one row. False if it may be torn.
+  // Steps 2 and 3 for one row of plain keys. False if it may be torn.
   bool copy_row(const Selection& selection, int64_t id, int64_t index, Batch& out) const;
   // Step 4. False if the read must start again.
   bool finish(const Selection& selection, std::span<const int64_t> ids, Batch& out) const;
@@ -46,8 +46,6 @@ class Reading {
   Window window_;
 };
 
-// Throws ArgumentError for a read that is larger than the machine's memory.
-void check_fits_memory(double rows, int64_t row_bytes);
 Batch allocate_batch(const Selection& selection, int64_t rows, const Allocator& allocator = {});
 void allocate_columns(const Selection& selection, Batch& batch, const Allocator& allocator);
 

@@ -1,5 +1,6 @@
 #include "store/ring/recovery.h"
 
+#include "store/encoded/segment_writer.h"
 #include "store/ring/create.h"
 #include "store/ring/flush.h"
 #include "store/ring/scan.h"
@@ -88,8 +89,13 @@ void recover_in_memory(Session& session, Commit& commit) {
 Commit write_recovery(Session& session, Commit commit) {
   const Window window = session.own_state.window(session.capacity);
   roll_back(session, commit, pending_records(session.own_state), window);
-repair_marks(session, window);
+  repair_marks(session, window);
   sync_columns(session);
+  // A copy's segments may not be on disk yet.
+  if (session.is_durable())
+    for_each_segment(session,
+                     [&](int64_t /*name*/, const os::File& file) { session.sync_rows(file); },
+                     {0, window.head});
   write_stock_meta(session, window, session.is_durable());
   commit.window = window;
   commit.generation = new_generation();
@@ -102,6 +108,8 @@ void rewrite_after_failed_sync(Session& session) {
   if (Table* table = session.table()) {
     for (Column* column : table->whole().columns) column->with_file(rewrite);
   }
+  for_each_segment(session, [](int64_t /*name*/, const os::File& file) { rewrite(file); });
+  session.live().first_unsynced_segment = 0;
   rewrite(session.undo_file);
   session.live().sync_failed.set(0);
 }

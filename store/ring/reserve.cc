@@ -35,7 +35,7 @@ void reserve_more(Session& session, const WholeTable& table, int64_t slots) {
   os::before_long_work();
   const int64_t left = require_space(session, bytes_lacking(table, slots));
   int64_t row_bytes = 0;
-for (const Column* column : table.columns) row_bytes += column->row_bytes();
+  for (const Column* column : table.columns) row_bytes += column->row_bytes();
   const int64_t most_ahead = std::min(kMostAheadBytes, left / 2);
   const int64_t ahead =
       std::min(std::max(slots / 4, kLeastAheadBytes / row_bytes), most_ahead / row_bytes);

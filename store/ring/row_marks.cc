@@ -11,7 +11,8 @@ namespace tdstore::core {
 
 namespace {
 
-void write_priorities(const WholeTable& table, int64_t slot, IdRange ids, std::span<const float> given, float otherwise) {
+void write_priorities(const WholeTable& table, int64_t slot, IdRange ids,
+                      std::span<const float> given, float otherwise) {
   const float same = given.empty() ? otherwise : given[0];
   boost::container::small_vector<uint64_t, 1024> cells(ids.size(), boost::container::default_init);
   for (int64_t i = 0; i < ids.size(); ++i)
@@ -28,7 +29,8 @@ void write_marks(Session& session, const WholeTable& table, const Window& window
   const int64_t slot = window.slot(first_id);
   write_priorities(table, slot, {first_id, window.head}, marks.priorities, largest_priority(live));
 
-  boost::container::small_vector<Link, 1024> made(marks.links == nullptr ? count : 0, boost::container::default_init);
+  boost::container::small_vector<Link, 1024> made(marks.links == nullptr ? count : 0,
+                                                  boost::container::default_init);
   const std::span<const Link> links(marks.links != nullptr ? marks.links : made.data(), count);
   const EpisodeRule& rule = session.episode_rule();
   try {
@@ -48,7 +50,8 @@ void repair_marks(Session& session, const Window& window) {
   const WholeTable& table = session.table()->whole();
   // The ids of dropped rows will be given out again.
   const int64_t slots = table.successors->slots_on_disk();
-  for (int64_t& successor : std::span(reinterpret_cast<int64_t*>(table.successors->data(slots)), slots)) {
+  for (int64_t& successor :
+       std::span(reinterpret_cast<int64_t*>(table.successors->data(slots)), slots)) {
     if (successor <= format::end_mark(window.head)) successor = 0;
   }
   if (window.size() == 0) return;

@@ -9,29 +9,33 @@ namespace tdstore::core {
 
 struct Damage {
   size_t leaf;  // or past the leaves, for a mark
-IdRange ids;
+  IdRange ids;
 };
 
 struct Chunk {
   IdRange ids;
-  Batch batch;  // every key
+  Batch batch;    // every key, but encoded ones only if they are decoded
   Bytes links{};  // null for foreign data
   std::vector<float> priorities{};
-  // Rows whose priority or successor is damaged. They count as whole, and have the default priority.
-  std::vector<Damage> damaged_marks{};
   // Rows below this were evicted before or during the copy. They are neither whole nor damaged.
   int64_t first_live = 0;
   int64_t rows_checked = 0;
   std::vector<Damage> damage{};
   std::vector<bool> is_whole{};
+  // Rows whose priority or successor is damaged. They count as whole, with the default priority.
+  std::vector<Damage> damaged_marks{};
 };
 
 class Scanner {
  public:
+  enum class Pieces : uint8_t { check, decode };
+
   // The rows that a short or missing file lacks count as damaged.
-  explicit Scanner(Session& session);
+  explicit Scanner(Session& session, Pieces pieces = Pieces::check);
 
   int64_t chunk_rows() const { return chunk_rows_; }
+  // As many of the rows as decode to a chunk's worth.
+  IdRange first_of(IdRange ids) const;
   // What is wrong with files that lack rows of `window`.
   std::vector<Problem> file_problems(const Window& window) const;
 
@@ -43,13 +47,22 @@ class Scanner {
   // For messages.
   std::string name_of_leaf(size_t leaf) const;
 
-private:
+ private:
+  // For each file, a flag for each row.
+  using Flags = std::vector<std::vector<bool>>;
+
   bool try_read(const Reading& reading, Chunk& chunk) const;
-void read_marks(const Window& window, IdRange ids, Chunk& chunk) const;
+  void compare_checksums(const Chunk& chunk, Flags& is_bad) const;
+  void read_pieces(const Reading& reading, std::span<const int64_t> ids, Chunk& chunk,
+                   Flags& is_bad) const;
+  void read_marks(const Window& window, const Flags& is_bad, Chunk& chunk) const;
+  void sum_up(const Flags& is_bad, Chunk& chunk) const;
 
   Session& session_;
   const WholeTable& table_;
-  Selection with_checksums_;  // the leaves, the marks, and last the checksums, in the root's place
+  const Pieces pieces_;
+  // As they lie in their files: the leaves, the marks, and last the checksums, in the root's place.
+  Selection files_;
   int64_t chunk_rows_;
 };
 

@@ -15,7 +15,7 @@ std::atomic<uint64_t> sessions_made{0};
 Session::Session(Path store_path, SessionOptions session_options)
     : path(std::move(store_path)),
       options(std::move(session_options)),
-serial(++sessions_made),
+      serial(++sessions_made),
       random_seed(options.seed ? format::checksum(std::to_string(*options.seed)) : os::entropy()) {}
 
 std::optional<int64_t> Session::ring_capacity() const {

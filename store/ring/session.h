@@ -9,6 +9,7 @@
 
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
+#include "store/encoded/recent_pieces.h"
 #include "store/episodes/streams.h"
 #include "store/os/lock_file.h"
 #include "store/os/turn.h"
@@ -126,6 +127,12 @@ class Session {
   std::atomic<int64_t> writer_number{-1};
   os::Turn catalogue_turn;
   std::shared_ptr<Catalogue> catalogue;
+  Segments segments;
+  RecentPieces recent_pieces;
+  struct OpenSegment {
+    int64_t name = 0;
+    os::File file;
+  } open_segment;  // under the write mutex
   struct PriorityLog {
     std::mutex mutex;
     Bytes mapping;

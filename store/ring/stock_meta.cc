@@ -25,7 +25,8 @@ void visit_groups(const Node& group, const Key& key, const Visit& visit) {
 void visit_all(Session& session, const Window& window, const Visit& visit) {
   Table* table = session.table();
   visit_groups(table == nullptr ? Node{.shape = {0}}
-                                : format::schema_tree(*table->schema(), window.extent()),
+                                : format::schema_tree(format::without_encoded(*table->schema()),
+                                                      window.extent()),
                {}, visit);
 }
 

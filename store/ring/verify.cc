@@ -23,7 +23,8 @@ void verify_rows(Session& session, const Progress& progress, VerifyReport& repor
     Chunk chunk = scanner.read({id, std::min(id + scanner.chunk_rows(), window.head)});
     // After a power loss they are expected, until a writer's recovery repairs them.
     if (session.believed != nullptr || !session.recovery)
-      chunk.damage.insert(chunk.damage.end(), chunk.damaged_marks.begin(), chunk.damaged_marks.end());
+      chunk.damage.insert(chunk.damage.end(), chunk.damaged_marks.begin(),
+                          chunk.damaged_marks.end());
     report.rows_checked += chunk.rows_checked;
     report.rows_unflushed += chunk.ids.stop - chunk.first_live - chunk.rows_checked;
     for (const Damage& damage : chunk.damage) {
@@ -35,13 +36,13 @@ void verify_rows(Session& session, const Progress& progress, VerifyReport& repor
     if (progress) progress(id - window.tail, window.size());
   }
   for (const auto& [leaf, known] : damaged) {
-    
     for (const IdRange& ids : known) {
       const std::string rows = ids.size() == 1
                                    ? fmt::format("row {}", ids.start)
                                    : fmt::format("rows {} to {}", ids.start, ids.stop - 1);
       report.problems.push_back(
-          {fmt::format("{} is damaged in {}", scanner.name_of_leaf(leaf), rows), scanner.key_of_leaf(leaf), ids});
+          {fmt::format("{} is damaged in {}", scanner.name_of_leaf(leaf), rows),
+           scanner.key_of_leaf(leaf), ids});
     }
   }
 }

@@ -22,6 +22,13 @@ Batch view_slots(Session& session, const Reading& reading, int64_t first_slot, i
   const std::unique_ptr<Session> again = session.is_foreign() ? map_again(session) : nullptr;
   const std::shared_ptr<const Selection> selection =
       (again ? *again : session).table_or_fail().select(keys);
+  for (const Selection::Leaf& leaf : selection->leaves) {
+    if (leaf.coding == nullptr) continue;
+    fail<UnsupportedError>(
+        "{} of {} is encoded, so it has no view; leave it out with keys=, or read a copy from the "
+        "open store",
+        quote_key(key_of(*selection->schema, leaf.position)), quote(session.path.native()));
+  }
   Batch batch{selection->schema, count, std::vector<Bytes>(selection->schema->size())};
   for (const Selection::Leaf& leaf : selection->leaves)
     batch.columns[leaf.position] = leaf.column->view(first_slot, count);

@@ -5,19 +5,20 @@
 
 #include "format/checksum.h"
 #include "format/undo_record.h"
+#include "store/encoded/packer.h"
+#include "store/encoded/segment_writer.h"
+#include "store/episodes/linking.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/gather.h"
 #include "store/ring/flush.h"
 #include "store/ring/pin.h"
+#include "store/ring/read.h"
 #include "store/ring/reserve.h"
 #include "store/ring/wait.h"
 #include "store/schema/view_registry.h"
-#include "store/episodes/linking.h"
-#include "store/ring/read.h"
 
 namespace tdstore::core {
 namespace {
-
 
 // An update flushes first if the log is longer than this, which empties it.
 constexpr int64_t kLongestUndoLogBytes = int64_t{64} << 20;
@@ -84,9 +85,9 @@ void overwrite(const WholeTable& table, const Window& window, const Rows& rows,
 // The source may be a view of the very slots that are about to change, as in store[1:] = view(0,
 // -1).
 Rows detached(const Rows& rows, const WholeTable& table) {
-  Rows copy{.count = rows.count, .columns = rows.columns};
+  Rows copy{.count = rows.count, .columns = rows.columns, .sizes = rows.sizes};
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    if (rows.columns[leaf] == nullptr) continue;
+    if (rows.columns[leaf] == nullptr || table.leaves[leaf].coding != nullptr) continue;
     const int64_t bytes = rows.count * table.leaves[leaf].column->row_bytes();
     if (bytes >= os::kLongWorkBytes) os::before_long_work();
     std::byte* out = copy.casts.emplace_back(allocate_bytes(bytes)).get();
@@ -132,7 +133,7 @@ void check_files(Session& session, const Window& window) {
 }
 
 // Append:
-//  1. Take the write mutex, and reserve disk space.
+//  1. Take the write mutex, reserve disk space, and write the pieces of encoded keys.
 //  2. Advance `tail` past the rows that will be overwritten. A reader that copied one of them sees
 //     this when it checks afterwards.
 //  3. Copy the rows, and write their marks.
@@ -146,31 +147,40 @@ IdRange append(Session& session, const Rows& given, const Marks& marks) {
   if (static_cast<double>(count) * static_cast<double>(table.row_bytes) >= os::kLongWorkBytes)
     os::before_long_work();
   std::optional<Rows> copy;
-  const Rows& rows = has_view(given) ? copy.emplace(detached(given, table)) : given;
+  const Rows* rows = has_view(given) ? &copy.emplace(detached(given, table)) : &given;
+  std::optional<Packer> packer;
+  if (table.has_encoded) packer.emplace(session, table, *rows);
 
   LiveState& live = session.live();
   const int64_t room = capacity - count;
-  Held held = begin_write(session, [&live, room](IdRange pinned) { return live.head.get() - room > pinned.start; });
-const Window window = live.window(capacity);
+  Held held = begin_write(
+      session, [&live, room](IdRange pinned) { return live.head.get() - room > pinned.start; });
+  const Window window = live.window(capacity);
   const int64_t head = window.head + count;
   if (head > format::kMaxRows)
     fail<ArgumentError>("{} has used up its 2^55 row ids", quote(session.path.native()));
   reserve(session, table, std::min(head - window.base, capacity));
   if (marks.links == nullptr && !session.streams.writer) claim_writer_number(session);
+  std::optional<Rows> packed;
+  if (packer) rows = &packed.emplace(packer->write(window.head));
   if (marks.placement.kind == Placement::Kind::episode) live.has_explicit_episodes.set(1);
 
   if (head - capacity > window.tail) live.tail.set_before_writing(head - capacity);
   os::step("append: before the rows");
   const int64_t slot = window.slot(window.head);
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    table.leaves[leaf].column->write_round(slot, rows.columns[leaf], count);
+    table.leaves[leaf].column->write_round(slot, rows->columns[leaf], count);
     os::step("append: after a column");
   }
   write_marks(session, table, {capacity, window.base, std::max(window.tail, head - capacity), head},
-              window.head, {rows.columns.data(), rows.columns.size()}, marks);
+              window.head, {rows->columns.data(), rows->columns.size()}, marks);
   os::step("append: after the marks");
-live.head.set(head);
+  live.head.set(head);
   os::step("append: before unlocking");
+  if (packer) {
+    packer->remember();
+    free_segments(session, window.head);
+  }
   held.reset();
   wake_waiters(session);
   return {window.head, head};
@@ -187,6 +197,11 @@ live.head.set(head);
 std::vector<bool> update(Session& session, const Rows& given,
                          const std::function<std::vector<int64_t>(const Window&)>& choose) {
   const WholeTable& table = session.table_or_fail().whole();
+  for (size_t leaf = 0; table.has_encoded && leaf < table.leaves.size(); ++leaf) {
+    if (given.columns[leaf] == nullptr || table.leaves[leaf].coding == nullptr) continue;
+    fail<UnsupportedError>("{} is encoded, so it cannot be updated; leave it out of the update",
+                           quote_key(key_of(*table.schema, table.leaves[leaf].entry)));
+  }
   std::optional<Rows> copy;
   const Rows& rows = has_view(given) ? copy.emplace(detached(given, table)) : given;
   const Held held = begin_write(session, [&](IdRange pinned) {
@@ -203,7 +218,7 @@ std::vector<bool> update(Session& session, const Rows& given,
   format::UndoIndex index;
   for (const int64_t id : ids) {
     check_id_given_out(window, id);
-is_live.push_back(id >= window.tail);
+    is_live.push_back(id >= window.tail);
     if (id >= window.tail) index.ids.push_back(id);
   }
   if (index.ids.empty()) return is_live;
@@ -241,8 +256,10 @@ void clear(Session& session, int64_t next_id) {
   os::step("clear: before the base");
   live.base.set(head);
   live.head.set(head);
-live.largest_priority.set(std::bit_cast<uint32_t>(Commit().largest_priority));
+  live.largest_priority.set(std::bit_cast<uint32_t>(Commit().largest_priority));
   flush(session, lock);
+  if (session.table() != nullptr && session.table()->whole().has_encoded)
+    free_segments(session, head);
 }
 
 }  // namespace tdstore::core

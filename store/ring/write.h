@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "store/ring/session.h"
-#include "store/schema/match.h"
 #include "store/ring/locks.h"
 #include "store/ring/row_marks.h"
+#include "store/ring/session.h"
+#include "store/schema/match.h"
 
 namespace tdstore::core {
 

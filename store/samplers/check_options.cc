@@ -46,7 +46,8 @@ void check_options(const PrioritizedOptions& prioritized, int64_t batch_size) {
 
 void check_options(const SliceOptions& slices, int64_t num_slices) {
   check_range("num_slices", num_slices, 1, format::kMaxSliceSteps);
-  for (const int64_t length : slices.length) check_range("length", length, 1, format::kMaxSliceSteps);
+  for (const int64_t length : slices.length)
+    check_range("length", length, 1, format::kMaxSliceSteps);
   if (slices.length.size() > 1 && std::ssize(slices.length) != num_slices)
     fail<ArgumentError>("length has {} values for {} slices", slices.length.size(), num_slices);
   check_range("stride", slices.stride, 1, format::kMaxSliceSteps);
@@ -65,7 +66,8 @@ void check_state(const SamplerState& state) {
   check_range("the state's first id", state.epoch_ids.start, 0, format::kMaxRows);
   check_range("the state's end id", state.epoch_ids.stop, state.epoch_ids.start, format::kMaxRows);
   check_range("the state's epoch_rows_done", state.epoch_rows_done, 0, state.epoch_ids.size());
-  check_range("the state's epoch_batches_done", state.epoch_batches_done, 0, state.epoch_ids.size());
+  check_range("the state's epoch_batches_done", state.epoch_batches_done, 0,
+              state.epoch_ids.size());
 }
 
 }  // namespace tdstore::core

@@ -12,7 +12,8 @@ class Draws {
 
   // Scaling, unlike a remainder, needs no division. Its bias is at most count / 2^64.
   int64_t below(int64_t count) {
-    return static_cast<int64_t>((static_cast<__uint128_t>(next()) * static_cast<uint64_t>(count)) >> 64);
+    return static_cast<int64_t>((static_cast<__uint128_t>(next()) * static_cast<uint64_t>(count)) >>
+                                64);
   }
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
   uint64_t next() { return mix(state_ += kGamma); }

@@ -51,15 +51,19 @@ std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allo
   const EpochOrder order(state, options, uniform.shuffle);
   const bool is_lone = options.world_size == 1;
   const int64_t later_batches =
-      is_lone ? 0 : count_batches(order, batch_size, uniform.drop_last) - state.epoch_batches_done - 1;
-  const int64_t stop = is_lone ? order.size()
-                               : std::min(state.epoch_rows_done + batch_size, order.size() - later_batches);
+      is_lone ? 0
+              : count_batches(order, batch_size, uniform.drop_last) - state.epoch_batches_done - 1;
+  const int64_t stop =
+      is_lone ? order.size()
+              : std::min(state.epoch_rows_done + batch_size, order.size() - later_batches);
   const int64_t wanted = std::clamp<int64_t>(stop - state.epoch_rows_done, 0, batch_size);
-  for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+  for (const os::Deadline deadline(session.options.lock_timeout);;
+       retry_or_fail(session, deadline)) {
     Reading reading(session);
     reading.refresh(1);
     const Window& window = reading.window();
-    if (window.size() == 0 || later_batches < 0 || (is_lone && window.tail >= state.epoch_ids.stop)) break;
+    if (window.size() == 0 || later_batches < 0 || (is_lone && window.tail >= state.epoch_ids.stop))
+      break;
     RowReader rows(format, session, reading, wanted);
     int64_t count = 0;
     int64_t position = state.epoch_rows_done;
@@ -70,12 +74,14 @@ std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allo
     if (is_lone && count < (uniform.drop_last ? batch_size : 1)) break;
     std::optional<Batch> batch = rows.copy(count, allocator);
     const int64_t tail = reading.state().tail_after_reading();
-    if (!batch || std::any_of(rows.ids.begin(), rows.ids.begin() + count, [&](int64_t id) { return id < tail; }))
+    if (!batch || std::any_of(rows.ids.begin(), rows.ids.begin() + count,
+                              [&](int64_t id) { return id < tail; }))
       continue;
     ++state.batches;
     ++state.epoch_batches_done;
     state.epoch_rows_done = position;
-    if (is_lone ? order.size() - position < (uniform.drop_last ? batch_size : 1) : later_batches == 0)
+    if (is_lone ? order.size() - position < (uniform.drop_last ? batch_size : 1)
+                : later_batches == 0)
       end_epoch(state);
     return batch;
   }

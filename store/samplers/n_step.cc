@@ -5,8 +5,8 @@
 
 #include "format/shape.h"
 #include "store/episodes/episodes.h"
-#include "store/schema/cast.h"
 #include "store/os/racy_reads.h"
+#include "store/schema/cast.h"
 
 namespace tdstore::core {
 namespace {
@@ -22,14 +22,18 @@ Keys next_keys_of(Table& table, const NStep& options) {
     if (entry.parent == 0 && entry.name.starts_with("next_")) keys.emplace_back(entry.name);
   }
   if (keys.empty())
-    fail<SchemaError>("n_step needs the next observation, and there is no \"next\"; name its keys with next_keys=");
+    fail<SchemaError>(
+        "n_step needs the next observation, and there is no \"next\"; name its keys with "
+        "next_keys=");
   return keys;
 }
 
 size_t reward_leaf_of(const WholeTable& table, const NStep& options) {
   if (options.reward_key) return leaf_or_fail(table, *options.reward_key, "reward_key");
   const std::optional<size_t> leaf = find_usual_leaf(table, "reward");
-  if (!leaf) fail<SchemaError>("n_step needs a reward, and there is no \"reward\"; name it with reward_key=");
+  if (!leaf)
+    fail<SchemaError>(
+        "n_step needs a reward, and there is no \"reward\"; name it with reward_key=");
   return *leaf;
 }
 
@@ -52,7 +56,8 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   along_path_.add({reward.column, 1, reward.entry});
 
   std::set<int32_t> flags;
-  for (const Flag& flag : session.episode_rule().end_flags) flags.insert(table.leaves[flag.leaf].entry);
+  for (const Flag& flag : session.episode_rule().end_flags)
+    flags.insert(table.leaves[flag.leaf].entry);
   if (const std::optional<size_t> leaf =
           options.terminated_key ? leaf_or_fail(table, *options.terminated_key, "terminated_key")
                                  : find_usual_leaf(table, "terminated")) {
@@ -63,7 +68,8 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   // Flags beside those, such as "truncated" beside "done", describe the same step.
   for (const int32_t flag : std::vector(flags.begin(), flags.end())) {
     for (const char* name : {"done", "terminated", "truncated"}) {
-      if (const auto sibling = table.find((*table.schema)[flag].parent, name)) flags.insert(*sibling);
+      if (const auto sibling = table.find((*table.schema)[flag].parent, name))
+        flags.insert(*sibling);
     }
   }
 
@@ -74,8 +80,9 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
     if (leaf.entry == reward.entry) {
       reward_position_ = leaf.position;
       if (reward_dtype_ != DType::float64) (*schema)[leaf.position].dtype = DType::float32;
-    } else if (flags.contains(leaf.entry) ||
-               std::ranges::any_of(next_keys, [&](const Key& next) { return next.contains(key); })) {
+    } else if (flags.contains(leaf.entry) || std::ranges::any_of(next_keys, [&](const Key& next) {
+                 return next.contains(key);
+               })) {
       from_last.add(leaf);
     } else {
       from_first.add(leaf);
@@ -92,7 +99,9 @@ bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const
   if (!terminated_) return false;
   const std::byte* flags = along_path_.leaves.back().column->data(trail.window().extent());
   const os::RacyReads racy;
-  return std::ranges::any_of(path.first(found), [&](int64_t step) { return terminated_->is_set(flags, trail.window().slot(step)); });
+  return std::ranges::any_of(path.first(found), [&](int64_t step) {
+    return terminated_->is_set(flags, trail.window().slot(step));
+  });
 }
 
 template <class T>
@@ -133,7 +142,8 @@ bool Transitions::copy(const Reading& reading, const Layout& layout, std::span<c
     int64_t at = i * steps;
     firsts[i] = paths[at];
     for (; lengths[i] < steps && paths[at + 1] != kNoRow &&
-           !(terminated_ && terminated_->is_set(along.columns[2].get(), at)); ++at)
+           !(terminated_ && terminated_->is_set(along.columns[2].get(), at));
+         ++at)
       ++lengths[i];
     lasts[i] = paths[at];
   }

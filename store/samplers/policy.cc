@@ -1,8 +1,6 @@
 #include "store/samplers/policy.h"
 
-#include <cstring>
-
-#include "format/shape.h"
+#include "store/encoded/reshuffle.h"
 
 namespace tdstore::core {
 namespace {
@@ -10,15 +8,6 @@ namespace {
 // While a writer laps a small ring, it can look for a moment as if there were nothing to draw.
 constexpr Seconds kLongestFlux{0.2};
 constexpr int kLeastTriesInFlux = 8;
-
-void paste(const Batch& item, int64_t index, Batch& batch) {
-  for (size_t i = 0; i < item.columns.size(); ++i) {
-    if (!item.columns[i]) continue;
-    const Entry& entry = (*item.schema)[i];
-    const int64_t bytes = format::byte_size(entry.dtype, entry.shape);
-    std::memcpy(batch.columns[i].get() + index * bytes, item.columns[i].get(), bytes);
-  }
-}
 
 bool is_in_flux(const Reading& reading) {
   const Window& window = reading.window();
@@ -33,16 +22,18 @@ std::optional<Batch> try_batch(const Request& all, Policy& policy, const os::Dea
   const LiveState& state = all.reading.state();
   const int64_t tail = state.tail_after_reading();
   const Allocator usual;
+  std::map<int64_t, Batch> redrawn;
   for (int64_t i = 0; i < all.count; ++i) {
     for (bool is_whole = drawn->oldest[i] >= tail; !is_whole;) {
       retry_or_fail(all.session, deadline);
-      const std::optional<Drawn> item = policy.draw(
-          {all.session, all.reading, all.draws, all.beta, usual, i, 1, &drawn->batch});
+      std::optional<Drawn> item =
+          policy.draw({all.session, all.reading, all.draws, all.beta, usual, i, 1, &drawn->batch});
       if (!item) return std::nullopt;
       is_whole = item->oldest[0] >= state.tail_after_reading();
-      if (is_whole) paste(item->batch, i, drawn->batch);
+      if (is_whole) redrawn.emplace(i, std::move(item->batch));
     }
   }
+  replace_rows(drawn->batch, redrawn);
   return std::move(drawn->batch);
 }
 
@@ -50,15 +41,18 @@ std::optional<Batch> try_batch(const Request& all, Policy& policy, const os::Dea
 
 Batch draw_batch(Session& session, Policy& policy, Draws draws, int64_t count, double beta,
                  const Allocator& allocator) {
-int tries = 0;
-for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+  int tries = 0;
+  for (const os::Deadline deadline(session.options.lock_timeout);;
+       retry_or_fail(session, deadline)) {
     Reading reading(session);
     try {
-      std::optional<Batch> batch =
-          try_batch({session, reading, draws, beta, allocator, 0, count, nullptr}, policy, deadline);
+      std::optional<Batch> batch = try_batch(
+          {session, reading, draws, beta, allocator, 0, count, nullptr}, policy, deadline);
       if (batch) return std::move(*batch);
     } catch (const EmptyError&) {
-      if (!is_in_flux(reading) || (++tries >= kLeastTriesInFlux && deadline.elapsed() > kLongestFlux)) throw;
+      if (!is_in_flux(reading) ||
+          (++tries >= kLeastTriesInFlux && deadline.elapsed() > kLongestFlux))
+        throw;
     }
   }
 }

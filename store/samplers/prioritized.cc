@@ -30,8 +30,9 @@ class PrioritizedPolicy : public Policy {
     }
     std::optional<Batch> batch = rows.copy(request.count, request.allocator);
     if (!batch) return std::nullopt;
-    format_.layout.put<float>(*batch, format_.layout.weight, request.count, request.allocator,
-                              [&](int64_t i) { return weights_.correction(rows.ids[i], request.beta); });
+    format_.layout.put<float>(
+        *batch, format_.layout.weight, request.count, request.allocator,
+        [&](int64_t i) { return weights_.correction(rows.ids[i], request.beta); });
     return Drawn{std::move(*batch), std::move(rows.ids)};
   }
 

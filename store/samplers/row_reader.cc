@@ -4,7 +4,8 @@ namespace tdstore::core {
 
 RowFormat::RowFormat(Session& session, const SamplerOptions& options,
                      const std::optional<NStep>& n_step, bool with_weights)
-    : layout(session.table_or_fail(), options, {.weight = with_weights, .n_step = n_step.has_value()}) {
+    : layout(session.table_or_fail(), options,
+             {.weight = with_weights, .n_step = n_step.has_value()}) {
   if (n_step) transitions.emplace(session, layout, *n_step);
 }
 
@@ -38,9 +39,10 @@ std::optional<Batch> RowReader::copy(int64_t count, const Allocator& allocator) 
 }
 
 void RowReader::fail_no_future(const Session& session) const {
-  fail<EmptyError>("no row of {} that could be drawn has {} steps of its episode written, or the "
-                   "episode's end; write more first, or lower n_step",
-                   quote(session.path.native()), format_.transitions->steps);
+  fail<EmptyError>(
+      "no row of {} that could be drawn has {} steps of its episode written, or the "
+      "episode's end; write more first, or lower n_step",
+      quote(session.path.native()), format_.transitions->steps);
 }
 
 }  // namespace tdstore::core

@@ -26,7 +26,8 @@ class RowReader {
     ids[index] = id;
     if (!trail_) return true;
     const int64_t steps = format_.transitions->steps;
-    return format_.transitions->trace(*trail_, id, {paths_.data() + index * steps, static_cast<size_t>(steps)});
+    return format_.transitions->trace(*trail_, id,
+                                      {paths_.data() + index * steps, static_cast<size_t>(steps)});
   }
   // Copies the first `count` items. None if the read must start again.
   std::optional<Batch> copy(int64_t count, const Allocator& allocator) const;

@@ -16,7 +16,10 @@ class Sampler::Impl {
   using Kind = std::variant<UniformOptions, PrioritizedOptions, SliceOptions>;
 
   Impl(const Store& store, int64_t size, Kind given_kind, SamplerOptions given_options, double beta)
-      : handle(store.handle_), path(store.path()), batch_size(size), kind(std::move(given_kind)),
+      : handle(store.handle_),
+        path(store.path()),
+        batch_size(size),
+        kind(std::move(given_kind)),
         options(std::move(given_options)) {
     check_batch_size(size);
     check_options(options);
@@ -24,7 +27,8 @@ class Sampler::Impl {
     state.seed = options.seed.value_or(ranks_share_epochs() ? store.generation() : os::entropy());
     state.beta = beta;
     with_session([&](Session& session) {
-      if (session.table() != nullptr && !std::holds_alternative<SliceOptions>(kind)) prepare(session);
+      if (session.table() != nullptr && !std::holds_alternative<SliceOptions>(kind))
+        prepare(session);
       return 0;
     });
   }
@@ -37,14 +41,17 @@ class Sampler::Impl {
   void check_batch_size(int64_t size) const {
     std::visit([&](const auto& given) { check_options(given, size); }, kind);
     if (size != batch_size && ranks_share_epochs())
-      fail<ArgumentError>("ranks that share epochs must keep to their batch size of {}", batch_size);
+      fail<ArgumentError>("ranks that share epochs must keep to their batch size of {}",
+                          batch_size);
   }
 
   const UniformOptions* by_epochs() const {
     const auto* uniform = std::get_if<UniformOptions>(&kind);
     return uniform != nullptr && !uniform->replacement ? uniform : nullptr;
   }
-  Epochs epochs(Session& session, int64_t size) { return {session, state, *by_epochs(), options, size}; }
+  Epochs epochs(Session& session, int64_t size) {
+    return {session, state, *by_epochs(), options, size};
+  }
 
   // A forked child leaks its parent's, which another thread may have been using at the fork.
   os::Turn& turn() {
@@ -52,7 +59,7 @@ class Sampler::Impl {
       const std::lock_guard lock(os::fork_mutex());
       if (fork_count_ != os::fork_count) {
         leak_local();
-local_ = std::make_unique<Local>();
+        local_ = std::make_unique<Local>();
         if (!ranks_share_epochs()) state = {.seed = os::entropy(), .beta = state.beta};
         fork_count_ = os::fork_count.load();
       }
@@ -114,7 +121,7 @@ local_ = std::make_unique<Local>();
   };
 
   void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)
-bool ranks_share_epochs() const { return by_epochs() != nullptr && options.world_size > 1; }
+  bool ranks_share_epochs() const { return by_epochs() != nullptr && options.world_size > 1; }
 
   std::unique_ptr<Local> local_ = std::make_unique<Local>();
   std::atomic<uint64_t> fork_count_{os::fork_count.load()};
@@ -141,14 +148,18 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
   const int64_t size = batch_size.value_or(impl_->batch_size);
   return impl_->with_session([&](Session& session) {
     // The epoch under way may have nothing left, and a writer may lap a new one.
-    for (const os::Deadline deadline(session.options.lock_timeout);; retry_or_fail(session, deadline)) {
+    for (const os::Deadline deadline(session.options.lock_timeout);;
+         retry_or_fail(session, deadline)) {
       const bool is_fresh = impl_->state.epoch_ids.size() == 0;
       if (impl_->by_epochs() != nullptr) impl_->epochs(session, size).begin();
       const int64_t oldest = impl_->state.epoch_ids.start;
-      if (std::optional<Batch> batch = impl_->next(session, size, allocator)) return std::move(*batch);
+      if (std::optional<Batch> batch = impl_->next(session, size, allocator))
+        return std::move(*batch);
       if (is_fresh && session.window().tail == oldest) break;
     }
-fail<EmptyError>("{} has too few rows for a batch whose n-step future is written; write more first", quote(session.path.native()));
+    fail<EmptyError>(
+        "{} has too few rows for a batch whose n-step future is written; write more first",
+        quote(session.path.native()));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include "store/memory/buffer_pool.h"
 
 namespace tdstore::core {
 namespace {
@@ -19,7 +20,8 @@ SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes)
       is_whole_(options.length.empty()),
       shortest_(is_whole_ ? 0 : std::ranges::min(options.length)),
       longest_(is_whole_ ? 0 : std::ranges::max(options.length)) {
-  if (options.by == SliceBy::priority) weights_.emplace(options.alpha, options.eps, need_of(shortest_));
+  if (options.by == SliceBy::priority)
+    weights_.emplace(options.alpha, options.eps, need_of(shortest_));
 }
 
 // A whole episode is a padded slice that is longer than any.
@@ -82,18 +84,22 @@ bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* 
   for (const int64_t i : order) {
     const int64_t length = length_of(request.first + i);
     const std::span<int64_t> steps = chosen.steps(i, length);
-    if (catalogue != nullptr && std::exchange(rare.length, length) != length) list_if_rare(trail, *catalogue, rare);
+    if (catalogue != nullptr && std::exchange(rare.length, length) != length)
+      list_if_rare(trail, *catalogue, rare);
     int64_t id = starts[i];
     if (rare.is_listed) {
       if (rare.ids.empty()) return false;
       const double target = request.draws.fraction() * rare.sums.back();
-      id = rare.ids[std::upper_bound(rare.sums.begin(), rare.sums.end() - 1, target) - rare.sums.begin()];
+      id = rare.ids[std::upper_bound(rare.sums.begin(), rare.sums.end() - 1, target) -
+                    rare.sums.begin()];
     }
-    while (!is_allowed(id) || !follow(trail, id, steps)) { if (id < request.reading.state().tail.get()) {
-  std::ranges::fill(steps, kNoRow);
-  break;
-}
-if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id)) return false;
+    while (!is_allowed(id) || !follow(trail, id, steps)) {
+      if (id < request.reading.state().tail.get()) {
+        std::ranges::fill(steps, kNoRow);
+        break;
+      }
+      if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id))
+        return false;
     }
   }
   return true;
@@ -108,7 +114,8 @@ void SliceChooser::list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& 
     const EpisodeRecord& episode = starts.episode(i);
     if (episode.length() < need.span && episode.first.step > 0) continue;
     int64_t id = episode.first.id;
-    for (int64_t left = need.starts_in(episode); left > 0 && id != kNoRow; --left, id = trail.next(id)) {
+    for (int64_t left = need.starts_in(episode); left > 0 && id != kNoRow;
+         --left, id = trail.next(id)) {
       if (weights_->of(id) == 0) continue;
       rare.ids.push_back(id);
       rare.sums.push_back((rare.sums.empty() ? 0 : rare.sums.back()) + weights_->of(id));
@@ -128,7 +135,8 @@ Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalo
     fail_no_start(request.session, catalogue, need);
   }
   SliceNeed looser = need;
-  looser.span = std::max(need_of(shortest_).span, static_cast<int64_t>(std::bit_floor<uint64_t>(need.span)));
+  looser.span =
+      std::max(need_of(shortest_).span, static_cast<int64_t>(std::bit_floor<uint64_t>(need.span)));
   for (int64_t tries = 0;; ++tries) {
     Starts& starts = catalogue.starts(tries < kSpareTries ? looser : need);
     if (starts.episodes() == 0) fail_no_start(request.session, catalogue, need);
@@ -158,13 +166,15 @@ ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
   std::vector<Starts::Start> starts;
   int64_t longest = longest_;
   for (int64_t i = 0; i < request.count; ++i) {
-    starts.push_back(draw_start(request, catalogue, need_of(is_whole_ ? 0 : length_of(request.first + i))));
+    starts.push_back(
+        draw_start(request, catalogue, need_of(is_whole_ ? 0 : length_of(request.first + i))));
     if (is_whole_) longest = std::max(longest, steps_from(starts.back()));
   }
   ChosenSlices chosen = blank(request, longest);
   for (int64_t i = 0; i < request.count; ++i) {
     const auto& [episode, step] = starts[i];
-    const int64_t count = std::min(steps_from(starts[i]), is_whole_ ? longest : length_of(request.first + i));
+    const int64_t count =
+        std::min(steps_from(starts[i]), is_whole_ ? longest : length_of(request.first + i));
     const std::span<int64_t> steps = chosen.steps(i, count);
     int64_t id = episode->row_of(trail, step + (count - 1) * options_.stride);
     const bool is_unbroken = id - episode->id == step + (count - 1) * options_.stride;
@@ -196,7 +206,8 @@ ChosenSlices SliceChooser::choose(const Request& request) {
   if (!is_whole_ && !options_.complete_only && options_.by != SliceBy::episode) {
     Trail trail = look();
     ChosenSlices chosen = blank(request, longest_);
-    if (weights_ ? by_priority(request, trail, nullptr, chosen) : by_rejection(request, trail, chosen)) {
+    if (weights_ ? by_priority(request, trail, nullptr, chosen)
+                 : by_rejection(request, trail, chosen)) {
       add_burn_in(trail, chosen);
       return chosen;
     }
@@ -236,16 +247,21 @@ void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalo
   }
   const std::string path = quote(session.path.native());
   if (allowed == 0 && need.complete_only) {
-    fail<EmptyError>("none of the {} episodes of {} is complete, as each is still open or partly "
-                     "evicted; write more first, or leave out complete_only", catalogue.records().size(), path);
+    fail<EmptyError>(
+        "none of the {} episodes of {} is complete, as each is still open or partly "
+        "evicted; write more first, or leave out complete_only",
+        catalogue.records().size(), path);
   }
   if (weights_ && (need.pad || longest >= need.span)) {
-    fail<EmptyError>("every row of {} that could start a slice is evicted or has the priority zero; "
-                     "pass an eps above zero, or write more first", path);
+    fail<EmptyError>(
+        "every row of {} that could start a slice is evicted or has the priority zero; "
+        "pass an eps above zero, or write more first",
+        path);
   }
-  fail<EmptyError>("a slice needs {} steps of one episode, and the longest of the {} {}episodes of {} "
-                   "has {}; write more first, shorten the slices, or pass pad=True",
-                   need.span, allowed, need.complete_only ? "complete " : "", path, longest);
+  fail<EmptyError>(
+      "a slice needs {} steps of one episode, and the longest of the {} {}episodes of {} "
+      "has {}; write more first, shorten the slices, or pass pad=True",
+      need.span, allowed, need.complete_only ? "complete " : "", path, longest);
 }
 
 }  // namespace tdstore::core

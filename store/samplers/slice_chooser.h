@@ -36,16 +36,18 @@ class SliceChooser {
     std::vector<double> sums{};  // of their weights, up to each
   };
 
-
-  int64_t length_of(int64_t slice) const { return options_.length[options_.length.size() > 1 ? slice : 0]; }
+  int64_t length_of(int64_t slice) const {
+    return options_.length[options_.length.size() > 1 ? slice : 0];
+  }
   SliceNeed need_of(int64_t length) const;
   ChosenSlices blank(const Request& request, int64_t longest) const;
   bool follow(Trail& trail, int64_t id, std::span<int64_t> steps) const;
 
   bool by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const;
-  bool by_priority(const Request& request, Trail& trail, Catalogue* catalogue, ChosenSlices& chosen);
+  bool by_priority(const Request& request, Trail& trail, Catalogue* catalogue,
+                   ChosenSlices& chosen);
   void list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& rare) const;
-ChosenSlices from_catalogue(const Request& request, Trail& trail, Catalogue& catalogue);
+  ChosenSlices from_catalogue(const Request& request, Trail& trail, Catalogue& catalogue);
   Starts::Start draw_start(const Request& request, Catalogue& catalogue, const SliceNeed& need);
   void add_burn_in(const Trail& trail, ChosenSlices& chosen) const;
   [[noreturn]] void fail_no_start(const Session& session, const Catalogue& catalogue,

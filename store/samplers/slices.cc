@@ -23,7 +23,8 @@ class SlicePolicy : public Policy {
     ChosenSlices chosen = chooser_.choose(request);
     const int64_t width = chosen.width;
     const int64_t rows = request.count * width;
-    if (request.whole != nullptr && width != request.whole->schema->front().shape[0]) return std::nullopt;
+    if (request.whole != nullptr && width != request.whole->schema->front().shape[0])
+      return std::nullopt;
     Drawn drawn{.oldest = std::vector(request.count, kNoRow)};
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
@@ -38,12 +39,16 @@ class SlicePolicy : public Policy {
     Batch& batch = drawn.batch = allocate_batch(*layout_.selection, rows, allocator);
     request.reading.copy(*layout_.selection, ids, batch);
     if (!request.reading.finish(*layout_.selection, ids, batch)) return std::nullopt;
-    layout_.put<int64_t>(batch, layout_.index, rows, allocator, [&](int64_t i) { return chosen.ids[i]; });
-    layout_.put<bool>(batch, layout_.mask, rows, allocator, [&](int64_t i) { return chosen.ids[i] != kNoRow; });
-    layout_.put<float>(batch, layout_.weight, rows, allocator, [&, weight = 0.F](int64_t i) mutable {
-      if (i % width == 0) weight = chooser_.weights()->correction(ids[i + chosen.burn_in], request.beta);
-      return weight;
-    });
+    layout_.put<int64_t>(batch, layout_.index, rows, allocator,
+                         [&](int64_t i) { return chosen.ids[i]; });
+    layout_.put<bool>(batch, layout_.mask, rows, allocator,
+                      [&](int64_t i) { return chosen.ids[i] != kNoRow; });
+    layout_.put<float>(
+        batch, layout_.weight, rows, allocator, [&, weight = 0.F](int64_t i) mutable {
+          if (i % width == 0)
+            weight = chooser_.weights()->correction(ids[i + chosen.burn_in], request.beta);
+          return weight;
+        });
     batch.rows = request.count;
     batch.schema = schema_of(width);
     return drawn;

@@ -38,10 +38,10 @@ class UniformPolicy : public Policy {
       for (int tries = 1; !rows.choose(i, id); ++tries) {
         if (tries % kMostTries == 0) {
           os::before_long_work();
-usable.clear();
+          usable.clear();
           for (int64_t row = window.tail; row < window.head; ++row) {
             if (rows.choose(i, row)) usable.push_back(row);
-if (row % 1024 == 0) os::check_interrupt();
+            if (row % 1024 == 0) os::check_interrupt();
           }
           if (usable.empty()) rows.fail_no_future(request.session);
         }
@@ -64,7 +64,8 @@ std::unique_ptr<Policy> uniform_policy(Session& session, const UniformOptions& u
 Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options) {
   if (rows < 0) fail<ArgumentError>("the batch size cannot be negative, but is {}", rows);
   UniformPolicy policy(session, {}, {.keys = options.keys, .index_key = options.index_key});
-  const Draws draws(session.random_seed, session.batches_drawn.fetch_add(1, std::memory_order_relaxed));
+  const Draws draws(session.random_seed,
+                    session.batches_drawn.fetch_add(1, std::memory_order_relaxed));
   return draw_batch(session, policy, draws, rows, 0, {});
 }
 

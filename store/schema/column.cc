@@ -66,6 +66,15 @@ int64_t Column::slots_on_disk() {
   return slots;
 }
 
+int64_t Column::readable_slots(int64_t wanted) {
+  if (wanted <= slots_on_disk_.load(std::memory_order_acquire)) return wanted;
+  try {
+    return std::min(wanted, slots_on_disk());
+  } catch (const CorruptError&) {
+    return 0;
+  }
+}
+
 void Column::check(int64_t slots) {
   if (slots <= slots_on_disk()) return;
   with_file([&](const os::File& file) {

@@ -43,6 +43,8 @@ class Column {
   }
   // How many slots the file has now.
   int64_t slots_on_disk();
+  // How many of the first `wanted` it has, with none for a file that is missing.
+  int64_t readable_slots(int64_t wanted);
 
   // Null `rows` writes zeros. The slots must be reserved.
   void write(int64_t slot, const std::byte* rows, int64_t count);

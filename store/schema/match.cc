@@ -5,10 +5,11 @@
 
 #include "format/limits.h"
 #include "format/shape.h"
+#include "store/encoded/declarations.h"
+#include "store/episodes/rule.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/waiting.h"
 #include "store/schema/cast.h"
-#include "store/episodes/rule.h"
 
 namespace tdstore::core {
 namespace {
@@ -36,16 +37,20 @@ Key field_key(Fields fields, size_t index) {
 }
 
 bool was_added_by_sampler(const Field& field) {
-  constexpr auto kAdded = std::to_array<std::pair<std::string_view, DType>>(
-      {{"index", DType::int64}, {"priority_weight", DType::float32}, {"mask", DType::boolean},
-       {"gamma", DType::float32}, {"steps_to_next_obs", DType::int64}});
-  return field.parent == 0 && field.kind == Kind::tensor && std::ranges::count(kAdded, std::pair(field.name, field.dtype)) > 0;
+  constexpr auto kAdded =
+      std::to_array<std::pair<std::string_view, DType>>({{"index", DType::int64},
+                                                         {"priority_weight", DType::float32},
+                                                         {"mask", DType::boolean},
+                                                         {"gamma", DType::float32},
+                                                         {"steps_to_next_obs", DType::int64}});
+  return field.parent == 0 && field.kind == Kind::tensor &&
+         std::ranges::count(kAdded, std::pair(field.name, field.dtype)) > 0;
 }
 
 [[noreturn]] void fail_other(const Field& field, const Key& key) {
   fail<SchemaError>(
-      "{} is {}, and a store holds only dense tensors; convert it, or create the store with "
-      "exclude=",
+      "{} is {}, and a store holds only tensors, text, bytes and JSON values; convert it, or "
+      "create the store with exclude=",
       quote_key(key), field.what);
 }
 
@@ -60,7 +65,7 @@ std::span<const int64_t> row_shape(Fields fields, size_t index, Form form) {
   return shape.subspan(1);
 }
 
-const std::byte* cast_column(Fields fields, size_t index, DType to, Rows& rows) {
+const std::byte* cast_column(Fields fields, size_t index, int64_t count, DType to, Rows& rows) {
   const Field& field = fields[index];
   const auto refuse = [&](std::string_view what) {
     const Key key = field_key(fields, index);
@@ -70,7 +75,7 @@ const std::byte* cast_column(Fields fields, size_t index, DType to, Rows& rows) 
         quote_key(key), dtype_name(to), what);
   };
   if (!can_cast(field.dtype, to)) refuse(fmt::format("{} values", dtype_name(field.dtype)));
-  const int64_t count = format::byte_size(DType::uint8, field.shape);
+
   if (count >= kLongCast) os::before_long_work();
   std::byte* out = rows.casts.emplace_back(allocate_bytes(count * dtype_size(to))).get();
   if (const std::optional<std::string> value = cast(field.dtype, field.data, to, out, count))
@@ -78,13 +83,74 @@ const std::byte* cast_column(Fields fields, size_t index, DType to, Rows& rows) 
   return out;
 }
 
-void match_leaf(Fields fields, size_t index, Form form, const Entry& entry,
-                const std::byte*& column, Rows& rows) {
+void check_kind(Fields fields, size_t index, const Entry& entry) {
   const Field& field = fields[index];
   if (field.kind == Kind::other) fail_other(field, field_key(fields, index));
+  if ((field.kind == Kind::values) != (entry.kind == Entry::Kind::value)) {
+    fail<SchemaError>("{} is stored as {}, so it must be written as that",
+                      quote_key(field_key(fields, index)),
+                      field.kind == Kind::values ? "a tensor" : "non-tensor values");
+  }
+  if (field.kind == Kind::ragged && !entry.is_variable()) {
+    fail<SchemaError>(
+        "{} has rows of differing sizes; name it in ragged= when you create the store",
+        quote_key(field_key(fields, index)));
+  }
+}
+
+// Copies the sizes of a ragged or value field, and returns how many elements they make. A dense
+// tensor's pieces all have `dense_sizes`.
+int64_t match_sizes(Fields fields, size_t index, const Entry& entry,
+                    std::span<const int64_t> dense_sizes, const int64_t*& out, Rows& rows) {
+  const Field& field = fields[index];
+  const bool is_dense = field.kind != Kind::ragged && field.kind != Kind::values;
+  const format::Coding coding(entry);
+  const int64_t rank = is_dense ? std::ssize(dense_sizes) : field.rank;
+  const int64_t count =
+      format::byte_size(DType::uint8, field.shape.first(field.shape.size() - dense_sizes.size()));
+  if (rank != entry.rank && count > 0)
+    fail<SchemaError>("{} has rows of {} dimensions, but the store's have {}",
+                      quote_key(field_key(fields, index)), rank, entry.rank);
+  check_fits_memory(static_cast<double>(count), 8 * rank);
+  auto* sizes =
+      reinterpret_cast<int64_t*>(rows.casts.emplace_back(allocate_bytes(count * rank * 8)).get());
+  out = sizes;
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < count; ++i, sizes += rank) {
+    std::copy_n(is_dense ? dense_sizes.data() : field.sizes + i * rank, rank, sizes);
+    const std::optional<int64_t> piece = coding.piece_bytes(sizes);
+    if (!piece) {
+      fail<SchemaError>("{} has a row of shape {}, which is past the limit of {} bytes",
+                        quote_key(field_key(fields, index)),
+                        shape_text({sizes, static_cast<size_t>(rank)}),
+                        format::kMaxEncodedRowBytes);
+    }
+    try {
+      if (field.kind == Kind::values)
+        format::check_value(
+            {static_cast<const char*>(field.data) + bytes, static_cast<size_t>(*piece)});
+    } catch (const format::Malformed& error) {
+      fail<SchemaError>("value {} of {} cannot be stored: {}", i,
+                        quote_key(field_key(fields, index)), error.what());
+    }
+    bytes += *piece;
+  }
+  return bytes / coding.unit_bytes;
+}
+
+void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size_t leaf,
+                Rows& rows) {
+  const Field& field = fields[index];
+  const std::byte*& column = rows.columns[leaf];
+  if (field.kind > Kind::number || entry.is_variable()) check_kind(fields, index, entry);
   if (column != nullptr)
     fail<SchemaError>("{} is given twice", quote_key(field_key(fields, index)));
-  const std::span<const int64_t> shape = row_shape(fields, index, form);
+  std::span<const int64_t> shape = row_shape(fields, index, form);
+  std::span<const int64_t> piece_shape;
+  if (entry.is_variable() && field.kind <= Kind::number && shape.size() > entry.shape.size()) {
+    piece_shape = shape.subspan(entry.shape.size());
+    shape = shape.first(entry.shape.size());
+  }
   if (rows.count < 0) rows.count = field.shape[0];
   if (!std::ranges::equal(shape, entry.shape) ||
       (form == Form::batch && field.shape[0] != rows.count)) {
@@ -96,9 +162,35 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry,
         form == Form::row ? "one row; extend() takes several" : fmt::format("{} rows", rows.count));
   }
   static constexpr std::byte kNoElements{};
-  column = field.dtype == entry.dtype ? static_cast<const std::byte*>(field.data)
-                                      : cast_column(fields, index, entry.dtype, rows);
+  column = static_cast<const std::byte*>(field.data);
+  if (entry.is_variable()) {
+    // An empty list has no dtype to speak of.
+    const int64_t count = match_sizes(fields, index, entry, piece_shape, rows.sizes[leaf], rows);
+    if (count > 0 && field.dtype != entry.dtype)
+      column = cast_column(fields, index, count, entry.dtype, rows);
+  } else if (field.dtype != entry.dtype) {
+    column =
+        cast_column(fields, index, format::byte_size(DType::uint8, field.shape), entry.dtype, rows);
+  }
   if (column == nullptr) column = &kNoElements;
+}
+
+// A declared key whose rows are scalars, as under a ragged subtree, stays dense.
+void infer_kind(const Field& field, const Key& key, const Shape& batch_size,
+                const Encodings& encodings, Entry& entry) {
+  if (field.kind == Kind::values) {
+    entry.kind = Entry::Kind::value;
+    entry.rank = 1;
+  } else if ((field.needs_no_declaration || is_declared_ragged(key, encodings)) &&
+             (field.kind == Kind::ragged || entry.shape.size() > batch_size.size())) {
+    entry.kind = Entry::Kind::ragged;
+    entry.rank = field.rank;
+    if (field.kind != Kind::ragged) {
+      entry.rank = static_cast<int32_t>(entry.shape.size() - batch_size.size());
+      entry.shape.resize(batch_size.size());
+    }
+  }
+  apply_encodings(key, encodings, entry);
 }
 
 Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) {
@@ -125,9 +217,12 @@ Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) 
       entry.shape.assign(shape.begin(), shape.end());
     }
     if (!entry.is_group) {
-      entry.dtype = field.kind == Kind::number && field.dtype == DType::float64 ? DType::float32
-                                                                                : field.dtype;
+      entry.dtype =
+          (field.kind == Kind::number || field.is_literal) && field.dtype == DType::float64
+              ? DType::float32
+              : field.dtype;
       if (const auto choice = declared.extract(key)) entry.dtype = choice.mapped();
+      infer_kind(field, key, schema[entry.parent].shape, manifest.encodings, entry);
     }
     entry_of[i] = static_cast<int32_t>(schema.size());
     schema.push_back(std::move(entry));
@@ -135,6 +230,7 @@ Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) 
   if (!declared.empty())
     fail<SchemaError>("dtypes= names {}, which is not a tensor of this row",
                       quote_key(declared.begin()->first));
+
   format::check_schema(schema);
   return schema;
 }
@@ -157,6 +253,7 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     rows.count = fields[0].shape[0];
   }
   rows.columns.resize(table.leaves.size());
+  if (table.has_encoded) rows.sizes.resize(table.leaves.size());
   boost::container::small_vector<int32_t, 32> entry_of(fields.size());
   size_t matched = 0;
   int32_t next = 1;
@@ -170,7 +267,9 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     const int32_t at = entry_of[i] =
         is_next ? next : table.find(parent, field.name).value_or(kNotStored);
     if (at == kNotStored) {
-      if (is_group(field) || (was_added_by_sampler(field) && field.shape.size() == schema[0].shape.size() + (form == Form::batch ? 1 : 0)) ||
+      if (is_group(field) ||
+          (was_added_by_sampler(field) &&
+           field.shape.size() == schema[0].shape.size() + (form == Form::batch ? 1 : 0)) ||
           is_excluded(field_key(fields, i), manifest))
         continue;
       fail<SchemaError>("{} is not in the store; leave it out, or add it with add_key()",
@@ -181,10 +280,12 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
       if (field.kind == Kind::other) fail_other(field, field_key(fields, i));
       fail<SchemaError>("{} is stored as {}, so it must be written as one",
                         quote_key(key_of(schema, at)),
-                        schema[at].is_group ? "a nested TensorDict" : "a tensor");
+                        schema[at].is_group                     ? "a nested TensorDict"
+                        : schema[at].kind == Entry::Kind::value ? "a non-tensor value"
+                                                                : "a tensor");
     }
     if (is_group(field)) continue;
-    match_leaf(fields, i, form, schema[at], rows.columns[table.leaf_of_entry[at]], rows);
+    match_leaf(fields, i, form, schema[at], table.leaf_of_entry[at], rows);
     ++matched;
   }
   if (matched == 0 || (coverage == Coverage::all_keys && matched < table.leaves.size())) {
@@ -198,11 +299,12 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
   return rows;
 }
 
-Trial::Trial(Fields fields, Form form, const format::Manifest& manifest) {
+Trial::Trial(Fields fields, Form form, const format::Manifest& manifest, Coverage coverage) {
   const Schema schema = infer_schema(fields, form, manifest);
+  if (coverage == Coverage::all_keys) check_encodings_apply(schema, manifest.encodings);
   table_ = std::make_unique<Table>(ColumnHome(), schema, std::vector<Bytes>(schema.size()));
   rows = match(fields, form, Coverage::all_keys, whole(), manifest);
-const EpisodeRule must_apply(whole(), manifest);
+  const EpisodeRule must_apply(whole(), manifest);
 }
 
 }  // namespace tdstore::core

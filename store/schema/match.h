@@ -16,10 +16,16 @@ enum class Coverage : uint8_t { all_keys, some_keys };
 
 // Checked and cast.
 struct Rows {
+  // Of one piece of a ragged or value leaf. Null for other leaves, and in rows of zeros.
+  const int64_t* sizes_of(size_t leaf, const format::Coding& coding, int64_t piece) const {
+    return sizes.empty() || sizes[leaf] == nullptr ? nullptr : sizes[leaf] + piece * coding.rank;
+  }
+
   int64_t count = 0;
   // One for each leaf. Null stands for zeros in an append, and for no change in an update.
   boost::container::small_vector<const std::byte*, 16> columns{};
   std::vector<Bytes> casts{};
+  std::vector<const int64_t*> sizes{};  // one for each leaf, if any is encoded
 };
 
 bool is_excluded(const Key& key, const format::Manifest& manifest);
@@ -32,7 +38,9 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
 // is written lets a bad first write leave no trace.
 class Trial {
  public:
-  Trial(Fields fields, Form form, const format::Manifest& manifest);
+  // With `some_keys`, the fields need not have every key that the manifest declares.
+  Trial(Fields fields, Form form, const format::Manifest& manifest,
+        Coverage coverage = Coverage::all_keys);
 
   const WholeTable& whole() const { return table_->whole(); }
   const Schema& schema() const { return *whole().schema; }

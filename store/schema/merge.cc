@@ -24,11 +24,14 @@ struct Merger {
     entry.parent = parent;
     if (!is_old && entry.is_group && entry.shape.empty()) entry.shape = merged.schema[parent].shape;
     if (!entry.is_group) {
-      merged.sources.push_back(
-          is_old ? MergedSchema::Source{.old_leaf =
-                                            static_cast<size_t>(old_table.leaf_of_entry[old_index])}
-                 : MergedSchema::Source{
-                       .row = merged.example.columns[new_table.leaf_of_entry[new_index]]});
+      const auto leaf = static_cast<size_t>(is_old ? old_table.leaf_of_entry[old_index]
+                                                   : new_table.leaf_of_entry[new_index]);
+      const Rows& example = merged.example;
+      merged.sources.push_back(is_old ? MergedSchema::Source{.old_leaf = leaf}
+                                      : MergedSchema::Source{.row = example.columns[leaf],
+                                                             .sizes = example.sizes.empty()
+                                                                          ? nullptr
+                                                                          : example.sizes[leaf]});
     }
     const auto index = static_cast<int32_t>(merged.schema.size());
     merged.schema.push_back(std::move(entry));
@@ -61,7 +64,8 @@ MergedSchema merge_schema(const WholeTable& old_table, Fields example,
       merged.sources.push_back({.old_leaf = leaf});
     return merged;
   }
-  Trial added(example, Form::row, {});
+  // A new key under a subtree that was declared is encoded like the rest of it.
+  Trial added(example, Form::row, {.encodings = manifest.encodings}, Coverage::some_keys);
   for (size_t i = 1; i < added.schema().size(); ++i) {
     const Key key = key_of(added.schema(), i);
     if (is_excluded(key, manifest))

@@ -10,6 +10,7 @@ struct MergedSchema {
   struct Source {
     const std::byte* row = nullptr;
     size_t old_leaf = 0;
+    const int64_t* sizes = nullptr;
   };
 
   Schema schema;

@@ -6,10 +6,10 @@
 #include "format/checksum.h"
 #include "format/file_names.h"
 #include "format/limits.h"
+#include "format/row_marks.h"
 #include "format/shape.h"
 #include "format/store_files.h"
 #include "store/tree/key_filter.h"
-#include "format/row_marks.h"
 
 namespace tdstore::core {
 namespace {
@@ -30,7 +30,15 @@ Schema read_schema_file(const os::Directory& folder, uint64_t schema_id) {
   });
 }
 
-std::string column_path(const Schema& schema, size_t index) {
+int64_t column_row_bytes(const Entry& entry) {
+  if (!entry.is_encoded()) return format::byte_size(entry.dtype, entry.shape);
+  const format::Coding coding(entry);
+  return coding.pieces * coding.reference_bytes();
+}
+
+std::string column_path(const Schema& schema, size_t index, size_t entry) {
+  if (schema[index].is_encoded())
+    return format::join(format::kStoreFolder, format::references_file(static_cast<int64_t>(entry)));
   return format::relative_path(key_of(schema, index)) + format::kTensorSuffix;
 }
 
@@ -50,8 +58,7 @@ Table::Table(ColumnHome home, Schema schema, const std::vector<Bytes>& columns)
       parsed_(std::make_shared<Schema>(std::move(schema))) {
   for (int32_t i = 0; i < std::ssize(*parsed_); ++i) {
     const Entry& entry = (*parsed_)[i];
-    if (!entry.is_group)
-      columns_.try_emplace(i, home_, columns[i], format::byte_size(entry.dtype, entry.shape));
+    if (!entry.is_group) columns_.try_emplace(i, home_, columns[i], column_row_bytes(entry));
   }
 }
 
@@ -86,14 +93,17 @@ void Table::load_whole() {
     int32_t unused_entry = 0;
     const auto own = [&](const char* name, size_t row_bytes, bool is_sampled) {
       return whole.columns.emplace_back(
-          &columns_.try_emplace(unused_entry--, home_, format::join(format::kStoreFolder, name),
-                                static_cast<int64_t>(row_bytes), Column::Use{true, is_sampled}).first->second);
+          &columns_
+               .try_emplace(unused_entry--, home_, format::join(format::kStoreFolder, name),
+                            static_cast<int64_t>(row_bytes), Column::Use{true, is_sampled})
+               .first->second);
     };
     whole.links = whole.checked.emplace_back(own(format::kLinksFile, sizeof(format::Link), true));
     whole.successors = own(format::kSuccessorsFile, sizeof(int64_t), false);
     whole.priorities = own(format::kPrioritiesFile, sizeof(uint64_t), false);
-    whole.checksums = own(format::kChecksumsFile, whole.checked.size() * sizeof(format::RowChecksum), false);
-}
+    whole.checksums =
+        own(format::kChecksumsFile, whole.checked.size() * sizeof(format::RowChecksum), false);
+  }
   whole_ = std::move(whole);
   has_whole_.store(true, std::memory_order_release);
 }
@@ -103,13 +113,15 @@ void Table::fill(Selection& selection, std::shared_ptr<const Schema> schema,
   for (int32_t i = 0; i < std::ssize(entries); ++i) {
     const Entry& entry = (*schema)[i];
     if (entry.is_group) continue;
-    const int64_t row_bytes = format::byte_size(entry.dtype, entry.shape);
+    const int64_t row_bytes = column_row_bytes(entry);
     Column& column = columns_
-                         .try_emplace(entries[i], home_, column_path(*schema, i), row_bytes,
-                                      Column::Use{columns_.size() < kOpenColumns, true})
+                         .try_emplace(entries[i], home_, column_path(*schema, i, entries[i]),
+                                      row_bytes, Column::Use{columns_.size() < kOpenColumns, true})
                          .first->second;
-    selection.add({&column, i, entries[i]});
-}
+    selection.add(
+        {&column, i, entries[i],
+         entry.is_encoded() ? &codings_.try_emplace(entries[i], entry).first->second : nullptr});
+  }
   selection.schema = std::move(schema);
 }
 
@@ -119,8 +131,7 @@ std::optional<Entry> Table::entry(int32_t index) const {
 }
 
 // The keys, their ancestors and their descendants.
-std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
-                                             std::span<const AddedKey> added) {
+std::map<int32_t, Entry> Table::find_entries(const Keys& keys, std::span<const AddedKey> added) {
   if (!index_ || keys.empty()) load_whole();
   std::map<int32_t, Entry> found;
   const auto add = [&](int32_t index, int32_t inside) {
@@ -135,7 +146,9 @@ std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
   add(0, 0);
   for (const Key& key : keys.empty() ? Keys{Key()} : keys) {
     // A sample's own key may be asked for with the stored ones.
-    if (key.names.size() == 1 && std::ranges::count(added, key.names[0], &AddedKey::name) > 0 && !find(0, key.names[0])) continue;
+    if (key.names.size() == 1 && std::ranges::count(added, key.names[0], &AddedKey::name) > 0 &&
+        !find(0, key.names[0]))
+      continue;
     int32_t at = 0;
     for (const std::string& name : key.names) {
       const std::optional<int32_t> child = find(at, name);
@@ -149,8 +162,7 @@ std::map<int32_t, Entry> Table::find_entries(const Keys& keys,
   return found;
 }
 
-std::shared_ptr<const Selection> Table::select(const Keys& keys,
-                                               std::span<const AddedKey> added) {
+std::shared_ptr<const Selection> Table::select(const Keys& keys, std::span<const AddedKey> added) {
   const std::lock_guard lock(mutex_);
   for (const Cached& cached : cache_) {
     if (cached.keys == keys && std::ranges::equal(cached.added, added)) return cached.selection;
@@ -165,13 +177,17 @@ std::shared_ptr<const Selection> Table::select(const Keys& keys,
   }
   const auto selection = std::make_shared<Selection>();
   for (const AddedKey& key : added) {
-    if (std::any_of(schema.begin() + 1, schema.end(), [&](const Entry& entry) { return entry.parent == 0 && entry.name == key.name; })) {
-      fail<SchemaError>("the batch has a key {} already, so the sampler's needs another name: pass {}=", quote(key.name), key.option);
+    if (std::any_of(schema.begin() + 1, schema.end(), [&](const Entry& entry) {
+          return entry.parent == 0 && entry.name == key.name;
+        })) {
+      fail<SchemaError>(
+          "the batch has a key {} already, so the sampler's needs another name: pass {}=",
+          quote(key.name), key.option);
     }
     Shape row_batch_size = schema[0].shape;
     schema.push_back({.name = key.name, .dtype = key.dtype, .shape = std::move(row_batch_size)});
   }
-fill(*selection, std::make_shared<Schema>(std::move(schema)), entries);
+  fill(*selection, std::make_shared<Schema>(std::move(schema)), entries);
   if (cache_.size() == kCachedSelections) cache_.pop_front();
   cache_.push_back({keys, {added.begin(), added.end()}, selection});
   return selection;

@@ -7,28 +7,39 @@
 #include <mutex>
 #include <optional>
 
+#include "format/encoded.h"
+#include "format/limits.h"
 #include "store/schema/column.h"
 #include "store/schema/key_index.h"
-#include "format/limits.h"
 
 namespace tdstore::core {
 
 // Some keys of a table, ready for reading or writing.
 struct Selection {
   struct Leaf {
-    Column* column;
+    // Of one row as it is written and read, or 0 if that varies.
+    int64_t dense_bytes() const {
+      if (coding == nullptr) return column->row_bytes();
+      return coding->rank > 0 ? 0 : coding->pieces * coding->unit_bytes;
+    }
+
+    Column* column;    // of references, if the key is encoded
     int32_t position;  // in `schema`
     int32_t entry;     // in the table's schema
+    const format::Coding* coding = nullptr;
   };
 
   void add(Leaf leaf) {
     leaves.push_back(leaf);
-    row_bytes = std::min(row_bytes + leaf.column->row_bytes(), format::kMaxTensorBytes);
+    const int64_t references = leaf.coding == nullptr ? 0 : leaf.column->row_bytes();
+    row_bytes = std::min(row_bytes + leaf.dense_bytes() + references, format::kMaxTensorBytes);
+    has_encoded |= leaf.coding != nullptr;
   }
 
   std::shared_ptr<const Schema> schema;
   std::vector<Leaf> leaves;
-  int64_t row_bytes = 0;
+  int64_t row_bytes = 0;  // that a read copies, but for ragged and value pieces
+  bool has_encoded = false;
 };
 
 // A key that a sampler puts at the root of its batches.
@@ -72,7 +83,7 @@ class Table {
   // is also a selected one.
   std::shared_ptr<const Selection> select(const Keys& keys, std::span<const AddedKey> added = {});
 
-private:
+ private:
   struct Cached {
     Keys keys;
     std::vector<AddedKey> added;
@@ -81,8 +92,7 @@ private:
 
   void load_whole();
   std::optional<Entry> entry(int32_t index) const;
-  std::map<int32_t, Entry> find_entries(const Keys& keys,
-                                        std::span<const AddedKey> added);
+  std::map<int32_t, Entry> find_entries(const Keys& keys, std::span<const AddedKey> added);
   void fill(Selection& selection, std::shared_ptr<const Schema> schema,
             const std::vector<int32_t>& entries);
 
@@ -92,6 +102,7 @@ private:
   std::unique_ptr<KeyIndex> index_;
   std::shared_ptr<const Schema> parsed_;  // all of it, once loaded
   std::map<int32_t, Column> columns_;     // by entry
+  std::map<int32_t, format::Coding> codings_;
   WholeTable whole_;
   std::atomic<bool> has_whole_{false};
   std::deque<Cached> cache_;
@@ -100,7 +111,8 @@ private:
 // Reads schema.json, and checks that it is the one that the commit record names.
 Schema read_schema_file(const os::Directory& folder, uint64_t schema_id);
 
-// Relative to the store's root.
-std::string column_path(const Schema& schema, size_t index);
+// Relative to the store's root. `entry` is the key's index in the store's whole schema.
+std::string column_path(const Schema& schema, size_t index, size_t entry);
+int64_t column_row_bytes(const Entry& entry);
 
 }  // namespace tdstore::core

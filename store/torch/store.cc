@@ -3,8 +3,8 @@
 #include <ATen/ops/empty.h>
 
 #include "format/text.h"
-#include "store/torch/convert.h"
 #include "store/arguments.h"
+#include "store/torch/convert.h"
 
 namespace tdstore {
 namespace {
@@ -49,7 +49,8 @@ IdRange Store::extend(const TensorDict& batch, const WriteOptions& options) {
   return after_warnings(engine_.extend(Input(batch).fields(), options));
 }
 
-IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid, const WriteOptions& options) {
+IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid,
+                              const WriteOptions& options) {
   const Input steps(batch);
   if (!valid) return after_warnings(engine_.extend_streams(steps.fields(), nullptr, options));
   TensorDict holder;
@@ -58,7 +59,8 @@ IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::T
   return after_warnings(engine_.extend_streams(steps.fields(), &mask.fields()[1], options));
 }
 
-int64_t Store::add_episode(const TensorDict& batch, const std::vector<double>& priority, bool complete) {
+int64_t Store::add_episode(const TensorDict& batch, const std::vector<double>& priority,
+                           bool complete) {
   return after_warnings(engine_.add_episode(Input(batch).fields(), priority, complete));
 }
 
@@ -71,7 +73,8 @@ at::Tensor Store::episode_ids(int64_t id) const { return tensor_of(engine_.episo
 void Store::update_priority(const at::Tensor& ids, const at::Tensor& priority) {
   core::check_priority_shape(ids.sizes(), priority.sizes());
   const at::Tensor values = priority.detach().to(at::kCPU, at::kDouble).contiguous();
-  engine_.update_priority(to_indices(ids.reshape(-1)), {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
+  engine_.update_priority(to_indices(ids.reshape(-1)),
+                          {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
 }
 
 at::Tensor Store::priorities(const at::Tensor& ids) const {

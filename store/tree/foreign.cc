@@ -90,7 +90,9 @@ Foreign read_checkpoint(Source& source, const ReadRequest& request) {
     format::CheckpointPriorities& saved =
         foreign.priorities.emplace(parse(format::kSamplerMetadata, format::parse_sampler_metadata));
     saved.slots_per_row = storage.elements / rows;
-    saved.leaves = source.map(format::kSumTreeLeaves, format::byte_size(DType::float64, Shape{storage.elements}), DType::float64, true);
+    saved.leaves = source.map(format::kSumTreeLeaves,
+                              format::byte_size(DType::float64, Shape{storage.elements}),
+                              DType::float64, true);
   }
   return foreign;
 }

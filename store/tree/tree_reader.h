@@ -1,8 +1,8 @@
 // Reading what stock tensordict and TorchRL write. Stores are read by their engine instead.
 #pragma once
 
-#include "store/tree/source.h"
 #include "format/torchrl_checkpoint.h"
+#include "store/tree/source.h"
 
 namespace tdstore::core {
 
@@ -10,7 +10,7 @@ struct ReadRequest {
   LoadOptions options{};
   bool with_data = true;
   bool with_pickles = false;  // the bytes of pickled entries
-bool with_priorities = false;
+  bool with_priorities = false;
 };
 
 // A memmap tree whose root is `folder`.
@@ -23,7 +23,7 @@ struct Foreign {
   // For a checkpoint: the slot that would be written next, and the rows ever written.
   std::optional<int64_t> cursor{};
   std::optional<int64_t> write_count{};
-std::optional<format::CheckpointPriorities> priorities{};
+  std::optional<format::CheckpointPriorities> priorities{};
 };
 Foreign read_foreign(const Path& path, const ReadRequest& request);
 

@@ -100,9 +100,11 @@ class EpisodeTrial {
     reader_.emplace(core::Store::open(space_.store_path));
     for (const SliceBy by : {SliceBy::step, SliceBy::episode, SliceBy::priority}) {
       samplers_.emplace_back(
-          *reader_, 24, SliceOptions{.length = {length_}, .by = by, .stride = stride_, .alpha = 1, .eps = 0});
+          *reader_, 24,
+          SliceOptions{.length = {length_}, .by = by, .stride = stride_, .alpha = 1, .eps = 0});
     }
-    samplers_.emplace_back(*reader_, 24, PrioritizedOptions{.alpha = 1, .eps = 0, .n_step = NStep{3, 1}});
+    samplers_.emplace_back(*reader_, 24,
+                           PrioritizedOptions{.alpha = 1, .eps = 0, .n_step = NStep{3, 1}});
   }
 
   void step() {
@@ -149,7 +151,8 @@ class EpisodeTrial {
     tail_ = std::max(tail_, std::ssize(rows_) - capacity_);
   }
   void append(size_t who) {
-    const auto [steps, options] = actors_[who].act(random_, random_.between(1, capacity_ / 2), mean_length_);
+    const auto [steps, options] =
+        actors_[who].act(random_, random_.between(1, capacity_ / 2), mean_length_);
     writers_[who]->extend(steps.fields(), options);
     note(steps);
   }
@@ -163,15 +166,17 @@ class EpisodeTrial {
                 return subject == step ? ::raise(SIGKILL) : 0;
               };
               during(store);
-            })), "the child never came to {}", step);
+            })),
+            "the child never came to {}", step);
   }
   void killed_append() {
     Actor actor = new_actor();
     const auto whole = actor.act(random_, random_.between(1, 4), mean_length_);
     const auto lost = Actor(actor).act(random_, random_.between(1, 4), mean_length_);
-    kill_at(random_.one_in(2) ? "append: after the marks" : "append: after a column",
-            [&](core::Store& store) { store.extend(whole.first.fields(), whole.second); },
-            [&](core::Store& store) { store.extend(lost.first.fields(), lost.second); });
+    kill_at(
+        random_.one_in(2) ? "append: after the marks" : "append: after a column",
+        [&](core::Store& store) { store.extend(whole.first.fields(), whole.second); },
+        [&](core::Store& store) { store.extend(lost.first.fields(), lost.second); });
     note(whole.first);
     end_all(actor);
     tail_ = std::max(tail_, std::ssize(rows_) + lost.first.shape[0] - capacity_);
@@ -187,8 +192,9 @@ class EpisodeTrial {
     const auto update = [&](core::Store& store) { store.update_priority(ids, values); };
     const int64_t fate = random_.below(4);
     if (fate < 2) {
-      kill_at(fate == 0 ? "priorities: after the log" : "priorities: before they count as done",
-              [](core::Store& /*store*/) {}, update);
+      kill_at(
+          fate == 0 ? "priorities: after the log" : "priorities: before they count as done",
+          [](core::Store& /*store*/) {}, update);
     } else {
       update(*writers_[who]);
     }
@@ -211,14 +217,16 @@ class EpisodeTrial {
     for (const auto& [id, ids] : episodes) {
       const Row& first = rows_[ids.front()];
       const bool has_ended = ended_.contains(first.name);
-      expected.push_back({id, std::ssize(ids), has_ended && first.step == 0, has_ended, first.step, ids.front(), ids.back()});
+      expected.push_back({id, std::ssize(ids), has_ended && first.step == 0, has_ended, first.step,
+                          ids.front(), ids.back()});
       require(reader_->episode_ids(id) == ids, "episode {} has other rows", id);
       const int64_t starts = std::max<int64_t>(std::ssize(ids) - (length_ - 1) * stride_, 0);
       masses[0] += static_cast<double>(starts);
       masses[1] += starts > 0 ? 1 : 0;
       for (int64_t i = 0; i < starts; ++i) masses[2] += rows_[ids[i]].priority;
     }
-    require(reader_->episodes() == expected && writers_[0]->episodes() == expected, "the episodes differ");
+    require(reader_->episodes() == expected && writers_[0]->episodes() == expected,
+            "the episodes differ");
     for (size_t i = 0; i < samplers_.size(); ++i) {
       require(samplers_[i].mass().total == masses[i], "sampler {} has {} to draw from, not {}", i,
               samplers_[i].mass().total, masses[i]);
@@ -275,10 +283,13 @@ TEST(Episodes, SamplersStayRightBesideWritersThatLapASmallRingAndAreKilled) {
     core::Sampler prioritized(store, 16, PrioritizedOptions{.n_step = NStep{3, 1}});
     for (int round = 0; round < 1500; ++round) {
       for (core::Sampler& sampler : slices) require_slices(sampler.sample(), 3);
-      for (core::Sampler* sampler : {&uniform, &epochs, &prioritized}) require_transitions(sampler->sample());
+      for (core::Sampler* sampler : {&uniform, &epochs, &prioritized})
+        require_transitions(sampler->sample());
       const core::Batch episodes = whole.sample();
-      for (int64_t i = 1, width = episodes.schema->front().shape[0]; i < episodes.rows * width; ++i) {
-        require(i % width == 0 || column(episodes, "name")[i] == column(episodes, "name")[i - 1], "a whole episode holds another's row");
+      for (int64_t i = 1, width = episodes.schema->front().shape[0]; i < episodes.rows * width;
+           ++i) {
+        require(i % width == 0 || column(episodes, "name")[i] == column(episodes, "name")[i - 1],
+                "a whole episode holds another's row");
       }
       if (round % 100 != 0) continue;
       pid_t& victim = writers.at(random.below(2));

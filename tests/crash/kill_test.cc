@@ -63,7 +63,7 @@ class Writer {
       own_ = store_.extend(rows.batch());
       write.first_id = own_.start;
     } else {
-      store_.update(count_from(write.first_id, write.count), rows.batch());
+      store_.update(count_from(write.first_id, write.count), rows.batch_update());
     }
     ++journal_.acknowledged;
   }
@@ -152,7 +152,7 @@ void check_outcome(const Model& seen, const Journal& victim, const Journal& surv
 TEST(Kill, AtRandomBesideAWriterAndAReader) {
   int64_t kills_in_a_write = 0;
   run_seeds(trials(200), [&](Random& random) {
-    Workspace space(random.one_in(2) ? kMappedBytes : kPwriteBytes);
+    Workspace space(kAllWidths[random.below(kAllWidths.size())]);
     space.run({op::open(Mode::create, kCapacity), op::append(1, kCapacity), op::close()});
     const auto victim_journal = make_shared_with_children<Journal>();
     const auto own_journal = make_shared_with_children<Journal>();

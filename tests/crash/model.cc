@@ -25,7 +25,7 @@ int64_t read_value(const core::Batch& batch, int64_t index) {
   bool is_zeros = true;
   for (size_t i = 0; i < row.columns.size(); ++i) {
     const core::Entry& entry = (*batch.schema)[i];
-    if (entry.is_group || entry.name == "index") continue;
+    if (entry.is_group || entry.is_encoded() || entry.name == "index") continue;
     const int64_t width = dtype_size(entry.dtype) * (entry.shape.empty() ? 1 : entry.shape[0]);
     std::byte* bytes = batch.columns[i].get() + index * width;
     row.columns[i] = core::Bytes(batch.columns[i], bytes);
@@ -76,6 +76,7 @@ bool has_extra_key(const core::Store& store) {
 }
 
 Values read_values(const core::Batch& batch) {
+  EncodedKeys::check(batch);
   Values values(batch.rows);
   for (int64_t i = 0; i < batch.rows; ++i) values[i] = read_value(batch, i);
   return values;

@@ -26,7 +26,10 @@ void Hook::disguise(os::Machine& machine) {
 
 core::Store Workspace::open(Mode mode, std::optional<int64_t> capacity) const {
   return core::Store::open(store_path, mode,
-                           {.capacity = capacity, .flush_interval = std::nullopt, .seed = 1});
+                           {.capacity = capacity,
+                            .encodings = TestRows::encodings_for(wide_bytes),
+                            .flush_interval = std::nullopt,
+                            .seed = 1});
 }
 
 void Workspace::run(const Operation& operation) {
@@ -77,7 +80,7 @@ Operation update(const Values& ids, int64_t first) {
   return {fmt::format("update {}", ids),
           [=](Workspace& space) {
             const std::vector<bool> was_live =
-                space.handle->update(ids, TestRows(values, space.wide_bytes).batch());
+                space.handle->update(ids, TestRows(values, space.wide_bytes).batch_update());
             for (size_t i = 0; i < ids.size(); ++i) {
               require(was_live.at(i) == space.models.store.is_live(ids[i]),
                       "update is wrong about whether row {} was live", ids[i]);
@@ -89,7 +92,7 @@ Operation update(const Values& ids, int64_t first) {
 Operation assign(int64_t position, int64_t first) {
   return {fmt::format("assign {}", position),
           [=](Workspace& space) {
-            space.handle->assign(position, TestRows({first}, space.wide_bytes).row());
+            space.handle->assign(position, TestRows({first}, space.wide_bytes).row_update());
           },
           [=](Models& models) {
             Model& store = models.store;

@@ -1,6 +1,7 @@
 // The operations under test, each with its effect on the model.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "store/os/faults.h"
 #include "tests/crash/model.h"
+#include "tests/support/rows.h"
 #include "tests/support/scratch.h"
 
 namespace tdstore::testing {
@@ -15,6 +17,8 @@ namespace tdstore::testing {
 // Row widths that the engine writes through a mapping, and with pwrite.
 inline constexpr int64_t kMappedBytes = 300;
 inline constexpr int64_t kPwriteBytes = 4200;
+inline constexpr int64_t kEncodedBytes = TestRows::kWithEncodedKeys;
+inline constexpr std::array kAllWidths{kMappedBytes, kPwriteBytes, kEncodedBytes};
 
 // Is the process's fault hook while it exists.
 class Hook : public os::Faults {

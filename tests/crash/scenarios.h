@@ -47,20 +47,31 @@ inline std::vector<Scenario> all_scenarios() {
       {"AddKeys", ring, wrapped, {add_keys()}},
       {"ClearSchema", ring, wrapped, {clear(true)}},
   };
-  for (const int64_t wide : {kMappedBytes, kPwriteBytes}) {
+  for (const int64_t wide : kAllWidths) {
     const auto add = [&](Scenario scenario) {
-      scenario.name += wide == kMappedBytes ? "Mapped" : "Pwrite";
+      scenario.name += wide == kMappedBytes   ? "Mapped"
+                       : wide == kPwriteBytes ? "Pwrite"
+                                              : "Encoded";
       scenario.wide_bytes = wide;
       all.push_back(std::move(scenario));
     };
     // Long enough to outgrow the space that the first write reserved.
-    const int64_t many = 80'000 / wide;
+    const int64_t many = wide == kEncodedBytes ? 12 : 80'000 / wide;
     const Operations growing{open(Mode::create), append(1, 2), close()};
     add({"AppendGrowing", growing, {}, {open(), append(3, 1), append(4, many)}, kShared});
     add({"AppendWrapping", ring, {open()}, {append(7, 5), allocate(2), append(20, 8)}, kShared});
     add({"UpdateFlushed", ring, {open()}, {update({4, 1}, 50), update({1, 2}, 60)}, kShared});
     add({"UpdateUnflushed", ring, wrapped, {update({7, 8}, 50), update({0, 3, 8}, 60)}, kShared});
     add({"RollBack", ring, {dead_updater}, {open(), append(20, 1)}, kShared});
+    if (wide == kEncodedBytes) {
+      add({"FirstWrite",
+           {open(Mode::create, 8), close()},
+           {open()},
+           {append(1, 3), flush()},
+           kShared});
+      add({"Clear", ring, wrapped, {clear(), append(20, 2)}, kShared});
+      add({"Resize", ring, wrapped, {resize(5)}});
+    }
     // Ids 0 and 1 were overwritten, and nothing that the killed process did was flushed.
     add({"Recovery",
          ring_then({dead_updater, reboot(6, {3, 4, 5, 6})}),

@@ -15,7 +15,7 @@ constexpr int64_t kMostRows = 12;
 class Sequence {
  public:
   explicit Sequence(Random& random)
-      : random_(random), space_(random.one_in(2) ? kMappedBytes : kPwriteBytes) {
+      : random_(random), space_(kAllWidths[random.below(kAllWidths.size())]) {
     space_.run({op::open(Mode::create, pick_capacity()), op::append(1, 1)});
     other_ = space_.open(Mode::read_write);
   }

@@ -8,6 +8,7 @@
 
 #include "format/checksum.h"
 #include "format/consolidated.h"
+#include "format/encoded.h"
 #include "format/meta_json.h"
 #include "format/npy.h"
 #include "format/safetensors.h"
@@ -32,6 +33,8 @@ enum Parser : uint8_t {
   kManifest,
   kSchema,
   kAttrs,
+  kValue,
+  kSampler,
   kCommit,
   kUndo,
   kKey,
@@ -111,6 +114,17 @@ bool run(Parser parser, std::string_view text) {
       break;
     }
     case kAttrs: format::parse_attrs(with_checksum(text)); break;
+    case kValue: {
+      const auto bytes = std::make_shared<std::pair<std::string, int64_t>>(text, std::ssize(text));
+      const core::Node node =
+          format::variable_node({.kind = core::Entry::Kind::value, .rank = 1}, {1},
+                                {bytes, reinterpret_cast<std::byte*>(bytes->first.data())},
+                                {bytes, reinterpret_cast<std::byte*>(&bytes->second)});
+      require(node.kind == core::Node::Kind::unreadable || node.text.starts_with('['),
+              "a value is not in a list");
+      break;
+    }
+    case kSampler: format::parse_sampler_metadata(text); break;
     case kCommit: return run_commit(text);
     case kUndo: {
       const std::optional<format::UndoIndex> index =
@@ -162,10 +176,21 @@ std::vector<std::string> parser_seeds() {
   add_file(kArchive, "archive_stored/data.tdz");
   add_file(kStorage, "rb_pytree/storage/storage_metadata.json");
   add_file(kWriter, "rb_wrapped/writer/metadata.json");
-  add(kManifest, format::write_manifest({.dtypes = {{{"a", "b"}, DType::int8}}, .exclude = {"c"}}));
-  add(kSchema, format::write_schema(
-                   {{.is_group = true}, {"next", 0, true}, {"obs", 1, false, DType::float16, {17}}})
-                   .text);
+  add(kManifest,
+      format::write_manifest({.dtypes = {{{"a", "b"}, DType::int8}},
+                              .exclude = {"c"},
+                              .end_keys = Keys{"d"},
+                              .encodings = {{"r"}, {{"o"}, {"p", "q"}}, {{"o", 4}}, {"o"}}}));
+  add(kValue, R"(j{"a":[1,"b"]})");
+  add_file(kSampler, "rb_prioritized/sampler/sampler_metadata.json");
+  add(kSchema,
+      format::write_schema(
+          {{.is_group = true},
+           {"next", 0, true},
+           {"obs", 1, false, DType::float16, {17}},
+           {"pixels", 0, false, DType::uint8, {4, 9}, core::Entry::Kind::dense, 0, 4, true, true},
+           {"tokens", 0, false, DType::int64, {}, core::Entry::Kind::ragged, 2}})
+          .text);
   add(kAttrs, format::write_attrs({{"step", "[3]"}}));
   const format::Commit commit{.window = {8, 0, 4, 12}};
   add(kCommit, {reinterpret_cast<const char*>(&commit), sizeof(commit)});

@@ -60,7 +60,8 @@ void run_copy(const Trial& trial) {
   const Path source = scratch / "store";
   const Path copy = scratch / "copy";
   Operations operations(chance.split(), {});
-  core::Store store = open_store(source, Mode::create, operations.draw_capacity());
+  core::Store store =
+      open_store(source, Mode::create, operations.draw_capacity(), operations.encodings());
   State now = State::of(store);
   std::set<std::pair<const int64_t, int64_t>> ever_held;
   const auto perform = [&](const Operation& operation) {
@@ -94,7 +95,7 @@ void run_copy(const Trial& trial) {
   core::Store writer = open_store(copy, Mode::read_write);
   require(State::of(writer) == found, "a writer finds other rows than a reader");
   require_verified(writer);
-  require_writing_works(std::move(writer));
+  operations.require_writing_works(std::move(writer));
 }
 
 }  // namespace tdstore::testing

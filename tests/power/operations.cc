@@ -13,12 +13,14 @@ namespace {
 using core::Store;
 
 // Many rows to a sector, rows across sectors, and batches large enough to go through pwrite.
-constexpr std::array<int64_t, 3> kWideBytes{40, 300, 1100};
+constexpr std::array<int64_t, 4> kWideBytes{40, 300, 1100, TestRows::kWithEncodedKeys};
 
 }  // namespace
 
-Store open_store(const Path& path, Mode mode, std::optional<int64_t> capacity) {
-  return Store::open(path, mode, {.capacity = capacity, .flush_interval = std::nullopt});
+Store open_store(const Path& path, Mode mode, std::optional<int64_t> capacity,
+                 const Encodings& encodings) {
+  return Store::open(
+      path, mode, {.capacity = capacity, .encodings = encodings, .flush_interval = std::nullopt});
 }
 
 void require_verified(const Store& store) {
@@ -26,14 +28,11 @@ void require_verified(const Store& store) {
     require(false, "verify: {}", problem.message);
 }
 
-void require_writing_works(Store store) {
-  int64_t wide_bytes = TestRows::kWideBytes;
-  if (const auto schema = store.schema())
-    wide_bytes = std::ranges::find(*schema, "wide", &core::Entry::name)->shape.at(0);
+void Operations::require_writing_works(Store store) const {
   State expected = State::of(store);
   expected.values[expected.ids.stop++] = 1;
   if (expected.capacity) expected.evict_below(expected.ids.stop - *expected.capacity);
-  store.add(TestRows({1}, wide_bytes).row());
+  store.add(TestRows({1}, wide_bytes_).row());
   store.close();
   const Store reader = open_store(store.path(), Mode::read);
   require(State::of(reader) == expected, "a write after recovery did not give {}",
@@ -46,6 +45,8 @@ Operations::Operations(Random chance, Path snapshot_path)
     : chance_(chance),
       snapshot_path_(std::move(snapshot_path)),
       wide_bytes_(kWideBytes[chance_.below(kWideBytes.size())]) {}
+
+Encodings Operations::encodings() const { return TestRows::encodings_for(wide_bytes_); }
 
 std::optional<int64_t> Operations::draw_capacity() {
   if (chance_.one_in(4)) return std::nullopt;
@@ -78,7 +79,7 @@ Operation Operations::append(const State& now) {
   for (int64_t i = 0; i < count; ++i) result.values[result.ids.stop++] = next_value_++;
   // The first one also makes the columns.
   return {fmt::format("append {}", count),
-          now.ids.stop == 0 ? 46 : 8,
+          now.ids.stop == 0 ? 60 : 16,
           [rows](Store& store) { store.extend(rows.batch()); },
           {.states = {evicted, result}}};
 }
@@ -97,7 +98,7 @@ Operation Operations::update(const State& now) {
   for (const int64_t id : ids) result.values[id] = next_value_++;
   return {fmt::format("update {}", ids),
           10,
-          [ids, rows](Store& store) { store.update(ids, rows.batch()); },
+          [ids, rows](Store& store) { store.update(ids, rows.batch_update()); },
           {.states = {result}}};
 }
 

@@ -19,21 +19,22 @@ struct Operation {
 };
 
 // Without background flushes, which a seed could not reproduce.
-core::Store open_store(const Path& path, Mode mode, std::optional<int64_t> capacity = {});
+core::Store open_store(const Path& path, Mode mode, std::optional<int64_t> capacity = {},
+                       const Encodings& encodings = {});
 
 void require_verified(const core::Store& store);
-
-// Requires that a write is accepted, and is there after the store has been closed.
-void require_writing_works(core::Store store);
 
 class Operations {
  public:
   Operations(Random chance, Path snapshot_path);
 
   std::optional<int64_t> draw_capacity();
+  Encodings encodings() const;
   Operation draw(const State& now);
   Operation append(const State& now);
   Operation update(const State& now);  // there must be a row
+  // Requires that a write is accepted, and is there after the store has been closed.
+  void require_writing_works(core::Store store) const;
 
  private:
   Operation clear(const State& now);

@@ -79,7 +79,7 @@ TEST(CopyInUse, OpensAndShowsOnlyWholeRows) {
 struct MissingSync {
   const char* name;
   Run run;
-  const char* suffix;  // of the files, or null for the directories
+  const char* part;  // of the files' names, or null for the directories
 };
 
 void PrintTo(const MissingSync& missing, std::ostream* out) { *out << missing.name; }
@@ -90,7 +90,8 @@ TEST_P(Sensitivity, FindsAViolationWhenTheDiskIgnoresSyncs) {
   constexpr uint64_t kMostTrials = 60;
   const MissingSync& missing = GetParam();
   const IgnoredSyncs ignored = [&](std::string_view path, bool is_directory) {
-    return missing.suffix == nullptr ? is_directory : path.ends_with(missing.suffix);
+    return missing.part == nullptr ? is_directory
+                                   : path.substr(path.rfind('/')).find(missing.part) != path.npos;
   };
   Tally tally;
   for (uint64_t seed = first_seed(); seed < first_seed() + kMostTrials; ++seed) {
@@ -107,6 +108,9 @@ INSTANTIATE_TEST_SUITE_P(
     PowerLoss, Sensitivity,
     ::testing::Values(MissingSync{"columns", run_workload, format::kTensorSuffix},
                       MissingSync{"checksums", run_workload, format::kChecksumsFile},
+                      MissingSync{"links", run_workload, format::kLinksFile},
+                      MissingSync{"segments", run_workload, "segment."},
+                      MissingSync{"references", run_workload, "references."},
                       MissingSync{"commit", run_workload, format::kCommitFile},
                       MissingSync{"undo", run_workload, format::kUndoFile},
                       MissingSync{"directories", run_workload, nullptr},

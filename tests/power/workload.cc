@@ -36,7 +36,7 @@ class Workload {
     }
     boot();
     open({});
-    require_writing_works(std::move(*store_));
+    operations_.require_writing_works(std::move(*store_));
   }
 
   const std::string& history() const { return history_; }
@@ -95,8 +95,9 @@ class Workload {
   }
 
   Store open_writer() const {
-    return is_store(path_) ? open_store(path_, Mode::read_write)
-                           : open_store(path_, Mode::create, first_capacity_);
+    return is_store(path_)
+               ? open_store(path_, Mode::read_write)
+               : open_store(path_, Mode::create, first_capacity_, operations_.encodings());
   }
 
   bool attempt(const std::string& name, const Fate& fate, const std::function<void()>& job) {

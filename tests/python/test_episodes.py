@@ -333,12 +333,23 @@ def test_recover_keeps_rows_whose_links_are_lost_and_joins_none(path, tmp_path):
         write_episodes(store, [3])
     (path / ".tdstore" / "links").unlink()
     assert tdstore.recover(path, tmp_path / "saved").rows == 3
-    assert summary(tdstore.open(tmp_path / "saved")) == [(0, 1, False), (1, 1, False), (2, 1, False)]
+    assert summary(tdstore.open(tmp_path / "saved")) == [
+        (0, 1, False),
+        (1, 1, False),
+        (2, 1, False),
+    ]
 
 
 def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(15))
-    pieces = [(0, 0, False), (1, 0, False), (0, 3, False), (1, 3, False), (0, 6, True), (1, 6, True)]
+    pieces = [
+        (0, 0, False),
+        (1, 0, False),
+        (0, 3, False),
+        (1, 3, False),
+        (0, 6, True),
+        (1, 6, True),
+    ]
     for name, start, done in [*pieces, (2, 0, True)]:
         piece = steps(name, start, start + 3, done)
         buffer.extend(piece.set(("collector", "traj_ids"), piece["name"]))

@@ -147,16 +147,14 @@ def test_forms_of_value(value, result):
 @pytest.mark.parametrize(
     "value",
     [
-        "text",
-        b"bytes",
-        None,
-        np.bytes_(b"ab"),
+        object(),
+        {1, 2},
         np.timedelta64(1, "s"),
         torch.ones(2, device="meta"),
         torch.ones(2).to_sparse(),
     ],
 )
-def test_values_that_are_not_dense_tensors_are_refused_by_key(value):
+def test_values_that_cannot_be_stored_are_refused_by_key(value):
     with pytest.raises(tdstore.SchemaError, match="'x'"):
         stored(value)
 

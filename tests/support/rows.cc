@@ -40,15 +40,29 @@ TestRows::TestRows(std::vector<int64_t> values, int64_t wide_bytes)
       small_(bytes_for(values_, kSmallBytes)),
       value_shape_{std::ssize(values_)},
       wide_shape_{std::ssize(values_), wide_bytes},
-      small_shape_{std::ssize(values_), kSmallBytes} {}
+      small_shape_{std::ssize(values_), kSmallBytes} {
+  if (wide_bytes == kWithEncodedKeys) encoded_.emplace(values_);
+}
+
+Encodings TestRows::encodings_for(int64_t wide_bytes) {
+  return wide_bytes == kWithEncodedKeys ? EncodedKeys::encodings() : Encodings();
+}
 
 TestRows TestRows::range(int64_t first, int64_t count, int64_t wide_bytes) {
   return TestRows(count_from(first, count), wide_bytes);
 }
 
-std::vector<core::Field> TestRows::batch() const { return fields(0, 0); }
+std::vector<core::Field> TestRows::batch() const {
+  std::vector<core::Field> all = fields(0, 0);
+  if (encoded_) encoded_->add_to(all, false);
+  return all;
+}
 
-std::vector<core::Field> TestRows::row(int64_t index) const { return fields(index, 1); }
+std::vector<core::Field> TestRows::row(int64_t index) const {
+  std::vector<core::Field> all = fields(index, 1);
+  if (encoded_) encoded_->add_to(all, true);
+  return all;
+}
 
 std::vector<core::Field> TestRows::fields(int64_t first_row, size_t first_dimension) const {
   using Kind = core::Field::Kind;
@@ -63,6 +77,7 @@ std::vector<core::Field> TestRows::fields(int64_t first_row, size_t first_dimens
 }
 
 std::vector<int64_t> values_of(const core::Batch& batch) {
+  EncodedKeys::check(batch);
   const auto* first =
       reinterpret_cast<const int64_t*>(batch.columns[index_of(batch, "value")].get());
   std::vector<int64_t> values(first, first + batch.rows);

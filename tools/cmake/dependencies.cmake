@@ -12,15 +12,16 @@ if(PkgConfig_FOUND)
   pkg_check_modules(libzip IMPORTED_TARGET libzip)
   pkg_check_modules(libpng IMPORTED_TARGET libpng)
   pkg_check_modules(zlib IMPORTED_TARGET zlib)
+  pkg_check_modules(zstd IMPORTED_TARGET libzstd)
   pkg_check_modules(xxhash libxxhash)
 endif()
 
-foreach(package IN ITEMS PkgConfig Boost fmt nlohmann_json CLI11 lmdb libzip libpng zlib xxhash)
+foreach(package IN ITEMS PkgConfig Boost fmt nlohmann_json CLI11 lmdb libzip libpng zlib zstd xxhash)
   if(NOT ${package}_FOUND)
     message(FATAL_ERROR "${package} was not found. On Debian, `tools/dev deps` installs what "
                         "tdstore needs to build, or: apt-get install g++ pkg-config python3-dev "
                         "libboost-dev libfmt-dev nlohmann-json3-dev libcli11-dev liblmdb-dev "
-                        "libzip-dev libpng-dev zlib1g-dev libxxhash-dev")
+                        "libzip-dev libpng-dev zlib1g-dev libzstd-dev libxxhash-dev")
   endif()
 endforeach()
 include_directories(SYSTEM ${xxhash_INCLUDE_DIRS})

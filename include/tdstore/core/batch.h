@@ -20,6 +20,9 @@ struct Field {
     plain_group,  // a mapping with no batch size of its own
     tensor,
     number,  // a scalar literal: a float64 one makes a float32 column, as in torch
+    // One piece for each element of `shape`, back to back in `data`, each with `rank` sizes.
+    ragged,
+    values,  // of uint8 and rank 1: 's' and UTF-8, 'b' and bytes, 'j' and JSON, or nothing for None
     other,   // cannot be stored, though it can be excluded; `what` describes it
   };
 
@@ -30,17 +33,31 @@ struct Field {
   std::span<const int64_t> shape{};
   const void* data = nullptr;  // in C order
   std::string_view what{};
+  const int64_t* sizes = nullptr;
+  int32_t rank = 0;
+  bool is_literal = false;            // ragged numbers that make a column as `number` does
+  bool needs_no_declaration = false;  // ragged, though not named in Encodings
 };
 using Fields = std::span<const Field>;
 
 struct Entry {
+  // A row of the last two has a piece for each element of `shape`, as in a Field.
+  enum class Kind : uint8_t { dense, ragged, value };
+
   bool operator==(const Entry&) const = default;
+  bool is_variable() const { return kind != Kind::dense; }
+  bool is_encoded() const { return is_variable() || dedup || compress; }
 
   std::string name{};
   int32_t parent = 0;
   bool is_group = false;
   DType dtype = DType::uint8;
   Shape shape{};  // of one row; for a group, one row's batch size
+  Kind kind = Kind::dense;
+  int32_t rank = 0;
+  int64_t frames = 1;
+  bool dedup = false;
+  bool compress = false;
 };
 using Schema = std::vector<Entry>;
 
@@ -51,6 +68,8 @@ struct Batch {
   std::shared_ptr<const Schema> schema;  // usually the same object for the same keys
   int64_t rows = 0;
   std::vector<Bytes> columns;  // one for each entry; null for groups
+  // For each ragged or value entry, its pieces' sizes as int64s. Empty if there is none.
+  std::vector<Bytes> sizes{};
 };
 
 // Gives the memory of one column of a batch, aligned to 16 bytes. It runs on the calling thread.
@@ -58,5 +77,9 @@ using Allocator = std::function<Bytes(int64_t size)>;
 
 // The same rows as a tree, without a copy.
 Node to_tree(const Batch& batch);
+
+// Makes each ragged key dense, with zeros up to the batch's largest sizes, and gives it a mask of
+// the same shape under "masks".
+Batch pad_ragged(Batch batch);
 
 }  // namespace tdstore::core

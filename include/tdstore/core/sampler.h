@@ -1,7 +1,6 @@
 // The engine's samplers. tdstore::Sampler and the Python package wrap them.
 #pragma once
 
-
 #include <memory>
 #include <optional>
 

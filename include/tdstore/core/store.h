@@ -41,8 +41,10 @@ class Store {
   IdRange extend(Fields batch, const WriteOptions& options = {});
   // The batch is [envs] or [envs, steps], and each environment is a stream, by default that of its
   // position. Steps are left out where the bool tensor `valid` is false.
-  IdRange extend_streams(Fields batch, const Field* valid = nullptr, const WriteOptions& options = {});
-  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are missing.
+  IdRange extend_streams(Fields batch, const Field* valid = nullptr,
+                         const WriteOptions& options = {});
+  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are
+  // missing.
   int64_t add_episode(Fields batch, std::span<const double> priority = {}, bool complete = true);
   void end_episode(int64_t stream = 0);
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
@@ -85,7 +87,8 @@ class Store {
   std::optional<int64_t> capacity() const;
   int64_t generation() const;
   std::shared_ptr<const Schema> schema() const;  // null until the first write
-  const Path& path() const;                      // absolute
+  std::vector<Usage> usage() const;
+  const Path& path() const;  // absolute
   bool writable() const;
   bool closed() const;
 

@@ -32,7 +32,8 @@ struct Numbers {
   static Dense converted(nb::handle given, const char* name, DType dtype) {
     return as_dense(run_python([&] {
              return Library::get().convert.attr("numbers")(given, name, dtype_name(dtype).data());
-           })).value();
+           }))
+        .value();
   }
 
   template <class From>
@@ -41,7 +42,8 @@ struct Numbers {
     values.resize(format::byte_size(DType::uint8, shape));
     for (size_t i = 0; i < values.size(); ++i) {
       From value;  // NumPy arrays can be misaligned
-      std::memcpy(&value, static_cast<const std::byte*>(dense.data) + i * sizeof(From), sizeof(From));
+      std::memcpy(&value, static_cast<const std::byte*>(dense.data) + i * sizeof(From),
+                  sizeof(From));
       values[i] = static_cast<T>(value);
     }
   }
@@ -73,7 +75,8 @@ void bind_episodes(nb::class_<Store>& type) {
   });
   type.def("episode", reader<int64_t>([](Engine& store, int64_t id, const Keys& keys) {
              return store.episode(id, keys);
-           }), kAny, kAny);
+           }),
+           kAny, kAny, kAny);
   type.def("episode_ids", [](Store& self, int64_t id) {
     std::vector<int64_t> ids = self.call([&](Engine& store) { return store.episode_ids(id); });
     const Shape shape{std::ssize(ids)};
@@ -82,13 +85,17 @@ void bind_episodes(nb::class_<Store>& type) {
 }
 
 void bind_priorities(nb::class_<Store>& type) {
-  type.def("update_priority", [](Store& self, nb::handle given_ids, nb::handle given) {
-        if (given_ids.is_none() || given.is_none()) fail<ArgumentError>("ids and priority cannot be None");
+  type.def(
+      "update_priority",
+      [](Store& self, nb::handle given_ids, nb::handle given) {
+        if (given_ids.is_none() || given.is_none())
+          fail<ArgumentError>("ids and priority cannot be None");
         const Numbers<int64_t> ids(given_ids, "ids");
         const Numbers<double> priority(given, "priority");
         core::check_priority_shape(ids.shape, priority.shape);
         self.call([&](Engine& store) { store.update_priority(ids.values, priority.values); });
-      }, kAny, kAny);
+      },
+      kAny, kAny);
   type.def("priorities", [](Store& self, nb::handle given_ids) {
     const Numbers<int64_t> ids(given_ids, "ids");
     return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
@@ -101,33 +108,48 @@ void bind_priorities(nb::class_<Store>& type) {
 }  // namespace
 
 void bind_appends(nb::class_<Store>& type) {
-  type.def("add", [](Store& self, nb::handle row, nb::handle stream, nb::handle priority) {
+  type.def(
+      "add",
+      [](Store& self, nb::handle row, nb::handle stream, nb::handle priority) {
         const WriteOptions options = write_options(stream, priority);
-        const Input input(row);
+        const Input input = self.input(row, 0);
         return self.call([&](Engine& store) { return store.add(input.fields(), options); });
-      }, kAny, kAny, kAny);
-  type.def("extend", [](Store& self, nb::handle batch, nb::handle stream, nb::handle priority) {
+      },
+      kAny, kAny, kAny);
+  type.def(
+      "extend",
+      [](Store& self, nb::handle batch, nb::handle stream, nb::handle priority) {
         const WriteOptions options = write_options(stream, priority);
-        const Input input(batch);
-        return to_pair(self.call([&](Engine& store) { return store.extend(input.fields(), options); }));
-      }, kAny, kAny, kAny);
-  type.def("extend_streams",
+        const Input input = self.input(batch, 1);
+        return to_pair(
+            self.call([&](Engine& store) { return store.extend(input.fields(), options); }));
+      },
+      kAny, kAny, kAny);
+  type.def(
+      "extend_streams",
       [](Store& self, nb::handle batch, nb::handle valid, nb::handle stream, nb::handle priority) {
         const WriteOptions options = write_options(stream, priority);
         std::optional<Dense> mask = valid.is_none() ? std::nullopt : as_dense(valid);
-        if (!mask && !valid.is_none()) mask = Numbers<int64_t>::converted(valid, "valid", DType::boolean);
+        if (!mask && !valid.is_none())
+          mask = Numbers<int64_t>::converted(valid, "valid", DType::boolean);
         core::Field field;
         if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
-        const Input input(batch);
+        const Input input = self.input(batch, 1);
         return to_pair(self.call([&](Engine& store) {
           return store.extend_streams(input.fields(), mask ? &field : nullptr, options);
         }));
-      }, kAny, kAny, kAny, kAny);
-  type.def("add_episode", [](Store& self, nb::handle batch, nb::handle given, bool complete) {
+      },
+      kAny, kAny, kAny, kAny);
+  type.def(
+      "add_episode",
+      [](Store& self, nb::handle batch, nb::handle given, bool complete) {
         const Numbers<double> priority(given, "priority");
-        const Input input(batch);
-        return self.call([&](Engine& store) { return store.add_episode(input.fields(), priority.values, complete); });
-      }, kAny, kAny, kAny);
+        const Input input = self.input(batch, 1);
+        return self.call([&](Engine& store) {
+          return store.add_episode(input.fields(), priority.values, complete);
+        });
+      },
+      kAny, kAny, kAny);
   bind_episodes(type);
   bind_priorities(type);
 }

@@ -13,7 +13,8 @@
 namespace tdstore::python {
 namespace {
 
-using StateTuple = std::tuple<uint64_t, uint64_t, double, int64_t, int64_t, int64_t, int64_t, int64_t>;
+using StateTuple =
+    std::tuple<uint64_t, uint64_t, double, int64_t, int64_t, int64_t, int64_t, int64_t>;
 
 // Leaves `option` as it is if the dict has no such item.
 template <class T>
@@ -39,8 +40,10 @@ std::optional<NStep> n_step_of(const nb::dict& given) {
   return n_step;
 }
 
-core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size, const nb::dict& given) {
+core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
+                           const nb::dict& given) {
   SamplerOptions options;
+  to_ragged_as(given["ragged_as"]);
   read_option(given, "seed", options.seed);
   read_option(given, "keys", options.keys);
   read_option(given, "rank", options.rank);
@@ -51,7 +54,8 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size, 
   read_option(given, "gamma_key", options.gamma_key);
   read_option(given, "steps_key", options.steps_key);
   const auto make = [&](const auto& specific) {
-    return store.call([&](Engine& engine) { return core::Sampler(engine, size, specific, options); });
+    return store.call(
+        [&](Engine& engine) { return core::Sampler(engine, size, specific, options); });
   };
   const auto make_weighted = [&](auto specific) {
     read_option(given, "alpha", specific.alpha);
@@ -81,31 +85,45 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size, 
 void bind_samplers(nb::module_& module) {
   using core::Sampler;
   nb::class_<Sampler>(module, "Sampler")
-      .def("__init__", [](Sampler* self, Store& store, const std::string& kind, int64_t size, const nb::dict& options) {
+      .def("__init__",
+           [](Sampler* self, Store& store, const std::string& kind, int64_t size,
+              const nb::dict& options) {
              new (self) Sampler(make_sampler(store, kind, size, options));
            })
-      .def("sample", [](Sampler& self, std::optional<int64_t> size) {
-            return to_tensordict(call_engine([&] { return self.sample(size); }));
-          }, kAny)
+      .def(
+          "sample",
+          [](Sampler& self, std::optional<int64_t> size, nb::handle form) {
+            const RaggedAs ragged_as = to_ragged_as(form);
+            return to_tensordict(call_engine([&] { return self.sample(size); }), false, ragged_as);
+          },
+          kAny, kAny)
       .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.begin_epoch(); }); })
-      .def("next", [](Sampler& self) {
+      .def("next",
+           [](Sampler& self, nb::handle form) {
+             const RaggedAs ragged_as = to_ragged_as(form);
              std::optional<core::Batch> batch = call_engine([&] { return self.next(); });
-             return batch ? to_tensordict(std::move(*batch)) : nb::none();
+             return batch ? to_tensordict(std::move(*batch), false, ragged_as) : nb::none();
            })
-      .def("batches_per_epoch", [](Sampler& self) { return call_engine([&] { return self.batches_per_epoch(); }); })
-      .def("set_beta", [](Sampler& self, double beta) { call_engine([&] { self.set_beta(beta); }); })
-      .def("mass", [](Sampler& self) {
+      .def("batches_per_epoch",
+           [](Sampler& self) { return call_engine([&] { return self.batches_per_epoch(); }); })
+      .def("set_beta",
+           [](Sampler& self, double beta) { call_engine([&] { self.set_beta(beta); }); })
+      .def("mass",
+           [](Sampler& self) {
              const Mass mass = call_engine([&] { return self.mass(); });
              return std::pair(mass.total, mass.smallest);
            })
-      .def("state", [](Sampler& self) {
+      .def("state",
+           [](Sampler& self) {
              const SamplerState state = call_engine([&] { return self.state_dict(); });
-             return StateTuple(state.seed, state.batches, state.beta, state.epoch, state.epoch_ids.start,
-                               state.epoch_ids.stop, state.epoch_rows_done, state.epoch_batches_done);
+             return StateTuple(state.seed, state.batches, state.beta, state.epoch,
+                               state.epoch_ids.start, state.epoch_ids.stop, state.epoch_rows_done,
+                               state.epoch_batches_done);
            })
       .def("set_state", [](Sampler& self, const StateTuple& given) {
         const auto& [seed, batches, beta, epoch, start, stop, rows_done, batches_done] = given;
-        const SamplerState state{seed, batches, beta, epoch, {start, stop}, rows_done, batches_done};
+        const SamplerState state{seed,          batches,   beta,        epoch,
+                                 {start, stop}, rows_done, batches_done};
         call_engine([&] { self.load_state_dict(state); });
       });
 }

@@ -41,6 +41,18 @@ Progress to_progress(nb::handle callback) {
   return [callback](int64_t done, int64_t total) { with_gil([&] { callback(done, total); }); };
 }
 
+Encodings to_encodings(nb::handle given) {
+  Encodings encodings{.ragged = to_keys(given.attr("ragged")),
+                      .compress = to_keys(given.attr("compress"))};
+  for (const nb::handle pair : given.attr("dedup")) {
+    const Keys keys = to_keys(pair);
+    encodings.dedup.push_back({keys[0], keys.size() > 1 ? std::optional(keys[1]) : std::nullopt});
+  }
+  for (const auto& [names, frames] : nb::cast<nb::dict>(given.attr("frame_stack")))
+    encodings.frame_stack[to_keys(nb::make_tuple(names)).front()] = nb::cast<int64_t>(frames);
+  return encodings;
+}
+
 }  // namespace
 
 StoreOptions to_options(nb::handle given) {
@@ -51,9 +63,12 @@ StoreOptions to_options(nb::handle given) {
       .lock_timeout = Seconds(nb::cast<double>(given.attr("lock_timeout"))),
       .flush_interval = to_seconds(nb::cast<std::optional<double>>(given.attr("flush_interval"))),
       .seed = nb::cast<std::optional<uint64_t>>(given.attr("seed"))};
-  if (const nb::object keys = given.attr("end_keys"); !keys.is_none()) options.end_keys = to_keys(keys);
-  if (const nb::object key = given.attr("episode_key"); !key.is_none()) options.episode_key = to_keys(nb::make_tuple(key)).front();
-for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
+  if (const nb::object keys = given.attr("end_keys"); !keys.is_none())
+    options.end_keys = to_keys(keys);
+  if (const nb::object key = given.attr("episode_key"); !key.is_none())
+    options.episode_key = to_keys(nb::make_tuple(key)).front();
+  options.encodings = to_encodings(given.attr("encodings"));
+  for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
     const Key key = to_keys(nb::make_tuple(names)).front();
     const std::optional<DType> dtype = parse_dtype(name_of(name));
     if (!dtype)
@@ -99,8 +114,10 @@ nb::object describe_schema(Store& self) {
   for (size_t i = 0; i < schema->size(); ++i) {
     const core::Entry& entry = (*schema)[i];
     if (!entry.is_group)
-      leaves.append(nb::make_tuple(core::key_of(*schema, i).names,
-                                   std::string(dtype_name(entry.dtype)), entry.shape));
+      leaves.append(nb::make_tuple(
+          core::key_of(*schema, i).names,
+          entry.kind == core::Entry::Kind::value ? "" : dtype_name(entry.dtype).data(), entry.shape,
+          entry.kind == core::Entry::Kind::ragged ? entry.rank : 0));
   }
   return leaves;
 }
@@ -113,7 +130,7 @@ void bind_writes(nb::class_<Store>& type) {
       "update",
       [](Store& self, nb::handle given_ids, nb::handle data) {
         const std::vector<int64_t> ids = to_indices(given_ids);
-        const Input input(data);
+        const Input input = self.input(data, 1);
         const std::vector<bool> is_live =
             self.call([&](Engine& store) { return store.update(ids, input.fields()); });
         const auto mask = std::make_shared<std::vector<uint8_t>>(is_live.begin(), is_live.end());
@@ -121,15 +138,15 @@ void bind_writes(nb::class_<Store>& type) {
                            {mask, reinterpret_cast<std::byte*>(mask->data())});
       },
       kAny, kAny);
-  type.def("assign_row", writer<int64_t>([](Engine& store, int64_t position, Fields row) {
-             store.assign(position, row);
-           }),
+  type.def("assign_row",
+           writer<int64_t>(
+               0, [](Engine& store, int64_t position, Fields row) { store.assign(position, row); }),
            kAny, kAny);
-  type.def("assign", writer<SliceTuple>([](Engine& store, const SliceTuple& slice, Fields batch) {
-             store.assign(to_slice(slice), batch);
-           }),
+  type.def("assign",
+           writer<SliceTuple>(1, [](Engine& store, const SliceTuple& slice,
+                                    Fields batch) { store.assign(to_slice(slice), batch); }),
            kAny, kAny);
-  type.def("add_keys", writer<>([](Engine& store, Fields example) { store.add_keys(example); }),
+  type.def("add_keys", writer<>(0, [](Engine& store, Fields example) { store.add_keys(example); }),
            kAny);
   type.def("lock", method<std::optional<double>>([](Engine& store, std::optional<double> timeout) {
              return Lock{store.lock(to_seconds(timeout))};
@@ -150,32 +167,35 @@ void bind_reads(nb::class_<Store>& type) {
                [](Engine& store, int64_t rows, const IndexKey& index_key, Keys& keys) {
                  return store.sample(rows, {std::move(keys), index_key});
                }),
-           kAny, kAny, kAny);
+           kAny, kAny, kAny, kAny);
   type.def("row",
            reader<int64_t>([](Engine& store, int64_t position,
                               const Keys& keys) { return store.take({&position, 1}, keys); },
                            true),
-           kAny, kAny);
+           kAny, kAny, kAny);
   type.def("slice",
            reader<SliceTuple>([](Engine& store, const SliceTuple& slice, const Keys& keys) {
              return store.slice(to_slice(slice), keys);
            }),
-           kAny, kAny);
+           kAny, kAny, kAny);
   type.def("view", reader<SliceTuple>([](Engine& store, const SliceTuple& slice, const Keys& keys) {
              return store.view(to_slice(slice), keys);
            }),
-           kAny, kAny);
+           kAny, kAny, kAny);
   for (const auto& [name, read] :
        {std::pair("take", &Engine::take), std::pair("get", &Engine::get)}) {
     type.def(
         name,
-        [read = read](Store& self, nb::handle given_indices, nb::handle given_keys) {
+        [read = read](Store& self, nb::handle given_indices, nb::handle given_keys,
+                      nb::handle form) {
+          const RaggedAs ragged_as = to_ragged_as(form);
           const std::vector<int64_t> indices = to_indices(given_indices);
           const Keys keys = to_keys(given_keys);
           return to_tensordict(
-              self.call([&](Engine& store) { return (store.*read)(indices, keys); }));
+              self.call([&](Engine& store) { return (store.*read)(indices, keys); }), false,
+              ragged_as);
         },
-        kAny, kAny);
+        kAny, kAny, kAny);
   }
   type.def(
       "segments",
@@ -202,6 +222,13 @@ void bind_reads(nb::class_<Store>& type) {
   type.def("closed", method<>(&Engine::closed));
   type.def("attrs", method<>(&Engine::attrs));
   type.def("schema", describe_schema);
+  type.def("usage", [](Store& self) {
+    nb::list keys;
+    for (const Usage& usage : self.call([](Engine& store) { return store.usage(); }))
+      keys.append(nb::make_tuple(usage.key.names, usage.stored_bytes, usage.logical_bytes,
+                                 usage.is_estimate));
+    return keys;
+  });
 }
 
 void bind_maintenance(nb::module_& module, nb::class_<Store>& type) {
@@ -254,7 +281,7 @@ void bind_store(nb::module_& module) {
   nb::class_<Lock>(module, "Lock").def("release", [](Lock& lock) { lock.held.reset(); });
   nb::class_<Store> type(module, "Store");
   bind_appends(type);
-bind_writes(type);
+  bind_writes(type);
   bind_reads(type);
   bind_maintenance(module, type);
   module.def(

@@ -45,8 +45,12 @@ nb::tuple names_of(const std::shared_ptr<const core::Schema>& schema) {
 
 class Output {
  public:
-  Output(core::Batch& batch, bool as_row)
-      : batch_(batch), schema_(*batch.schema), names_(names_of(batch.schema)), as_row_(as_row) {}
+  Output(core::Batch& batch, bool as_row, RaggedAs ragged_as)
+      : batch_(batch),
+        schema_(*batch.schema),
+        names_(names_of(batch.schema)),
+        as_row_(as_row),
+        ragged_as_(ragged_as) {}
 
   nb::object make_group(nb::handle parent_size) {
     const size_t index = next_++;
@@ -58,15 +62,26 @@ class Output {
     while (next_ < schema_.size() && static_cast<size_t>(schema_[next_].parent) == index) {
       const core::Entry& entry = schema_[next_];
       PyObject* name = PyTuple_GetItem(names_.ptr(), next_);
-      const nb::object value = entry.is_group ? make_group(size)
-                                              : make_tensor(entry.dtype, shape_of(entry),
-                                                            std::move(batch_.columns[next_++]));
+      const nb::object value =
+          entry.is_group ? make_group(size)
+          : entry.is_variable()
+              ? make_pieces(next_++)
+              : make_tensor(entry.dtype, shape_of(entry), std::move(batch_.columns[next_++]));
       if (PyDict_SetItem(entries.ptr(), name, value.ptr()) != 0) throw nb::python_error();
     }
     return make_tensordict(entries, size);
   }
 
+  bool has_stand_ins = false;
+
  private:
+  nb::object make_pieces(size_t index) {
+    const std::span<const int64_t> shape = shape_of(schema_[index]);
+    has_stand_ins |= schema_[index].kind == core::Entry::Kind::ragged &&
+                     shape.size() > (ragged_as_ == RaggedAs::lazy ? 0 : 1);
+    return make_variable(batch_, index, {shape.begin(), shape.end()}, ragged_as_);
+  }
+
   // Valid until the next call.
   std::span<const int64_t> shape_of(const core::Entry& entry) {
     if (as_row_) return entry.shape;
@@ -79,20 +94,23 @@ class Output {
   const core::Schema& schema_;
   nb::tuple names_;
   bool as_row_;
+  RaggedAs ragged_as_;
   size_t next_ = 0;
   boost::container::small_vector<int64_t, 8> shape_;
 };
 
 }  // namespace
 
-Input::Input(nb::handle data) {
+Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema) {
+  if (schema != nullptr && std::ranges::any_of(*schema, &core::Entry::is_variable))
+    schema_ = schema;
   fields_.reserve(24);
   owners_.reserve(48);
-  add(data, {}, 0, 0, true);
+  add(data, {.batch_rank = batch_rank, .entry = schema_ == nullptr ? nullptr : schema_->data()},
+      true);
   if (fields_[0].kind != FieldKind::group && fields_[0].kind != FieldKind::plain_group) {
-    fail<SchemaError>(
-        "rows must be a TensorDict, a tensorclass or a dict, not {}",
-        fields_[0].kind == FieldKind::other ? fields_[0].what : nb::inst_name(data).c_str());
+    fail<SchemaError>("rows must be a TensorDict, a tensorclass or a dict, not {}",
+                      nb::inst_name(data).c_str());
   }
 }
 
@@ -129,44 +147,88 @@ void Input::add_dense(Dense dense, core::Field& field) {
   owners_.push_back(std::move(dense.owner));
 }
 
-void Input::add(nb::handle value, std::string_view name, int32_t parent, size_t depth,
-                bool may_convert) {
-  if (depth > format::kMaxDepth)
-    fail<SchemaError>("key {} nests deeper than the limit of {}", quote(name), format::kMaxDepth);
+std::span<const int64_t> Input::keep_shape(nb::handle sizes) {
+  const size_t rank = nb::len(sizes);
+  int64_t* shape = std::pmr::polymorphic_allocator<int64_t>(&arena_).allocate(rank);
+  for (size_t i = 0; i < rank; ++i)
+    shape[i] = nb::cast<int64_t>(PyTuple_Check(sizes.ptr()) != 0
+                                     ? nb::borrow(PyTuple_GetItem(sizes.ptr(), i))
+                                     : nb::object(sizes[i]));
+  return {shape, rank};
+}
+
+// From tdstore._dense.Dense or tdstore._pieces.Pieces.
+void Input::add_converted(nb::handle converted, core::Field& field) {
+  if (!nb::hasattr(converted, "sizes")) {
+    if (nb::cast<bool>(converted[2])) field.kind = FieldKind::number;
+    add_dense(from_converted(converted), field);
+    return;
+  }
+  const nb::object data = converted.attr("data");
+  const Dense sizes = as_dense(converted.attr("sizes")).value();
+  owners_.push_back(sizes.owner);
+  field.kind = nb::cast<bool>(converted.attr("is_values")) ? FieldKind::values : FieldKind::ragged;
+  field.sizes = static_cast<const int64_t*>(sizes.data);
+  field.rank = static_cast<int32_t>(sizes.shape[1]);
+  field.is_literal = nb::cast<bool>(data[2]);
+  field.needs_no_declaration = nb::cast<bool>(converted.attr("needs_no_declaration"));
+  Dense dense = from_converted(data);
+  dense.shape = keep_shape(converted.attr("shape"));
+  add_dense(std::move(dense), field);
+}
+
+void Input::add(nb::handle value, const Site& site, bool may_convert) {
+  if (site.depth > format::kMaxDepth)
+    fail<SchemaError>("key {} nests deeper than the limit of {}", quote(site.name),
+                      format::kMaxDepth);
   const Library& library = Library::get();
-  core::Field field{.name = name, .parent = parent};
-  if (value.type().is(library.tensordict)) {
-    const nb::object batch_size = value.attr(library.batch_size_name);
-    const size_t rank = nb::len(batch_size);
-    int64_t* shape = std::pmr::polymorphic_allocator<int64_t>(&arena_).allocate(rank);
-    for (size_t i = 0; i < rank; ++i)
-      shape[i] = nb::cast<int64_t>(PyTuple_Check(batch_size.ptr()) != 0
-                                       ? nb::borrow(PyTuple_GetItem(batch_size.ptr(), i))
-                                       : nb::object(batch_size[i]));
-    fields_.push_back(
-        {.name = name, .parent = parent, .kind = FieldKind::group, .shape = {shape, rank}});
-    add_entries(nb::cast<nb::dict>(value.attr(library.entries_name)), depth);
+  core::Field field{.name = site.name, .parent = site.parent};
+  const bool is_variable = site.entry != nullptr && site.entry->is_variable();
+  const bool is_values = is_variable && site.entry->kind == core::Entry::Kind::value;
+  const auto convert = [&] {
+    const nb::object hint = is_variable ? nb::object(nb::bool_(is_values)) : nb::none();
+    add(owners_.emplace_back(run_python(
+            [&] { return library.convert.attr("for_store")(value, site.batch_rank, hint); })),
+        site, false);
+  };
+  if (is_values && may_convert) {
+    convert();
+  } else if (value.type().is(library.tensordict)) {
+    field.kind = FieldKind::group;
+    field.shape = keep_shape(value.attr(library.batch_size_name));
+    fields_.push_back(field);
+    add_entries(nb::cast<nb::dict>(value.attr(library.entries_name)), site,
+                std::max(site.batch_rank, field.shape.size()));
   } else if (PyDict_CheckExact(value.ptr()) != 0 && (!may_convert || has_only_string_keys(value))) {
-    fields_.push_back({.name = name, .parent = parent, .kind = FieldKind::plain_group});
-    add_entries(value, depth);
+    field.kind = FieldKind::plain_group;
+    fields_.push_back(field);
+    add_entries(value, site, site.batch_rank);
   } else if (add_scalar(value, field)) {
     return;
   } else if (std::optional<Dense> dense = as_dense(value)) {
     add_dense(std::move(*dense), field);
   } else if (may_convert) {
-    const nb::handle converted =
-        owners_.emplace_back(run_python([&] { return library.convert.attr("for_store")(value); }));
-    add(converted, name, parent, depth, false);
+    convert();
   } else if (nb::isinstance<nb::str>(value)) {
-    fields_.push_back(
-        {.name = name, .parent = parent, .kind = FieldKind::other, .what = name_of(value)});
+    field.kind = FieldKind::other;
+    field.what = name_of(value);
+    fields_.push_back(field);
   } else {
-    if (nb::cast<bool>(value[2])) field.kind = FieldKind::number;
-    add_dense(from_converted(value), field);
+    add_converted(value, field);
   }
 }
 
-void Input::add_entries(nb::handle entries, size_t depth) {
+// Keys nearly always come in the order of the schema.
+const core::Entry* Input::find_entry(const core::Entry* group, std::string_view name) {
+  for (size_t tries = 0; group != nullptr && tries < schema_->size(); ++tries) {
+    const core::Entry& entry = (*schema_)[last_found_ = (last_found_ + 1) % schema_->size()];
+    if (last_found_ > 0 && entry.parent == group - schema_->data() && entry.name == name)
+      return &entry;
+  }
+  return nullptr;
+}
+
+void Input::add_entries(nb::handle entries, const Site& group, size_t batch_rank) {
   if (fields_.size() > format::kMaxTreeEntries)
     fail<SchemaError>("a row has more entries than the limit of {}", format::kMaxTreeEntries);
   const auto parent = static_cast<int32_t>(fields_.size() - 1);
@@ -174,12 +236,17 @@ void Input::add_entries(nb::handle entries, size_t depth) {
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(entries.ptr(), &position, &key, &value) != 0;) {
     owners_.push_back(nb::borrow(key));
-    add(nb::borrow(value), name_of(key), parent, depth + 1, true);
+    const std::string_view name = name_of(key);
+    add(nb::borrow(value),
+        {name, parent, group.depth + 1, batch_rank, find_entry(group.entry, name)}, true);
   }
 }
 
-nb::object to_tensordict(core::Batch batch, bool as_row) {
-  return Output(batch, as_row).make_group({});
+nb::object to_tensordict(core::Batch batch, bool as_row, RaggedAs ragged_as) {
+  if (ragged_as == RaggedAs::padded) batch = core::pad_ragged(std::move(batch));
+  Output output(batch, as_row, ragged_as);
+  nb::object tensordict = output.make_group({});
+  return output.has_stand_ins ? stack_lazily(tensordict) : tensordict;
 }
 
 }  // namespace tdstore::python

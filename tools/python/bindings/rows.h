@@ -6,25 +6,41 @@
 #include <vector>
 
 #include "tdstore/core/batch.h"
-#include "tools/python/bindings/tensors.h"
+#include "tools/python/bindings/variable.h"
 
 namespace tdstore::python {
 
 // Borrows the caller's tensors, and keeps them alive while the GIL is released.
 class Input {
  public:
-  explicit Input(nb::handle data);
+  // `batch_rank` is that of a plain dict. The `schema`, if any, tells which keys are ragged or
+  // values.
+  explicit Input(nb::handle data, size_t batch_rank = 0, const core::Schema* schema = nullptr);
 
   core::Fields fields() const { return fields_; }
 
  private:
-  void add(nb::handle value, std::string_view name, int32_t parent, size_t depth, bool may_convert);
-  void add_entries(nb::handle entries, size_t depth);
+  // Where a value stands.
+  struct Site {
+    std::string_view name{};
+    int32_t parent = 0;
+    size_t depth = 0;
+    size_t batch_rank = 0;
+    const core::Entry* entry = nullptr;  // null unless the schema has ragged or value keys
+  };
+
+  void add(nb::handle value, const Site& site, bool may_convert);
+  void add_entries(nb::handle entries, const Site& group, size_t batch_rank);
+  void add_converted(nb::handle converted, core::Field& field);
+  const core::Entry* find_entry(const core::Entry* group, std::string_view name);
+  std::span<const int64_t> keep_shape(nb::handle sizes);
   bool add_scalar(nb::handle value, core::Field& field);
   void add_dense(Dense dense, core::Field& field);
   template <class T>
   T* keep(const T& value);
 
+  const core::Schema* schema_ = nullptr;
+  size_t last_found_ = 0;
   std::array<std::byte, 4096> stack_;  // enough for a usual row, which then needs no allocation
   std::pmr::monotonic_buffer_resource arena_{stack_.data(), stack_.size()};
   std::pmr::vector<core::Field> fields_{&arena_};
@@ -32,6 +48,7 @@ class Input {
 };
 
 // With `as_row`, the batch has one row and loses that dimension.
-nb::object to_tensordict(core::Batch batch, bool as_row = false);
+nb::object to_tensordict(core::Batch batch, bool as_row = false,
+                         RaggedAs ragged_as = RaggedAs::jagged);
 
 }  // namespace tdstore::python

@@ -32,6 +32,12 @@ class Store {
     }
   }
 
+  // The caller's rows, read with the store's ragged and value keys in mind.
+  Input input(nb::handle data, size_t batch_rank) {
+    const auto schema = call_engine([&] { return store_.schema(); });
+    return Input(data, batch_rank, schema.get());
+  }
+
   // For work that calls back into Python, where an exit may leave a daemon thread for good.
   template <class Work>
   auto call_with_callbacks(const Work& work) {
@@ -71,20 +77,21 @@ inline std::pair<int64_t, int64_t> to_pair(IdRange ids) { return {ids.start, ids
 
 // A method that takes the caller's rows last.
 template <class... Args, class Write>
-auto writer(Write write) {
-  return [write](Store& self, Args... args, nb::handle data) {
-    const Input input(data);
+auto writer(size_t batch_rank, Write write) {
+  return [batch_rank, write](Store& self, Args... args, nb::handle data) {
+    const Input input = self.input(data, batch_rank);
     return self.call([&](core::Store& store) { return write(store, args..., input.fields()); });
   };
 }
 
-// A method that takes the keys last.
+// A method that takes the keys and `ragged_as` last.
 template <class... Args, class Read>
 auto reader(Read read, bool as_row = false) {
-  return [read, as_row](Store& self, Args... args, nb::handle given_keys) {
+  return [read, as_row](Store& self, Args... args, nb::handle given_keys, nb::handle form) {
     Keys keys = to_keys(given_keys);
+    const RaggedAs ragged_as = to_ragged_as(form);
     return to_tensordict(self.call([&](core::Store& store) { return read(store, args..., keys); }),
-                         as_row);
+                         as_row, ragged_as);
   };
 }
 

@@ -119,6 +119,7 @@ const Library& Library::get() {
       return nb::steal<nb::str>(PyUnicode_InternFromString(name));
     };
     const nb::object convert = nb::module_::import_("tdstore._convert");
+    const nb::object dense = nb::module_::import_("tdstore._dense");
     const nb::object torch = nb::module_::import_("torch");
     const nb::object internals = nb::module_::import_("tdstore._tensordict_private");
     const nb::object capsule = torch.attr("Tensor").attr("__dlpack_c_exchange_api__");
@@ -130,11 +131,13 @@ const Library& Library::get() {
     if (exchange == nullptr || exchange->describe == nullptr)
       throw nb::import_error("this torch does not speak DLPack 1; upgrade tdstore");
     return new Library{convert,
+                       nb::module_::import_("tdstore._variable"),
+                       nb::module_::import_("json").attr("loads"),
                        torch,
                        torch.attr("Size"),
-                       nb::tuple(convert.attr("PLAIN_TENSOR_TYPES")),
-                       convert.attr("np").attr("ndarray"),
-                       nb::tuple(convert.attr("NUMPY_SCALAR_TYPES")),
+                       nb::tuple(dense.attr("PLAIN_TENSOR_TYPES")),
+                       dense.attr("np").attr("ndarray"),
+                       nb::tuple(dense.attr("NUMPY_SCALAR_TYPES")),
                        internals.attr("TensorDict"),
                        internals.attr("unchecked"),
                        nb::str(internals.attr("ENTRIES")),

@@ -14,7 +14,9 @@ namespace tdstore::python {
 struct Library {
   static const Library& get();
 
-  nb::object convert;  // tdstore._convert, which handles everything but the common cases
+  nb::object convert;   // tdstore._convert, which handles everything but the common cases
+  nb::object variable;  // tdstore._variable
+  nb::object parse_json;
   nb::object torch;
   nb::object size;
   nb::tuple plain_tensor_types;
@@ -38,7 +40,7 @@ struct Dense {
 // Empty unless `value` is a tensor or array that is on the CPU, contiguous, and means just its
 // bytes.
 std::optional<Dense> as_dense(nb::handle value);
-// From the tuple that tdstore._convert makes of any other tensor.
+// From the tuple that tdstore._dense makes of any other tensor.
 Dense from_converted(nb::handle converted);
 
 nb::object make_tensor(DType dtype, std::span<const int64_t> shape, core::Bytes data);

@@ -23,7 +23,7 @@ from tdstore._move import ConvertReport, export_data, import_data
 from tdstore._open import open, recover, temporary, verify
 from tdstore._params import Params
 from tdstore._prefetch import Prefetcher, prefetch
-from tdstore._reports import ColumnSpec, Episode, Problem, RowReport, VerifyReport
+from tdstore._reports import ColumnSpec, Episode, Problem, RowReport, Usage, VerifyReport
 from tdstore._samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from tdstore._store import Store, collate
 from tdstore._trees import load, save
@@ -59,6 +59,7 @@ __all__ = [
     "StoreWarning",
     "UniformSampler",
     "UnsupportedError",
+    "Usage",
     "VerifyReport",
     "collate",
     "export_data",

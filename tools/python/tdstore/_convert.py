@@ -4,71 +4,24 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import MemoryMappedTensor, TensorDict, TensorDictBase, is_tensorclass
+from tensordict import TensorDictBase, is_tensorclass
 from tensordict.utils import is_non_tensor
 
+from tdstore._dense import dense_array, dense_tensor
 from tdstore._errors import ArgumentError, SchemaError
+from tdstore._pieces import from_non_tensor, from_rows, is_json
 from tdstore._tensordict_private import unchecked
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
 Indices: TypeAlias = torch.Tensor | npt.NDArray[np.integer[Any]] | Sequence[int]
+RaggedAs: TypeAlias = Literal["jagged", "padded", "lazy"]
 Numbers: TypeAlias = torch.Tensor | npt.NDArray[Any] | Sequence[float] | float
-
-PLAIN_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
-NUMPY_SCALAR_TYPES = (np.number, np.bool_)
-
-_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
-
-
-class Dense(NamedTuple):
-    """Contiguous bytes on the CPU, and the dtype that they stand for."""
-
-    array: torch.Tensor | npt.NDArray[Any]
-    dtype: str
-    is_literal: bool = False
-
-
-def dense_tensor(tensor: torch.Tensor) -> Dense | str:
-    """The tensor's values, or what keeps it from being stored."""
-    if tensor.is_nested:
-        return "a nested tensor"
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
-        return "a sparse, quantised or meta tensor"
-    dtype = str(tensor.dtype)
-    # Imported here because the extension imports this module.
-    from tdstore._native import is_dtype
-
-    if not is_dtype(dtype):
-        return f"a tensor of {dtype}"
-    # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
-    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    try:
-        plain.copy_(tensor.detach())
-    except (RuntimeError, NotImplementedError) as error:
-        if not tensor.is_cpu or type(tensor) not in PLAIN_TENSOR_TYPES:
-            return f"a {type(tensor).__name__} that cannot be copied to the CPU ({error})"
-        plain = tensor.detach()  # torch has no copy for some dtypes
-    return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)
-
-
-def _dense_array(value: object) -> Dense | str:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):
-        return f"a {type(value).__name__} that is not one array"
-    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
-        return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
-    is_literal = not isinstance(value, np.ndarray | np.generic)
-    array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
-    return Dense(
-        torch.from_numpy(array) if array.dtype.kind == "c" else array, array.dtype.name, is_literal
-    )
 
 
 def _nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -88,23 +41,40 @@ def _nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
     return nested
 
 
-def for_store(value: Any) -> TensorDict | dict[str, Any] | Dense | str:
-    """A form that the extension reads, or else a description of the value."""
-    if isinstance(value, torch.Tensor):
-        return dense_tensor(value)
+def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
+    """A plain TensorDict, a dict, Dense or Pieces, or else a description of the value.
+
+    `is_values` is None unless the store has the key as non-tensor values or as ragged.
+    """
     if is_non_tensor(value):
-        return "non-tensor data"
+        return from_non_tensor(value)
+    if isinstance(value, torch.Tensor) and not is_values:
+        return from_rows(value, batch_rank, False) if value.is_nested else dense_tensor(value)
     if is_tensorclass(value):
         value = value.to_tensordict(retain_none=False)
     if isinstance(value, TensorDictBase):
         try:
-            entries: dict[Any, Any] = {key: value.get(key) for key in _all_keys(value)}
-        except (RuntimeError, KeyError):
-            return "a lazy stack whose members differ in keys or shapes"
+            entries = {key: _entry(value, key) for key in _all_keys(value)}
+        except KeyError:
+            return "a lazy stack whose members differ in keys"
         return unchecked(entries, value.batch_size, None)
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not is_values:
         return _nest(value)
-    return _dense_array(value)
+    if is_values is None:
+        dense = dense_array(value)
+        may_be_pieces = value is None or isinstance(value, str | bytes | list | tuple)
+        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "OSTU"
+        if not isinstance(dense, str) or not (may_be_pieces or is_array):
+            return dense
+    return from_rows(value, batch_rank, is_values)
+
+
+def _entry(data: TensorDictBase, key: str) -> Any:
+    """A lazy stack cannot give a key whose shapes differ, so that comes as a list of its rows'."""
+    try:
+        return data.get(key)
+    except RuntimeError:
+        return [_entry(member, key) for member in data.unbind(0)]
 
 
 def _all_keys(data: TensorDictBase) -> list[str]:
@@ -116,19 +86,14 @@ def _all_keys(data: TensorDictBase) -> list[str]:
     return keys
 
 
-def _is_json(value: Any) -> bool:
-    """Stricter than json.dumps, which changes other keys and subclasses on the way."""
-    if type(value) is dict:
-        return all(type(key) is str and _is_json(item) for key, item in value.items())
-    if type(value) in (list, tuple):
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, bool) or isinstance(value, float)
-
-
 def json_text(value: object) -> bytes | None:
     """None if JSON would not give the value back, tuples aside, which come back as lists."""
     try:
-        return json.dumps(value, ensure_ascii=False).encode() if _is_json(value) else None
+        return (
+            json.dumps(value, ensure_ascii=False).encode()
+            if is_json(value, (list, tuple))
+            else None
+        )
     except (RecursionError, ValueError):
         return None  # it holds itself, or a string that is not Unicode
 

@@ -32,6 +32,10 @@ def open(
     exclude: Iterable[Key] = (),
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
+    ragged: Iterable[Key] = (),
+    dedup: Iterable[Key] | Mapping[Key, Key] = (),
+    frame_stack: Mapping[Key, int] | None = None,
+    compress: Iterable[Key] = (),
     timeout: float | None = 0,
     lock_timeout: float = 30,
     flush_interval: float | None = 5,
@@ -50,6 +54,12 @@ def open(
             or else "terminated" and "truncated", under "next" or else at the root.
         episode_key: A stream's rows with equal values here are one episode. The default is
             ("collector", "traj_ids") if there is one, and `()` means none.
+        ragged: Keys or subtrees whose tensors differ in size from row to row. Text, bytes and JSON
+            values need no declaration.
+        dedup: Keys that share equal bytes with the same key under "next", or a mapping of pairs.
+        frame_stack: For a key, how many frames lie along its rows' first dimension. Each distinct
+            frame is stored once.
+        compress: Keys to compress with zstd, frame by frame or row by row.
         timeout: Seconds to wait for another process to create the store. None waits for good.
         lock_timeout: Seconds that a write waits for another writer before `LockTimeout`.
         flush_interval: Seconds between background flushes, which bound what a power loss can take.
@@ -58,8 +68,9 @@ def open(
     """
     if not isinstance(mode, str) or mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
+    encodings = _encodings(ragged, dedup, frame_stack, compress)
     options = _options(
-        capacity, example, dtypes, exclude, end_keys, episode_key, lock_timeout, seed
+        capacity, example, dtypes, exclude, end_keys, episode_key, encodings, lock_timeout, seed
     )._replace(
         timeout=seconds(timeout, "timeout"),
         flush_interval=None
@@ -77,6 +88,10 @@ def temporary(
     exclude: Iterable[Key] = (),
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
+    ragged: Iterable[Key] = (),
+    dedup: Iterable[Key] | Mapping[Key, Key] = (),
+    frame_stack: Mapping[Key, int] | None = None,
+    compress: Iterable[Key] = (),
     lock_timeout: float = 30,
     seed: int | None = None,
     dir: PathLike | None = None,
@@ -85,8 +100,9 @@ def temporary(
 
     It is made under `dir`, by default the system's temporary folder. The rest is as for `open`.
     """
+    encodings = _encodings(ragged, dedup, frame_stack, compress)
     options = _options(
-        capacity, example, dtypes, exclude, end_keys, episode_key, lock_timeout, seed
+        capacity, example, dtypes, exclude, end_keys, episode_key, encodings, lock_timeout, seed
     )
     return _wrap(_native.temporary(None if dir is None else path_text(dir), options), options)
 
@@ -105,6 +121,38 @@ def recover(
     )
 
 
+class Encodings(NamedTuple):
+    ragged: list[tuple[str, ...]]
+    dedup: list[list[tuple[str, ...]]]  # each a key and perhaps its partner
+    frame_stack: dict[tuple[str, ...], int]
+    compress: list[tuple[str, ...]]
+
+
+def _encodings(
+    ragged: Iterable[Key],
+    dedup: Iterable[Key] | Mapping[Key, Key],
+    frame_stack: Mapping[Key, int] | None,
+    compress: Iterable[Key],
+) -> Encodings:
+    if not isinstance(frame_stack or {}, Mapping):
+        raise ArgumentError(
+            f"frame_stack maps keys to counts, as {{'pixels': 4}} does, unlike {frame_stack!r}"
+        )
+    if isinstance(dedup, Mapping):
+        pairs = [_convert.key_list(pair) for pair in dedup.items()]
+    else:
+        pairs = [[key] for key in _convert.key_list(dedup or ())]
+    return Encodings(
+        _convert.key_list(ragged or ()),
+        pairs,
+        {
+            _convert.key_names(key): integer(n, "frame_stack")
+            for key, n in (frame_stack or {}).items()
+        },
+        _convert.key_list(compress or ()),
+    )
+
+
 class Options(NamedTuple):
     """Checked, in the form that the extension reads."""
 
@@ -114,6 +162,7 @@ class Options(NamedTuple):
     exclude: list[tuple[str, ...]]
     end_keys: list[tuple[str, ...]] | None
     episode_key: tuple[str, ...] | None
+    encodings: Encodings
     lock_timeout: float
     seed: int | None
     timeout: float = 0
@@ -127,6 +176,7 @@ def _options(
     exclude: Iterable[Key],
     end_keys: Iterable[Key] | None,
     episode_key: Key | None,
+    encodings: Encodings,
     lock_timeout: float,
     seed: int | None,
 ) -> Options:
@@ -142,6 +192,7 @@ def _options(
         seed=_convert.seed_bits(seed),
         end_keys=None if end_keys is None else _convert.key_list(end_keys),
         episode_key=_episode_key(episode_key),
+        encodings=encodings,
     )
 
 

@@ -10,10 +10,18 @@ from tdstore._convert import Key, public_key
 
 
 class ColumnSpec(NamedTuple):
-    """One key of a store's schema. `shape` is that of one row."""
+    """One key of a store's schema. `shape` is that of one row, with -1 where it is ragged."""
 
-    dtype: torch.dtype
+    dtype: torch.dtype | None  # None for non-tensor values
     shape: torch.Size
+
+
+class Usage(NamedTuple):
+    """The live rows of one key. A piece that rows share counts once."""
+
+    stored_bytes: int
+    logical_bytes: int
+    is_estimate: bool  # from a sample of a large store's rows
 
 
 class Episode(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from tensordict import TensorDict
 
 from tdstore import _convert, _native
-from tdstore._convert import Indices, Key, integer
+from tdstore._convert import Indices, Key, RaggedAs, integer
 from tdstore._errors import ArgumentError
 from tdstore._store import Store
 
@@ -36,6 +36,7 @@ class Sampler:
     Each takes these keywords:
         seed: The same seed draws the same batches from the same rows.
         keys: The keys to read; by default all.
+        ragged_as: As for `Store.sample`.
         rank, world_size: Ranks draw differently from one seed, and share out each epoch.
         index_key, weight_key, mask_key, gamma_key, steps_key: Other names for the keys that the
             sampler adds, or None to leave one out.
@@ -46,6 +47,7 @@ class Sampler:
             raise ArgumentError(f"a sampler needs a tdstore.Store, not a {type(store).__name__}")
         self.store = store
         self._arguments = (kind, size, options)
+        self._ragged_as: RaggedAs = options["ragged_as"]
         self._native = _native.Sampler(store._native, kind, size, options)
 
     @property
@@ -55,14 +57,13 @@ class Sampler:
 
     def sample(self, batch_size: int | None = None) -> TensorDict:
         """Draws one batch, rolling over from one epoch to the next. `EmptyError` if it cannot."""
-        return self._native.sample(
-            batch_size if batch_size is None else integer(batch_size, "batch_size")
-        )
+        size = batch_size if batch_size is None else integer(batch_size, "batch_size")
+        return self._native.sample(size, self._ragged_as)
 
     def __iter__(self) -> Iterator[TensorDict]:
         """Batches to the end of the epoch or, with replacement, for good."""
         self._native.begin_epoch()
-        while (batch := self._native.next()) is not None:
+        while (batch := self._native.next(self._ragged_as)) is not None:
             yield batch
 
     def __len__(self) -> int:
@@ -153,6 +154,7 @@ class UniformSampler(Sampler):
         next_keys: Iterable[Key] | None = None,
         seed: int | None = None,
         keys: Iterable[Key] | None = None,
+        ragged_as: RaggedAs = "jagged",
         rank: int = 0,
         world_size: int = 1,
         index_key: str | None = "index",
@@ -164,7 +166,7 @@ class UniformSampler(Sampler):
             "drop_last": bool(drop_last),
             "shuffle": bool(shuffle),
             **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
-            **_shared(seed, keys, rank, world_size),
+            **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
         }
         super().__init__(store, "uniform", integer(batch_size, "batch_size"), options)
@@ -192,6 +194,7 @@ class PrioritizedSampler(_Weighted):
         next_keys: Iterable[Key] | None = None,
         seed: int | None = None,
         keys: Iterable[Key] | None = None,
+        ragged_as: RaggedAs = "jagged",
         rank: int = 0,
         world_size: int = 1,
         index_key: str | None = "index",
@@ -202,7 +205,7 @@ class PrioritizedSampler(_Weighted):
         options = {
             **_weighting(alpha, beta, eps),
             **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
-            **_shared(seed, keys, rank, world_size),
+            **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(
                 index_key=index_key, weight_key=weight_key, gamma_key=gamma_key, steps_key=steps_key
             ),
@@ -242,6 +245,7 @@ class SliceSampler(_Weighted):
         eps: float = 1e-8,
         seed: int | None = None,
         keys: Iterable[Key] | None = None,
+        ragged_as: RaggedAs = "jagged",
         rank: int = 0,
         world_size: int = 1,
         index_key: str | None = "index",
@@ -268,7 +272,7 @@ class SliceSampler(_Weighted):
             "stride": integer(stride, "stride"),
             "burn_in": integer(burn_in, "burn_in"),
             **_weighting(alpha, beta, eps),
-            **_shared(seed, keys, rank, world_size),
+            **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
         }
         super().__init__(store, "slices", num_slices, options)
@@ -286,11 +290,12 @@ def _weighting(alpha: float, beta: float, eps: float) -> dict[str, Any]:
 
 
 def _shared(
-    seed: int | None, keys: Iterable[Key] | None, rank: int, world_size: int
+    seed: int | None, keys: Iterable[Key] | None, ragged_as: RaggedAs, rank: int, world_size: int
 ) -> dict[str, Any]:
     return {
         "seed": _convert.seed_bits(seed),
         "keys": _convert.selection(keys),
+        "ragged_as": ragged_as,
         "rank": integer(rank, "rank"),
         "world_size": integer(world_size, "world_size"),
     }

@@ -12,9 +12,9 @@ from tensordict import TensorDict
 
 from tdstore import _convert, _native, _reports
 from tdstore._attrs import Attrs
-from tdstore._convert import Indices, Key, Numbers, PathLike, integer, seconds, selection
+from tdstore._convert import Indices, Key, Numbers, PathLike, RaggedAs, integer, seconds, selection
 from tdstore._errors import ArgumentError
-from tdstore._reports import ColumnSpec, Episode, RowReport, VerifyReport
+from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
 
 Progress: TypeAlias = Callable[[int, int], object]
 
@@ -82,9 +82,11 @@ class Store:
         """Those that have live rows, oldest first."""
         return list(map(Episode._make, self._native.episodes()))
 
-    def episode(self, episode_id: int, keys: Iterable[Key] | None = None) -> TensorDict:
+    def episode(
+        self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
+    ) -> TensorDict:
         """A copy of the episode's live rows, in order."""
-        return self._native.episode(integer(episode_id, "episode_id"), selection(keys))
+        return self._native.episode(integer(episode_id, "episode_id"), selection(keys), ragged_as)
 
     def episode_ids(self, episode_id: int) -> torch.Tensor:
         """The ids of the episode's live rows, in order."""
@@ -140,20 +142,30 @@ class Store:
             held.release()
 
     def sample(
-        self, batch_size: int, keys: Iterable[Key] | None = None, *, index_key: str | None = "index"
+        self,
+        batch_size: int,
+        keys: Iterable[Key] | None = None,
+        *,
+        index_key: str | None = "index",
+        ragged_as: RaggedAs = "jagged",
     ) -> TensorDict:
-        """Draws rows uniformly, with replacement. Their ids are under `index_key`, unless None."""
+        """Draws rows uniformly, with replacement. Their ids are under `index_key`, unless None.
+
+        Args:
+            ragged_as: Ragged keys come as "jagged" nested tensors; "padded" with zeros, with masks
+                under "masks"; or "lazy", in a lazy stack of rows.
+        """
         if type(batch_size) is not int or batch_size >> 63:
             batch_size = integer(batch_size, "batch_size")
         if not (index_key is None or isinstance(index_key, str)):
             raise ArgumentError(f"index_key must be a string or None, not {index_key!r}")
-        return self._native.sample(batch_size, index_key, selection(keys))
+        return self._native.sample(batch_size, index_key, selection(keys), ragged_as)
 
     def __getitem__(self, position: SupportsIndex | slice) -> TensorDict:
         """A copy of the row or rows at these positions, oldest first."""
         if isinstance(position, slice):
-            return self._native.slice(_bounds(position), None)
-        return self._native.row(_position(position), None)
+            return self._native.slice(_bounds(position), None, "jagged")
+        return self._native.row(_position(position), None, "jagged")
 
     def __getitems__(self, positions: Sequence[int]) -> TensorDict:
         """Gives a DataLoader each batch in one gather. Pass it `collate_fn=tdstore.collate`."""
@@ -161,15 +173,25 @@ class Store:
 
     def __iter__(self) -> Iterator[TensorDict]:
         """The rows that are live now, oldest first. `EvictedError` if a writer overtakes it."""
-        return (self.get([row_id])[0] for row_id in self.ids)
+        return (self.get([row_id], ragged_as="lazy")[0] for row_id in self.ids)
 
-    def take(self, positions: Indices, keys: Iterable[Key] | None = None) -> TensorDict:
+    def take(
+        self,
+        positions: Indices,
+        keys: Iterable[Key] | None = None,
+        *,
+        ragged_as: RaggedAs = "jagged",
+    ) -> TensorDict:
         """A copy of the rows at these positions."""
-        return self._native.take(_convert.index_vector(positions, "positions"), selection(keys))
+        return self._native.take(
+            _convert.index_vector(positions, "positions"), selection(keys), ragged_as
+        )
 
-    def get(self, ids: Indices, keys: Iterable[Key] | None = None) -> TensorDict:
+    def get(
+        self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
+    ) -> TensorDict:
         """A copy of the rows with these ids. `EvictedError` if one is gone."""
-        return self._native.get(_convert.index_vector(ids, "ids"), selection(keys))
+        return self._native.get(_convert.index_vector(ids, "ids"), selection(keys), ragged_as)
 
     def view(
         self, start: int | None = None, stop: int | None = None, keys: Iterable[Key] | None = None
@@ -179,7 +201,7 @@ class Store:
         Later writes to their slots show through, unless `lock()` keeps them out. Edits stay private
         to the view, and it outlives the store.
         """
-        return self._native.view(_bounds(slice(start, stop)), selection(keys))
+        return self._native.view(_bounds(slice(start, stop)), selection(keys), "jagged")
 
     def segments(self, keys: Iterable[Key] | None = None) -> list[TensorDict]:
         """All live rows, oldest first, as up to two views."""
@@ -223,8 +245,17 @@ class Store:
         if leaves is None:
             return None
         return {
-            _convert.public_key(names): ColumnSpec(getattr(torch, dtype), torch.Size(shape))
-            for names, dtype, shape in leaves
+            _convert.public_key(names): ColumnSpec(
+                getattr(torch, dtype) if dtype else None, torch.Size(shape + [-1] * rank)
+            )
+            for names, dtype, shape, rank in leaves
+        }
+
+    def usage(self) -> dict[Key, Usage]:
+        """For each key, the bytes that its live rows take and those that they stand for."""
+        return {
+            _convert.public_key(names): Usage(stored, logical, is_estimate)
+            for names, stored, logical, is_estimate in self._native.usage()
         }
 
     @property

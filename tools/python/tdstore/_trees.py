@@ -19,6 +19,7 @@ from tensordict.utils import is_non_tensor
 
 from tdstore import _convert, _native
 from tdstore._convert import Key, PathLike
+from tdstore._dense import Dense, dense_tensor
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._native import Kind
 from tdstore._staging import DeviceLike, present_device, with_index
@@ -85,7 +86,7 @@ class Part(NamedTuple):
     text: bytes = b""
     is_pickled: bool = False
     is_metadata: bool = False
-    tensor: _convert.Dense | None = None
+    tensor: Dense | None = None
 
 
 def describe(value: Any, where: str, allow_pickle: bool) -> Part:
@@ -93,7 +94,7 @@ def describe(value: Any, where: str, allow_pickle: bool) -> Part:
     if isinstance(value, torch.Tensor):
         if value.is_nested:
             return _describe_ragged(value)
-        dense = _convert.dense_tensor(value)
+        dense = dense_tensor(value)
         if isinstance(dense, str):
             raise SchemaError(f"{where} is {dense}, which the format cannot hold")
         return Part(Kind.tensor, tensor=dense)

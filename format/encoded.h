@@ -1,0 +1,58 @@
+// Encoded columns: a row holds references to pieces, which lie in segment files. See spec/store.md.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "tdstore/core/batch.h"
+
+namespace tdstore::format {
+
+// The bytes on disk. A piece of a ragged or value key is followed by its sizes, as int64s.
+struct Reference {
+  uint32_t rows_back;  // from this row's id to the segment's name
+  uint32_t offset;
+  uint32_t size : 31;  // as stored: less than the piece's own if compressed, and 0 for zeros
+  uint32_t is_shared : 1;
+  uint32_t hash;  // of the stored bytes
+};
+static_assert(sizeof(Reference) == 16);
+
+// How an encoded key's rows divide into pieces.
+struct Coding {
+  explicit Coding(const core::Entry& entry);
+
+  int64_t reference_bytes() const { return int64_t{sizeof(Reference)} + rank * 8; }
+  // Decoded. None for sizes that are negative or past the limits.
+  std::optional<int64_t> piece_bytes(const int64_t* sizes) const;
+  // Of `count` pieces in a row, whose sizes are sound.
+  int64_t bytes_of(const int64_t* sizes, int64_t count) const;
+
+  int64_t pieces;      // in each row
+  int64_t rank;        // the sizes that each piece has; 0 if all are alike
+  int64_t unit_bytes;  // of an element, or else of a piece
+  bool is_shared;
+  bool is_compressed;
+};
+
+// Under .tdstore/.
+std::string references_file(int64_t entry);
+// A segment is named after the first row that could write to it.
+std::string segment_file(int64_t first_id);
+std::optional<int64_t> parse_segment_file(std::string_view name);
+
+// A value is one of these bytes and then its own. No bytes at all are None.
+inline constexpr char kTextTag = 's';
+inline constexpr char kBytesTag = 'b';
+inline constexpr char kJsonTag = 'j';
+
+// Throws Malformed.
+void check_value(std::string_view value);
+
+// The ragged or value entry as a node, with the batch size `shape`. Without `sizes` it has no data.
+core::Node variable_node(const core::Entry& entry, Shape shape, const core::Bytes& data,
+                         const core::Bytes& sizes);
+
+}  // namespace tdstore::format

@@ -1,0 +1,109 @@
+#include "store/encoded/declarations.h"
+
+#include <algorithm>
+
+#include "format/encoded.h"
+#include "format/shape.h"
+
+namespace tdstore::core {
+namespace {
+
+Key joined(Key key, std::span<const std::string> rest) {
+  key.names.insert(key.names.end(), rest.begin(), rest.end());
+  return key;
+}
+
+Key partner_of(const Dedup& pair) { return pair.next.value_or(joined("next", pair.key.names)); }
+
+// The key and any that it shares bytes with, whose declarations also hold for it.
+Keys with_partners(const Key& key, const Encodings& encodings) {
+  Keys keys{key};
+  for (const Dedup& pair : encodings.dedup) {
+    const Key next = partner_of(pair);
+    for (const auto& [from, to] : {std::pair(&pair.key, &next), std::pair(&next, &pair.key)}) {
+      if (from->contains(key))
+        keys.push_back(joined(*to, std::span(key.names).subspan(from->names.size())));
+    }
+  }
+  return keys;
+}
+
+bool covers(const Key& declared, const Keys& keys) {
+  return std::ranges::any_of(keys, [&](const Key& key) { return declared.contains(key); });
+}
+
+bool covers(const Keys& declared, const Keys& keys) {
+  return std::ranges::any_of(declared, [&](const Key& one) { return covers(one, keys); });
+}
+
+}  // namespace
+
+bool is_declared_ragged(const Key& key, const Encodings& encodings) {
+  return covers(encodings.ragged, with_partners(key, encodings));
+}
+
+void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry) {
+  // Sharing or compressing this few bytes would cost more than it saves, and rule out views.
+  constexpr int64_t kLeastEncodedBytes = 2 * sizeof(format::Reference);
+  const Keys keys = with_partners(key, encodings);
+  entry.dedup = keys.size() > 1;
+  entry.compress = covers(encodings.compress, keys);
+  for (const auto& [declared, frames] : encodings.frame_stack) {
+    if (!covers(declared, keys)) continue;
+    if (frames < 1 || entry.is_variable() || entry.shape.empty() || entry.shape[0] % frames != 0) {
+      fail<SchemaError>(
+          "frame_stack= gives {} frames for {}, which must divide the first dimension of its rows, "
+          "but those {}",
+          frames, quote_key(key),
+          entry.is_variable() ? "vary in size" : "have shape " + shape_text(entry.shape));
+    }
+    entry.frames = frames;
+    entry.dedup = true;
+  }
+  if (!entry.is_variable() && format::byte_size(entry.dtype, entry.shape) <= kLeastEncodedBytes) {
+    entry.frames = 1;
+    entry.dedup = entry.compress = false;
+  }
+}
+
+void check_encodings_apply(const Schema& schema, const Encodings& encodings) {
+  if (encodings == Encodings()) return;
+  Keys keys;
+  for (size_t i = 1; i < schema.size(); ++i) keys.push_back(key_of(schema, i));
+  const auto check = [&](std::string_view option, const Key& key, std::string_view advice = "") {
+    if (std::ranges::find(keys, key) == keys.end())
+      fail<SchemaError>("{}= needs {}, which is not a key of this row{}", option, quote_key(key),
+                        advice);
+  };
+  for (const Key& key : encodings.ragged) check("ragged", key);
+  for (const Key& key : encodings.compress) check("compress", key);
+  for (const auto& [key, frames] : encodings.frame_stack) check("frame_stack", key);
+  for (const Dedup& pair : encodings.dedup) {
+    check("dedup", pair.key);
+    check("dedup", partner_of(pair), R"(; name the pair, as in dedup={"obs": "next_obs"})");
+  }
+}
+
+void check_encodings_agree(const Encodings& asked, const Encodings& kept, const Path& path) {
+  const auto check = [&](std::string_view option, const Key& key, bool agrees) {
+    if (!agrees) {
+      fail<SchemaError>(
+          "{} was not created with that {}= for {}; leave {} out, or write its rows to a new store",
+          quote(path.native()), option, quote_key(key), option);
+    }
+  };
+  for (const Key& key : asked.ragged) check("ragged", key, is_declared_ragged(key, kept));
+  for (const Key& key : asked.compress)
+    check("compress", key, covers(kept.compress, with_partners(key, kept)));
+  for (const Dedup& pair : asked.dedup)
+    check("dedup", pair.key,
+          std::ranges::count(with_partners(pair.key, kept), partner_of(pair)) > 0);
+  for (const auto& stack : asked.frame_stack) {
+    check("frame_stack", stack.first, std::ranges::any_of(kept.frame_stack, [&](const auto& other) {
+            return other.second == stack.second &&
+                   covers(other.first, with_partners(stack.first, kept));
+          }));
+  }
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,19 @@
+// What ragged=, dedup=, frame_stack= and compress= mean for each key.
+#pragma once
+
+#include "format/store_files.h"
+
+namespace tdstore::core {
+
+bool is_declared_ragged(const Key& key, const Encodings& encodings);
+
+// Sets how the tensor or value `entry` is encoded. Throws SchemaError if it cannot be.
+void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry);
+
+// Throws SchemaError for a declared key that the schema lacks.
+void check_encodings_apply(const Schema& schema, const Encodings& encodings);
+
+// Throws SchemaError, naming the option, if `asked` has what `kept` does not.
+void check_encodings_agree(const Encodings& asked, const Encodings& kept, const Path& path);
+
+}  // namespace tdstore::core

@@ -1,0 +1,20 @@
+// Moving rows about in batches whose columns may vary in size.
+#pragma once
+
+#include <map>
+
+#include "store/schema/match.h"
+
+namespace tdstore::core {
+
+// Each item is a batch of one row with the same schema, and takes the place of the row at its
+// index. A ragged or value column may be unset in `batch` if every row is replaced.
+void replace_rows(Batch& batch, const std::map<int64_t, Batch>& items);
+
+// Keeps the rows at these indices, which ascend.
+void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kept);
+
+// Borrows `count` rows of a batch of every key, from row `first`.
+Rows borrow_rows(const Batch& batch, const WholeTable& table, int64_t first, int64_t count);
+
+}  // namespace tdstore::core

@@ -1,0 +1,224 @@
+#include "store/encoded/unpack.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "format/checksum.h"
+#include "store/encoded/compression.h"
+#include "store/memory/buffer_pool.h"
+#include "store/memory/gather.h"
+#include "store/memory/thread_pool.h"
+#include "store/os/racy_reads.h"
+
+namespace tdstore::core {
+namespace {
+
+// Decoding takes about as long as copying this many times the bytes.
+constexpr int64_t kDecodeCost = 8;
+constexpr int64_t kTaskCost = int64_t{512} << 10;
+// How far back a piece is looked for in its own row, to copy it rather than decode it again.
+constexpr size_t kMostRepeatDistance = 32;
+
+// Every piece of the job, a row's all together.
+class Unpacker {
+ public:
+  explicit Unpacker(const Unpack& job) : job_(job) {
+    for (const References& column : job.columns) {
+      first_piece_.push_back(row_pieces_);
+      row_pieces_ += column.leaf->coding->pieces;
+    }
+    places_.resize(job.ids.size() * row_pieces_);
+    pieces_.resize(places_.size());
+  }
+
+  std::vector<LostPiece> run(Session& session, const LiveState& state) {
+    for_each_piece([&](size_t column, size_t row, int64_t piece, size_t at) {
+      parse(column, row, piece, at);
+    });
+    std::vector<Bytes> mappings;
+    stored_ = session.segments.find(session.folder, state.generation.get(), state.freed_below.get(),
+                                    places_, mappings);
+    int64_t cost = 0;
+    for (size_t at = 0; at < pieces_.size(); ++at) cost += check_size(at);
+    if (cost >= os::kLongWorkBytes) os::before_long_work();
+    if (job_.out != nullptr) {
+      for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
+    }
+
+    const int64_t rows = std::ssize(job_.ids);
+    const int64_t tasks = std::clamp<int64_t>(cost / kTaskCost, 1, std::max<int64_t>(rows, 1));
+    const auto task = [&](int64_t number) {
+      const os::RacyReads racy;
+      for (size_t at = rows * number / tasks * row_pieces_;
+           at < rows * (number + 1) / tasks * row_pieces_; ++at)
+        decode(at);
+    };
+    tasks == 1 ? task(0) : parallel_for(tasks, task);
+
+    std::vector<LostPiece> lost;
+    for_each_piece([&](size_t column, size_t row, int64_t /*piece*/, size_t at) {
+      if (pieces_[at].is_lost)
+        lost.push_back({job_.columns[column].leaf, job_.ids[row], places_[at].segment});
+    });
+    return lost;
+  }
+
+ private:
+  struct Piece {
+    std::byte* out = nullptr;
+    int64_t bytes = 0;
+    const int64_t* sizes = nullptr;  // null unless the reference is wanted and sound
+    bool is_lost = false;
+  };
+
+  template <class Visit>
+  void for_each_piece(const Visit& visit) const {
+    for (size_t column = 0; column < job_.columns.size(); ++column) {
+      for (size_t row = 0; row < job_.ids.size(); ++row) {
+        for (int64_t piece = 0; piece < job_.columns[column].leaf->coding->pieces; ++piece)
+          visit(column, row, piece, row * row_pieces_ + first_piece_[column] + piece);
+      }
+    }
+  }
+
+  void parse(size_t column, size_t row, int64_t piece, size_t at) {
+    if (!job_.is_wanted[row]) return;
+    const format::Coding& coding = *job_.columns[column].leaf->coding;
+    const auto* reference = reinterpret_cast<const format::Reference*>(
+        job_.columns[column].rows.get() + (row * coding.pieces + piece) * coding.reference_bytes());
+    const auto* sizes = reinterpret_cast<const int64_t*>(reference + 1);
+    places_[at] = {job_.ids[row] - reference->rows_back, reference->offset, reference->size,
+                   reference->hash};
+    const std::optional<int64_t> bytes = coding.piece_bytes(sizes);
+    const int64_t stored = places_[at].size;
+    if (bytes && (stored == *bytes ||
+                  (stored == 0 ? coding.rank == 0 : stored < *bytes && coding.is_compressed))) {
+      pieces_[at] = {.bytes = *bytes, .sizes = sizes};
+    } else {
+      pieces_[at].is_lost = true;
+    }
+  }
+
+  // Before any memory is taken on the reference's word. Returns the cost of the piece.
+  int64_t check_size(size_t at) {
+    Piece& piece = pieces_[at];
+    const int64_t stored = places_[at].size;
+    if (piece.sizes == nullptr || stored == 0) return piece.bytes;
+    constexpr int64_t kHarmlessBytes = int64_t{1} << 20;
+    if (stored_[at] == nullptr ||
+        (stored < piece.bytes && piece.bytes > kHarmlessBytes &&
+         !claims_size({stored_[at], static_cast<size_t>(stored)}, piece.bytes))) {
+      piece = {.is_lost = true};
+    }
+    return stored < piece.bytes ? piece.bytes * kDecodeCost : piece.bytes;
+  }
+
+  void lay_out(size_t column) {
+    const Selection::Leaf& leaf = *job_.columns[column].leaf;
+    const format::Coding& coding = *leaf.coding;
+    const auto for_each = [&](const auto& visit) {
+      for (size_t row = 0; row < job_.ids.size(); ++row) {
+        for (int64_t piece = 0; piece < coding.pieces; ++piece)
+          visit(pieces_[row * row_pieces_ + first_piece_[column] + piece]);
+      }
+    };
+    Batch& batch = *job_.out;
+    if (coding.rank > 0) {
+      batch.sizes.resize(batch.columns.size());
+      batch.sizes[leaf.position] = allocate_bytes(batch.rows * coding.pieces * coding.rank * 8);
+      auto* sizes = reinterpret_cast<int64_t*>(batch.sizes[leaf.position].get());
+      int64_t bytes = 0;
+      for_each([&](const Piece& piece) {
+        bytes += piece.bytes;
+        for (int64_t i = 0; i < coding.rank; ++i)
+          *sizes++ = piece.sizes == nullptr ? 0 : piece.sizes[i];
+      });
+      check_fits_memory(static_cast<double>(batch.rows), bytes / std::max<int64_t>(batch.rows, 1));
+      batch.columns[leaf.position] = allocate_bytes(bytes);
+    }
+    std::byte* out = batch.columns[leaf.position].get();
+    for_each([&](Piece& piece) {
+      piece.out = std::exchange(out, out + (coding.rank > 0 ? piece.bytes : coding.unit_bytes));
+    });
+  }
+
+  void decode(size_t at) {
+    constexpr size_t kPiecesAhead = 4;
+    if (at + kPiecesAhead < pieces_.size() && stored_[at + kPiecesAhead] != nullptr) {
+      for (int64_t offset = 0; offset < std::min<int64_t>(places_[at + kPiecesAhead].size, 512);
+           offset += 64)
+        __builtin_prefetch(stored_[at + kPiecesAhead] + offset, 0, 2);
+    }
+    Piece& piece = pieces_[at];
+    if (piece.bytes == 0) return;
+    const std::span stored(stored_[at], places_[at].size);
+    if (job_.checks_hashes && !stored.empty() &&
+        static_cast<uint32_t>(format::checksum(stored.data(), stored.size())) != places_[at].hash) {
+      piece.is_lost = true;
+    }
+    if (piece.out == nullptr) return;
+    if (stored.empty() || piece.is_lost) {
+      std::memset(piece.out, 0, piece.bytes);
+    } else if (std::ssize(stored) == piece.bytes) {
+      std::memcpy(piece.out, stored.data(), piece.bytes);
+    } else if (const Piece* same = decoded_in_row(at)) {
+      std::memcpy(piece.out, same->out, piece.bytes);
+    } else {
+      piece.is_lost = !decompress_piece(stored, {piece.out, static_cast<size_t>(piece.bytes)});
+    }
+  }
+
+  const Piece* decoded_in_row(size_t at) const {
+    for (size_t back = 1; back <= std::min(at % row_pieces_, kMostRepeatDistance); ++back) {
+      const Piece& earlier = pieces_[at - back];
+      if (stored_[at - back] == stored_[at] && earlier.bytes == pieces_[at].bytes &&
+          !earlier.is_lost)
+        return &earlier;
+    }
+    return nullptr;
+  }
+
+  const Unpack& job_;
+  size_t row_pieces_ = 0;
+  std::vector<size_t> first_piece_;
+  std::vector<Place> places_;
+  std::vector<Piece> pieces_;
+  std::vector<const std::byte*> stored_;
+};
+
+}  // namespace
+
+std::vector<LostPiece> unpack(Session& session, const LiveState& state, const Unpack& job) {
+  return Unpacker(job).run(session, state);
+}
+
+//  1. Copy the references, and read `tail`: those of older rows may be torn, and are not followed.
+//  2. Decode the pieces. A segment is freed only after every row that refers to it is evicted, so
+//     the caller's own look at `tail` covers this step too.
+void copy_encoded(Session& session, const LiveState& state, const Window& window,
+                  const Selection& selection, std::span<const int64_t> ids,
+                  std::span<const int64_t> slots, Batch& out) {
+  std::vector<References> columns;
+  std::vector<GatherColumn> copies;
+  for (const Selection::Leaf& leaf : selection.leaves) {
+    if (leaf.coding == nullptr) continue;
+    const int64_t width = leaf.column->row_bytes();
+    columns.push_back({&leaf, allocate_bytes(std::ssize(ids) * width)});
+    copies.push_back({leaf.column->data(window.extent()), columns.back().rows.get(), width});
+  }
+  gather(copies, slots);
+  std::vector<bool> is_wanted(ids.size());
+  const int64_t tail = state.tail_after_reading();
+  for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= tail;
+  os::step("read: before the pieces");
+  for (const LostPiece& lost : unpack(session, state, {columns, ids, is_wanted, false, &out})) {
+    if (lost.id < state.tail_after_reading()) continue;
+    fail<CorruptError>(
+        "{} of row {} cannot be read: {} is missing, short or damaged, or the reference to it is; "
+        "`tdstore recover` saves the whole rows",
+        quote_key(key_of(*selection.schema, lost.leaf->position)), lost.id,
+        quote(session.folder.path_of(format::segment_file(lost.segment))));
+  }
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,76 @@
+#include "tests/support/encoded_keys.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace tdstore::testing {
+namespace {
+
+constexpr int64_t kFrameBytes = 900;
+
+// One in three does not compress.
+std::string pattern(int64_t origin, int64_t size) {
+  std::string bytes;
+  auto state = static_cast<uint64_t>(origin);
+  while (std::ssize(bytes) < size) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    bytes.append(origin % 3 == 0 ? 1 : 30, static_cast<char>(state >> 56));
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace
+
+EncodedKeys::EncodedKeys(std::vector<int64_t> origins)
+    : origins_(std::move(origins)),
+      shape_{std::ssize(origins_)},
+      frames_shape_{shape_[0], 2, kFrameBytes} {
+  for (const int64_t origin : origins_) {
+    frames_ += origin == 0 ? std::string(2 * kFrameBytes, '\0')
+                           : pattern(origin, kFrameBytes) + pattern(origin + 1, kFrameBytes);
+    tokens_ += pattern(origin, token_sizes_.emplace_back(origin % 5 * 1500));
+    const std::string text = origin % 4 == 0 ? "" : "srow " + std::to_string(origin);
+    text_sizes_.push_back(std::ssize(text));
+    text_ += text;
+  }
+}
+
+Encodings EncodedKeys::encodings() {
+  return {.ragged = {"tokens"}, .frame_stack = {{"frames", 2}}, .compress = {"frames"}};
+}
+
+void EncodedKeys::add_to(std::vector<core::Field>& fields, bool one_row) const {
+  using Kind = core::Field::Kind;
+  const auto shape = std::span(shape_).subspan(one_row ? 1 : 0);
+  fields.push_back({"origin", 0, Kind::tensor, DType::int64, shape, origins_.data()});
+  fields.push_back({"frames", 0, Kind::tensor, DType::uint8,
+                    std::span(frames_shape_).subspan(one_row ? 1 : 0), frames_.data()});
+  fields.push_back(
+      {"tokens", 0, Kind::ragged, DType::uint8, shape, tokens_.data(), "", token_sizes_.data(), 1});
+  fields.push_back(
+      {"text", 0, Kind::values, DType::uint8, shape, text_.data(), "", text_sizes_.data(), 1});
+}
+
+void EncodedKeys::check(const core::Batch& batch) {
+  if (batch.sizes.empty()) return;
+  const auto position = [&](std::string_view name) {
+    return std::ranges::find(*batch.schema, name, &core::Entry::name) - batch.schema->begin();
+  };
+  const auto numbers = [&](const core::Bytes& bytes) {
+    const auto* first = reinterpret_cast<const int64_t*>(bytes.get());
+    return std::vector(first, first + batch.rows);
+  };
+  const auto holds = [&](std::string_view name, const std::string& bytes) {
+    return std::string_view(reinterpret_cast<const char*>(batch.columns.at(position(name)).get()),
+                            bytes.size()) == bytes;
+  };
+  const EncodedKeys expected(numbers(batch.columns.at(position("origin"))));
+  if (numbers(batch.sizes.at(position("tokens"))) != expected.token_sizes_ ||
+      numbers(batch.sizes.at(position("text"))) != expected.text_sizes_ ||
+      !holds("frames", expected.frames_) || !holds("tokens", expected.tokens_) ||
+      !holds("text", expected.text_))
+    throw std::logic_error("torn row: an encoded key does not match its origin");
+}
+
+}  // namespace tdstore::testing

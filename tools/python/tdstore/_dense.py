@@ -1,0 +1,58 @@
+"""Any tensor or array, as contiguous bytes on the CPU."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from tensordict import MemoryMappedTensor
+
+PLAIN_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
+NUMPY_SCALAR_TYPES = (np.number, np.bool_)
+
+_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+
+
+class Dense(NamedTuple):
+    """Contiguous bytes on the CPU, and the dtype that they stand for."""
+
+    array: torch.Tensor | npt.NDArray[Any]
+    dtype: str
+    is_literal: bool = False
+
+
+def dense_tensor(tensor: torch.Tensor) -> Dense | str:
+    """The tensor's values, or what keeps it from being stored."""
+    if tensor.is_nested:
+        return "a nested tensor"
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
+        return "a sparse, quantised or meta tensor"
+    dtype = str(tensor.dtype)
+    # Imported here because the extension imports this module.
+    from tdstore._native import is_dtype
+
+    if not is_dtype(dtype):
+        return f"a tensor of {dtype}"
+    # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
+    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    try:
+        plain.copy_(tensor.detach())
+    except (RuntimeError, NotImplementedError) as error:
+        if not tensor.is_cpu or type(tensor) not in PLAIN_TENSOR_TYPES:
+            return f"a {type(tensor).__name__} that cannot be copied to the CPU ({error})"
+        plain = tensor.detach()  # torch has no copy for some dtypes
+    return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)
+
+
+def dense_array(value: object) -> Dense | str:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        return f"a {type(value).__name__} that is not one array"
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
+    is_literal = not isinstance(value, np.ndarray | np.generic)
+    array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    return Dense(
+        torch.from_numpy(array) if array.dtype.kind == "c" else array, array.dtype.name, is_literal
+    )

@@ -1,0 +1,94 @@
+"""Ragged and non-tensor columns on their way out of a store. The extension calls these."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import LazyStackedTensorDict, NonTensorData, TensorDict, TensorDictBase
+
+from tdstore._tensordict_private import non_tensor_stack, unchecked
+
+
+class _Parts(NamedTuple):
+    """A ragged column that no one tensor can hold, until its TensorDict is made a lazy stack."""
+
+    tensors: list[torch.Tensor]
+    shape: Sequence[int]
+    is_lazy: bool
+
+
+def values_column(values: list[Any], shape: Sequence[int]) -> Any:
+    if not shape or not values:
+        return NonTensorData(values[0] if values else None, batch_size=list(shape), device="cpu")
+    for size in reversed(shape[1:]):
+        values = [values[start : start + size] for start in range(0, len(values), size)]
+    return non_tensor_stack(values, len(shape))
+
+
+def jagged_column(values: torch.Tensor, offsets: torch.Tensor, least: int, most: int) -> Any:
+    """For rows that differ in their first dimension at most."""
+    return torch.nested.nested_tensor_from_jagged(
+        values, offsets, min_seqlen=least, max_seqlen=most
+    )
+
+
+def ragged_column(
+    values: torch.Tensor, sizes: torch.Tensor, shape: Sequence[int], is_lazy: bool
+) -> Any:
+    shapes = sizes.tolist()
+    if not shapes:
+        return values.view(*shape, *[0] * sizes.shape[1])
+    pieces = values.split(list(map(math.prod, shapes)))
+    return _column(_Parts(list(map(torch.Tensor.view, pieces, shapes)), shape, is_lazy))
+
+
+def _column(parts: _Parts) -> Any:
+    tensors = parts.tensors
+    if not parts.shape:
+        return tensors[0]
+    if parts.is_lazy or len(parts.shape) > 1:
+        return parts
+    dims = [dim for dim in range(tensors[0].ndim) if len({t.shape[dim] for t in tensors}) > 1]
+    if len(dims) > 1:  # the jagged layout has one ragged dimension
+        return torch.nested.nested_tensor(tensors, layout=torch.strided)
+    dim = dims[0] if dims else 0
+    offsets = torch.tensor([0, *(tensor.shape[dim] for tensor in tensors)]).cumsum(0)
+    return torch.nested.nested_tensor_from_jagged(
+        torch.cat(tensors, dim), offsets, jagged_dim=dim + 1
+    )
+
+
+def _has_parts(value: Any) -> bool:
+    return isinstance(value, _Parts) or (
+        isinstance(value, TensorDict) and any(map(_has_parts, value.values()))
+    )
+
+
+def _members(value: Any) -> Sequence[Any]:
+    if isinstance(value, _Parts):
+        size = math.prod(value.shape[1:])
+        return [
+            _column(_Parts(value.tensors[start : start + size], value.shape[1:], value.is_lazy))
+            for start in range(0, len(value.tensors), size)
+        ]
+    if not isinstance(value, TensorDict):
+        members: Sequence[Any] = value.unbind(0)
+        return members
+    columns = {name: _members(entry) for name, entry in value.items()}
+    return [
+        unchecked({name: column[i] for name, column in columns.items()}, value.batch_size[1:])
+        for i in range(len(value))
+    ]
+
+
+def stack_lazily(data: Any) -> Any:
+    """Splits the batch along as many of its dimensions as its ragged columns need."""
+    if not _has_parts(data):
+        return data
+    if data.batch_size:
+        stack: TensorDictBase = LazyStackedTensorDict(
+            *map(stack_lazily, _members(data)), stack_dim=0
+        )
+        return stack
+    return unchecked({name: stack_lazily(entry) for name, entry in data.items()}, data.batch_size)
