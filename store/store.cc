@@ -79,11 +79,16 @@ Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 int64_t Store::add(Fields row, const WriteOptions& options) {
-  return write(*Use(*handle_), row, Form::row, {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority, keep_all).start;
+  return write(*Use(*handle_), row, Form::row,
+               {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority,
+               keep_all)
+      .start;
 }
 
 IdRange Store::extend(Fields batch, const WriteOptions& options) {
-  return write(*Use(*handle_), batch, Form::batch, {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority, keep_all);
+  return write(*Use(*handle_), batch, Form::batch,
+               {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority,
+               keep_all);
 }
 
 IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptions& options) {

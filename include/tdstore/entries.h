@@ -37,6 +37,9 @@ struct JsonText {
   std::string text;
 };
 
+// Python's bytes, which a store can hold and a save cannot.
+using ByteString = std::vector<std::byte>;
+
 // Values of any copyable type. Those that can be saved and compared are std::string, bool, int64_t,
 // double, JsonText, and an empty std::any for None. A const char*, an int and a float are kept as
 // the first, third and fourth of those.
@@ -75,6 +78,8 @@ class Ragged : public Elements {
   std::vector<at::Tensor> components() const;
   // A copy, whose shape is the batch size and then the largest size in each dimension.
   at::Tensor padded(const at::Scalar& padding = 0) const;
+  // True where padded() is not padding.
+  at::Tensor mask() const;
 
  private:
   friend struct ElementsAccess;

@@ -63,8 +63,8 @@ class Store {
   // What a new row gets by default: the largest priority seen, or else 1.
   float max_priority() const { return engine_.max_priority(); }
 
-  // Zero-copy, and valid after close. Later writes to these slots show through, and edits stay
-  // private. A view cannot cross the ring's end; the segments are all rows, oldest first.
+  // Zero-copy, locked, and valid after close. Later writes to these slots show through, and edits
+  // stay private. A view cannot cross the ring's end; the segments are all rows, oldest first.
   TensorDict view(int64_t start, int64_t stop, const Keys& keys = {}) const;
   std::vector<TensorDict> segments(const Keys& keys = {}) const;
 

@@ -9,7 +9,9 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
                    const Placement& placement, int64_t first_id, std::span<Link> out) {
   replaced_.clear();
   const int64_t count = std::ssize(out);
-  const auto first_link = [&](int64_t id) { return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(placement.lacks_start)}; };
+  const auto first_link = [&](int64_t id) {
+    return Link{id, kNoRow, 0, writer.value_or(0), 0, static_cast<uint64_t>(placement.lacks_start)};
+  };
   const auto step_on = [](Link& link, int64_t id) {
     link.previous = id;
     ++link.step;

@@ -8,6 +8,7 @@
 #include "store/os/process.h"
 #include "store/schema/view_registry.h"
 #include "store/tree/source.h"
+#include "tdstore/error.h"
 
 namespace tdstore::core {
 namespace {

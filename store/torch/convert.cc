@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "format/encoded.h"
 #include "format/shape.h"
 #include "store/torch/contents.h"
 
@@ -33,6 +34,18 @@ at::ScalarType scalar_type_of(DType dtype) {
   return static_cast<at::ScalarType>(found - table.begin());
 }
 
+Value build_pieces(const core::Batch& batch, size_t index, Shape shape) {
+  core::Entry entry = (*batch.schema)[index];
+  const bool is_ragged =
+      std::exchange(entry.kind, core::Entry::Kind::ragged) == core::Entry::Kind::ragged;
+  const core::Node node =
+      format::variable_node(entry, std::move(shape), batch.columns[index], batch.sizes[index]);
+  if (!is_ragged) return from_pieces(node, core::key_of(*batch.schema, index));
+  // A row's ragged entry is a plain tensor, as it is after indexing.
+  const Value ragged = value_from_node(node);
+  return node.shape.empty() ? Value((*ragged.ragged())[0]) : ragged;
+}
+
 TensorDict build_group(const core::Batch& batch, bool as_row, size_t& next) {
   const core::Schema& schema = *batch.schema;
   const auto shape_of = [&](const core::Entry& entry) {
@@ -42,6 +55,10 @@ TensorDict build_group(const core::Batch& batch, bool as_row, size_t& next) {
   TensorDict td(shape_of(schema[index]));
   while (next < schema.size() && static_cast<size_t>(schema[next].parent) == index) {
     const core::Entry& entry = schema[next];
+    if (entry.is_variable()) {
+      contents_of(td).put(entry.name, build_pieces(batch, next++, shape_of(entry)));
+      continue;
+    }
     contents_of(td).put(entry.name, entry.is_group ? Value(build_group(batch, as_row, next))
                                                    : Value(wrap(entry.dtype, shape_of(entry),
                                                                 batch.columns[next++])));
@@ -97,8 +114,9 @@ void Input::add(const TensorDict& given, std::string_view name, int32_t parent) 
     const at::Tensor* plain = node[i].tensor();
     if (const TensorDict* nested = node[i].nested()) {
       add(*nested, node.name(i), index);
-    } else if (const std::optional<DType> dtype =
-                   plain != nullptr ? storable_dtype(*plain) : std::nullopt) {
+    } else if (plain == nullptr) {
+      add_pieces(node[i], node.name(i), index);
+    } else if (const std::optional<DType> dtype = storable_dtype(*plain)) {
       const at::Tensor& tensor = tensors_.emplace_back(dense(*plain));
       fields_.push_back({node.name(i),
                          index,
@@ -107,12 +125,29 @@ void Input::add(const TensorDict& given, std::string_view name, int32_t parent) 
                          {tensor.sizes().data(), tensor.sizes().size()},
                          tensor.const_data_ptr()});
     } else {
-      fields_.push_back(
-          {.name = node.name(i),
-           .parent = index,
-           .kind = Kind::other,
-           .what = plain != nullptr ? "a sparse, quantised or meta tensor" : kind_text(node[i])});
+      fields_.push_back({.name = node.name(i),
+                         .parent = index,
+                         .kind = Kind::other,
+                         .what = "a sparse, quantised or meta tensor"});
     }
+  }
+}
+
+// What cannot be stored may yet be excluded, so the engine is the one to refuse it.
+void Input::add_pieces(const Value& value, std::string_view name, int32_t parent) {
+  using Kind = core::Field::Kind;
+  const NonTensor* values = value.non_tensor();
+  try {
+    const core::Node& node =
+        pieces_.emplace_back(values != nullptr ? to_pieces(*values, {}) : to_node(value));
+    const core::Node& sizes = node.children.at(1);
+    fields_.push_back({name, parent, values != nullptr ? Kind::values : Kind::ragged, node.dtype,
+                       node.shape, node.children[0].data.get(), "",
+                       reinterpret_cast<const int64_t*>(sizes.data.get()),
+                       static_cast<int32_t>(sizes.shape[1])});
+  } catch (const SchemaError&) {
+    fields_.push_back(
+        {.name = name, .parent = parent, .kind = Kind::other, .what = "an entry of another type"});
   }
 }
 

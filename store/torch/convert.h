@@ -16,10 +16,12 @@ class Input {
 
  private:
   void add(const TensorDict& given, std::string_view name, int32_t parent);
+  void add_pieces(const Value& value, std::string_view name, int32_t parent);
 
   std::vector<core::Field> fields_;
   std::vector<at::Tensor> tensors_;
   std::vector<TensorDict> stacked_;  // copies of lazy stacks
+  std::vector<core::Node> pieces_;   // of ragged and non-tensor entries
 };
 
 // Any entry, or a whole TensorDict. `key` is for messages.
@@ -29,6 +31,10 @@ class Input {
 core::Node to_node(const Value& value, const Key& key = {});
 Value value_from_node(const core::Node& node, const Key& key = {});
 TensorDict from_node(const core::Node& node, const Key& key = {});
+
+// Non-tensor values as a store has them: a ragged node of one tagged piece for each.
+core::Node to_pieces(const NonTensor& values, const Key& key);
+NonTensor from_pieces(const core::Node& pieces, const Key& key);
 
 // With `as_row`, the batch has one row and loses that dimension.
 TensorDict from_batch(const core::Batch& batch, bool as_row = false);

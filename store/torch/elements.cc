@@ -294,4 +294,12 @@ at::Tensor Ragged::padded(const at::Scalar& padding) const {
   return rows.view(shape);
 }
 
+at::Tensor Ragged::mask() const {
+  std::vector<at::Tensor> parts = components();
+  if (parts.empty()) return padded().to(at::kBool);
+  const at::Tensor present = at::empty({}, parts[0].options().dtype(at::kBool)).fill_(true);
+  for (at::Tensor& part : parts) part = present.expand(part.sizes());
+  return Ragged(parts, batch_size().vec()).padded(false);
+}
+
 }  // namespace tdstore

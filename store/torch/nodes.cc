@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "format/encoded.h"
 #include "format/json.h"
 #include "store/torch/convert.h"
 #include "store/torch/elements.h"
@@ -249,6 +250,47 @@ TensorDict from_node(const Node& node, const Key& key) {
     fail<UnsupportedError>("{} is {}, not a TensorDict; core::load reads it", quote_key(key),
                            kind_text(value));
   return *value.nested();
+}
+
+Node to_pieces(const NonTensor& values, const Key& key) {
+  const auto data = std::make_shared<std::string>();
+  const auto sizes = std::make_shared<Shape>();
+  for (const std::any& value : values.tolist()) {
+    const size_t start = data->size();
+    if (const auto* text = std::any_cast<std::string>(&value)) {
+      data->append(1, format::kTextTag).append(*text);
+    } else if (const auto* bytes = std::any_cast<ByteString>(&value)) {
+      data->append(1, format::kBytesTag)
+          .append(reinterpret_cast<const char*>(bytes->data()), bytes->size());
+    } else if (value.has_value()) {
+      data->append(1, format::kJsonTag).append(json_of(value, key));
+    }
+    sizes->push_back(static_cast<int64_t>(data->size() - start));
+  }
+  return format::variable_node({.kind = core::Entry::Kind::ragged, .rank = 1},
+                               values.batch_size().vec(),
+                               {data, reinterpret_cast<std::byte*>(data->data())},
+                               {sizes, reinterpret_cast<std::byte*>(sizes->data())});
+}
+
+NonTensor from_pieces(const Node& pieces, const Key& key) {
+  const std::byte* next = pieces.children.at(0).data.get();
+  std::vector<std::any> values;
+  for (const int64_t size : integers_of(pieces.children.at(1))) {
+    const std::byte* first = std::exchange(next, next + size);
+    const std::string_view piece(reinterpret_cast<const char*>(first), size);
+    if (piece.empty()) {
+      values.emplace_back();
+    } else if (piece[0] == format::kBytesTag) {
+      values.emplace_back(ByteString(first + 1, next));
+    } else if (piece[0] == format::kTextTag) {
+      values.emplace_back(std::string(piece.substr(1)));
+    } else {
+      values.push_back(format::parse_file(key.to_string(),
+                                          [&] { return any_of(Json::parse(piece.substr(1))); }));
+    }
+  }
+  return NonTensor::from_list(std::move(values), pieces.shape);
 }
 
 }  // namespace tdstore

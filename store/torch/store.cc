@@ -119,12 +119,13 @@ TensorDict Store::get(const at::Tensor& ids, const Keys& keys) const {
 }
 
 TensorDict Store::view(int64_t start, int64_t stop, const Keys& keys) const {
-  return after_warnings(from_batch(engine_.view({start, stop}, keys)));
+  return after_warnings(from_batch(engine_.view({start, stop}, keys)).lock_());
 }
 
 std::vector<TensorDict> Store::segments(const Keys& keys) const {
   std::vector<TensorDict> views;
-  for (const core::Batch& batch : engine_.segments(keys)) views.push_back(from_batch(batch));
+  for (const core::Batch& batch : engine_.segments(keys))
+    views.push_back(from_batch(batch).lock_());
   return after_warnings(std::move(views));
 }
 

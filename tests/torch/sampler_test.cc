@@ -56,5 +56,28 @@ TEST(Samplers, PrioritiesSteerDrawsAndASamplerMayOutliveItsStore) {
   EXPECT_THROW(sampler.sample(), ClosedError);
 }
 
+TEST(Samplers, RaggedRowsValuesAndSharedFramesComeBack) {
+  Store store = temporary(
+      {.encodings = {.ragged = {"tokens"}, .dedup = {{"pixels"}}, .compress = {"pixels"}}});
+  const at::Tensor pixels = at::arange(4, at::kLong).unsqueeze(1).expand({4, 100});
+  const ByteString bytes{std::byte{0}, std::byte{255}};
+  TensorDict steps({{"pixels", pixels.slice(0, 0, 3)}, {{"next", "pixels"}, pixels.slice(0, 1)}},
+                   {3});
+  steps.set("tokens", Ragged({at::ones({2}), at::ones({0}), at::ones({3})}));
+  steps.set("note", NonTensor::from_list({std::string("text"), bytes, JsonText{"[1]"}}));
+  store.add_episode(steps);
+  store.add(store[2]);
+
+  const TensorDict all = store[Slice{}];
+  EXPECT_TRUE(all.get({"next", "pixels"}).slice(0, 0, 3).equal(pixels.slice(0, 1)));
+  EXPECT_EQ(all.get_non_tensor("note").as<std::string>(0), "text");
+  EXPECT_EQ(all.get_non_tensor("note").as<ByteString>(1), bytes);
+  EXPECT_EQ(all.get_non_tensor("note").as<JsonText>(3).text, "[1]");
+  const Ragged tokens = SliceSampler(store, 2, {.length = {3}}).sample().get_ragged("tokens");
+  EXPECT_EQ(tokens.padded().sizes(), (Shape{2, 3, 3}));
+  EXPECT_TRUE(tokens.mask().equal(tokens.padded().eq(1)));
+  EXPECT_THROW(store.add(store[0].set("note", NonTensor(Shape{1}))), SchemaError);
+}
+
 }  // namespace
 }  // namespace tdstore

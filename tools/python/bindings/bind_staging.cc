@@ -9,14 +9,16 @@ namespace tdstore::python {
 
 void bind_staging(nb::module_& module) {
   // Gives the batch, which does not keep the memory alive, and the bytes of it that it uses.
-  module.def("next_into",
-             [](core::Sampler& sampler, nb::handle address, size_t size) -> nb::object {
-               core::Arena arena({static_cast<std::byte*>(PyLong_AsVoidPtr(address.ptr())), size});
-               std::optional<core::Batch> batch =
-                   call_engine([&] { return sampler.next(std::ref(arena)); });
-               if (!batch) return nb::none();
-               return nb::make_tuple(to_tensordict(std::move(*batch)), arena.used());
-             });
+  module.def(
+      "next_into",
+      [](core::Sampler& sampler, nb::handle address, size_t size, nb::handle form) -> nb::object {
+        const RaggedAs ragged_as = to_ragged_as(form);
+        core::Arena arena({static_cast<std::byte*>(PyLong_AsVoidPtr(address.ptr())), size});
+        std::optional<core::Batch> batch =
+            call_engine([&] { return sampler.next(std::ref(arena)); });
+        if (!batch) return nb::none();
+        return nb::make_tuple(to_tensordict(std::move(*batch), false, ragged_as), arena.used());
+      });
 }
 
 }  // namespace tdstore::python

@@ -1,5 +1,6 @@
 #include "tools/python/bindings/rows.h"
 
+#include <algorithm>
 #include <boost/container/small_vector.hpp>
 #include <deque>
 

@@ -10,7 +10,7 @@ import torch
 from tdstore import _native
 from tdstore._convert import Key, PathLike, integer, key_list, path_text, selection
 from tdstore._errors import ArgumentError, StoreWarning
-from tdstore._open import _options
+from tdstore._open import _encodings, _options
 from tdstore._store import Store
 
 Format: TypeAlias = Literal["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"]
@@ -53,6 +53,10 @@ def import_data(
     dtypes: Mapping[Key, torch.dtype] | None = None,
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
+    ragged: Iterable[Key] = (),
+    dedup: Iterable[Key] | Mapping[Key, Key] = (),
+    frame_stack: Mapping[Key, int] | None = None,
+    compress: Iterable[Key] = (),
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
@@ -71,6 +75,7 @@ def import_data(
         exclude=(),
         end_keys=end_keys,
         episode_key=episode_key,
+        encodings=_encodings(ragged, dedup, frame_stack, compress),
         lock_timeout=30,
         seed=None,
     )

@@ -196,7 +196,7 @@ def _drawer(source: Iterable[Any]) -> Draw:
     source._native.begin_epoch()
 
     def gather(address: int, size: int) -> tuple[Any, int]:
-        if (drawn := _native.next_into(source._native, address, size)) is None:
+        if (drawn := _native.next_into(source._native, address, size, source._ragged_as)) is None:
             raise StopIteration
         return drawn
 
