@@ -60,5 +60,15 @@ endif()
 if(TDSTORE_BENCHMARKS)
   add_subdirectory(bench)
 endif()
+include(tools/cmake/install.cmake)
 
 compile_folders_as_units(${PROJECT_SOURCE_DIR})
+
+if(TDSTORE_TORCH AND TDSTORE_TESTS)
+  # Never built. It lets the linter read LibTorch's headers once for all of these programs.
+  add_library(torch_programs OBJECT EXCLUDE_FROM_ALL
+              bench/tensordict_ops.cc docs/examples/actor/actor.cc docs/examples/cpp_store.cc)
+  set_target_properties(torch_programs PROPERTIES UNITY_BUILD ON UNITY_BUILD_UNIQUE_ID PROGRAM)
+  target_compile_definitions(torch_programs PRIVATE main=PROGRAM)
+  target_link_libraries(torch_programs PRIVATE tdstore::torch)
+endif()

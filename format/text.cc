@@ -1,6 +1,6 @@
 #include "format/text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tdstore::format {
 

@@ -8,4 +8,6 @@ target_link_libraries(tdstore_torch PUBLIC tdstore::core INTERFACE tdstore::libt
                       PRIVATE tdstore_internal)
 # Searched last, because torch ships another fmt than the one that the engine links.
 target_compile_options(tdstore_torch PRIVATE "SHELL:-idirafter ${TDSTORE_TORCH_INCLUDE}"
-                       "SHELL:-idirafter ${TDSTORE_TORCH_INCLUDE}/torch/csrc/api/include" -O2)
+                       "SHELL:-idirafter ${TDSTORE_TORCH_INCLUDE}/torch/csrc/api/include")
+# The time goes into LibTorch, so -O3 would only slow the build.
+target_compile_options(tdstore_torch PRIVATE $<$<CONFIG:Release>:-O2>)

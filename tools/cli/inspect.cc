@@ -1,6 +1,7 @@
 // info and ls.
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include "format/shape.h"
 #include "store/os/directory.h"

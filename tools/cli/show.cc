@@ -1,5 +1,7 @@
 // show: chosen keys and rows.
 
+#include <fmt/ranges.h>
+
 #include "format/shape.h"
 #include "store/convert/json_values.h"
 #include "tools/cli/commands.h"
