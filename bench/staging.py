@@ -30,6 +30,11 @@ def repeated(step: Call, device: torch.device) -> Call:
     return call
 
 
+def settled(calls: dict[str, Call]) -> dict[str, Call]:
+    """Lets the threads of the contender before finish what they were drawing ahead."""
+    return dict.fromkeys(calls, partial(time.sleep, 0.3))
+
+
 def torchrl_buffers(piece: TensorDict, folder: Path, *, pin: bool) -> dict[str, ReplayBuffer]:
     buffers = {}
     for name, storage in (
@@ -62,7 +67,7 @@ def to_device(store: tdstore.Store, buffers: dict[str, ReplayBuffer], device: to
     with tdstore.prefetch(sampler, device) as batches:
         steps = {"tdstore": batches.__next__} | floors | peers
         calls = {name: repeated(step, device) for name, step in steps.items()}
-        medians = compare(f"pixels: {BATCHES} batches to {device}", calls, 5)
+        medians = compare(f"pixels: {BATCHES} batches to {device}", calls, 5, before=settled(calls))
     ours = medians["tdstore"]
     print(
         f"{size * BATCHES / ours / 1000:.1f} GB/s, which is "
@@ -99,7 +104,7 @@ def overlap(store: tdstore.Store, buffers: dict[str, ReplayBuffer]) -> None:
         calls = {
             name: repeated(partial(train, one), square.device) for name, one in sources.items()
         }
-        compare(f"pixels: {BATCHES} steps of training on the CPU", calls, 5)
+        compare(f"pixels: {BATCHES} steps of training on the CPU", calls, 3, before=settled(calls))
 
 
 def main() -> None:

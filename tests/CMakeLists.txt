@@ -40,6 +40,16 @@ if(TDSTORE_TORCH)
   target_link_libraries(fake_device PRIVATE tdstore::libtorch)
   target_compile_options(fake_device PRIVATE -O0)
   set_target_properties(fake_device PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  target_link_libraries(torch_tests PRIVATE fake_device)
+
+  if(TARGET tdstore::libtorch_cuda)
+    add_executable(gpu_tests EXCLUDE_FROM_ALL torch/prefetch_test.cc)
+    set_target_properties(gpu_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+                                               EXPORT_COMPILE_COMMANDS OFF)
+    target_link_libraries(gpu_tests PRIVATE tdstore::torch tdstore::libtorch_cuda fake_device
+                                            GTest::gtest_main GTest::gmock)
+    target_compile_options(gpu_tests PRIVATE -O0)
+  endif()
 
   add_executable(cpp_example ${PROJECT_SOURCE_DIR}/docs/examples/cpp_store.cc)
   set_target_properties(cpp_example PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -52,6 +52,12 @@ def on_cpu(batch):
     return batch.to("cpu", non_blocking=False)
 
 
+def late_copy(there):
+    """Tensor by tensor, since the fake device waits for the operations of TensorDict.clone."""
+    keep_busy()
+    return there.apply(torch.clone) if isinstance(there, TensorDict) else there.clone()
+
+
 def assert_same(moved, expected, device=DEVICE):
     for ours, theirs in itertools.zip_longest(moved, expected):
         assert {ours.device, *(value.device for value in ours.values(True))} == {device}
@@ -86,8 +92,7 @@ def test_a_dropped_batch_is_not_overwritten_while_work_on_it_is_pending(source):
     with tdstore.prefetch(source(), TYPE, depth=1) as batches:
         results = []
         for batch in first(batches):
-            keep_busy()
-            results.append(batch.clone())
+            results.append(late_copy(batch))
         assert_same(results, first(source()))
 
 
@@ -149,7 +154,7 @@ def test_every_kind_of_entry_arrives():
     given = [
         TensorDict(odd, [2], names=["env"]),
         TensorDict(jagged=torch.nested.nested_tensor(parts, layout=torch.jagged), batch_size=[2]),
-        TensorDict(scalar=torch.tensor(1.5), there=torch.ones(2).to(DEVICE).clone()),
+        TensorDict(scalar=torch.tensor(1.5), there=torch.ones(2).to(DEVICE)),
         odd["lazy"],
         Step(obs=torch.rand(2, 3), note="text", batch_size=[2]),
     ]
@@ -162,13 +167,27 @@ def test_every_kind_of_entry_arrives():
     assert (moved[-1].obs.tolist(), moved[-1].note) == (given[-1].obs.tolist(), "text")
 
 
+@pytest.mark.parametrize("form", ["jagged", "padded", "lazy"])
+def test_encoded_keys_arrive(path, form):
+    options = {"ragged": ["tokens"], "dedup": ["obs"], "compress": ["obs"]}
+    with tdstore.open(path, "x", **options) as store:
+        for i in range(24):
+            store.add({**rows(i, i + 1)[0], "tokens": torch.arange(i % 5) + i, "text": f"row {i}"})
+        ours, theirs = (
+            tdstore.UniformSampler(store, 4, replacement=False, seed=1, ragged_as=form)
+            for _ in range(2)
+        )
+        for moved, expected in zip(list(tdstore.prefetch(ours, TYPE)), theirs, strict=True):
+            assert moved.device == moved[0]["tokens"].device == DEVICE
+            assert contents(on_cpu(moved)) == contents(expected)
+
+
 def test_what_the_source_computes_on_the_device_is_waited_for():
     there = rows(0, 8).to(DEVICE, non_blocking=False)
 
     def computing():
         for _ in range(3):
-            keep_busy()
-            yield there.clone()
+            yield late_copy(there)
 
     with torch.Stream(DEVICE), tdstore.prefetch(computing(), TYPE, depth=1) as batches:
         assert_same(batches, [rows(0, 8)] * 3)
@@ -206,6 +225,8 @@ def test_the_device_that_is_current_is_used_and_no_other(store):
     before = counts() if IS_FAKE else None
     with torch.accelerator.device_index(1):
         moved = list(tdstore.prefetch(SOURCES["epoch"](store), TYPE))
+        asking = (TensorDict(index=torch.accelerator.current_device_index()) for _ in range(1))
+        assert next(tdstore.prefetch(asking, TYPE))["index"].item() == 1
     assert_same(moved, SOURCES["epoch"](store), torch.device(TYPE, 1))
     assert not IS_FAKE or counts()["pinned_on_first_device"] == before["pinned_on_first_device"]
 
@@ -228,8 +249,7 @@ def late(batch):
     there = (
         batch.to(DEVICE, non_blocking=False) if isinstance(batch, TensorDict) else batch.to(DEVICE)
     )
-    keep_busy()
-    return there.clone()
+    return late_copy(there)
 
 
 def test_writes_wait_for_tensors_that_are_still_being_computed(path):

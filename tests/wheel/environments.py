@@ -19,9 +19,10 @@ TESTED_EXTRAS = ["torchrl", "sb3", "minari"]
 
 # Words in the names of tests. The first need the checkout's build tree, or a Ray cluster.
 NOT_HERE = (
-    "test_install or test_protocol_model or one_language or fake_device or test_ray or ray.md"
+    "test_install or cpp_package or test_protocol_model or one_language or fake_device"
+    " or test_ray or ray.md"
 )
-OF_EXTRAS = "test_torchrl or test_sb3 or test_adoption or test_files or pages_code"
+OF_EXTRAS = "test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari or pages_code"
 
 
 def pythons():
@@ -64,14 +65,12 @@ def check(wheel, folder, python, extras, versions, tests):
 
 def main(wheel, folder, *names):
     oldest, *_, newest = pythons() * 2
-    core = floors(PROJECT["dependencies"])
-    # The oldest TorchRL that the adapter takes needs a later tensordict than the package does.
-    with_extras = [pin for pin in core if not pin.startswith("tensordict")]
-    with_extras += floors(line for name in TESTED_EXTRAS for line in EXTRAS[name])
+    extras = floors(line for name in TESTED_EXTRAS for line in EXTRAS[name])
     upgrade = ["--upgrade", "--upgrade-strategy=eager"]
+    # The extras are not tried with the oldest torch, under which TorchRL's C++ part does not load.
     choices = {
-        "oldest": ("oldest", oldest, [], core, f"not ({OF_EXTRAS})"),
-        "oldest-extras": ("oldest", oldest, TESTED_EXTRAS, with_extras, OF_EXTRAS),
+        "oldest": ("oldest", oldest, [], floors(PROJECT["dependencies"]), f"not ({OF_EXTRAS})"),
+        "oldest-extras": ("newest", newest, TESTED_EXTRAS, extras, OF_EXTRAS),
         "newest": ("newest", newest, TESTED_EXTRAS, upgrade, "test"),
     }
     for name in names or choices:

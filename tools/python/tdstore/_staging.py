@@ -106,7 +106,7 @@ class Stager:
     """Belongs to the thread that makes it, which must close it."""
 
     def __init__(self, device: torch.device) -> None:
-        # Or else pinning would open the first device too, in every rank of a distributed job.
+        # A new thread begins on the first device, which every rank of a job would then open.
         torch.accelerator.set_device_index(device)
         self._device = device
         self._source_stream = torch.accelerator.current_stream(device)
