@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import adapters
 import numpy as np
 import torch
 from measure import Call, compare
@@ -257,8 +258,16 @@ def memory(folder: Path) -> None:
     store.close()
 
 
+def torchrl(folder: Path) -> None:
+    adapters.against_torchrl(folder, state_rows)
+
+
+def sb3(folder: Path) -> None:
+    adapters.against_sb3(folder)
+
+
 def main() -> None:
-    groups = {group.__name__: group for group in (memory, state, pixels, keys)}
+    groups = {group.__name__: group for group in (memory, state, pixels, keys, torchrl, sb3)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(groups)}")
     chosen = parser.parse_args().groups or list(groups)

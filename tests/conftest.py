@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 from helpers import rows
 from hypothesis import settings
@@ -6,6 +8,11 @@ import tdstore
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Importing TorchRL makes it spawn, and then every DataLoader worker imports torch anew."""
+    multiprocessing.set_start_method("fork", force=True)
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from helpers import FORK, assert_whole, files_of, numbers, python, rows, running
-from torch.utils.data import DataLoader
 
 import tdstore
 
@@ -181,17 +180,6 @@ def test_pickles_reopen_without_creating_or_replacing(path):
         with pickle.loads(pickle.dumps(store)) as copy:
             assert (copy.writable, numbers(copy[:])) == (True, [0, 1])
     assert not pickle.loads(pickle.dumps(tdstore.open(path))).writable
-
-
-def test_a_dataloader_gathers_whole_batches(path):
-    with tdstore.open(path, "a") as store:
-        store.extend(rows(0, 100))
-        loader = DataLoader(
-            store, batch_size=32, shuffle=True, num_workers=2, collate_fn=tdstore.collate
-        )
-        batches = [numbers(batch) for batch in loader]
-    assert [len(batch) for batch in batches] == [32, 32, 32, 4]
-    assert sorted(number for batch in batches for number in batch) == list(range(100))
 
 
 def test_readers_write_nothing_and_need_no_permission_to(tmp_path_factory):

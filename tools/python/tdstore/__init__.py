@@ -1,5 +1,8 @@
 """A memory-mapped TensorDict store, in which the live buffer is its own checkpoint."""
 
+import importlib
+from types import ModuleType
+
 from tdstore import _native
 from tdstore._errors import (
     ArgumentError,
@@ -84,3 +87,10 @@ def set_num_threads(count: int) -> None:
 def get_num_threads() -> int:
     """By default, the number of usable cores, up to 8."""
     return _native.get_num_threads()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports an adapter, and with it the library that it adapts, on first use."""
+    if name not in ("ray", "sb3", "torchrl"):
+        raise AttributeError(f"module 'tdstore' has no attribute {name!r}")
+    return importlib.import_module(f"tdstore.{name}")

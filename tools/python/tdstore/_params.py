@@ -120,9 +120,10 @@ def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
             "of its own to overwrite; use a plain TensorDict"
         )
     elif isinstance(model, torch.nn.Module):
+        # TorchRL's losses override these, with fewer options and some parameters left out.
         for name, tensor in chain(
-            model.named_parameters(remove_duplicate=False),
-            model.named_buffers(remove_duplicate=False),
+            torch.nn.Module.named_parameters(model, remove_duplicate=False),
+            torch.nn.Module.named_buffers(model, remove_duplicate=False),
         ):
             yield (*prefix, *name.split(".")), tensor
     elif isinstance(model, Mapping):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from tdstore import _convert, _native, _reports
+from tdstore import _convert, _native, _reports, _summary
 from tdstore._attrs import Attrs
 from tdstore._convert import Indices, Key, Numbers, PathLike, RaggedAs, integer, seconds, selection
 from tdstore._errors import ArgumentError
@@ -334,6 +334,15 @@ class Store:
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"rows={len(self)}, capacity={self.capacity}"
         return f"<tdstore.Store {str(self.path)!r}, {state}>"
+
+    def __str__(self) -> str:
+        return _summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _summary.as_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def collate(batch: TensorDict) -> TensorDict:

@@ -1,0 +1,471 @@
+"""Our ReplayBuffer beside TorchRL's own, and with its collectors, losses and transforms."""
+
+import copy
+import pickle
+import threading
+
+import pytest
+import torch
+from helpers import running
+from tensordict import TensorDict
+from torch.utils.data import DataLoader
+from torchrl import data as rl
+from torchrl import envs
+from torchrl.collectors import Collector
+from torchrl.data.replay_buffers.scheduler import LinearScheduler
+from torchrl.modules import QValueActor
+from torchrl.objectives import DQNLoss, HardUpdate
+from torchrl_data import assert_equal, assert_slices, held, steps, write
+
+import tdstore
+from tdstore.torchrl import ReplayBuffer
+
+SIZE = 50
+pytestmark = pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
+
+
+def prioritized():
+    return rl.PrioritizedSampler(SIZE, alpha=0.7, beta=0.5)
+
+
+SAMPLERS = {
+    "random": rl.RandomSampler,
+    "epochs": rl.SamplerWithoutReplacement,
+    "prioritized": prioritized,
+    "slices": lambda: rl.SliceSampler(slice_len=4),
+    "by end key": lambda: rl.SliceSampler(num_slices=3, end_key=("next", "terminated")),
+    "by traj key": lambda: rl.SliceSampler(num_slices=3, traj_key=("collector", "traj_ids")),
+    "unmarked": lambda: rl.SliceSampler(slice_len=4, truncated_key=None, init_key=None),
+    "short": lambda: rl.SliceSampler(slice_len=6, strict_length=False),
+    "padded": lambda: rl.SliceSampler(slice_len=6, strict_length=False, pad_output=True),
+    "batch-time": lambda: rl.SliceSampler(
+        slice_len=6, strict_length=False, output_layout="batch_time"
+    ),
+    "prioritized slices": lambda: rl.PrioritizedSliceSampler(SIZE, 0.7, 0.5, slice_len=4),
+}
+
+
+def make(path=None, sampler=rl.RandomSampler, batch_size=12, **options):
+    return ReplayBuffer(path, capacity=SIZE, batch_size=batch_size, sampler=sampler(), **options)
+
+
+def make_stock(sampler=rl.RandomSampler, batch_size=12, **options):
+    return rl.TensorDictReplayBuffer(
+        storage=rl.LazyTensorStorage(SIZE), batch_size=batch_size, sampler=sampler(), **options
+    )
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def items(buffer, draws):
+    """Each distinct row or slice of many batches, by the number of its first row."""
+    found = {}
+    for _ in range(draws):
+        batch = buffer.sample()
+        if batch.ndim == 2 or not isinstance(buffer.sampler, rl.SliceSampler):
+            parts = batch.unbind(0)
+        elif buffer.sampler.strict_length or buffer.sampler.pad_output:
+            parts = batch.split(buffer.sampler._adjusted_batch_size(12)[0])
+        else:
+            parts = batch.tensor_split((batch["is_init"].nonzero()[1:, 0]).tolist())
+        for part in parts:
+            found.setdefault(int(part["number"].flatten()[0]), []).append(part)
+    return found
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_the_engine_draws_what_torchrl_would(name):
+    ours, stock = make(sampler=SAMPLERS[name]), make_stock(SAMPLERS[name])
+    for buffer in (ours, stock):
+        write(buffer, 0, 74)
+        if isinstance(buffer.sampler, rl.PrioritizedSampler):
+            buffer.update_priority(buffer[:]["index"], buffer["number"] / 20)
+    assert ours._in_engine
+    draws = 120 if isinstance(ours.sampler, rl.SliceSampler) else 50
+    assert isinstance(ours.sampler, type(stock.sampler))
+    got, wanted = items(ours, draws), items(stock, draws)
+    assert sorted(got) == sorted(wanted)
+    for number, (part, *_) in got.items():
+        reference = wanted[number][0]
+        real = part.get(("collector", "mask"), torch.ones(part.shape, dtype=torch.bool))
+        real = real.reshape(part.shape)
+        assert part.names == reference.names
+        assert part["index"].shape == reference["index"].shape
+        assert torch.equal(part["index"].reshape(part.shape), part["number"].where(real, -1))
+        if real.all():  # TorchRL leaves out the mask of a batch that needs none
+            part, reference = (rows.exclude(("collector", "mask")) for rows in (part, reference))
+        torch.testing.assert_close(*(rows.exclude("index").to_dict() for rows in (part, reference)))
+
+
+@pytest.mark.parametrize("name", ["random", "prioritized", "padded", "batch-time"])
+def test_every_way_to_sample_gives_the_same_batch(name):
+    def draw(call=lambda buffer: buffer.sample(), **options):
+        generator = torch.Generator().manual_seed(1)
+        with make(sampler=SAMPLERS[name], generator=generator, **options) as buffer:
+            return call(write(buffer, 0, 74))
+
+    plain = draw()
+    assert_equal(draw(prefetch=2), plain)
+    assert_equal(draw(transform=lambda rows: rows), plain)
+    assert_equal(draw(lambda buffer: buffer.sample(12), batch_size=None), plain)
+    assert_equal(draw(lambda buffer: next(iter(buffer))), plain)
+    assert_equal(draw(collate_fn=lambda rows: rows.exclude("obs")), plain.exclude("obs"))
+    batch, info = draw(lambda buffer: buffer.sample(return_info=True))
+    assert_equal(batch, plain)
+    assert torch.equal(info["index"], plain["index"])
+
+
+def test_samples_follow_torchs_seed_and_are_counted():
+    buffer = write(make(), 0, 74)
+    draws = []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        draws.append(buffer.sample()["number"].tolist())
+    assert draws[0] == draws[2] != draws[1]
+    stats = buffer.stats()
+    assert (stats["size"], stats["write_count"], stats["samples_returned"]) == (SIZE, 74, 36)
+
+
+@pytest.mark.parametrize("prefetch", [None, 3])
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [12] * 4 + [2]), (True, [12] * 4)])
+def test_iteration_without_replacement_stops_at_each_epochs_end(drop_last, sizes, prefetch):
+    buffer = make(sampler=lambda: rl.SamplerWithoutReplacement(drop_last), prefetch=prefetch)
+    orders = set()
+    for start in (0, 50, 100):
+        write(buffer, start, start + 50)
+        for _ in range(2):
+            batches = [batch["number"] for batch in buffer]
+            assert [len(batch) for batch in batches] == sizes
+            order = (torch.cat(batches) - start).tolist()
+            assert len(set(order) & set(range(50))) == sum(sizes)
+            orders.add(tuple(order))
+    assert len(orders) == 6
+
+
+def test_an_index_finds_its_row_across_wraps_and_emptying():
+    buffer = make(sampler=prioritized)
+    for count in (True, False):
+        for stop in (20, 133):
+            write(buffer, buffer.write_count if count else (stop > 20) * 20, stop)
+            batch = buffer.sample()
+            assert torch.equal(batch["index"], batch["number"])
+            assert torch.equal(buffer[batch["index"]]["number"], batch["number"])
+            assert buffer[torch.arange(len(buffer))]["number"].tolist() == held(buffer)
+            assert [buffer[7]["number"], buffer[-1]["number"]] == [held(buffer)[i] for i in (7, -1)]
+        with pytest.raises(tdstore.EvictedError):
+            buffer[60]
+        other = pickle.loads(pickle.dumps(buffer))
+        buffer.empty(empty_write_count=count)
+        assert (len(other), other.write_count) == (0, 0 if count else 133)
+    with pytest.raises(RuntimeError, match="no rows"):
+        buffer.sample()
+
+
+def test_priorities_come_from_writes_and_updates_and_skip_evicted_rows():
+    buffer = make(sampler=lambda: rl.PrioritizedSampler(SIZE, 1, 1, reduction="mean"))
+
+    def priorities():
+        return buffer.store.priorities(buffer.store.ids).tolist()
+
+    def with_errors(start, errors):
+        return steps(start, start + len(errors)).set("td_error", torch.tensor(errors))
+
+    rows = with_errors(0, [[1.0, 3.0], [4.0, 4.0]])
+    assert buffer.extend(rows).tolist() == rows["index"].tolist() == [0, 1]
+    assert buffer.add(with_errors(2, [[0.0, 1.0]])[0]) == 2
+    buffer.extend(with_errors(3, [[9.0, 9.0]]), update_priority=False)
+    assert priorities() == [2, 4, 0.5, 4]
+    buffer.update_tensordict_priority(rows.set("td_error", torch.tensor([5.0, 6.0])))
+    buffer.update_priority(2, 7)
+    buffer.sampler.update_priority(torch.tensor([[3]]), torch.tensor([[8.0]]))
+    assert priorities() == [5, 6, 7, 8]
+    assert buffer.sampler.default_priority == 8
+    with pytest.raises(ValueError, match="nan"):
+        buffer.update_priority(2, float("nan"))
+
+    buffer.extend(with_errors(4, [[1.0, 1.0]] * SIZE))
+    buffer.update_tensordict_priority(rows)
+    assert set(priorities()) == {1}
+    buffer.empty()
+    buffer.extend(with_errors(0, [[1.0, 1.0]] * 2))
+    buffer.update_priority(torch.tensor([-1, 1]), torch.tensor([9.0, 3.0]))
+    assert priorities() == [1, 3]
+
+
+def test_schedulers_reach_the_sampler_that_draws():
+    sampler = prioritized()
+    buffer = write(make(sampler=lambda: sampler), 0, 2)
+    buffer.update_priority(torch.arange(2), torch.tensor([1.0, 4.0]))
+    for name, owner, weight in (("beta", buffer, 4**-0.7), ("alpha", sampler, 0.25)):
+        LinearScheduler(owner, name, final_value=1.0, num_steps=1).step()
+        assert buffer.sample()["priority_weight"].min().item() == pytest.approx(weight)
+
+
+def test_rows_with_a_batch_size_of_their_own_are_kept_whole():
+    buffer = make(sampler=prioritized)
+    buffer.extend(steps(0, 21).reshape(3, 7))
+    batch = buffer.sample()
+    assert batch.shape == batch["index"].shape == (12, 7)
+    buffer.update_tensordict_priority(batch.set("td_error", batch["number"].float()))
+    assert buffer.store.priorities(range(3)).tolist() == [6, 13, 20]
+
+
+@pytest.mark.parametrize("layout", ["ndim", "traj_ids", "episode"])
+def test_slices_never_join_two_envs(layout):
+    buffer = make(sampler=SAMPLERS["slices"], ndim=2 if layout == "ndim" else 1)
+    for start in range(0, 60, 3):
+        rows = torch.stack([steps(env + start, env + start + 3) for env in (0, 700)])
+        if layout == "episode":
+            rows["episode"] = rows["collector", "traj_ids"]
+        if layout != "traj_ids":
+            del rows["collector"]
+        if layout != "ndim":
+            buffer.extend(rows.reshape(-1))
+        elif start % 2:
+            assert buffer[buffer.extend(rows)]["number"].equal(rows["number"].flatten())
+        else:
+            for step in rows.unbind(1):
+                buffer.add(step)
+    numbers = torch.cat([buffer.sample()["number"].view(3, 4) for _ in range(30)])
+    assert_slices(numbers)
+    assert numbers.min() < 700 < numbers.max()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sampler": lambda: rl.SliceSampler(slice_len=4, span=True, strict_length=False)},
+        {"sampler": lambda: rl.SliceSamplerWithoutReplacement(slice_len=2)},
+        {"sampler": lambda: rl.PrioritizedSampler(SIZE, 1, 1, max_priority_within_buffer=True)},
+        {"sampler": type("Custom", (rl.RandomSampler,), {})},
+        {"consume_after_n_samples": 1},
+    ],
+)
+def test_other_samplers_run_as_they_are(options):
+    ours, stock = (
+        write(build(generator=torch.Generator().manual_seed(0), **options), 0, 74)
+        for build in (make, make_stock)
+    )
+    for _ in range(3):
+        assert_equal(ours.sample(), stock.sample())
+
+
+@pytest.mark.parametrize("name", ["prioritized", "padded"])
+def test_buffers_join_an_ensemble(name):
+    members = [write(make(sampler=SAMPLERS[name]), start, start + 74) for start in (0, 700)]
+    ensemble = rl.ReplayBufferEnsemble(*members, batch_size=24, sample_from_all=True)
+    for _ in range(20):
+        for start, rows in zip((0, 700), ensemble.sample().unbind(0), strict=True):
+            assert start + 24 <= rows["number"].min() <= rows["number"].max() < start + 74
+            if name == "padded":
+                numbers = rows["number"].view(2, 6)
+                assert set(numbers.diff().flatten().tolist()) <= {0, 1}
+                assert (numbers[:, 0] // 7 == numbers[:, -1] // 7).all()
+
+
+def test_a_stock_dataset_is_sampled_in_place(path):
+    steps(0, 70).memmap(path)
+    buffer = ReplayBuffer(path, mode="r", batch_size=12, sampler=SAMPLERS["slices"])
+    assert_slices(buffer.sample()["number"].view(3, 4))
+    with pytest.raises(tdstore.ReadOnlyError):
+        write(buffer, 70, 72)
+
+
+def test_the_sampler_can_be_changed():
+    buffer = write(make(), 0, 74)
+    buffer.set_sampler(rl.SliceSamplerWithoutReplacement(slice_len=4, strict_length=False))
+    assert buffer.sample()["index"].max() < SIZE
+    buffer.set_sampler(rl.SliceSampler(slice_len=4, end_key=("next", "done")))
+    assert_slices(buffer.sample()["number"].view(3, 4))
+    ends = torch.arange(SIZE) % 5 == 4
+    buffer.set_sampler(rl.SliceSampler(slice_len=4, ends=ends, cache_values=True))
+    assert_slices(buffer.sample()["index"].view(3, 4), length=5)
+    with pytest.raises(tdstore.SchemaError, match="other keys"):
+        buffer.set_sampler(rl.SliceSampler(slice_len=4, traj_key="policy_version"))
+
+
+def test_transforms_apply_on_the_way_in_and_out():
+    def transforms():
+        return envs.Compose(
+            envs.RewardScaling(loc=1, scale=2, in_keys=[("next", "reward")]),
+            envs.Reward2GoTransform(gamma=0.5, out_keys=["to_go"]),
+        )
+
+    ours, stock = (
+        write(build(transform=transforms()), 0, 70, piece=7) for build in (make, make_stock)
+    )
+    batch = ours.sample()
+    assert_equal(batch.exclude("index"), stock[batch["index"] % SIZE].exclude("index"))
+    assert (batch["next", "reward"] == 3).all()
+    assert len(ours["to_go"].unique()) == 7
+
+
+def test_a_transform_may_hold_steps_back():
+    ours, stock = (
+        write(build(transform=envs.MultiStepTransform(3, 0.9)), 0, 30, piece=2)
+        for build in (make, make_stock)
+    )
+    assert_equal(ours[:], stock[:])
+    assert len(ours) == 27
+
+
+def test_rows_are_edited_in_place():
+    buffer = write(make(), 0, 74)
+    buffer["obs"] = buffer["obs"] * 2
+    buffer.set_at_(("next", "reward"), torch.zeros(2, 1), torch.tensor([3, 70]))
+    buffer.update_({"policy_version": -buffer["number"]})
+    buffer[71] = TensorDict({"is_init": torch.tensor([True])})
+    wanted = steps(24, 74)
+    wanted["obs"] *= 2
+    wanted["next", "reward"][[53 - 24, 70 - 24]] = 0
+    wanted["policy_version"] = -wanted["number"]
+    wanted["is_init"][71 - 24] = True
+    assert_equal(buffer.store[:], wanted)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("by_state_dict", [False, True])
+@pytest.mark.parametrize("name", ["epochs", "prioritized slices"])
+def test_a_checkpoint_goes_on_with_the_same_batches(tmp_path, name, by_state_dict, on_disk):
+    def build(path, seed):
+        return make(path, SAMPLERS[name], generator=torch.Generator().manual_seed(seed))
+
+    saved = write(build(None, 1), 0, 74)
+    saved.store.update_priority(saved.store.ids, torch.rand(SIZE))
+    saved.sampler._beta = 0.9
+    saved.sample()
+    loaded = write(build(tmp_path / "buffer" if on_disk else None, 2), 903, 910)
+    loaded.sample()
+    for _ in range(2):  # the second time replaces the first
+        if by_state_dict:
+            torch.save(saved.state_dict(), tmp_path / "dump")
+            loaded.load_state_dict(torch.load(tmp_path / "dump", weights_only=True))
+        else:
+            saved.dumps(tmp_path / "dump")
+            assert not list((tmp_path / "dump").rglob("*.pkl"))
+            loaded.loads(tmp_path / "dump")
+        assert loaded.write_count == 74
+        for _ in range(6):
+            assert_equal(loaded.sample(), saved.sample())
+    assert held(write(loaded, 74, 80)) == held(write(saved, 74, 80))
+    loaded.close()
+    assert loaded.store.path.exists() == on_disk
+
+
+def test_a_stock_checkpoint_loads_with_its_priorities(tmp_path):
+    stock = write(make_stock(prioritized), 0, 74)
+    stock.update_priority(torch.arange(SIZE), stock["number"].float())
+    stock.dumps(tmp_path / "dump")
+    ours = make(tmp_path / "buffer", prioritized)
+    ours.loads(tmp_path / "dump")
+    assert (held(ours), ours.write_count) == (held(stock), 74)
+    assert ours.store.priorities(ours.store.ids).tolist() == pytest.approx(range(24, 74), rel=1e-4)
+    assert torch.equal(ours.extend(steps(74, 76)), torch.tensor([74, 75]))
+    ours.set_sampler(rl.SliceSampler(slice_len=4))
+    assert_slices(ours.sample()["number"].view(3, 4))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_refused_load_changes_nothing(tmp_path, on_disk):
+    write(make(), 0, 9).dumps(tmp_path / "dump")
+    write(ReplayBuffer(capacity=20), 0, 9).dumps(tmp_path / "smaller")
+    buffer = write(make(tmp_path / "buffer" if on_disk else None), 100, 105)
+    with pytest.raises(ValueError, match="capacity is 20"):
+        buffer.loads(tmp_path / "smaller")
+    with pytest.raises(FileNotFoundError):
+        buffer.loads(tmp_path / "absent")
+    with pytest.raises(ValueError, match="outside itself"):
+        buffer.storage.load_state_dict({"../file": torch.zeros(1, dtype=torch.uint8)})
+    worker = copy.deepcopy(buffer)
+    with pytest.raises(tdstore.BusyError):
+        buffer.loads(tmp_path / "dump")
+    write(worker, 105, 107)
+    assert held(buffer) == list(range(100, 107))
+
+
+@pytest.mark.parametrize("name", ["prioritized slices", "span"])
+def test_killed_writers_leave_no_lock_held_and_no_bad_slice(name):
+    span = {"span": lambda: rl.SliceSampler(slice_len=4, span=(1, 0), output_layout="batch_time")}
+    buffer = make(sampler=(SAMPLERS | span)[name]).share()
+
+    def work(start):
+        write(buffer, start, 10**9, piece=7)
+
+    for trial in range(5):
+        with running(work, (trial * 700_000,), (trial * 700_000 + 350_000,), succeed=False):
+            assert buffer.store.wait(write_count=buffer.write_count + 200, timeout=60)
+            batches = [buffer.sample(wait=True, timeout=60) for _ in range(10)]
+        for batch in [*batches, buffer.sample()]:
+            numbers = batch["number"].view(3, 4)
+            assert_slices(numbers[:, :3])
+
+
+def test_a_waiting_sample_wakes_for_another_handles_write(path):
+    buffer = make(path, SAMPLERS["slices"])
+    with pytest.raises(TimeoutError):
+        buffer.sample(wait=True, timeout=0.01)
+    write(buffer, 0, 2)
+    assert not buffer.can_sample()
+    threading.Timer(0.05, write, [make(path), 7, 14]).start()
+    assert buffer.sample(wait=True, timeout=60)["number"].min() >= 7
+
+
+def test_dataloader_workers_draw_different_batches():
+    dataset = write(make(sampler=prioritized), 0, 74).as_dataset(num_batches=4)
+    loader = DataLoader(dataset, None, num_workers=2, collate_fn=rl.tensordict_collate)
+    assert len({tuple(batch["number"].tolist()) for batch in loader}) == 4
+
+
+@pytest.mark.parametrize("mode", ["rollout", "trajectory"])
+def test_a_collector_writes_a_batched_env_and_a_loss_sets_priorities(mode):
+    env = envs.SerialEnv(2, lambda: envs.GymEnv("CartPole-v1"))
+    env.set_seed(0)
+    policy = QValueActor(torch.nn.Linear(4, 2), spec=env.action_spec_unbatched)
+    sampler = rl.PrioritizedSliceSampler(200, 1, 1, slice_len=4)
+    buffer = ReplayBuffer(
+        capacity=200, batch_size=32, sampler=sampler, ndim=2 if mode == "rollout" else 1
+    )
+    collector = Collector(
+        env,
+        policy,
+        frames_per_batch=6,
+        total_frames=120,
+        replay_buffer=buffer,
+        replay_write_mode=mode,
+    )
+    assert set(collector) == {None}
+    collector.shutdown()
+    assert buffer.write_count == 120 or mode == "trajectory"
+    batch = buffer.sample()
+    slices = batch.reshape(8, 4)
+    assert torch.equal(slices["observation"][:, 1:], slices["next", "observation"][:, :-1])
+
+    loss = DQNLoss(policy, action_space="one-hot")
+    HardUpdate(loss, value_network_update_interval=1)
+    loss(batch)["loss"].backward()
+    buffer.update_tensordict_priority(batch)
+    last = batch[-1]
+    assert buffer.store.priorities(last["index"]).item() == pytest.approx(last["td_error"].item())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"storage": rl.ListStorage(5)}, "no storage"),
+        ({"writer": rl.RoundRobinWriter()}, "no writer"),
+        ({"checkpointer": rl.FlatStorageCheckpointer()}, "no checkpointer"),
+        ({"dim_extend": 1}, "ndim=2"),
+        ({"compilable": True}, "no compilable"),
+        ({"seed": 1}, "generator="),
+        ({"capasity": 1}, "capasity"),
+        ({"ndim": 2, "consume_after_n_samples": 1}, "runs in the engine"),
+        ({"sampler": lambda: rl.PrioritizedSampler(10, 1, 1)}, "max_capacity is 10"),
+        ({"sampler": SAMPLERS["by end key"], "end_keys": ["is_init"]}, "only once"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(options, message):
+    with pytest.raises(TypeError, match=message):
+        make(**options)

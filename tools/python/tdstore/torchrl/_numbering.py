@@ -1,0 +1,122 @@
+"""TorchRL's two ways to number rows, in terms of a store's ids."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import numpy.typing as npt
+
+from tdstore._errors import OutOfRangeError
+from tdstore._store import Store
+
+Integers = npt.NDArray[np.int64]
+
+_ATTRIBUTE = "torchrl"
+
+
+class Numbering:
+    """One process's account of a store that others may write to and empty.
+
+    A row's *serial* counts from the last `empty()`, and all processes agree on it. It is never
+    reused between those, so a priority meant for an evicted row cannot reach its successor.
+
+    Its *slot* is what TorchRL's own samplers use. They need the rows in slots `[0, len)`, staying
+    put until they are overwritten. That is the serial modulo the capacity, except after a writer
+    dies while overwriting: that leaves a gap, which is closed by numbering from the oldest row.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.capacity = store.capacity or 2**55
+        self._first_id = self._counted_from = self._id_of_slot_0 = 0
+        self._live = range(0)
+        # Writes that TorchRL counts and the store does not: a consuming buffer's refills.
+        self.other_writes = 0
+        self._revision = 0
+        self._revised = range(0)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        return self.store.lock() if self.store.writable else nullcontext()
+
+    def _refresh(self) -> range:
+        live = self.store.ids
+        # Emptying takes the oldest id past all that were seen, so the file is seldom read.
+        if live.start >= self._live.stop:
+            saved = self.store.attrs.get(_ATTRIBUTE, {})
+            first_id = min(saved.get("first_id", 0), live.start)
+            if first_id != self._first_id:
+                self._first_id = self._id_of_slot_0 = first_id
+            self._counted_from = min(saved.get("counted_from", 0), live.start)
+        self._live = live
+        return live
+
+    def first_id(self) -> int:
+        """That of serial 0."""
+        self._refresh()
+        return self._first_id
+
+    def write_count(self) -> int:
+        return self._refresh().stop - self._counted_from + self.other_writes
+
+    def empty(self, *, restart_count: bool) -> None:
+        with self.store.lock():
+            head = self._refresh().stop
+            counted_from = head if restart_count else self._counted_from
+            self.store.attrs[_ATTRIBUTE] = {"first_id": head, "counted_from": counted_from}
+            self.store.clear()
+            if restart_count:
+                self.other_writes = 0
+
+    def live(self) -> range:
+        """The ids that have slots."""
+        live = self._refresh()
+        if len(live) < self.capacity and live.start != self._id_of_slot_0:
+            with self.exclusive():  # a write in flight looks like a dead one
+                live = self._refresh()
+            if len(live) < self.capacity:
+                self._id_of_slot_0 = live.start
+        return live
+
+    def slots_of(self, ids: Integers) -> Integers:
+        self.live()
+        return (ids - self._id_of_slot_0) % self.capacity
+
+    def next_slot(self) -> int:
+        return (self.live().stop - self._id_of_slot_0) % self.capacity
+
+    def set_next_slot(self, slot: int) -> None:
+        """Turns a full ring to where it stood when a sampler's state was saved."""
+        live = self.live()
+        if len(live) == self.capacity:
+            self._id_of_slot_0 = live.start - slot
+            self.changed()
+
+    def ids_of(self, index: Integers, *, or_serials: bool) -> Integers:
+        """Takes slots, which count from the end if negative."""
+        live = self.live()
+        is_slot = (index >= -len(live)) & (index < len(live))
+        if not or_serials and not is_slot.all():
+            raise OutOfRangeError(
+                f"index {index[~is_slot][0]} is out of range for the {len(live)} rows of "
+                f"{str(self.store.path)!r}"
+            )
+        ids = live.start + (index + (self._id_of_slot_0 - live.start)) % max(len(live), 1)
+        if not or_serials:
+            return ids
+        by_serial = index + self._first_id
+        return np.where(is_slot & (by_serial < live.start), ids, by_serial)
+
+    def revision(self) -> int:
+        """Rises by one for each write of this process, and by more if another's came between."""
+        live = self.store.ids
+        if (live.stop, len(live)) != (self._revised.stop, len(self._revised)):
+            self._revised = live
+            self._revision += 2
+        return self._revision
+
+    def appended(self, ids: range) -> None:
+        if ids.start == self._revised.stop:
+            self._revised = range(max(self._revised.start, ids.stop - self.capacity), ids.stop)
+            self._revision += 1
+
+    def changed(self) -> None:
+        self._revision += 1

@@ -1,0 +1,347 @@
+"""TorchRL's standard samplers, drawing through the engine.
+
+`adopt` changes the class of the caller's own object, so that schedulers and any other holders of
+it go on reaching the sampler that draws. Their indices are serials; see `Numbering`.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from tensordict import TensorDict
+from torchrl.data.replay_buffers import samplers as stock
+
+import tdstore
+from tdstore._convert import key_names
+from tdstore._errors import ArgumentError, EmptyError
+from tdstore._tensordict_private import unchecked
+from tdstore.torchrl._storage import Storage
+
+Info = dict[Any, torch.Tensor]
+Marks = npt.NDArray[np.bool_]
+
+_MASK = "tdstore mask"  # no stored key is likely to clash with it
+
+
+class InEngine(stock.Sampler):  # type: ignore[misc]
+    """Each draw is seeded by the buffer's generator or else torch's, which is all of its state."""
+
+    requires_shared_state = False
+    _rng: torch.Generator | None
+    # The engine's sampler, and the store and settings that it was made for.
+    _made: tuple[Any, Any] = (None, None)
+
+    def _settings(self, batch_size: int) -> dict[str, Any]:
+        return {}
+
+    def _make(self, store: tdstore.Store, batch_size: int, **settings: Any) -> Any:
+        return tdstore.UniformSampler(store, batch_size, **settings)
+
+    def _engine(self, storage: Storage, batch_size: int) -> Any:
+        purpose = storage.store, batch_size, self._settings(batch_size)
+        if self._made[1] != purpose:
+            self._made = self._make(storage.store, batch_size, **purpose[2]), purpose
+        return self._made[0]
+
+    def _seed(self) -> int:
+        return int(torch.randint(2**63 - 1, (), generator=self._rng, device=_device(self._rng)))
+
+    def _draw(self, engine: Any, batch_size: int) -> TensorDict:
+        state = engine.state_dict() | {"seed": self._seed(), "batches": 0}
+        if isinstance(self, stock.PrioritizedSampler):
+            state["beta"] = float(self._beta)
+        engine.load_state_dict(state)
+        batch: TensorDict = engine.sample()
+        return batch
+
+    def draw(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+        """A batch with its index and weights, and what is set in it after the transforms."""
+        first_id = storage._numbering.first_id()
+        try:
+            batch = self._draw(self._engine(storage, batch_size), batch_size)
+        except EmptyError as error:
+            raise NothingToSampleError(str(error)) from None
+        if first_id:
+            batch.get("index").sub_(first_id).clamp_min_(-1)
+        return batch, {}
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, Info]:
+        """For a ReplayBufferEnsemble, which reads the rows itself."""
+        if not (isinstance(storage, Storage) and storage._takes_serials):
+            raise ArgumentError("this sampler belongs to a tdstore buffer; make a new one")
+        batch, info = self.draw(storage, batch_size)
+        info = info_of(batch, info)
+        index = info.pop("index").reshape(*batch.shape[: self._index_dims], -1)[..., 0]
+        # Padding is read as the step before it.
+        last_real = (torch.arange(index.shape[-1]) * (index >= 0)).cummax(-1).values
+        return index.gather(-1, last_real), info
+
+    @property
+    def _index_dims(self) -> int:
+        return 1
+
+    def mark_update(self, index: Any, *, storage: Any = None) -> None:
+        """The engine has given new rows their priority."""
+
+    def add(self, index: Any) -> None:
+        pass
+
+    def extend(self, index: Any) -> None:
+        pass
+
+    def _empty(self) -> None:
+        self._made = None, None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
+
+    def dumps(self, path: Path) -> None:
+        if state := self.state_dict():
+            Path(path).mkdir(exist_ok=True)
+            (Path(path) / "sampler_metadata.json").write_text(json.dumps(state))
+
+    def loads(self, path: Path) -> None:
+        file = Path(path) / "sampler_metadata.json"
+        self.load_state_dict(json.loads(file.read_bytes()) if file.exists() else {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rng": None, "_made": (None, None)}
+
+
+class NothingToSampleError(EmptyError, RuntimeError):
+    """TorchRL's users catch the latter."""
+
+
+class Random(InEngine, stock.RandomSampler):  # type: ignore[misc]
+    pass
+
+
+class WithoutReplacement(InEngine, stock.SamplerWithoutReplacement):  # type: ignore[misc]
+    requires_shared_state = True
+    # The engine's state in the middle of an epoch, which outlasts any one engine sampler.
+    _epoch: dict[str, Any] | None = None
+
+    def _settings(self, batch_size: int) -> dict[str, Any]:
+        return {"replacement": False, "drop_last": self.drop_last, "shuffle": self.shuffle}
+
+    def _draw(self, engine: Any, batch_size: int) -> TensorDict:
+        engine.load_state_dict(
+            self._epoch or dict.fromkeys(engine.state_dict(), 0) | {"seed": self._seed()}
+        )
+        batch: TensorDict = engine.sample()
+        state = engine.state_dict()
+        left = state["epoch_stop"] - state["epoch_start"] - state["epoch_rows_done"]
+        self._remaining_batches = left // batch_size if self.drop_last else -(-left // batch_size)
+        self._epoch, self._ran_out = (state, False) if left else (None, True)
+        return batch
+
+    def _empty(self) -> None:
+        self._epoch, self._ran_out = None, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self._epoch, "_ran_out": self._ran_out}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._epoch, self._ran_out = state_dict.get("epoch"), bool(state_dict.get("_ran_out"))
+
+    def __repr__(self) -> str:
+        return f"SamplerWithoutReplacement(drop_last={self.drop_last}, shuffle={self.shuffle})"
+
+
+class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
+    _alpha: float
+    _beta: float
+    _eps: float
+    _storage: Storage
+
+    def _settings(self, batch_size: int) -> dict[str, Any]:
+        return {"alpha": float(self._alpha), "eps": float(self._eps)}
+
+    def _make(self, store: tdstore.Store, batch_size: int, **settings: Any) -> Any:
+        return tdstore.PrioritizedSampler(store, batch_size, **settings)
+
+    def _draw(self, engine: Any, batch_size: int) -> TensorDict:
+        batch = super()._draw(engine, batch_size)
+        if self.dtype != torch.float32:
+            batch.set("priority_weight", batch.get("priority_weight").to(self.dtype))
+        return batch
+
+    def _retransform_priority_trees(self, old_alpha: float, new_alpha: float) -> None:
+        """The store keeps raw priorities."""
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        index = torch.as_tensor(index, device="cpu").reshape(-1)
+        priority = torch.as_tensor(priority).detach().reshape(-1)
+        if first_id := self._storage._numbering.first_id():
+            index = torch.where(index < 0, index, index + first_id)
+        self._storage.store.update_priority(
+            index, priority.expand(len(index)) if len(priority) == 1 else priority
+        )
+
+    @property
+    def default_priority(self) -> float:
+        return self._storage.store.max_priority
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: float(getattr(self, name)) for name in ("_alpha", "_beta", "_eps")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name, value in self.state_dict().items():
+            setattr(self, name, state_dict.get(name, value))
+
+
+class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
+    def _settings(self, batch_size: int) -> dict[str, Any]:
+        length, count = self._adjusted_batch_size(batch_size)
+        pad = not self.strict_length
+        return {"num_slices": count, "length": length, "pad": pad, "by": "episode"}
+
+    def _make(self, store: tdstore.Store, batch_size: int, **settings: Any) -> Any:
+        return tdstore.SliceSampler(store, mask_key=_MASK, **settings)
+
+    @property
+    def _index_dims(self) -> int:
+        return 1 if self.output_layout == "flat" else 2
+
+    def can_sample(self, storage: Storage, batch_size: int) -> bool:
+        try:
+            self._engine(storage, batch_size).sample(1)
+        except EmptyError:
+            return False
+        return True
+
+    def draw(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+        batch, info = super().draw(storage, batch_size)
+        shape = batch.shape[:2]
+        first, last = np.zeros((2, *shape), np.bool_)
+        first[:, 0] = True
+        is_real = None
+        if self.strict_length:
+            last[:, -1] = True
+        else:
+            is_real = batch.pop(_MASK).numpy().reshape(*shape, -1)[..., 0]
+            last[np.arange(shape[0]), is_real.sum(1) - 1] = True
+
+        if self.output_layout == "batch_time":
+            batch = self._set_sample_names(batch)
+        elif is_real is None or self.pad_output:
+            batch, first, last = _flatten(batch), first.ravel(), last.ravel()
+        else:
+            batch = _flatten(batch)[torch.from_numpy(is_real.ravel())]
+            first, last, is_real = first[is_real], last[is_real], None
+            self._warn_if_short_batch(torch.from_numpy(first), batch_size)
+        if is_real is not None:
+            info["collector", "mask"] = torch.from_numpy(is_real.reshape(first.shape))
+        if batch.ndim == first.ndim:
+            info["index"] = batch.get("index").unsqueeze(-1)
+        return batch, info | self._flags(batch, first, last)
+
+    def _flags(self, batch: TensorDict, first: Marks, last: Marks) -> Info:
+        """Shows where slices begin and end, as the stock sampler does."""
+        flags: Info = {}
+        if self.output_layout == "batch_time":
+            flags[self.slice_end_key] = torch.from_numpy(last[..., None])
+        elif self.truncated_key is not None:
+            *group, _ = key_names(self.truncated_key)
+            done, terminated = (*group, "done"), (*group, "terminated")
+            flags[self.truncated_key] = torch.from_numpy(last[..., None])
+            flags[done] = _marked(batch.get(done, None), last)
+            if batch.get(terminated, None) is None:
+                flags[terminated] = torch.zeros(len(last), 1, dtype=torch.bool)
+        if self.init_key is not None and (is_init := batch.get(self.init_key, None)) is not None:
+            flags[self.init_key] = _marked(is_init, first)
+        return flags
+
+
+class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # type: ignore[misc]
+    def _settings(self, batch_size: int) -> dict[str, Any]:
+        weighting = Prioritized._settings(self, batch_size)
+        return super()._settings(batch_size) | weighting | {"by": "priority"}
+
+
+_IN_ENGINE = {
+    stock.RandomSampler: Random,
+    stock.SamplerWithoutReplacement: WithoutReplacement,
+    stock.PrioritizedSampler: Prioritized,
+    stock.SliceSampler: Slices,
+    stock.PrioritizedSliceSampler: PrioritizedSlices,
+}
+
+
+def runs_in_engine(sampler: Any) -> bool:
+    """False for a subclass, or for an option that only TorchRL's own code honours."""
+    if isinstance(sampler, InEngine):
+        return True
+    if type(sampler) not in _IN_ENGINE:
+        return False
+    if isinstance(sampler, stock.SliceSampler) and (
+        any(sampler.span)
+        or sampler.fragmented
+        or sampler.compile
+        or sampler.use_gpu
+        or not hasattr(sampler, "_traj_key_auto")  # it was given ends or trajectories
+    ):
+        return False
+    return not isinstance(sampler, stock.PrioritizedSampler) or (
+        not sampler._max_priority_within_buffer and sampler.device.type == "cpu"
+    )
+
+
+def episode_options(sampler: Any) -> dict[str, Any]:
+    """A slice sampler's keys, which are the store's options here."""
+    if not (isinstance(sampler, stock.SliceSampler) and runs_in_engine(sampler)):
+        return {}
+    if sampler._traj_key_auto:
+        return {}
+    if sampler.traj_key is not None:
+        return {"episode_key": sampler.traj_key}
+    return {"end_keys": list(sampler.end_keys or [sampler.end_key])}
+
+
+def adopt(sampler: Any, storage: Storage) -> None:
+    if isinstance(sampler, stock.PrioritizedSampler):
+        if sampler.max_size < (storage.store.capacity or 0):
+            raise ArgumentError(
+                f"the sampler's max_capacity is {sampler.max_size}, "
+                f"but the buffer holds {storage.store.capacity} rows"
+            )
+        sampler._sum_tree = sampler._min_tree = None
+        sampler._storage = storage
+    sampler.__class__ = _IN_ENGINE.get(type(sampler), type(sampler))
+
+
+def info_of(batch: TensorDict, info: Info) -> Info:
+    """All that a stock sampler would report beside the batch."""
+    added = {key: batch.get(key, None) for key in ("index", "priority_weight")}
+    return {key: value for key, value in added.items() if value is not None} | info
+
+
+def _marked(flag: torch.Tensor | None, marks: Marks) -> torch.Tensor:
+    if flag is None:
+        return torch.from_numpy(marks[..., None].copy())
+    marked = flag.numpy().copy()
+    marked[marks] = True
+    return torch.from_numpy(marked)
+
+
+def _flatten(slices: Any) -> Any:
+    """Joins the first two dimensions, without the checks that take TensorDict.flatten so long."""
+    if type(slices) is not TensorDict:
+        return slices.flatten(0, 1)
+    count, length, *rest = slices.batch_size
+    entries = {key: _flatten(value) for key, value in slices.items()}
+    return unchecked(entries, torch.Size([count * length, *rest]))
+
+
+def _device(generator: torch.Generator | None) -> torch.device | str:
+    return "cpu" if generator is None else generator.device
