@@ -61,11 +61,12 @@ def test_a_summary_is_short_and_shows_keys_as_text():
     with tdstore.temporary() as store:
         assert "0 rows, growing" in str(store)
         assert "no keys until the first write" in store._repr_html_()
-        odd = {"<b>&": 1, "two\nlines\x1b[2J": 2}
+        odd = {"<b>&": 1, "two\nlines\x1b[2J": "text"}
         store.add(odd | {f"key{i}": torch.zeros(2) for i in range(100)})
         store.attrs["long"] = "<i>" * 1000
         page = ElementTree.fromstring(store._repr_html_())
         assert page.find("table/tr[2]/td").text == "<b>&"
+        assert page.find("table/tr[3]/td[2]").text == "non-tensor"
         assert "\x1b" not in str(store)
         assert "and 62 more keys" in str(store)
         assert len(str(store).splitlines()) == 44

@@ -117,6 +117,16 @@ def test_samples_equal_sb3s_before_and_after_the_ring_wraps(name, timeouts):
     assert (ours.size(), ours.pos, ours.full) == (0, 0, False)
 
 
+def test_dedup_halves_the_observations_and_changes_no_sample():
+    space = spaces.Box(0, 255, (2, 32, 32), np.uint8)
+    ours = ReplayBuffer(60, space, ACTION, "cpu", ENVS, dedup=["observation"])
+    stock = buffers.ReplayBuffer(60, space, ACTION, "cpu", ENVS)
+    fill(make_envs(space), 31, ours, stock)
+    assert_same_samples(ours, stock)
+    assert_same_samples(pickle.loads(pickle.dumps(ours)), stock)
+    assert sum(key.stored_bytes for key in ours.store.usage().values()) < 70 * 2048
+
+
 @pytest.mark.parametrize("name", ["box", "float64", "dict"])
 def test_samples_equal_sb3s_under_vec_normalize(name):
     ours, stock = pair(SPACES[name])

@@ -7,7 +7,7 @@ import threading
 import pytest
 import torch
 from helpers import running
-from tensordict import TensorDict
+from tensordict import LazyStackedTensorDict, TensorDict, lazy_stack
 from torch.utils.data import DataLoader
 from torchrl import data as rl
 from torchrl import envs
@@ -272,6 +272,44 @@ def test_a_stock_dataset_is_sampled_in_place(path):
     assert_slices(buffer.sample()["number"].view(3, 4))
     with pytest.raises(tdstore.ReadOnlyError):
         write(buffer, 70, 72)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("name", ["prioritized", "slices", "short", "batch-time", "stock"])
+def test_ragged_rows_come_back_as_lazy_stacks_and_text_as_text(name, ragged):
+    def rows(start, stop):
+        members = steps(start, stop).unbind(0)
+        for number, row in enumerate(members, start):
+            row["tokens"] = torch.full((number % 5 if ragged else 2,), number)
+            row["text"] = f"row {number}"
+        return lazy_stack(list(members))
+
+    stock = {"stock": lambda: rl.SliceSamplerWithoutReplacement(slice_len=2)}
+    buffer = make(sampler=(SAMPLERS | stock)[name], ragged=["tokens"] if ragged else [])
+    buffer.extend(rows(0, 3))
+    buffer.empty()
+    for start in (0, 37):
+        buffer.extend(rows(start, start + 37))
+    batch = buffer.sample()
+    for found in (batch, buffer[:], buffer[3:9], buffer[[6, 40]]):
+        assert isinstance(found, LazyStackedTensorDict) == ragged
+        for row in found.reshape(-1).unbind(0):
+            number = row["number"].item()
+            assert row["tokens"].tolist() == [number] * (number % 5 if ragged else 2)
+            assert row["text"] == f"row {number}"
+            assert row["index"].item() in (number % SIZE if name == "stock" else number, -1)
+    if name == "prioritized":
+        buffer.update_tensordict_priority(batch.set("td_error", batch["number"].float()))
+        ids = batch["index"] + 3  # the rows before empty()
+        assert buffer.store.priorities(ids).tolist() == batch["number"].tolist()
+
+
+def test_batches_of_envs_carry_their_priorities():
+    buffer = make(sampler=prioritized, ndim=3)
+    rows = steps(0, 24).reshape(2, 3, 4)
+    buffer.extend(rows.set("td_error", rows["number"].float()))
+    assert torch.equal(rows["index"], rows["number"])
+    assert buffer.store.priorities().tolist() == held(buffer) == list(range(24))
 
 
 def test_the_sampler_can_be_changed():

@@ -48,7 +48,7 @@ def _describe(store: "Store") -> tuple[str, list[tuple[str, str, str]], list[str
     table = [
         (
             _shown(key if isinstance(key, str) else "/".join(key)),
-            str(column.dtype).removeprefix("torch."),
+            str(column.dtype or "non-tensor").removeprefix("torch."),
             str(list(column.shape)),
         )
         for key, column in itertools.islice(schema.items(), _MOST_LINES)

@@ -157,22 +157,21 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         data = self._transform.inv(tensordicts) if len(self._transform) else tensordicts
         if data is None:
             return torch.zeros((0, 1), dtype=torch.long)
-        if self._ndim == 1:
-            rows, stream = data, self._stream_of(data)
-        elif data.ndim < self._ndim:
+        if data.ndim < self._ndim:
             raise ArgumentError(f"ndim is {self._ndim}, but the batch size is {list(data.shape)}")
+        rows = self._storage._storable(data)
+        shape = data.shape[: self._ndim]
+        priority = None if update_priority is False else self._priority_of(data, shape.numel())
+        if self._ndim == 1:
+            ids = self.store.extend(rows, stream=self._stream_of(data), priority=priority)
         else:
-            *envs, steps = data.shape[: self._ndim]
-            rows = data.contiguous().flatten(0, self._ndim - 1)
-            stream = torch.arange(torch.Size(envs).numel()).repeat_interleave(steps)
-        ids = self.store.extend(
-            self._storage._storable(rows),
-            stream=stream,
-            priority=None if update_priority is False else self._priority_of(rows),
-        )
+            ids = self.store.extend_streams(
+                rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows,
+                priority=None if priority is None else priority.reshape(-1, shape[-1]),
+            )
         first_id = self._storage._numbering.first_id()
         index = torch.from_numpy(np.arange(ids.start - first_id, ids.stop - first_id))
-        set_index(data, index if self._ndim == 1 else index.reshape(data.shape[: self._ndim]))
+        set_index(data, index if self._ndim == 1 else index.reshape(shape))
         return index
 
     def _stream_of(self, rows: TensorDictBase) -> Any:
@@ -183,13 +182,12 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
                 return episode.reshape(-1).long()
         return None
 
-    def _priority_of(self, rows: TensorDictBase, count: int | None = None) -> torch.Tensor | None:
+    def _priority_of(self, rows: TensorDictBase, count: int) -> torch.Tensor | None:
         if not isinstance(self._sampler, _samplers.Prioritized):
             return None
         priority: torch.Tensor | None = rows.get(self.priority_key, None)
         if priority is None:
             return None
-        count = len(rows) if count is None else count
         if priority.numel() == count:
             return priority.reshape(count)
         reduced: torch.Tensor = _reduce(priority.reshape(count, -1), self._sampler.reduction, dim=1)

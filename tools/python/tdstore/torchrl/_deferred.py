@@ -11,7 +11,7 @@ from tdstore._convert import Key
 class Deferred(TensorDict):
     """What `storage[:]` gives, since samplers take a single column from that at every draw.
 
-    Any other use turns it into a plain TensorDict.
+    Any other use turns it into a plain TensorDict, or a lazy stack of ragged rows.
     """
 
     @classmethod
@@ -21,11 +21,11 @@ class Deferred(TensorDict):
         return deferred
 
     def read(self) -> TensorDict:
-        rows, _ = vars(self)["readers"]
-        state = vars(rows())
+        read_rows, _ = vars(self)["readers"]
+        rows = read_rows()
         self.__dict__.clear()
-        self.__dict__.update(state)
-        object.__setattr__(self, "__class__", TensorDict)
+        self.__dict__.update(vars(rows))
+        object.__setattr__(self, "__class__", type(rows))
         return self
 
     def __getattribute__(self, name: str) -> Any:

@@ -43,7 +43,10 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
     def _engine(self, storage: Storage, batch_size: int) -> Any:
         purpose = storage.store, batch_size, self._settings(batch_size)
         if self._made[1] != purpose:
-            self._made = self._make(storage.store, batch_size, **purpose[2]), purpose
+            self._made = (
+                self._make(storage.store, batch_size, ragged_as="lazy", **purpose[2]),
+                purpose,
+            )
         return self._made[0]
 
     def _seed(self) -> int:
@@ -65,7 +68,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         except EmptyError as error:
             raise NothingToSampleError(str(error)) from None
         if first_id:
-            batch.get("index").sub_(first_id).clamp_min_(-1)
+            batch.set("index", batch.get("index").sub_(first_id).clamp_min_(-1))
         return batch, {}
 
     def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, Info]:
