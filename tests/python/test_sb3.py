@@ -243,6 +243,18 @@ def test_a_saved_buffer_keeps_its_rows_whatever_becomes_of_the_path(tmp_path):
     assert_same_samples(loaded, stock, missing=2 * ENVS)
     loaded.close()
 
+    shutil.rmtree(path)
+    of_the_model = ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, path=path)
+    loaded = pickle.loads(saved)
+    assert of_the_model.full
+    assert_same_samples(loaded, stock, missing=2 * ENVS)
+    loaded.close()
+    of_the_model.close()
+
+    (path / ".tdstore" / "manifest.json").write_text("{")
+    with pytest.warns(tdstore.StoreWarning, match="manifest"):
+        assert_same_samples(pickle.loads(saved), stock, missing=2 * ENVS)
+
     shutil.rmtree(path.parent)
     with pytest.warns(tdstore.StoreWarning, match="is not here"):
         loaded = pickle.loads(saved)

@@ -23,6 +23,8 @@ from tdstore._errors import ArgumentError, EmptyError, UnsupportedError, warn
 __all__ = ["DictReplayBuffer", "ReplayBuffer"]
 
 _REWARD = ("next", "reward")
+_SPARE = 2**32  # streams from here on are no env's
+_ROWS_AT_ONCE = 1024
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -260,19 +262,48 @@ def _fit(values: Any, dtype: Any, shape: tuple[int, ...]) -> npt.NDArray[Any]:
 
 def _restore(path: str | None, version: tuple[int, range], files: Files) -> Backing:
     """Gives the saved rows, at their old path if that overwrites nothing."""
-    if path is not None and Path(path).exists():
-        with tdstore.open(path) as live:
-            if (live.generation, live.ids) == version:
-                return Backing(path, None, mode="r+")
-        warn(
-            f"{path!r} has changed since this buffer was saved, so it is left alone and the saved "
-            "rows go to a temporary store; to go on from the newer rows, skip load_replay_buffer"
-        )
-        path = None
-    elif path is not None and not Path(path).parent.is_dir():
-        warn(f"the folder of {path!r} is not here, so the saved rows go to a temporary store")
-        path = None
+    if path is None:
+        return _copy(None, files)
+    if not Path(path).parent.is_dir():
+        obstacle = f"the folder of {path!r} is not here"
+    elif not Path(path).exists():
+        return _copy(path, files)
+    else:
+        try:
+            live = Backing(path, None, mode="r+")
+        except tdstore.Error as error:
+            obstacle = str(error)
+        else:
+            if (live.store.generation, live.store.ids) == version or _refill(live.store, files):
+                return live
+            live.close()
+            obstacle = f"{path!r} has changed since this buffer was saved, and is left alone"
+    warn(f"{obstacle}; the saved rows go to a temporary store, so new ones will not be kept")
+    return _copy(None, files)
+
+
+def _copy(path: str | None, files: Files) -> Backing:
     backing = Backing(path, None)
     with unpacked(files) as saved:
         backing.replace(saved)
     return backing
+
+
+def _refill(store: tdstore.Store, files: Files) -> bool:
+    """Fills a store that loading the model has just made, and keeps from being replaced."""
+    with store.lock():
+        if store.write_count:
+            return False
+        with unpacked(files) as saved:
+            ids, episodes = saved.ids, saved.episodes if len(saved) else []
+            streams = np.empty(len(ids), np.int64)
+            for episode in episodes:
+                streams[saved.episode_ids(episode.id).numpy() - ids.start] = _SPARE + episode.id
+            piece = min(_ROWS_AT_ONCE, store.capacity or _ROWS_AT_ONCE)
+            for start in range(0, len(ids), piece):
+                rows = slice(start, start + piece)
+                store.extend(saved[rows], stream=streams[rows])
+        for episode in episodes:
+            if not episode.complete:
+                store.end_episode(_SPARE + episode.id)
+    return True

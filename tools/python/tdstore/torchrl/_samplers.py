@@ -232,7 +232,8 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         if self.strict_length:
             last[:, -1] = True
         else:
-            is_real = batch.pop(_MASK).numpy().reshape(*shape, -1)[..., 0]
+            mask: Any = batch.pop(_MASK)
+            is_real = mask.numpy().reshape(*shape, -1)[..., 0]
             last[np.arange(shape[0]), is_real.sum(1) - 1] = True
 
         if self.output_layout == "batch_time":
