@@ -13,6 +13,7 @@ namespace tdstore::testing {
 namespace {
 
 constexpr const char* kCopy = "read: before copying";
+constexpr const char* kCopyRow = "read: before copying a row";
 
 constexpr const char* kUndoLog = "read: before the undo log";
 constexpr const char* kScan = "scan: before copying";

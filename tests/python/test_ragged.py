@@ -80,6 +80,17 @@ def test_any_dimension_may_vary_or_be_zero_in_every_form_of_output(shapes):
             assert same(store[-len(parts) :]["next", "x"].unbind(), parts)
 
 
+def test_a_jagged_batch_works_as_one_that_torch_made(store):
+    parts = [torch.randn(size, 2) for size in (3, 1, 2)]
+    store.extend({"x": parts})
+    ours, theirs = store[:]["x"], torch.nested.nested_tensor(parts, layout=torch.jagged)
+    layer = torch.nn.Linear(2, 4)
+    for use in (lambda x: x.to_padded_tensor(0.0), lambda x: layer(x).values(), lambda x: x.sum(1)):
+        assert torch.equal(use(ours), use(theirs))
+    layer(ours).values().sum().backward()
+    torch.testing.assert_close(layer.weight.grad[0], torch.cat(parts).sum(0))
+
+
 def test_casts_and_literals(path):
     with tdstore.open(path, "x", ragged=["x", "y"], dtypes={"y": torch.bfloat16}) as store:
         store.extend({"x": [[0.5], [], [1, 2]], "y": [[1], [2, 3], []]})

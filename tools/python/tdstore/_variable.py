@@ -1,11 +1,13 @@
 """Ragged and non-tensor columns on their way out of a store. The extension calls these."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from tensordict import LazyStackedTensorDict, NonTensorData, TensorDict, TensorDictBase
+from torch.nested._internal.nested_tensor import NestedTensor
 
 from tdstore._tensordict_private import non_tensor_stack, unchecked
 
@@ -26,11 +28,18 @@ def values_column(values: list[Any], shape: Sequence[int]) -> Any:
     return non_tensor_stack(values, len(shape))
 
 
+@functools.lru_cache(maxsize=4096)
+def _length_holder(length: int) -> torch.Tensor:
+    return torch.zeros(length, 0)
+
+
 def jagged_column(values: torch.Tensor, offsets: torch.Tensor, least: int, most: int) -> Any:
-    """For rows that differ in their first dimension at most."""
-    return torch.nested.nested_tensor_from_jagged(
-        values, offsets, min_seqlen=least, max_seqlen=most
-    )
+    """For rows that differ in their first dimension at most.
+
+    What torch.nested.nested_tensor_from_jagged gives, which takes longer than the rest of a sample.
+    """
+    lengths = {"min_seqlen": _length_holder(least), "max_seqlen": _length_holder(most)}
+    return NestedTensor(values, offsets, _metadata_cache=lengths)
 
 
 def ragged_column(
