@@ -23,19 +23,19 @@ int64_t segment_rows(const Session& session) {
 // Far enough for several steps of every environment, and near enough that a piece which never
 // changes keeps only a small part of the ring's worth of dead ones.
 int64_t reach_rows(const Session& session) {
-  return std::clamp<int64_t>(session.capacity / 8, 256, 1 << 18);
+  return std::clamp<int64_t>(session.capacity / 8, std::min<int64_t>(session.capacity / 2, 256),
+                             1 << 18);
 }
 
 // A row refers to the segment that was open when it was written, or to one that began within its
 // reach. So rows further than that from `tail`, and rows to come, keep nothing older than these do.
-// One more row is read, so that a damaged reference cannot free its neighbours' pieces.
 int64_t oldest_segment_in_use(Session& session, const Window& window) {
   int64_t oldest = window.tail;
   for (const Selection::Leaf& leaf : session.table()->whole().leaves) {
     if (leaf.coding == nullptr) continue;
     const std::byte* rows = leaf.column->data(window.extent());
     const int64_t stop =
-        std::min(window.head, window.tail + (leaf.coding->is_shared ? reach_rows(session) : 0) + 2);
+        std::min(window.head, window.tail + (leaf.coding->is_shared ? reach_rows(session) : 0) + 1);
     for (int64_t id = window.tail; id < stop; ++id) {
       const std::byte* row = rows + window.slot(id) * leaf.column->row_bytes();
       for (int64_t piece = 0; piece < leaf.coding->pieces; ++piece) {
@@ -48,14 +48,24 @@ int64_t oldest_segment_in_use(Session& session, const Window& window) {
   return oldest;
 }
 
+// The latest name that is not past row `id`, or 0.
+int64_t segment_at(const Session& session, int64_t id) {
+  int64_t latest = 0;
+  for (const std::string& name : session.folder.list()) {
+    const int64_t segment = format::parse_segment_file(name).value_or(0);
+    if (segment <= id) latest = std::max(latest, segment);
+  }
+  return latest;
+}
+
 }  // namespace
 
 // No row before `first_id` can refer to a segment of that name, so starting one there is always
-// safe. That is the way on from a writer that died with a later segment open.
+// safe. That is the way on from a writer that died with that segment, or a later one, open.
 SegmentWriter::SegmentWriter(Session& session, int64_t first_id) : session_(session) {
   const LiveState& live = session.live();
   const int64_t open = live.open_segment();
-  const bool can_go_on = open >= live.freed_below.get() && open <= first_id;
+  const bool can_go_on = open >= live.freed_below.get() && open < first_id;
   end_ = can_go_on ? live.open_segment_bytes.get() : 0;
   runs_.push_back({can_go_on ? open : first_id, end_});
 }
@@ -143,8 +153,10 @@ void free_segments(Session& session, int64_t earlier_head) noexcept {
   if (window.size() > 0 && (window.tail == 0 || window.head / period == earlier_head / period))
     return;
   try {
-    const int64_t oldest = oldest_segment_in_use(session, window);
+    int64_t oldest = oldest_segment_in_use(session, window);
     if (oldest <= live.removed_below) return;
+    // Damaged references must not cost the segment of their whole neighbours.
+    if (window.size() > 0) oldest = std::min(oldest, segment_at(session, window.tail));
     if (oldest > live.freed_below.get()) live.freed_below.set_before_writing(oldest);
     os::step("free: before the files");
     for_each_segment(session,

@@ -1,5 +1,7 @@
 #include "store/encoded/segments.h"
 
+#include <array>
+
 #include "format/encoded.h"
 
 namespace tdstore::core {
@@ -14,12 +16,14 @@ std::vector<const std::byte*> Segments::find(const os::Directory& folder, int64_
   mapped_.erase(mapped_.begin(), is_same ? mapped_.lower_bound(freed_below) : mapped_.end());
   ++calls_;
   std::vector<const std::byte*> found(places.size());
-  auto known = mapped_.end();
+  // Searching the map for each piece is slow beside copying a small one.
+  std::array<std::pair<const int64_t, Mapped>*, 256> recent{};
   for (size_t i = 0; i < places.size(); ++i) {
     const Place& place = places[i];
     if (place.size == 0 || place.segment < freed_below) continue;
-    if (known == mapped_.end() || known->first != place.segment)
-      known = mapped_.try_emplace(place.segment).first;
+    auto*& known = recent[static_cast<uint64_t>(place.segment) * 0x9E3779B97F4A7C15 >> 56];
+    if (known == nullptr || known->first != place.segment)
+      known = &*mapped_.try_emplace(place.segment).first;
     Mapped& segment = known->second;
     const int64_t end = place.offset + place.size;
     if (end > segment.file_bytes) {

@@ -175,10 +175,25 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
   if (column == nullptr) column = &kNoElements;
 }
 
+// Empty lists look like floats, which would then round integers.
+bool is_only_empty_lists(const Field& field) {
+  const int64_t count = format::byte_size(DType::uint8, field.shape);
+  if (!field.is_literal) return field.kind == Kind::number && count == 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (std::ranges::count(std::span(field.sizes + i * field.rank, field.rank), 0) == 0)
+      return false;
+  }
+  return true;
+}
+
 // A declared key whose rows are scalars, as under a ragged subtree, stays dense.
 void infer_kind(const Field& field, const Key& key, const Shape& batch_size,
                 const Encodings& encodings, Entry& entry) {
   if (field.kind == Kind::values) {
+    if (std::ranges::count(encodings.ragged, key) > 0)
+      fail<SchemaError>(
+          "{} is declared ragged, so each of its rows must be a tensor or a box of numbers",
+          quote_key(key));
     entry.kind = Entry::Kind::value;
     entry.rank = 1;
   } else if ((field.needs_no_declaration || is_declared_ragged(key, encodings)) &&
@@ -223,6 +238,11 @@ Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) 
               : field.dtype;
       if (const auto choice = declared.extract(key)) entry.dtype = choice.mapped();
       infer_kind(field, key, schema[entry.parent].shape, manifest.encodings, entry);
+      if (entry.kind == Entry::Kind::ragged && !manifest.dtypes.contains(key) &&
+          is_only_empty_lists(field))
+        fail<SchemaError>(
+            "{} has no elements to tell its dtype by; write it as a tensor, or name it in dtypes=",
+            quote_key(key));
     }
     entry_of[i] = static_cast<int32_t>(schema.size());
     schema.push_back(std::move(entry));

@@ -39,7 +39,8 @@ class Copier : public os::Faults {
     for (int64_t count = chance_.between(1, most_in_turn_); count > 0 && !is_done(); --count) {
       const auto name = left_.begin() + chance_.below(std::ssize(left_));
       fs::create_directories((copy_ / *name).parent_path());
-      fs::copy_file(source_ / *name, copy_ / *name);
+      // A segment may have been freed since the listing.
+      if (fs::exists(source_ / *name)) fs::copy_file(source_ / *name, copy_ / *name);
       left_.erase(name);
     }
     return 0;

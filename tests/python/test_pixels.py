@@ -140,12 +140,12 @@ def test_space_comes_back_when_a_stream_goes_idle_a_frame_never_changes_or_a_rea
             batch = transitions(start, start + 10)
             batch["pixels"][:, 0] = frame(0)
             store.extend(batch)
-        assert segment_bytes(path) < (64 + 256 + 20) * FRAME
+        assert segment_bytes(path) < (64 + 32 + 20) * FRAME
         with lingering:
             assert not lingering.read().strip(b"\0")
         store.extend(transitions(10, 74), stream=1)
         assert_exact(reader[:])
-        assert segment_bytes(path) < 80 * FRAME
+        assert segment_bytes(path) < 85 * FRAME
         store.clear()
         assert segment_bytes(path) == 0
 
@@ -210,3 +210,13 @@ def test_reopening_needs_no_options_and_refuses_others(path):
     for options in ({"frame_stack": {"pixels": 2}}, {"compress": ["pixels"]}):
         with pytest.raises(tdstore.SchemaError, match=next(iter(options))):
             tdstore.open(path, **options)
+
+
+def test_damaged_references_never_free_the_pieces_of_whole_rows(path):
+    with tdstore.open(path, "x", capacity=640, ragged=["x"]) as store:
+        store.extend({"x": [[number] * 100 for number in range(640)]})
+        with (path / ".tdstore" / "references.1").open("r+b") as references:
+            references.seek(10 * 24)
+            references.write(bytes(3 * 24))
+        store.extend({"x": [[0]] * 10})
+        assert store.get([13])["x"].values().tolist() == [13] * 100

@@ -5,7 +5,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tensordict import LazyStackedTensorDict, NonTensorData, NonTensorStack, TensorDict, lazy_stack
+from tensordict import (
+    LazyStackedTensorDict,
+    NonTensorData,
+    NonTensorStack,
+    TensorDict,
+    lazy_stack,
+    tensorclass,
+)
 
 import tdstore
 
@@ -267,3 +274,40 @@ def test_rebuilding_keeps_them(store, tmp_path):
     assert copy[:].get("note").tolist() == ["none yet"] * 20
     with pytest.raises(tdstore.SchemaError, match=r"ragged=.*'note'"):
         tdstore.open(tmp_path / "copy", ragged=["note"])
+
+
+@tensorclass
+class Prompt:
+    x: torch.Tensor
+    note: str | None = None
+    extra: torch.Tensor | None = None
+
+
+def test_tensorclasses_keep_ragged_and_optional_fields(store):
+    parts = tensors((1,), (2,), (3,))
+    store.extend(lazy_stack([Prompt(parts[0], "a"), Prompt(parts[1])]))
+    store.add(Prompt(parts[2]))
+    assert same(store[:]["x"].unbind(), parts)
+    assert store[:].get("note").tolist() == ["a", None, None]
+    with pytest.raises(tdstore.SchemaError, match="'extra'"):
+        store.extend(lazy_stack([Prompt(parts[0], "a", parts[0]), Prompt(parts[0], "b")]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        ([np.array([0.1])], torch.float64),
+        ([(1,), (2, 3)], torch.int64),
+        ([[], [2**40]], torch.int64),
+    ],
+)
+def test_the_first_write_fixes_the_dtype_that_was_meant(store, rows, dtype):
+    for vague, message in [
+        ([[]], "dtypes="),
+        ([[], []], "dtypes="),
+        ([[1], None], "declared ragged"),
+    ]:
+        with pytest.raises(tdstore.SchemaError, match=f"'x'.*{message}"):
+            store.extend({"x": vague})
+    store.extend({"x": rows})
+    assert store.schema["x"].dtype == dtype

@@ -27,7 +27,10 @@ def stored(value, dtype=None):
         (lambda td: td.set("obs", torch.full((2, 17), 1e300, dtype=torch.float64)), "'obs'.*1e"),
         (lambda td: td.set(("next", "done"), torch.ones(2, 1, dtype=torch.int64)), "'next/done'"),
         (lambda td: td.set("next", torch.ones(2)), "'next' is stored as a nested"),
-        (lambda td: td.set("obs", NonTensorData("text", batch_size=[2])), "'obs' is non-tensor"),
+        (
+            lambda td: td.set("obs", NonTensorData("text", batch_size=[2])),
+            "'obs' is stored as a tensor",
+        ),
         (lambda td: td.to_dict() | {"number": torch.arange(3)}, "'obs' has shape"),
         (lambda td: td[0], "add"),
         (lambda td: td["obs"], "TensorDict"),
@@ -49,7 +52,7 @@ def test_a_write_that_does_not_fit_names_the_key_and_changes_nothing(path, chang
     [
         {},
         {"shape": [1]},
-        {"a": ["text"]},
+        {"a": [object()]},
         {"a": [1], "b": [1, 2]},
         {"a": [1, 2, 3]},
         {3: [1]},

@@ -110,8 +110,9 @@ Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema) {
   add(data, {.batch_rank = batch_rank, .entry = schema_ == nullptr ? nullptr : schema_->data()},
       true);
   if (fields_[0].kind != FieldKind::group && fields_[0].kind != FieldKind::plain_group) {
-    fail<SchemaError>("rows must be a TensorDict, a tensorclass or a dict, not {}",
-                      nb::inst_name(data).c_str());
+    fail<SchemaError>(
+        "rows must be a TensorDict, a tensorclass or a dict, not {}",
+        fields_[0].kind == FieldKind::other ? fields_[0].what : nb::inst_name(data).c_str());
   }
 }
 
@@ -204,7 +205,7 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
     field.kind = FieldKind::plain_group;
     fields_.push_back(field);
     add_entries(value, site, site.batch_rank);
-  } else if (add_scalar(value, field)) {
+  } else if (add_scalar(value, field) || (!may_convert && value.is_none())) {
     return;
   } else if (std::optional<Dense> dense = as_dense(value)) {
     add_dense(std::move(*dense), field);

@@ -1,21 +1,22 @@
 """The uncommon forms of input. The extension reads plain TensorDicts, dicts and tensors itself."""
 
+import dataclasses
 import json
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import TensorDictBase, is_tensorclass
+from tensordict import NonTensorData, TensorDictBase, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from tdstore._dense import dense_array, dense_tensor
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._pieces import from_non_tensor, from_rows, is_json
-from tdstore._tensordict_private import unchecked
+from tdstore._tensordict_private import tensorclass_parts, unchecked
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -41,8 +42,14 @@ def _nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
     return nested
 
 
+class _Unset(NamedTuple):
+    """A tensorclass's field that is None, which is written only to a key of non-tensor values."""
+
+    batch_size: torch.Size
+
+
 def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
-    """A plain TensorDict, a dict, Dense or Pieces, or else a description of the value.
+    """A plain TensorDict, a dict, Dense or Pieces, None to leave it out, or else its description.
 
     `is_values` is None unless the store has the key as non-tensor values or as ragged.
     """
@@ -50,14 +57,15 @@ def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
         return from_non_tensor(value)
     if isinstance(value, torch.Tensor) and not is_values:
         return from_rows(value, batch_rank, False) if value.is_nested else dense_tensor(value)
-    if is_tensorclass(value):
-        value = value.to_tensordict(retain_none=False)
-    if isinstance(value, TensorDictBase):
+    if isinstance(value, _Unset):
+        return (
+            from_non_tensor(NonTensorData(None, batch_size=value.batch_size)) if is_values else None
+        )
+    if is_tensorclass(value) or isinstance(value, TensorDictBase):
         try:
-            entries = {key: _entry(value, key) for key in _all_keys(value)}
+            return unchecked(_entries(value), value.batch_size, None)
         except KeyError:
             return "a lazy stack whose members differ in keys"
-        return unchecked(entries, value.batch_size, None)
     if isinstance(value, Mapping) and not is_values:
         return _nest(value)
     if is_values is None:
@@ -69,11 +77,33 @@ def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
     return from_rows(value, batch_rank, is_values)
 
 
+def _entries(data: Any) -> dict[str, Any]:
+    if not is_tensorclass(data):
+        return {key: _entry(data, key) for key in _all_keys(data)}
+    inner, outside = tensorclass_parts(data)
+    members = getattr(inner, "tensordicts", ())
+    entries: dict[str, Any] = {key: _entry(inner, key) for key in list(inner.keys())}
+    # A field that is None in some members is missing from them.
+    for key in {key: None for member in members for key in member.keys() if key not in entries}:  # noqa: SIM118
+        if inner.ndim > 1:
+            raise KeyError(key)
+        entries[key] = [member[key] if key in member.keys() else None for member in members]  # noqa: SIM118
+    unset = dict.fromkeys(field.name for field in dataclasses.fields(data))
+    for key, value in (unset | outside).items():
+        if key not in entries:
+            entries[key] = (
+                _Unset(data.batch_size)
+                if value is None
+                else NonTensorData(value, batch_size=data.batch_size)
+            )
+    return entries
+
+
 def _entry(data: TensorDictBase, key: str) -> Any:
     """A lazy stack cannot give a key whose shapes differ, so that comes as a list of its rows'."""
     try:
         return data.get(key)
-    except RuntimeError:
+    except (RuntimeError, AttributeError):
         return [_entry(member, key) for member in data.unbind(0)]
 
 

@@ -44,6 +44,13 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
     return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)
 
 
+def is_literal(value: object) -> bool:
+    """Whether it is Python's own numbers, which have no width to keep."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return not isinstance(value, np.ndarray | np.generic | torch.Tensor)
+
+
 def dense_array(value: object) -> Dense | str:
     try:
         array = np.asarray(value)
@@ -51,8 +58,9 @@ def dense_array(value: object) -> Dense | str:
         return f"a {type(value).__name__} that is not one array"
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
-    is_literal = not isinstance(value, np.ndarray | np.generic)
     array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
     return Dense(
-        torch.from_numpy(array) if array.dtype.kind == "c" else array, array.dtype.name, is_literal
+        torch.from_numpy(array) if array.dtype.kind == "c" else array,
+        array.dtype.name,
+        is_literal(value),
     )

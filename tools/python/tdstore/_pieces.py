@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 from tensordict import NonTensorStack
 
-from tdstore._dense import Dense, dense_array, dense_tensor
+from tdstore._dense import Dense, dense_array, dense_tensor, is_literal
 
 
 class Pieces(NamedTuple):
@@ -77,9 +77,8 @@ def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:
 
 
 def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
-    tensors, is_literal = [], True
+    tensors, are_literal = [], all(map(is_literal, items))
     for item in items:
-        is_literal &= isinstance(item, list | tuple)
         if not isinstance(item, torch.Tensor):
             if isinstance(dense := dense_array(item), str):
                 return dense
@@ -91,13 +90,13 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         return "ragged rows that are scalars or differ in their number of dimensions"
     # An empty list has no dtype to speak of.
     filled = [tensor.detach().reshape(-1) for tensor in tensors if tensor.numel()]
-    if len({tensor.dtype for tensor in filled}) > 1 and not is_literal:
+    if len({tensor.dtype for tensor in filled}) > 1 and not are_literal:
         return "ragged rows that differ in dtype"
     flat = torch.cat(filled) if filled else (tensors or [torch.empty(0)])[0].reshape(-1)
     if isinstance(data := dense_tensor(flat), str):
         return data
     sizes = np.array([tensor.shape for tensor in tensors] or np.empty((0, 1)), np.int64)
-    return Pieces(data._replace(is_literal=is_literal), shape, sizes)
+    return Pieces(data._replace(is_literal=are_literal), shape, sizes)
 
 
 def _jagged(tensor: Any) -> Pieces | str:
@@ -132,8 +131,11 @@ def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | s
     if (split := _split(value, batch_rank)) is None:
         return f"a {type(value).__name__} that does not have an item for each row"
     if is_values is None:
+        if split[1] and all(type(item) in (int, float) for item in split[1]):
+            return "a list with an integer of more than 64 bits"
         is_values = batch_rank == 0 or not all(
-            _is_array(item) or (isinstance(item, list) and not isinstance(dense_array(item), str))
+            _is_array(item)
+            or (isinstance(item, list | tuple) and not isinstance(dense_array(item), str))
             for item in split[1]
         )
     return _values(*split) if is_values else _ragged(*split)
