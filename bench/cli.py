@@ -89,9 +89,7 @@ def stats(folder: Path) -> None:
 def info(folder: Path) -> None:
     path = folder / "large"
     with tdstore.open(path, "x") as store:
-        piece = pixel_rows(200)
-        piece["next", "done"][-1] = True
-        fill(store.extend, piece, 180_000)
+        fill(store.extend, state_rows(100_000), 57_500_000)
     contenders = {
         "tdstore": partial(run, "tdstore", "info", path),
         "python -c 'import torch'": partial(run, sys.executable, "-c", "import torch"),

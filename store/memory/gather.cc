@@ -74,10 +74,17 @@ void gather_by_width(const GatherColumn& column, std::span<const int64_t> slots)
 void gather_rows(std::span<const GatherColumn> columns, std::span<const int64_t> slots,
                  int64_t first_index) {
   const os::RacyReads racy;
+  const bool is_run = slots.size() > 1 && slots.back() - slots[0] + 1 == std::ssize(slots) &&
+                      std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
   for (GatherColumn column : columns) {
     if (column.row_bytes == 0) continue;
     column.out += first_index * column.row_bytes;
-    gather_by_width<1>(column, slots);
+    if (is_run) {
+      std::memcpy(column.out, column.source + slots[0] * column.row_bytes,
+                  slots.size() * column.row_bytes);
+    } else {
+      gather_by_width<1>(column, slots);
+    }
   }
 }
 
