@@ -27,6 +27,9 @@ bool holds_only(const os::Directory& folder, const char* mark, const std::set<st
 bool is_occupied(const Path& path, Destination::Kind kind) {
   using Kind = Destination::Kind;
   const std::optional<os::Status> status = os::status(path);
+  if (const os::Directory parent = os::Directory::find(path.parent_path());
+      !status && parent && parent.status(path.filename(), false))
+    refuse_path(path, "it is a link to nothing; remove it, or give the path that it names");
   if (kind == Kind::file) {
     if (status && !status->is_file) refuse_path(path, "it is not a regular file; name one");
     return status.has_value();

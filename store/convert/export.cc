@@ -131,6 +131,10 @@ Shape Export::shape_of(const Leaf& leaf) const {
   return leaf.by_row ? format::with_rows(rows.count, leaf.item_shape()) : leaf.shape;
 }
 
+void refuse_bytes(const Leaf& leaf, const Items& items, std::string_view target) {
+  if (items.has_bytes) refuse_key(leaf.key, target, "it holds bytes, which JSON cannot");
+}
+
 void Export::require_dense(std::string_view target) const {
   for (const Leaf& leaf : source.leaves()) {
     if (leaf.form != Leaf::Form::dense) {

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/destination.h"
 #include "store/convert/source.h"
@@ -16,55 +17,105 @@ constexpr std::string_view kStoreTarget = "a store";
 // Some rows of a source, as the fields of one write.
 class ImportBatch {
  public:
-  ImportBatch(const Source& source, int64_t rows, const std::vector<Items>& items)
+  ImportBatch(Source& source, int64_t rows, const std::vector<Items>& items)
       : source_(source), rows_(rows), items_(items) {
-    add(source.layout(), 0);
+    add(source.layout(), 0, {});
   }
 
   core::Fields fields() const { return fields_; }
 
  private:
+  struct Values {
+    std::string bytes;
+    std::vector<int64_t> sizes;
+  };
+
   // The environments of one step become consecutive rows, which moves no byte.
-  std::span<const int64_t> batch_shape(const Node& node) {
-    Shape& shape = shapes_.emplace_back(node.shape);
+  std::span<const int64_t> batch_shape(const Shape& in_source) {
+    Shape& shape = shapes_.emplace_back(in_source);
     if (source_.environments() > 0) shape.erase(shape.begin());
     shape.at(0) = rows_ * std::max<int64_t>(source_.environments(), 1);
     return shape;
   }
 
-  void add(const Node& node, int32_t parent) {
-    const auto index = static_cast<int32_t>(fields_.size());
-    core::Field& field = fields_.emplace_back(core::Field{node.name, parent});
-    field.shape = batch_shape(node);
-    if (node.kind == Node::Kind::dict) {
-      field.kind = core::Field::Kind::group;
-      for (const Node& child : node.children) add(child, index);
-      return;
+  // One piece for each element of `lists`. The value has `depth` of those levels, and is repeated
+  // for the rest.
+  static void add_pieces(const format::Json& value, std::span<const int64_t> lists, size_t depth,
+                         Values& values) {
+    for (int64_t i = 0; !lists.empty() && i < lists[0]; ++i)
+      add_pieces(depth > 0 ? value.items.at(i) : value, lists.subspan(1),
+                 depth - (depth > 0 ? 1 : 0), values);
+    if (!lists.empty()) return;
+    const size_t before = values.bytes.size();
+    if (value.is(format::Json::Type::string)) {
+      (values.bytes += format::kTextTag) += value.text;
+    } else if (!value.is(format::Json::Type::null)) {
+      (values.bytes += format::kJsonTag) += value.dump();
     }
-    field.dtype = node.dtype;
-    field.data = items_[next_leaf_++].data.get();
+    values.sizes.push_back(static_cast<int64_t>(values.bytes.size() - before));
   }
 
-  const Source& source_;
+  void add_values(size_t index, const Shape& batch_size, core::Field& field) {
+    const Leaf& leaf = source_.leaves()[index];
+    const format::Json shared =
+        leaf.by_row ? format::Json()
+                    : format::Json::parse(source_.read_leaf(index, Shape{0}).values[0]);
+    Values& values = values_.emplace_back();
+    for (int64_t row = 0; row < rows_; ++row) {
+      add_pieces(leaf.by_row ? format::Json::parse(items_[index].values[row]) : shared,
+                 std::span(batch_size).subspan(1), leaf.item_shape().size(), values);
+    }
+    field.kind = core::Field::Kind::values;
+    field.shape = batch_shape(batch_size);
+    field.data = values.bytes.data();
+    field.sizes = values.sizes.data();
+    field.rank = 1;
+  }
+
+  void add(const Node& node, int32_t parent, const Shape& batch_size) {
+    const auto position = static_cast<int32_t>(fields_.size());
+    core::Field& field = fields_.emplace_back(core::Field{node.name, parent});
+    if (node.kind == Node::Kind::dict) {
+      field.kind = core::Field::Kind::group;
+      field.shape = batch_shape(node.shape);
+      for (const Node& child : node.children) add(child, position, node.shape);
+      return;
+    }
+    const size_t index = next_leaf_++;
+    const Leaf& leaf = source_.leaves()[index];
+    if (leaf.form == Leaf::Form::values) return add_values(index, batch_size, field);
+    field.dtype = leaf.dtype;
+    field.shape = batch_shape(leaf.shape);
+    field.data = items_[index].data.get();
+    if (leaf.form == Leaf::Form::dense) return;
+    field.kind = core::Field::Kind::ragged;
+    field.sizes = items_[index].sizes.data();
+    field.rank = static_cast<int32_t>(leaf.rank);
+    field.needs_no_declaration = true;
+  }
+
+  Source& source_;
   int64_t rows_;
   const std::vector<Items>& items_;
   size_t next_leaf_ = 0;
   std::vector<core::Field> fields_;
   std::deque<Shape> shapes_;
+  std::deque<Values> values_;
 };
 
-void check_importable(const Source& source, int64_t rows, const Destination& destination) {
+// Returns the bytes of the dense keys.
+int64_t check_importable(const Source& source, int64_t rows) {
   require_rows(source, kStoreTarget);
   int64_t bytes = 0;
   for (const Leaf& leaf : source.leaves()) {
-    if (leaf.form != Leaf::Form::dense)
-      refuse_key(leaf.key, kStoreTarget, fmt::format("it is {}", leaf.type_name()));
+    if (leaf.form == Leaf::Form::values) continue;
     if (source.environments() > 0 &&
         !format::starts_with(leaf.item_shape(), Shape{source.environments()}))
       refuse_key(leaf.key, kStoreTarget, "it does not have an item for each environment");
-    bytes += rows * format::byte_size(leaf.dtype, leaf.item_shape());
+    if (leaf.form == Leaf::Form::dense)
+      bytes += rows * format::byte_size(leaf.dtype, leaf.item_shape());
   }
-  destination.check_space(bytes);
+  return bytes;
 }
 
 }  // namespace
@@ -90,8 +141,10 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
     fail<ArgumentError>("{} rows do not fit a capacity of {}; raise it, or choose rows= (--rows)",
                         *report.rows, *report.capacity);
   }
+  const int64_t bytes = check_importable(*source, rows.count);
   Destination destination(path, Destination::Kind::store, options.overwrite);
-  check_importable(*source, rows.count, destination);
+  if (options.store.encodings == Encodings() && options.store.dtypes.empty())
+    destination.check_space(bytes);
 
   StoreOptions store_options = options.store;
   store_options.capacity = report.capacity;

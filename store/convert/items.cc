@@ -105,9 +105,12 @@ Items ItemReader::read(Positions positions) {
   }
   for (const int64_t at : positions) {
     if (node_.kind == Node::Kind::ragged) {
-      extents.add(offsets_.at(at), offsets_.at(at + 1) - offsets_[at]);
-      const std::span<const int64_t> shape = component_shape(node_, at);
-      items.sizes.insert(items.sizes.end(), shape.begin(), shape.end());
+      const int64_t pieces = format::byte_size(DType::uint8, std::span(node_.shape).subspan(1));
+      for (int64_t piece = at * pieces; piece < (at + 1) * pieces; ++piece) {
+        extents.add(offsets_.at(piece), offsets_.at(piece + 1) - offsets_[piece]);
+        const std::span<const int64_t> shape = component_shape(node_, piece);
+        items.sizes.insert(items.sizes.end(), shape.begin(), shape.end());
+      }
     } else {
       const int64_t first = index_at(1, at);
       const int64_t length =

@@ -92,9 +92,8 @@ void append_element(std::string& out, DType dtype, const std::byte* data, const 
 }
 
 void ItemWriter::append_next(std::string& out) {
-  const int64_t item = next_++;
   if (leaf_.form == Leaf::Form::values) {
-    const std::string& text = items_.values[item];
+    const std::string& text = items_.values[next_++];
     if (text.find("NaN") == std::string::npos && text.find("Infinity") == std::string::npos) {
       out += text;
       return;
@@ -104,11 +103,27 @@ void ItemWriter::append_next(std::string& out) {
     out += value.dump();
     return;
   }
-  const std::span<const int64_t> shape =
-      leaf_.form == Leaf::Form::ragged ? items_.ragged_shape(item) : leaf_.item_shape();
   ValueStyle style = style_;
-  append_tensor(out, leaf_.dtype, shape, items_.data.get() + offset_, style);
-  offset_ += format::byte_size(leaf_.dtype, shape);
+  append_pieces(out,
+                leaf_.form == Leaf::Form::ragged ? leaf_.item_shape() : std::span<const int64_t>(),
+                style);
+}
+
+void ItemWriter::append_pieces(std::string& out, std::span<const int64_t> lists,
+                               ValueStyle& style) {
+  if (lists.empty()) {
+    const std::span<const int64_t> shape =
+        leaf_.form == Leaf::Form::ragged ? items_.piece_shape(leaf_, next_++) : leaf_.item_shape();
+    append_tensor(out, leaf_.dtype, shape, items_.data.get() + offset_, style);
+    offset_ += format::byte_size(leaf_.dtype, shape);
+    return;
+  }
+  out += '[';
+  for (int64_t i = 0; i < lists[0]; ++i) {
+    if (i > 0) out += style.is_json ? "," : ", ";
+    append_pieces(out, lists.subspan(1), style);
+  }
+  out += ']';
 }
 
 }  // namespace tdstore::convert

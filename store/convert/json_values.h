@@ -28,10 +28,12 @@ class ItemWriter {
   void append_next(std::string& out);
 
  private:
+  void append_pieces(std::string& out, std::span<const int64_t> lists, ValueStyle& style);
+
   const Leaf& leaf_;
   const Items& items_;
   ValueStyle style_;
-  int64_t next_ = 0;
+  int64_t next_ = 0;  // value or piece
   int64_t offset_ = 0;
 };
 

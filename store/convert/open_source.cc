@@ -1,6 +1,6 @@
 // The two kinds of Source: a store, read through its engine, and a tree.
 
-#include <numeric>
+#include "format/encoded.h"
 
 #include "format/shape.h"
 #include "store/convert/items.h"
@@ -69,6 +69,55 @@ class TreeSource final : public Source {
   std::vector<ItemReader> readers_;
 };
 
+void append_values(std::span<const int64_t> lists, const char*& data, const int64_t*& sizes,
+                   std::string& json, Items& items) {
+  if (!lists.empty()) {
+    json += '[';
+    for (int64_t i = 0; i < lists[0]; ++i)
+      append_values(lists.subspan(1), data, sizes, json += i > 0 ? "," : "", items);
+    json += ']';
+    return;
+  }
+  const std::string_view value(data, *sizes++);
+  data += value.size();
+  if (value.empty()) {
+    json += "null";
+  } else if (value[0] == format::kBytesTag) {
+    items.has_bytes = true;
+    json += R"({"bytes":")";
+    for (const char byte : value.substr(1))
+      json += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+    json += R"("})";
+  } else {
+    const std::string_view text = value.substr(1);
+    json +=
+        (value[0] == format::kTextTag ? format::Json::of_string(text) : format::Json::parse(text))
+            .dump();
+  }
+}
+
+Items items_of(const core::Batch& batch, size_t index) {
+  const core::Entry& entry = (*batch.schema)[index];
+  Items items{batch.rows, batch.columns[index]};
+  if (!entry.is_variable()) {
+    items.bytes = batch.rows * format::byte_size(entry.dtype, entry.shape);
+    return items;
+  }
+  const auto* sizes = reinterpret_cast<const int64_t*>(batch.sizes[index].get());
+  if (entry.kind == core::Entry::Kind::ragged) {
+    const format::Coding coding(entry);
+    items.bytes = coding.bytes_of(sizes, batch.rows * coding.pieces);
+    items.sizes.assign(sizes, sizes + batch.rows * coding.pieces * coding.rank);
+    return items;
+  }
+  const auto* data = reinterpret_cast<const char*>(items.data.get());
+  format::parse_file(entry.name, [&] {
+    for (int64_t row = 0; row < batch.rows; ++row)
+      append_values(entry.shape, data, sizes, items.values.emplace_back(), items);
+  });
+  return items;
+}
+
 class StoreSource final : public Source {
  public:
   StoreSource(core::Description description, core::Store store, bool follows_writers)
@@ -111,15 +160,12 @@ class StoreSource final : public Source {
     if (keys.empty()) return items;
     std::vector<int64_t> indices(positions.begin(), positions.end());
     for (int64_t& index : indices) index += follows_writers_ ? 0 : first_id_;
-    const Node tree =
-        core::to_tree(follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys));
-    std::iota(indices.begin(), indices.end(), 0);
-    for_each_entry(tree, [&](const Key& key, const Node& node) {
-      items[places_.at(key)] =
-          node.kind == Node::Kind::tensor
-              ? Items{node.shape[0], node.data, format::byte_size(node.dtype, node.shape)}
-              : ItemReader(node).read(indices);
-    });
+    const core::Batch batch =
+        follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys);
+    for (size_t i = 0; i < batch.schema->size(); ++i) {
+      if (!(*batch.schema)[i].is_group)
+        items[places_.at(core::key_of(*batch.schema, i))] = items_of(batch, i);
+    }
     return items;
   }
 

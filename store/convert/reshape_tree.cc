@@ -160,6 +160,9 @@ void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& 
       names.reserve(present.size());
       for (const Key& other : present) names.push_back(other.to_string());
       const std::optional<std::string> near = closest(key.to_string(), names);
+      if (!near && key.to_string().find(',') != std::string::npos)
+        fail<MissingKeyError>("{} has no {}; give each key by itself, without commas",
+                              quote(path.native()), quote_key(key));
       fail<MissingKeyError>(
           "{} has no {}; {}", quote(path.native()), quote_key(key),
           near ? fmt::format("did you mean {}?", quote(*near)) : "`tdstore ls` lists its keys");

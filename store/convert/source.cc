@@ -15,6 +15,9 @@ constexpr int64_t kChunkBytes = 1 << 20;
 constexpr int64_t kChunkBytesPerKey = 16 << 10;
 constexpr int64_t kMostChunkBytes = 32 << 20;
 
+// In case a long run of short ragged rows is followed by very long ones.
+constexpr int64_t kMostVariableRows = 512;
+
 bool is_container(const Node& node) {
   return node.kind == Node::Kind::dict || node.kind == Node::Kind::stack;
 }
@@ -75,6 +78,8 @@ int64_t next_count(int64_t count, int64_t bytes_read, int64_t budget) {
 
 }  // namespace
 
+int64_t Leaf::pieces_in_item() const { return format::byte_size(DType::uint8, item_shape()); }
+
 std::string Leaf::type_name() const {
   switch (form) {
     case Form::dense: return std::string(dtype_name(dtype));
@@ -108,6 +113,8 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
                           const ScanOptions& options) {
   const int64_t budget =
       std::clamp(kChunkBytesPerKey * std::ssize(leaves_), kChunkBytes, kMostChunkBytes);
+  const auto is_dense = [](const Leaf& leaf) { return leaf.form == Leaf::Form::dense; };
+  const int64_t most_rows = std::ranges::all_of(leaves_, is_dense) ? budget : kMostVariableRows;
   int64_t visited = 0;
   for (int64_t done = 0, count = 1, lead = 1; done < rows.count; os::check_interrupt()) {
     const std::vector<int64_t> positions = rows.piece(done, count);
@@ -126,7 +133,7 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
     visited += std::ssize(positions);
     int64_t bytes = 0;
     for (const Items& read : items) bytes += memory_of(read);
-    count = next_count(std::ssize(positions), bytes, budget);
+    count = std::min(next_count(std::ssize(positions), bytes, budget), most_rows);
     if (options.progress) options.progress(done, rows.count);
   }
   return visited;
@@ -171,10 +178,15 @@ Leaf leaf_of(const Key& key, const Node& node) {
     return {.key = key, .form = Form::opaque, .why = "it is a pickle, which is never opened"};
   switch (node.kind) {
     case Node::Kind::tensor: return {key, Form::dense, node.dtype, node.shape};
-    case Node::Kind::ragged: return {key, Form::ragged, node.dtype, {node.shape.at(0)}};
+    case Node::Kind::ragged:
+      return {key, Form::ragged, node.dtype, node.shape, node.children.at(1).shape.at(1)};
     case Node::Kind::jagged:
       if (node.dim == 1)
-        return {key, Form::ragged, node.dtype, {node.children.at(1).shape.at(0) - 1}};
+        return {key,
+                Form::ragged,
+                node.dtype,
+                {node.children.at(1).shape.at(0) - 1},
+                std::ssize(node.children[0].shape)};
       return {.key = key, .form = Form::opaque, .why = "it is jagged in a later dimension"};
     case Node::Kind::value: return {.key = key, .form = Form::values};
     case Node::Kind::value_stack: return {.key = key, .form = Form::values, .shape = node.shape};

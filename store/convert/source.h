@@ -23,7 +23,7 @@ using core::Subset;
 struct Leaf {
   enum class Form : uint8_t {
     dense,
-    ragged,  // each item is a tensor of its own shape
+    ragged,  // each element of `shape` is a piece: a tensor of its own shape
     values,  // each item is JSON
     opaque,  // cannot be read; `why` says why
   };
@@ -32,13 +32,15 @@ struct Leaf {
   std::span<const int64_t> item_shape() const {
     return std::span(shape).subspan(shape.empty() ? 0 : 1);
   }
+  int64_t pieces_in_item() const;
   // For messages: "ragged", "float32".
   std::string type_name() const;
 
   Key key;
   Form form = Form::dense;
   DType dtype = DType::uint8;
-  Shape shape{};        // of a ragged key, just the number of items
+  Shape shape{};
+  int64_t rank = 0;     // of a ragged key's pieces
   bool by_row = false;  // item i belongs to row i of the source
   bool in_stack = false;
   std::string why{};
@@ -46,16 +48,16 @@ struct Leaf {
 
 // Some items of one key.
 struct Items {
-  std::span<const int64_t> ragged_shape(int64_t item) const {
-    const size_t rank = sizes.size() / count;
-    return std::span(sizes).subspan(item * rank, rank);
+  std::span<const int64_t> piece_shape(const Leaf& leaf, int64_t piece) const {
+    return std::span(sizes).subspan(piece * leaf.rank, leaf.rank);
   }
 
   int64_t count = 0;
   Bytes data{};  // tensors, back to back; perhaps misaligned
   int64_t bytes = 0;
-  std::vector<int64_t> sizes{};       // of ragged items: one shape after another
+  std::vector<int64_t> sizes{};       // of ragged pieces: one shape after another
   std::vector<std::string> values{};  // JSON
+  bool has_bytes = false;             // which JSON lacks, so each is {"bytes": "<in hexadecimal>"}
 };
 
 using Positions = std::span<const int64_t>;

@@ -77,6 +77,12 @@ Tree read_stock(const Path& path, const Keys& keys) {
     foreign = core::read_foreign(path, {.options = {keys}});
   }
   if (kind == "torchrl") return read_checkpoint(std::move(foreign), path);
+  if (os::status(path / Path(format::kStorageMetadata).filename())) {
+    foreign.description.warnings.push_back(
+        fmt::format("{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
+                    "unwritten ones too; give the folder above it",
+                    quote(path.native())));
+  }
   return {std::move(foreign.description)};
 }
 
@@ -106,12 +112,6 @@ void add_buffer_state(Tree& tree, const Path& path, int64_t cursor) {
 Tree read_tree(const Path& path, const Keys& keys) {
   if (std::optional<Tree> flat = read_flat_file(path)) return std::move(*flat);
   if (is_compact_checkpoint(path)) return read_compact_checkpoint(path);
-  if (os::status(path / "storage" / "checkpoint.h5")) {
-    fail<UnsupportedError>(
-        "{} is a checkpoint in HDF5; load it with TorchRL and dump it with the default "
-        "checkpointer",
-        quote(path.native()));
-  }
   try {
     return read_stock(path, keys);
   } catch (const MissingKeyError&) {

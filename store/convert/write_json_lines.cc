@@ -51,7 +51,10 @@ void write_json_lines(const Export& job) {
   const auto write_rows = [&](Positions rows, const std::vector<Items>& items) {
     std::vector<ItemWriter> writers;
     writers.reserve(leaves.size());
-    for (size_t i = 0; i < leaves.size(); ++i) writers.emplace_back(leaves[i], items[i]);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      refuse_bytes(leaves[i], items[i], kTarget);
+      writers.emplace_back(leaves[i], items[i]);
+    }
     for (size_t row = 0; row < rows.size(); ++row) {
       for (size_t i = 0; i < leaves.size(); ++i) {
         text.append(pieces[i]) += shared_values[i];

@@ -42,17 +42,20 @@ class MemmapWriter {
     size_t values_file = 0;
     size_t sizes_file = 0;
     int64_t ragged_bytes = 0;
-    int64_t ragged_rank = 1;
   };
 
   // An archive needs every size first, and a ragged key's shows only by reading it.
   void measure_ragged() {
     const std::vector<Leaf>& leaves = job_.source.leaves();
-    for (size_t i = 0; i < leaves.size(); ++i)
-      job_.source.skip(i, leaves[i].form != Leaf::Form::ragged);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      const bool is_ragged = leaves[i].form == Leaf::Form::ragged;
+      if (is_ragged && leaves[i].shape.size() > 1)
+        refuse_key(leaves[i].key, kMemmapLayout,
+                   "it has several ragged tensors in each row, which jsonl can hold");
+      job_.source.skip(i, !is_ragged);
+    }
     const auto measure = [&](size_t leaf, Positions /*positions*/, const Items& items) {
       outputs_[leaf].ragged_bytes += items.bytes;
-      outputs_[leaf].ragged_rank = std::ssize(items.ragged_shape(0));
     };
     job_.source.scan_leaves(job_.rows, measure, {});
     for (size_t i = 0; i < leaves.size(); ++i) job_.source.skip(i, false);
@@ -66,7 +69,7 @@ class MemmapWriter {
       if (const int64_t bytes = format::byte_size(node.dtype, node.shape); bytes > 0)
         output.values_file = files_.add(stem + format::kTensorSuffix, bytes);
     } else if (leaf.form == Leaf::Form::ragged) {
-      const Node table{.shape = {job_.shape_of(leaf)[0], output.ragged_rank}};
+      const Node table{.shape = {job_.shape_of(leaf)[0], leaf.rank}};
       node.kind = Node::Kind::ragged;
       node.children = {Node{.dtype = leaf.dtype}, table};
       output.values_file = files_.add(stem + format::kTensorSuffix, output.ragged_bytes);
@@ -84,6 +87,7 @@ class MemmapWriter {
     if (!items.sizes.empty())
       files_.append(output.sizes_file, items.sizes.data(), 8 * std::ssize(items.sizes));
     if (output.node->kind != Node::Kind::value_stack) return;
+    refuse_bytes(leaf, items, kMemmapLayout);
     std::string& text = output.node->text;
     for (const std::string& value : items.values) text.append(text.empty() ? "[" : ",") += value;
     if (std::ssize(text) > format::kMaxJsonBytes)

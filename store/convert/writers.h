@@ -1,5 +1,5 @@
-// One function for each format of export. Each refuses the keys that it cannot hold before it
-// reads a row.
+// One function for each format of export. Each refuses the keys that it cannot hold, if it can
+// before it reads a row.
 #pragma once
 
 #include "store/convert/file_set.h"
@@ -22,6 +22,9 @@ struct Export {
   const Destination& destination;
   ConvertReport& report;
 };
+
+// Bytes among a key's values show only as it is read.
+void refuse_bytes(const Leaf& leaf, const Items& items, std::string_view target);
 
 // tensordict's tree of files, under `folder`. With a `capacity`, it has that many rows.
 void write_memmap_tree(const Export& job, FileSet& files, const std::string& folder,

@@ -1,10 +1,12 @@
 // Telling the kinds of foreign data apart.
 
+#include <algorithm>
 #include <cstring>
 
 #include "format/consolidated.h"
 #include "format/file_names.h"
 #include "format/limits.h"
+#include "format/safetensors.h"
 #include "format/shape.h"
 #include "format/torchrl_checkpoint.h"
 #include "store/os/waiting.h"
@@ -22,6 +24,11 @@ Node filtered(Node root, const ReadRequest& request, const std::string& path) {
   return root;
 }
 
+[[noreturn]] void fail_needs_import(const std::string& path, std::string_view what) {
+  fail<UnsupportedError>("{} is {}; import_data() or `tdstore import` makes a store of it",
+                         quote(path), what);
+}
+
 Description read_file(const Path& path, const ReadRequest& request) {
   const bool write_through = request.options.write_through;
   const os::File file =
@@ -29,6 +36,8 @@ Description read_file(const Path& path, const ReadRequest& request) {
   const int64_t size = file.status().size;
   const Bytes bytes =
       file.map(write_through ? os::Access::write : os::Access::copy_on_write, 0, size);
+  if (format::looks_like_safetensors({reinterpret_cast<const char*>(bytes.get()), size_t(size)}))
+    fail_needs_import(file.path(), "a safetensors file");
   if (format::looks_consolidated({bytes.get(), static_cast<size_t>(size)})) {
     Node root = format::parse_file(
         file.path(), [&] { return format::parse_consolidated(bytes, size, write_through); });
@@ -44,7 +53,11 @@ Description read_file(const Path& path, const ReadRequest& request) {
     fail<UnsupportedError>(
         "{} is an archive, whose checksums an edit would break; unzip it and load the folder",
         quote(file.path()));
-  return {"archive", read_tree(*archive_source(file), "", request)};
+  const std::unique_ptr<Archive> archive = archive_source(file);
+  const auto is_array = [](const Archive::Item& item) { return item.name.ends_with(".npy"); };
+  if (!archive->has_file(format::kMetaFile) && std::ranges::any_of(archive->items(), is_array))
+    fail_needs_import(file.path(), "a NumPy archive");
+  return {"archive", read_tree(*archive, "", request)};
 }
 
 void map_pytree(Source& source, const std::string& folder, Node& group, bool with_data) {
@@ -63,6 +76,14 @@ Foreign read_checkpoint(Source& source, const ReadRequest& request) {
     return format::parse_file(source.path_of(name),
                               [&] { return parser(source.read(name, format::kMaxJsonBytes)); });
   };
+  if (source.has_folder("storage/_storage_shape"))
+    fail_needs_import(source.path_of(""), "a checkpoint in TorchRL's flat or nested form");
+  if (source.has_file("storage/checkpoint.h5")) {
+    fail<UnsupportedError>(
+        "{} is a checkpoint in HDF5; load it with TorchRL and dump it with the default "
+        "checkpointer",
+        quote(source.path_of("")));
+  }
   format::StorageMetadata storage = parse(format::kStorageMetadata, format::parse_storage_metadata);
   Foreign foreign{{.kind = "torchrl", .root = {}}};
   Node& root = foreign.description.root;

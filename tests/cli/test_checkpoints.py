@@ -50,6 +50,10 @@ def test_every_form_imports_oldest_first(tmp_path, path, form, written, environm
     time_first = data.reshape(environments, -1).permute(1, 0)[-10:].reshape(-1)
     assert contents(tdstore.open(path)[:]) == contents(time_first)
     assert cli_json("info", tmp_path / "checkpoint")["rows"] == min(written, 10)
+    if form == "plain":
+        assert "folder above" in cli("show", tmp_path / "checkpoint" / "storage").stderr
+    else:
+        assert "tdstore import" in refusal("verify", tmp_path / "checkpoint")
 
 
 def test_plain_tensors_and_pytrees(tmp_path):

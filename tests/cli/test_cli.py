@@ -48,6 +48,8 @@ def test_info_and_ls_on_a_live_store_change_nothing(ring):
         "dtype": "float32",
         "shape": [8, 17],
         "bytes": 544,
+        "stored_bytes": 544,
+        "is_estimate": False,
     }
     assert "next/ [8] ├─ obs float32 [8, 17] 544 B └─ done bool [8, 1] 8 B" in " ".join(
         cli("ls", ring.path).stdout.split()

@@ -220,8 +220,10 @@ def test_names_that_a_format_cannot_hold(tmp_path, path):
 def test_force_replaces_only_the_same_kind_of_thing(ring, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes.txt").write_text("keep")
+    (tmp_path / "link.npz").symlink_to(tmp_path / "nowhere")
     before = files_of(tmp_path)
     source = FIXTURES / "nested"
+    assert "link to nothing" in refusal("export", source, tmp_path / "link.npz")
     assert "is a store" in refusal("export", source, ring.path, "--force")
     assert "has it open" in refusal("import", source, ring.path, "--force")
     for verb, *options in (["import"], ["export"], ["export", "--format", "npz"]):
@@ -336,3 +338,11 @@ def test_reading_beside_a_writer_at_full_speed(path, tmp_path):
     assert (len(exported) >= 19_950, set(np.diff(exported))) == (True, {1})
     assert [row[0] for row in shown["obs"]] == shown["number"]
     assert stats["keys"][0]["mean"] == pytest.approx(stats["keys"][1]["mean"])
+
+
+@pytest.mark.parametrize("name", ["stored.npz", "safetensors"])
+def test_what_cannot_be_opened_in_place_says_so(tmp_path, name):
+    WRITERS[name](rows(0, 2), tmp_path / name)
+    assert "tdstore import" in refusal("verify", tmp_path / name)
+    with pytest.raises(tdstore.UnsupportedError, match="import_data"):
+        tdstore.open(tmp_path / name)

@@ -118,3 +118,18 @@ def test_a_cancelled_import_leaves_nothing(dataset, path, tmp_path):
     with pytest.raises(tdstore.ArgumentError, match="capacity of 7"):
         import_dataset(dataset, path, capacity=7)
     assert os.listdir(tmp_path) == ["datasets"]
+
+
+def test_text_observations(path):
+    words = ["go", "left", "stop"]
+    buffer = EpisodeBuffer(
+        observations=words,
+        actions=np.arange(2),
+        rewards=[0.0, 1.0],
+        terminations=[False, True],
+        truncations=[False, False],
+    )
+    spaces = {"observation_space": gym.spaces.Text(9), "action_space": gym.spaces.Discrete(2)}
+    import_dataset(minari.create_dataset_from_buffers("words-v0", [buffer], **spaces), path)
+    assert tdstore.open(path)[:]["next", "observation"] == words[1:]
+    assert export_dataset(path, "words-v1")[0].observations == words

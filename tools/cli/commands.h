@@ -52,6 +52,10 @@ struct Arguments {
   bool by_episode = false;
   std::vector<std::string> end_keys;
   std::string episode_key;
+  std::vector<std::string> ragged;
+  std::vector<std::string> dedup;
+  std::vector<std::string> frame_stack;
+  std::vector<std::string> compress;
 };
 
 int info(const Arguments& arguments);

@@ -70,25 +70,29 @@ class KeyComparison {
     if (a_.dtype == b_.dtype && a.bytes == b.bytes && a.sizes == b.sizes && a.values == b.values &&
         (a.bytes == 0 || std::memcmp(a.data.get(), b.data.get(), a.bytes) == 0))
       return;
+    const int64_t pieces = a_.form == Form::ragged ? a_.pieces_in_item() : 1;
     const std::byte* left = a.data.get();
     const std::byte* right = b.data.get();
     for (int64_t i = 0; i < a.count; ++i) {
       if (a_.form == Form::values) {
-        const std::string& other = b.values[b_.shape.empty() ? 0 : i];
+        const std::string& other = b.values[i];
         if (a.values[i] != other && canonical(a.values[i]) != canonical(other))
           note(positions[i], [&] { return std::pair(a.values[i], other); });
         continue;
       }
-      const auto shape = a_.form == Form::ragged ? a.ragged_shape(i) : a_.item_shape();
-      const auto other = b_.form == Form::ragged ? b.ragged_shape(i) : b_.item_shape();
-      if (std::ranges::equal(shape, other)) {
-        compare_elements(positions[i], left, right, format::byte_size(DType::uint8, shape));
-      } else {
-        note(positions[i],
-             [&] { return std::pair("shape " + shape_text(shape), "shape " + shape_text(other)); });
+      for (int64_t piece = i * pieces; piece < (i + 1) * pieces; ++piece) {
+        const auto shape = piece_shape(a_, a, piece);
+        const auto other = piece_shape(b_, b, piece);
+        if (std::ranges::equal(shape, other)) {
+          compare_elements(positions[i], left, right, format::byte_size(DType::uint8, shape));
+        } else {
+          note(positions[i], [&] {
+            return std::pair("shape " + shape_text(shape), "shape " + shape_text(other));
+          });
+        }
+        left += format::byte_size(a_.dtype, shape);
+        right += format::byte_size(b_.dtype, other);
       }
-      left += format::byte_size(a_.dtype, shape);
-      right += format::byte_size(b_.dtype, other);
     }
   }
 
@@ -107,6 +111,11 @@ class KeyComparison {
   }
 
  private:
+  static std::span<const int64_t> piece_shape(const convert::Leaf& leaf,
+                                              const convert::Items& items, int64_t piece) {
+    return leaf.form == Form::ragged ? items.piece_shape(leaf, piece) : leaf.item_shape();
+  }
+
   template <class Describe>
   void note(int64_t row, const Describe& describe) {
     if (values_++ == 0) {
@@ -158,6 +167,11 @@ class KeyComparison {
   std::optional<double> largest_;
 };
 
+// One value for the whole batch stands for the same value in each of the other side's rows.
+bool is_repeated(const convert::Leaf& leaf, const convert::Leaf& other) {
+  return leaf.form == Form::values && leaf.shape.empty() && other.by_row;
+}
+
 // Adds how the two keys' types differ. False if that leaves no values to compare.
 bool compare_types(const convert::Leaf& a, const convert::Leaf& b, std::vector<Difference>& found) {
   const auto add = [&](const char* kind, const std::string& left, const std::string& right) {
@@ -172,12 +186,14 @@ bool compare_types(const convert::Leaf& a, const convert::Leaf& b, std::vector<D
   }
   if (a.type_name() != b.type_name()) add("type", a.type_name(), b.type_name());
   if ((a.form == Form::values) != (b.form == Form::values)) return false;
-  // One value for the whole batch stands for the same value in every row.
-  if (a.form == Form::values && a.by_row && b.shape.empty()) return true;
+  if (is_repeated(a, b) || is_repeated(b, a)) return true;
+  // A dense key's rows can stand against ragged ones, a piece to each row.
   const bool shapes_agree =
-      a.form == Form::ragged || b.form == Form::ragged
-          ? !a.shape.empty() && !b.shape.empty()
-          : a.shape.size() == b.shape.size() && std::ranges::equal(a.item_shape(), b.item_shape());
+      a.form != b.form
+          ? (a.form == Form::ragged ? a : b).shape.size() == 1 && !a.shape.empty() &&
+                !b.shape.empty()
+          : a.shape.empty() == b.shape.empty() &&
+                (a.form == Form::values || std::ranges::equal(a.item_shape(), b.item_shape()));
   if (shapes_agree && ((a.by_row && b.by_row) || a.items() == b.items())) return true;
   add("shape", shape_text(a.shape), shape_text(b.shape));
   return false;
@@ -227,11 +243,13 @@ class Comparison {
       for (Pair& pair : pairs_) {
         if (!pair.by_row) continue;
         pair.values.compare(
-            positions, left[pair.a],
-            b().leaves()[pair.b].by_row ? right[pair.b] : b().read_leaf(pair.b, Shape{0}));
+            positions,
+            a().leaves()[pair.a].by_row ? left[pair.a] : a().read_leaf(pair.a, positions),
+            b().leaves()[pair.b].by_row ? right[pair.b] : b().read_leaf(pair.b, positions));
       }
     };
-    a().scan_rows(rows_, compare_rows, {ProgressLine("comparing").callback()});
+    if (std::ranges::any_of(pairs_, &Pair::by_row))
+      a().scan_rows(rows_, compare_rows, {ProgressLine("comparing").callback()});
     for (Pair& pair : pairs_) {
       if (!pair.by_row) {
         a().scan_leaf(
@@ -283,7 +301,8 @@ class Comparison {
       const convert::Leaf& first = a().leaves()[i];
       const convert::Leaf& second = b().leaves()[j];
       if (!compare_types(first, second, found_)) continue;
-      const bool by_row = first.by_row && (second.by_row || second.shape.empty());
+      const bool by_row = (first.by_row && second.by_row) || is_repeated(first, second) ||
+                          is_repeated(second, first);
       pairs_.push_back({i, j, by_row, {first, second, arguments_}});
       a().skip(i, !by_row);
       b().skip(j, !by_row);
@@ -303,7 +322,7 @@ class Comparison {
 
 int diff(const Arguments& arguments) {
   if (!(arguments.atol >= 0 && arguments.rtol >= 0))
-    fail<ArgumentError>("--atol and --rtol cannot be negative");
+    fail<ArgumentError>("--atol and --rtol take numbers that are not negative");
   Comparison comparison(arguments);
   std::vector<Difference> found;
   try {

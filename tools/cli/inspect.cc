@@ -3,6 +3,9 @@
 #include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
+#include <map>
+#include <set>
+
 #include "format/shape.h"
 #include "store/os/directory.h"
 #include "tools/cli/commands.h"
@@ -32,26 +35,57 @@ bool has_elements(const Node& leaf) {
   return leaf.kind == Kind::tensor || leaf.kind == Kind::ragged || leaf.kind == Kind::jagged;
 }
 
-int64_t bytes_of(const Node& leaf) {
-  if (!has_elements(leaf)) return 0;
-  return format::byte_size(leaf.dtype,
-                           (leaf.kind == Kind::tensor ? leaf : leaf.children.front()).shape);
+// What each key's rows come to when read, and what they take in a store that encodes them.
+class Sizes {
+ public:
+  Sizes(const std::string& path, const core::Description& found) {
+    if (!found.store) return;
+    const core::Store store = core::Store::open(path);
+    const std::shared_ptr<const core::Schema> schema = store.schema();
+    if (!schema || std::ranges::none_of(*schema, &core::Entry::is_encoded)) return;
+    std::set<Key> keys;
+    for (size_t i = 0; i < schema->size(); ++i) {
+      if ((*schema)[i].is_encoded()) keys.insert(core::key_of(*schema, i));
+    }
+    for (const Usage& usage : store.usage()) {
+      if (keys.contains(usage.key)) encoded_.emplace(usage.key, usage);
+    }
+  }
+
+  const std::map<Key, Usage>& encoded() const { return encoded_; }
+
+  Usage of(const Key& key, const Node& leaf) const {
+    if (const auto known = encoded_.find(key); known != encoded_.end()) return known->second;
+    const Node& values = leaf.children.empty() ? leaf : leaf.children.front();
+    const int64_t bytes = has_elements(leaf) ? format::byte_size(leaf.dtype, values.shape) : 0;
+    return {key, bytes, bytes};
+  }
+
+ private:
+  std::map<Key, Usage> encoded_;
+};
+
+std::string usage_text(int64_t bytes, bool is_estimate) {
+  return (is_estimate ? "~" : "") + size_text(static_cast<double>(bytes));
 }
 
 Shape shape_of(const Node& leaf) {
   return leaf.kind == Kind::jagged ? Shape{leaf.children.at(1).shape.at(0) - 1} : leaf.shape;
 }
 
-Json keys_json(const Node& root) {
+Json keys_json(const Node& root, const Sizes& sizes) {
   Json keys = Json::array();
   for_each_entry(root, [&](const Key& key, const Node& leaf) {
+    const Usage usage = sizes.of(key, leaf);
     keys.items.push_back(
         Json::object()
             .add("key", json_text(key.to_string()))
             .add("kind", Json::of_string(kind_of(leaf)))
             .add("dtype", has_elements(leaf) ? Json::of_string(dtype_name(leaf.dtype)) : Json())
             .add("shape", Json::of_shape(shape_of(leaf)))
-            .add("bytes", Json::of_int(bytes_of(leaf))));
+            .add("bytes", Json::of_int(usage.logical_bytes))
+            .add("stored_bytes", Json::of_int(usage.stored_bytes))
+            .add("is_estimate", Json::of_bool(usage.is_estimate)));
   });
   return keys;
 }
@@ -154,26 +188,32 @@ void add_store_state(const core::StoreState& store, Json& json) {
 }
 
 // One line for each child, under the lines that lead down to `group`.
-void add_branches(const Node& group, const std::string& stems, bool is_root, Table& table) {
+void add_branches(const Node& group, const Key& prefix, const std::string& stems,
+                  const Sizes& sizes, Table& table) {
+  const bool is_root = prefix.names.empty();
   for (size_t i = 0; i < group.children.size(); ++i) {
     const Node& child = group.children[i];
     const bool is_last = i + 1 == group.children.size();
-    const std::string name =
-        stems +
-        (is_root   ? ""
-         : is_last ? "└─ "
-                   : "├─ ") +
-        (group.kind == Kind::stack ? std::to_string(i) : Key(child.name).to_string());
+    const Key key = prefix.child(group.kind == Kind::stack ? std::to_string(i) : child.name);
+    const std::string name = stems +
+                             (is_root   ? ""
+                              : is_last ? "└─ "
+                                        : "├─ ") +
+                             Key(key.names.back()).to_string();
     if (child.kind == Kind::dict || child.kind == Kind::stack) {
       table.add({name + "/",
                  {child.kind == Kind::stack ? "lazy stack" : "", Colour::faint},
                  {shape_text(child.shape), Colour::faint}});
-      add_branches(child, stems + (is_root ? "" : is_last ? "   " : "│  "), false, table);
+      add_branches(child, key, stems + (is_root ? "" : is_last ? "   " : "│  "), sizes, table);
     } else {
-      table.add({name,
-                 has_elements(child) ? convert::leaf_of({}, child).type_name() : kind_of(child),
-                 shape_text(shape_of(child)),
-                 has_elements(child) ? size_text(static_cast<double>(bytes_of(child))) : ""});
+      const Usage usage = sizes.of(key, child);
+      const bool is_encoded = sizes.encoded().contains(key);
+      table.add(
+          {name, has_elements(child) ? convert::leaf_of({}, child).type_name() : kind_of(child),
+           shape_text(shape_of(child)),
+           has_elements(child) || is_encoded ? usage_text(usage.logical_bytes, usage.is_estimate)
+                                             : "",
+           is_encoded ? usage_text(usage.stored_bytes, usage.is_estimate) : ""});
     }
   }
 }
@@ -186,10 +226,14 @@ int info(const Arguments& arguments) {
   const std::optional<std::vector<Episode>> episodes = episodes_of(arguments.path, found);
   const int64_t complete = episodes ? std::ranges::count_if(*episodes, &Episode::complete) : 0;
   int64_t keys = 0;
-  int64_t bytes = 0;
-  for_each_entry(found.root, [&](const Key& /*key*/, const Node& leaf) {
+  const Sizes sizes(arguments.path, found);
+  Usage total;
+  for_each_entry(found.root, [&](const Key& key, const Node& leaf) {
     ++keys;
-    bytes += bytes_of(leaf);
+    const Usage usage = sizes.of(key, leaf);
+    total.logical_bytes += usage.logical_bytes;
+    total.stored_bytes += usage.stored_bytes;
+    total.is_estimate |= usage.is_estimate;
   });
   if (arguments.json) {
     Json json = Json::object();
@@ -200,10 +244,11 @@ int info(const Arguments& arguments) {
         .add("episodes", episodes ? Json::of_int(std::ssize(*episodes)) : Json())
         .add("complete_episodes", episodes ? Json::of_int(complete) : Json())
         .add("batch_size", Json::of_shape(found.root.shape))
-        .add("bytes", Json::of_int(bytes))
+        .add("bytes", Json::of_int(total.logical_bytes))
+        .add("stored_bytes", Json::of_int(total.stored_bytes))
         .add("disk_bytes", json_count(on_disk));
     if (found.store) add_store_state(*found.store, json);
-    print_json(json.add("keys", keys_json(found.root)));
+    print_json(json.add("keys", keys_json(found.root, sizes)));
     return kFine;
   }
   Table table;
@@ -220,7 +265,13 @@ int info(const Arguments& arguments) {
     add("episodes", fmt::format("{}, of which {} complete", episodes->size(), complete));
   if (found.root.shape.size() != 1) add("batch size", shape_text(found.root.shape));
   add("keys", std::to_string(keys));
-  add("data", size_text(static_cast<double>(bytes)));
+  const auto stored_as = [](const Usage& usage) {
+    return fmt::format("{}, stored as {}", usage_text(usage.logical_bytes, usage.is_estimate),
+                       usage_text(usage.stored_bytes, usage.is_estimate));
+  };
+  add("data", sizes.encoded().empty() ? usage_text(total.logical_bytes, false) : stored_as(total));
+  for (const auto& [key, usage] : sizes.encoded())
+    table.add({"  " + key.to_string(), stored_as(usage)});
   if (on_disk) add("on disk", size_text(static_cast<double>(*on_disk)));
   if (const auto& store = found.store) {
     add("ids", ids_text(store->ids));
@@ -235,12 +286,13 @@ int info(const Arguments& arguments) {
 
 int ls(const Arguments& arguments) {
   const core::Description found = describe(arguments);
+  const Sizes sizes(arguments.path, found);
   if (arguments.json) {
-    print_json(Json::object().add("keys", keys_json(found.root)));
+    print_json(Json::object().add("keys", keys_json(found.root, sizes)));
     return kFine;
   }
-  Table table({"KEY", "TYPE", "SHAPE", ">SIZE"});
-  add_branches(found.root, "", true, table);
+  Table table({"KEY", "TYPE", "SHAPE", ">SIZE", sizes.encoded().empty() ? "" : ">STORED"});
+  add_branches(found.root, {}, "", sizes, table);
   table.print();
   return kFine;
 }

@@ -181,6 +181,12 @@ class CommandLine {
     text("--capacity", arguments_.capacity, "ROWS",
          "By default a checkpoint's own, or else unbounded");
     episode_marks();
+    keys("--ragged", arguments_.ragged, "Keys whose size may vary in later rows");
+    keys("--dedup", arguments_.dedup, "Share a key's bytes with next/KEY, or with OTHER")
+        ->type_name("KEY[=OTHER]");
+    keys("--frame-stack", arguments_.frame_stack, "Share the frames of a row's first dimension")
+        ->type_name("KEY=FRAMES");
+    keys("--compress", arguments_.compress, "Store these with zstd");
 
     verb("export", export_rows, "Write rows in another format",
          {"buffer rows.npz --keys action next/reward --rows=-1000:",

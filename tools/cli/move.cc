@@ -16,6 +16,24 @@ core::Subset subset_of(const Arguments& arguments) {
           parse_rows(arguments.rows, rows)};
 }
 
+Encodings encodings_of(const Arguments& arguments) {
+  Encodings encodings{.ragged = parse_keys(arguments.ragged),
+                      .compress = parse_keys(arguments.compress)};
+  for (const std::string& text : arguments.dedup) {
+    const size_t equals = text.find('=');
+    auto& pair = encodings.dedup.emplace_back(Key::parse(text.substr(0, equals)));
+    if (equals != std::string::npos) pair.next = Key::parse(text.substr(equals + 1));
+  }
+  for (const std::string& text : arguments.frame_stack) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string::npos || equals + 1 == text.size())
+      fail<ArgumentError>("--frame-stack takes KEY=FRAMES, such as pixels=4, not {}", quote(text));
+    encodings.frame_stack[Key::parse(text.substr(0, equals))] =
+        *parse_integer(text.substr(equals + 1), "--frame-stack");
+  }
+  return encodings;
+}
+
 int print_conversion(const Arguments& arguments, const core::ConvertReport& report) {
   print_warnings(report.warnings);
   if (arguments.json) {
@@ -38,6 +56,7 @@ int import_rows(const Arguments& arguments) {
   core::ImportOptions options{.subset = subset_of(arguments), .overwrite = arguments.force};
   options.store.capacity = parse_integer(arguments.capacity, "--capacity");
   const convert::EpisodeKeys marks = episode_keys(arguments);
+  options.store.encodings = encodings_of(arguments);
   options.store.end_keys = marks.end_keys;
   options.store.episode_key = marks.episode_key;
   const core::ConvertReport report = [&] {

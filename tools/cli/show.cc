@@ -70,7 +70,9 @@ class ShownValues {
     const Leaf& leaf = source_.leaves()[index];
     convert::ItemWriter writer(leaf, items, style_);
     for (int64_t i = 0; i < items.count; ++i) {
-      if (leaf.form == Leaf::Form::ragged) spend(1, items.ragged_shape(i));
+      const int64_t pieces = leaf.form == Leaf::Form::ragged ? leaf.pieces_in_item() : 0;
+      for (int64_t piece = i * pieces; piece < (i + 1) * pieces; ++piece)
+        spend(1, items.piece_shape(leaf, piece));
       std::string& text = texts_[index].emplace_back();
       writer.append_next(text);
       if (is_full_ || leaf.form != Leaf::Form::values || text.size() <= kTextBytesInRow) continue;

@@ -37,9 +37,9 @@ struct KeyStats {
 int64_t item_holding(const convert::Leaf& leaf, const convert::Items& items, int64_t element) {
   if (leaf.form == convert::Leaf::Form::dense)
     return element / format::byte_size(DType::uint8, leaf.item_shape());
-  int64_t item = 0;
-  while ((element -= format::byte_size(DType::uint8, items.ragged_shape(item))) >= 0) ++item;
-  return item;
+  int64_t piece = 0;
+  while ((element -= format::byte_size(DType::uint8, items.piece_shape(leaf, piece))) >= 0) ++piece;
+  return piece / leaf.pieces_in_item();
 }
 
 // With half as many bins, on the same edges.
