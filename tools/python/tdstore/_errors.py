@@ -106,7 +106,7 @@ def warn(message: str) -> None:
     package = os.path.dirname(__file__)
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and os.path.dirname(frame.f_code.co_filename) == package:
+    while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
         frame = frame.f_back
         level += 1
     warnings.warn(message, StoreWarning, stacklevel=level)

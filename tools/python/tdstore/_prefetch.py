@@ -190,7 +190,11 @@ class _Worker:
 
 
 def _drawer(source: Iterable[Any]) -> Draw:
-    if not isinstance(source, Sampler) or type(source).__iter__ is not Sampler.__iter__:
+    if (
+        not isinstance(source, Sampler)
+        or type(source).__iter__ is not Sampler.__iter__
+        or not isinstance(source._native, _native.Sampler)  # it draws from shards
+    ):
         batches = iter(source)
         return lambda _address, _size: (next(batches), 0)
     source._native.begin_epoch()

@@ -1,7 +1,7 @@
 """Drawing batches from a store."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from tensordict import TensorDict
 
@@ -23,6 +23,16 @@ _STATE = (
 )
 
 
+@runtime_checkable
+class _Sharded(Protocol):
+    """`tdstore.ray.ShardedStore`, which gives a stand-in for the engine's sampler."""
+
+    def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Any: ...
+
+
+Source: TypeAlias = Store | _Sharded
+
+
 class Mass(NamedTuple):
     """How much a sampler has to draw from. Draws over several stores are split by these."""
 
@@ -42,13 +52,16 @@ class Sampler:
             sampler adds, or None to leave one out.
     """
 
-    def __init__(self, store: Store, kind: str, size: int, options: dict[str, Any]) -> None:
-        if not isinstance(store, Store):
+    def __init__(self, store: Source, kind: str, size: int, options: dict[str, Any]) -> None:
+        if isinstance(store, Store):
+            self._native = _native.Sampler(store._native, kind, size, options)
+        elif isinstance(store, _Sharded):
+            self._native = store._stand_in_sampler(kind, size, options)
+        else:
             raise ArgumentError(f"a sampler needs a tdstore.Store, not a {type(store).__name__}")
         self.store = store
         self._arguments = (kind, size, options)
         self._ragged_as: RaggedAs = options["ragged_as"]
-        self._native = _native.Sampler(store._native, kind, size, options)
 
     @property
     def batch_size(self) -> int:
@@ -86,19 +99,21 @@ class Sampler:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or set(state) != set(_STATE):
             raise ArgumentError(f"a sampler's state has the keys {_STATE}, unlike {state!r:.200}")
+        # An epoch over shards has a start and a stop in each.
+        listed = () if isinstance(self.store, Store) else ("epoch_start", "epoch_stop")
         values: Any = (
             _convert.seed_bits(state["seed"]) or 0,
             integer(state["batches"], "batches") % 2**64,
             _real(state["beta"], "beta"),
-            *(integer(state[name], name) for name in _STATE[3:]),
+            *(state[name] if name in listed else integer(state[name], name) for name in _STATE[3:]),
         )
         self._native.set_state(values)
 
-    def __getstate__(self) -> tuple[Store, tuple[str, int, dict[str, Any]], dict[str, Any]]:
+    def __getstate__(self) -> tuple[Source, tuple[str, int, dict[str, Any]], dict[str, Any]]:
         return self.store, self._arguments, self.state_dict()
 
     def __setstate__(
-        self, saved: tuple[Store, tuple[str, int, dict[str, Any]], dict[str, Any]]
+        self, saved: tuple[Source, tuple[str, int, dict[str, Any]], dict[str, Any]]
     ) -> None:
         store, (kind, size, options), state = saved
         Sampler.__init__(self, store, kind, size, options | {"seed": None})
@@ -141,7 +156,7 @@ class UniformSampler(Sampler):
 
     def __init__(
         self,
-        store: Store,
+        store: Source,
         batch_size: int,
         replacement: bool = True,
         *,
@@ -181,7 +196,7 @@ class PrioritizedSampler(_Weighted):
 
     def __init__(
         self,
-        store: Store,
+        store: Source,
         batch_size: int,
         alpha: float = 0.6,
         beta: float = 0.4,
@@ -231,7 +246,7 @@ class SliceSampler(_Weighted):
 
     def __init__(
         self,
-        store: Store,
+        store: Source,
         num_slices: int,
         length: int | Indices | None,
         by: Literal["step", "episode", "priority"] = "step",

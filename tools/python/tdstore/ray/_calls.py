@@ -1,0 +1,209 @@
+"""Calls to the actor on a node: with a timeout, and sent again when the actor restarts."""
+
+import math
+import resource
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+import ray
+from ray import exceptions
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tdstore._convert import seconds
+from tdstore._errors import ArgumentError, Error
+from tdstore.ray._wire import count_pieces, from_pieces, to_pieces
+
+
+class ShardLostError(Error, ConnectionError):
+    """A node has left the cluster, or its actor is gone for good."""
+
+
+class ShardTimeout(Error, TimeoutError):
+    """A node did not answer in time. A write that it was sent may still be stored, whole."""
+
+
+class Target(Protocol):
+    """Names an object on a node. It travels with every call, so an actor has nothing to lose."""
+
+    @property
+    def path(self) -> str: ...
+
+    def serve(self) -> Any: ...
+
+
+class _Actor:
+    """One thread, so that the calls of one process run in their order."""
+
+    def __init__(self) -> None:
+        self._served: dict[Target, Any] = {}
+        # Ray's buffers are read-only, and are only read here.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def call(self, target: Target, method: str | Callable[..., Any], *arguments: Any) -> Any:
+        """A function runs without the target's object, which it may be about to create."""
+        if callable(method):
+            return method(target, *arguments)
+        if target not in self._served:
+            self._served[target] = target.serve()
+        served = self._served.pop(target) if method == "close" else self._served[target]
+        return getattr(served, method)(*arguments)
+
+    def call_for_pieces(self, count: int, *message: Any) -> list[bytes]:
+        return to_pieces(self.call(*message), count)
+
+
+_RemoteActor: Any = ray.remote(num_cpus=0, max_restarts=-1)(_Actor)
+
+
+class Server:
+    """The actor on a node. It lasts while a handle refers to it and its creator lives."""
+
+    def __init__(self, node: str) -> None:
+        self.node = node
+        options = {"scheduling_strategy": on_node(node), "enable_task_events": False}
+        self.actor = _RemoteActor.options(**options).remote()
+        self.is_lost = False
+
+
+_servers: weakref.WeakValueDictionary[tuple[str, str, int], Server] = weakref.WeakValueDictionary()
+_servers_lock = threading.Lock()
+
+
+def _key(node: str, number: int) -> tuple[str, str, int]:
+    return ray.get_runtime_context().get_job_id(), node, number
+
+
+def running_server(node: str) -> Server | None:
+    return _servers.get(_key(node, 0))
+
+
+def server_on(node: str, number: int = 0) -> Server:
+    """A process's stores and weights share their actors, since each has to import torch."""
+    key = _key(node, number)
+    with _servers_lock:
+        server = _servers.get(key)
+        if server is None or server.is_lost:
+            server = _servers[key] = Server(node)
+        return server
+
+
+class Call:
+    """Sent when it is made. Whatever it calls must be safe to repeat."""
+
+    def __init__(
+        self,
+        server: Server,
+        target: Target,
+        method: str | Callable[..., Any],
+        *arguments: Any,
+        reply_bytes: int = 0,  # a guess, which only affects speed
+    ) -> None:
+        self._server = server
+        self._target = target
+        self._message = (target, method, *arguments)
+        self._pieces = count_pieces(reply_bytes)
+        self.attempts = 0
+        self.send()
+
+    def send(self) -> None:
+        self.attempts += 1
+        if self._pieces in (None, 1):
+            self._replies = [self._server.actor.call.remote(*self._message)]
+        else:
+            method = self._server.actor.call_for_pieces.options(num_returns=self._pieces)
+            self._replies = method.remote(self._pieces, *self._message)
+
+    @staticmethod
+    def fetch(calls: Iterable[object], timeout: float) -> None:
+        """Ray leaves a reply in its node's object store until someone waits for it."""
+        large = [
+            call._replies[0] for call in calls if isinstance(call, Call) and call._pieces is None
+        ]
+        if large:
+            ray.wait(large, num_returns=len(large), timeout=ray_timeout(timeout))
+
+    def wait(self, timeout: float) -> None:
+        """Until this attempt has succeeded or failed."""
+        if not ray.wait(self._replies[:1], timeout=ray_timeout(timeout), fetch_local=False)[0]:
+            raise self._timed_out(timeout)
+
+    def result(self, timeout: float, since: float | None = None) -> Any:
+        deadline = (time.monotonic() if since is None else since) + timeout
+        deaths, pause = 0, 0.02
+        while True:
+            try:
+                replies = ray.get(self._replies, timeout=ray_timeout(deadline - time.monotonic()))
+                return replies[0] if len(replies) == 1 else from_pieces(replies)
+            except exceptions.RayTaskError as error:
+                if isinstance(error.cause, Error):
+                    raise error.cause from None
+                raise
+            except exceptions.RayError as error:
+                # Only a call to an actor that will not be restarted is refused twice running.
+                is_dead = isinstance(
+                    error, exceptions.ActorDiedError | exceptions.ActorUnschedulableError
+                )
+                deaths = deaths + 1 if is_dead else 0
+                if deaths == 2 or self._server.node not in live_nodes():
+                    self._server.is_lost = True
+                    raise ShardLostError(f"{self._place()} is lost") from error
+                if time.monotonic() >= deadline:
+                    raise self._timed_out(timeout) from error
+            time.sleep(pause := min(2 * pause, 0.5))
+            self.send()
+
+    def _place(self) -> str:
+        return f"{self._target.path!r} on node {self._server.node}"
+
+    def _timed_out(self, timeout: float) -> ShardTimeout:
+        return ShardTimeout(
+            f"{self._place()} did not answer within {timeout:g} s; try again, or raise timeout="
+        )
+
+
+def ray_timeout(timeout: float) -> float | None:
+    return None if math.isinf(timeout) else max(timeout, 0)
+
+
+def checked_timeout(timeout: float | None) -> float:
+    if not (checked := seconds(timeout, "timeout")) > 0:
+        raise ArgumentError(f"timeout must be above 0 seconds, or None, not {timeout!r}")
+    return checked
+
+
+def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def _require_ray() -> None:
+    # Ray would otherwise start a cluster of one node by itself.
+    if not ray.is_initialized():
+        raise ArgumentError("this process is not connected to Ray; call ray.init() first")
+
+
+def this_node() -> str:
+    _require_ray()
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def live_nodes() -> dict[str, float]:
+    """Their ids in a steady order, each with its CPUs."""
+    _require_ray()
+    nodes = sorted(ray.nodes(), key=lambda node: (node["NodeManagerAddress"], node["NodeID"]))
+    return {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
+
+
+def checked_nodes(nodes: Iterable[str]) -> list[str]:
+    if isinstance(nodes, str) or not isinstance(nodes, Iterable) or not (listed := list(nodes)):
+        raise ArgumentError(f"nodes must be a list of Ray node ids, not {nodes!r}")
+    live = live_nodes()
+    for node in listed:
+        if not isinstance(node, str) or node not in live:
+            raise ArgumentError(f"{node!r} is not the NodeID of a live node in ray.nodes()")
+    return listed

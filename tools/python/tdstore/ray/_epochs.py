@@ -1,0 +1,162 @@
+"""Sampling without replacement: one order over the rows of all shards, read by id."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+from tensordict import TensorDict
+
+from tdstore._errors import ArgumentError, EmptyError, SchemaError, UnsupportedError
+from tdstore.ray._draws import checked_by_engine
+from tdstore.ray._layout import ID_BITS
+from tdstore.ray._shards import Shards
+from tdstore.ray._wire import Array, Columns, Entry, merge
+
+
+class Epochs:
+    """Stands in for the engine's sampler, inside a `tdstore.Sampler`, and deals as that does."""
+
+    def __init__(self, shards: Shards, size: int, options: dict[str, Any]) -> None:
+        checked_by_engine("uniform", size, options)
+        if "n_step" in options:
+            raise UnsupportedError("on a sharded store, n_step needs replacement=True")
+        self._shards = shards
+        self._size = size
+        self._options = options
+        self._ranks: int = options["world_size"]
+        # Ranks must deal an epoch alike, so without a seed they take one that all of them know.
+        entropy = bytes.fromhex(shards.plan.label.identity) if self._ranks > 1 else os.urandom(8)
+        self._seed = int.from_bytes(entropy[:8], "little")
+        if options["seed"] is not None:
+            self._seed = options["seed"]
+        self._epoch = self._rows_done = self._batches_done = 0
+        self._ranges: list[range] = []  # each shard's ids; empty between epochs
+        self._order: Array | None = None
+        self._lock = threading.RLock()
+
+    def sample(self, batch_size: int | None, ragged_as: str) -> TensorDict:
+        size = self._size if batch_size is None else batch_size
+        if size < 1 or (size != self._size and self._ranks > 1):
+            raise ArgumentError(f"batch_size must be at least 1, and fixed with ranks, not {size}")
+        with self._lock:
+            for _ in range(2):  # the epoch under way may have nothing left
+                self.begin_epoch()
+                if (batch := self.next(ragged_as, size)) is not None:
+                    return batch
+        raise self._too_few()
+
+    def begin_epoch(self) -> None:
+        with self._lock:
+            if not self._ranges:
+                ranges = self._live_ranges()
+                if self._batch_count(ranges) == 0:
+                    raise self._too_few()
+                self._ranges = ranges
+
+    def next(self, _ragged_as: str, size: int = 0) -> TensorDict | None:
+        """A lone sampler fills in for evicted rows from further on. Ranks take fixed pieces."""
+        size = size or self._size
+        with self._lock:
+            if not self._ranges:
+                return None
+            order, done = self._share(), self._rows_done
+            least = size if self._options["drop_last"] else 1
+            if self._ranks > 1:
+                later = self._batch_count(self._ranges) - self._batches_done - 1
+                stop = min(done + size, len(order) - later)
+                pieces, done, is_last = self._read(order[done:stop]), stop, later <= 0
+            else:
+                pieces = []
+                while (missing := size - sum(len(ids) for ids, _ in pieces)) and done < len(order):
+                    pieces += self._read(order[done : done + missing])
+                    done = min(done + missing, len(order))
+                is_last = len(order) - done < least
+                pieces = pieces if size - missing >= least else []
+            self._rows_done, self._batches_done = done, self._batches_done + 1
+            if is_last or not pieces:
+                self._epoch, self._rows_done, self._batches_done = self._epoch + 1, 0, 0
+                self._ranges, self._order = [], None
+            return self._join(pieces) if pieces else None
+
+    def batches_per_epoch(self) -> int:
+        return self._batch_count(self._ranges or self._live_ranges())
+
+    def set_beta(self, beta: float) -> None:
+        """There are no weights."""
+
+    def mass(self) -> tuple[float, float]:
+        return sum(map(len, self._live_ranges())), 1
+
+    def state(self) -> tuple[Any, ...]:
+        with self._lock:
+            ends = [ids.start for ids in self._ranges], [ids.stop for ids in self._ranges]
+            return self._seed, 0, 0.0, self._epoch, *ends, self._rows_done, self._batches_done
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        seed, _, _, epoch, starts, stops, rows_done, batches_done = state
+        is_ours = isinstance(starts, list) and isinstance(stops, list) and len(starts) == len(stops)
+        if not is_ours or len(starts) not in (0, len(self._shards.plan.servers)):
+            raise ArgumentError("the state is not that of an epoch over as many shards")
+        with self._lock:
+            self._ranges, self._order = list(map(range, starts, stops)), None
+            self._seed, self._epoch = seed, epoch
+            self._rows_done, self._batches_done = rows_done, batches_done
+
+    def _too_few(self) -> EmptyError:
+        return EmptyError(f"{self._shards.plan.path!r} has too few rows for an epoch; write more")
+
+    def _live_ranges(self) -> list[range]:
+        found = self._shards.ask_all("ids")
+        return [found.get(number, range(0)) for number in range(len(self._shards.plan.servers))]
+
+    def _batch_count(self, ranges: list[range]) -> int:
+        rows = sum(map(len, ranges))
+        least, most = rows // self._ranks, -(-rows // self._ranks)
+        if self._options["drop_last"]:
+            return least // self._size
+        return min(-(-most // self._size), least)
+
+    def _share(self) -> Array:
+        if self._order is None:
+            ids = np.concatenate(
+                [np.arange(r.start, r.stop) + (n << ID_BITS) for n, r in enumerate(self._ranges)]
+            )
+            if self._options["shuffle"]:
+                seeds = np.random.SeedSequence(self._seed, spawn_key=(self._epoch,))
+                np.random.default_rng(seeds).shuffle(ids)
+            self._order = np.ascontiguousarray(ids[self._options["rank"] :: self._ranks])
+        return self._order
+
+    def _read(self, ids: Array) -> list[tuple[Array, Columns]]:
+        """The ids and rows, in order, of those that are still there. Empty if none is."""
+        live = self._shards.live()
+        asked = {n: (at, own) for n, at, own in self._shards.split(ids) if n in live}
+        arguments = self._options["keys"], self._ranks > 1
+        calls = {
+            n: self._shards.send(n, "get_live", own, *arguments) for n, (_, own) in asked.items()
+        }
+        found = np.full(len(ids), -1)
+        parts = []
+        for number, (own_ids, columns) in self._shards.collect(calls).items():
+            found[asked[number][0]] = own_ids | number << ID_BITS
+            parts.append((asked[number][0][own_ids >= 0], columns))
+        if not (is_there := found >= 0).any():
+            return []
+        places = is_there.cumsum() - 1
+        rows = merge([(places[at], columns) for at, columns in parts], int(is_there.sum()))
+        return [(found[is_there], rows)]
+
+    def _join(self, pieces: list[tuple[Array, Columns]]) -> TensorDict:
+        ids, rows = pieces[0]
+        if len(pieces) > 1:
+            ids = np.concatenate([ids for ids, _ in pieces])
+            by_key = zip(*(columns.arrays for _, columns in pieces), strict=True)
+            rows = Columns(rows.entries, list(map(np.concatenate, by_key)))
+        if (key := self._options["index_key"]) is not None:
+            if rows.find(key) is not None:
+                raise SchemaError(f"the store has a key {key!r}; rename the ids with index_key=")
+            shape = rows.arrays[0].shape[:-1]
+            index = ids.repeat(np.prod(shape[1:], dtype=int)).reshape(shape)
+            rows = Columns([*rows.entries, Entry((key,), False)], [*rows.arrays, index])
+        return rows.tensordict()

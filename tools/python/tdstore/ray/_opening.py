@@ -1,0 +1,118 @@
+"""Creating or reopening the shards of a store."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tdstore._convert import integer
+from tdstore._errors import ArgumentError, CorruptError, Error, ExistsError, NotFoundError, warn
+from tdstore.ray import _calls, _placement
+from tdstore.ray._calls import Call
+from tdstore.ray._layout import MAX_SHARDS, Label, shard_path, zero_row
+from tdstore.ray._shard import Address, Opened, discard, open_session
+from tdstore.ray._shards import Plan
+from tdstore.ray._wire import freeze
+
+
+class Settings(NamedTuple):
+    """What lasts for one opening, and is not saved."""
+
+    timeout: float
+    raises_on_loss: bool
+    ahead: int
+    lock_timeout: float
+    flush_interval: float | None
+
+
+def default_nodes() -> list[str]:
+    """A head node with no CPUs is meant to be left alone."""
+    live = _calls.live_nodes()
+    return [node for node, cpus in live.items() if cpus > 0] or list(live)
+
+
+def open_shards(
+    folder: str,
+    mode: str,
+    capacity: int | Sequence[int | None] | None,
+    nodes: Iterable[str] | None,
+    settings: Settings,
+    options: dict[str, Any],
+) -> Plan:
+    if mode not in ("a", "r+", "x", "w"):
+        raise ArgumentError(f"mode must be one of 'a', 'r+', 'x', 'w', not {mode!r}")
+    chosen = None if nodes is None else _calls.checked_nodes(nodes)
+    label = Label.new({name: value for name, value in options.items() if name != "example"})
+    with label.scratch(options.get("example")) as scratch:
+        zero_row(scratch)  # bad options are refused before anything changes
+    # A replaced store must leave nothing behind on other nodes, to be found later.
+    searched = chosen if chosen and mode in ("a", "r+") else list(_calls.live_nodes())
+    found = _placement.find_shards(folder, searched, settings.timeout)
+    if found and mode == "x":
+        raise ExistsError(f"{folder!r} already holds a sharded store; open it with 'a', or 'w'")
+    if not found and mode == "r+":
+        raise NotFoundError(f"no node has a shard in {folder!r}; create the store with 'a'")
+    is_new = not found or mode == "w"
+    places = list(chosen or default_nodes()) if is_new else _placement.place(folder, found)
+    if len(places) > MAX_SHARDS:
+        raise ArgumentError(f"{len(places)} shards are more than the limit of {MAX_SHARDS}")
+    capacities = split_capacity(capacity, len(places))
+    servers = _placement.servers_for(places)
+    present = {n: server for n, server in enumerate(servers) if server is not None}
+    session = os.urandom(16)
+
+    def address(number: int, count: int) -> Address:
+        path = shard_path(folder, number, count)
+        return Address(path, session, settings.lock_timeout, settings.flush_interval)
+
+    if mode == "w":
+        holders = {node: _calls.server_on(node) for shard in found for node in shard.nodes}
+        for only_checks in (True, False):
+            for shard in found:
+                for node in shard.nodes:
+                    old = address(shard.number, shard.shard_count)
+                    Call(holders[node], old, discard, only_checks).result(settings.timeout)
+
+    addresses = [address(number, len(places)) for number in range(len(places))]
+    calls = {
+        n: Call(server, addresses[n], open_session, is_new, label, freeze(options), capacities[n])
+        for n, server in present.items()
+    }
+    opened: dict[int, Opened] = {}
+    try:
+        for number, call in calls.items():
+            opened[number] = call.result(settings.timeout)
+        label = next(iter(opened.values())).label
+        for number, answer in opened.items():
+            if answer.label.identity != label.identity:
+                raise CorruptError(
+                    f"{addresses[number].path!r} on node {places[number]} belongs to another store "
+                    "than the shards before it; move one of them away"
+                )
+            for message in answer.warnings:
+                warn(message)
+        # Each actor now takes its shard's lock, and keeps it.
+        for call in [Call(present[n], addresses[n], "ids") for n in opened]:
+            call.result(settings.timeout)
+    except Exception:
+        for number in calls:
+            with suppress(Error):
+                Call(present[number], addresses[number], "close").result(settings.timeout)
+        raise
+    capacities = [opened[n].capacity if n in opened else 0 for n in range(len(places))]
+    return Plan(folder, addresses, servers, capacities, label, *settings[:3])
+
+
+def split_capacity(capacity: int | Sequence[int | None] | None, count: int) -> list[int | None]:
+    if capacity is None:
+        return [None] * count
+    if isinstance(capacity, Sequence):
+        if len(capacity) != count:
+            raise ArgumentError(f"capacity has {len(capacity)} values for {count} shards")
+        parts = [None if part is None else integer(part, "capacity") for part in capacity]
+    else:
+        share, extra = divmod(integer(capacity, "capacity"), count)
+        parts = [share + (number < extra) for number in range(count)]
+    if any(part is not None and part < 1 for part in parts):
+        raise ArgumentError(f"capacity is {capacity}, but each of {count} shards needs a row")
+    return parts

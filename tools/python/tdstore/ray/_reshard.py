@@ -1,0 +1,210 @@
+"""Copying a snapshot's rows onto other shards, with their priorities and in whole episodes."""
+
+import heapq
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import tdstore
+from tdstore._errors import CorruptError, Error, NotFoundError, warn
+from tdstore.ray import _calls, _placement
+from tdstore.ray._calls import Call, Server, ShardLostError
+from tdstore.ray._layout import ATTRIBUTE, Label, shard_path, zero_row
+from tdstore.ray._opening import default_nodes, split_capacity
+from tdstore.ray._shard import Address
+from tdstore.ray._shards import Shards
+from tdstore.ray._wire import Array, Columns
+from tdstore.ray._writer import share_schema
+
+_PIECE_BYTES = 16 << 20
+_PIECE_UNITS = 2000  # so that a piece of short episodes does not hold up the actor either
+_BLOCKS = 1000  # that a shard without episodes is cut into
+
+
+class Unit(NamedTuple):
+    """What stays together: an episode, or else a block of rows."""
+
+    first_id: int  # the episode's id, or the block's first
+    rows: int
+    complete: bool | None  # None for a block
+
+
+class _Contents(NamedTuple):
+    label: Label
+    capacity: int | None
+    row: Columns | None
+    max_priority: float
+    units: list[Unit]
+
+
+class _Source(NamedTuple):
+    """A shard of the snapshot, which is only read."""
+
+    path: str
+    session: bytes  # since a later snapshot may have the same path
+
+    def serve(self) -> "_Reader":
+        return _Reader(self.path)
+
+
+class _Reader:
+    def __init__(self, path: str) -> None:
+        self._store = tdstore.open(path)
+
+    def contents(self) -> _Contents:
+        store = self._store
+        row = zero_row(store)
+        if row is not None and store._native.has_episodes():
+            units = [Unit(found.id, found.length, found.complete) for found in store.episodes]
+        else:
+            ids, block = store.ids, max(1, min(len(store) // _BLOCKS, _rows_in_piece(row)))
+            units = [Unit(first, min(block, ids.stop - first), None) for first in ids[::block]]
+        label = Label(*store.attrs[ATTRIBUTE])
+        return _Contents(label, store.capacity, row, store.max_priority, units)
+
+    def read(self, units: list[Unit]) -> tuple[Columns, Array]:
+        ids = torch.cat(
+            [
+                torch.arange(first, first + rows)
+                if complete is None
+                else self._store.episode_ids(first)
+                for first, rows, complete in units
+            ]
+        )
+        return Columns.of(self._store.get(ids)), self._store.priorities(ids).numpy()
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _rows_in_piece(row: Columns | None) -> int:
+    return _PIECE_BYTES // (1 + row.nbytes) if row else 1
+
+
+Move = tuple[int, int, Unit]  # from a shard, to a shard
+
+
+class Snapshot:
+    def __init__(self, folder: str, timeout: float, allows_loss: bool) -> None:
+        found = _placement.find_shards(folder, list(_calls.live_nodes()), timeout)
+        if not found:
+            raise NotFoundError(f"no node has a snapshot of a sharded store in {folder!r}")
+        places = _placement.place(folder, found)
+        self._folder = folder
+        self._timeout = timeout
+        self._sources: dict[int, tuple[Server, _Source]] = {}
+        for number, node in enumerate(places):
+            path = shard_path(folder, number, len(places))
+            if node is not None:
+                self._sources[number] = _calls.server_on(node), _Source(path, os.urandom(16))
+            elif allows_loss:
+                warn(f"no node has {path!r}; restoring the other shards")
+            else:
+                raise ShardLostError(f"no node has {path!r}; on_lost='warn' restores the others")
+        self._contents: dict[int, _Contents] = {}
+        self._moves: list[Move] = []
+        self.options: dict[str, Any] = {}
+
+    def plan(
+        self, nodes: Iterable[str] | None, capacity: int | Sequence[int | None] | None
+    ) -> tuple[list[str], list[int | None]]:
+        """Decides where each unit goes. Returns the new shards' nodes and capacities."""
+        places = default_nodes() if nodes is None else _calls.checked_nodes(nodes)
+        capacities = split_capacity(capacity, len(places))
+        calls = {number: Call(*source, "contents") for number, source in self._sources.items()}
+        self._contents = {number: call.result(self._timeout) for number, call in calls.items()}
+        labels = {shard.label for shard in self._contents.values()}
+        if len(labels) > 1:
+            raise CorruptError(f"{self._folder!r} holds shards of several stores; move some away")
+        self.options = labels.pop().options
+        weights = [1] * len(places) if None in capacities else list(filter(None, capacities))
+        self._moves = _deal(self._contents, weights)
+        old = [shard.capacity for shard in self._contents.values()]
+        if capacity is not None or None in old:
+            return places, capacities
+        # More than an even share where whole episodes would not fit in that.
+        rows = [0] * len(places)
+        for _, dest, unit in self._moves:
+            rows[dest] += unit.rows
+        share = math.ceil(sum(filter(None, old)) / len(places))
+        return places, [max(share, needed) for needed in rows]
+
+    def copy_to(self, shards: Shards) -> None:
+        row = next((shard.row for shard in self._contents.values() if shard.row), None)
+        if row is None:
+            return
+        share_schema(shards, row)
+        written = [0] * len(shards.plan.servers)
+        for piece in _pieces(self._moves, _rows_in_piece(row)):
+            reads = [
+                Call(*self._sources[source], "read", piece[source, dest]) for source, dest in piece
+            ]
+            writes: dict[int, Call] = {}
+            for ((_, dest), units), read in zip(piece.items(), reads, strict=True):
+                rows, priorities = read.result(self._timeout)
+                if dest in writes:
+                    writes[dest].result(self._timeout)  # one at a time, or a repeat comes too late
+                writes[dest] = shards.to_actor(
+                    dest, _append, written[dest], units, rows, priorities
+                )
+                written[dest] += rows.rows
+            for call in writes.values():
+                call.result(self._timeout)
+        largest = max(shard.max_priority for shard in self._contents.values())
+        shards.ask_actors("raise_max_priority", largest)
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            with suppress(Error):
+                Call(*source, "close").result(self._timeout)
+
+
+def _deal(contents: dict[int, _Contents], weights: list[int]) -> list[Move]:
+    """Oldest first, by relative age, and each to the shard that is least full."""
+    aged = []
+    for source, shard in contents.items():
+        total, done = sum(unit.rows for unit in shard.units), 0
+        for unit in shard.units:
+            done += unit.rows
+            aged.append((done / total, source, unit))
+    loads = [(0.0, dest) for dest in range(len(weights))]
+    moves = []
+    for _, source, unit in sorted(aged):
+        load, dest = loads[0]
+        heapq.heapreplace(loads, (load + unit.rows / weights[dest], dest))
+        moves.append((source, dest, unit))
+    return moves
+
+
+def _pieces(moves: list[Move], most_rows: int) -> Iterator[dict[tuple[int, int], list[Unit]]]:
+    piece: dict[tuple[int, int], list[Unit]] = defaultdict(list)
+    rows = units = 0
+    for source, dest, unit in moves:
+        piece[source, dest].append(unit)
+        rows, units = rows + unit.rows, units + 1
+        if rows >= most_rows or units == _PIECE_UNITS:
+            yield piece
+            piece, rows, units = defaultdict(list), 0, 0
+    yield piece
+
+
+def _append(
+    address: Address, first: int, units: list[Unit], rows: Columns, priorities: Array
+) -> None:
+    """The shard has no other writer yet, so its write count tells what an earlier try stored."""
+    with address.open(flush_interval=None) as store:
+        stops = np.cumsum([unit.rows for unit in units]).tolist()
+        for unit, stop in zip(units, stops, strict=True):
+            if first + stop > store.write_count:
+                start = stop - unit.rows
+                batch, priority = rows.cut(start, stop).tensordict(), priorities[start:stop]
+                if unit.complete is None:
+                    store.extend(batch, priority=priority)
+                else:
+                    store.add_episode(batch, priority=priority, complete=unit.complete)

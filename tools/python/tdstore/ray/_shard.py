@@ -1,0 +1,295 @@
+"""One shard, on its own node: as any process there uses it, and as its actor serves it."""
+
+import os
+import shutil
+import threading
+import warnings
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import tdstore
+from tdstore._errors import (
+    ArgumentError,
+    CorruptError,
+    EmptyError,
+    EvictedError,
+    ExistsError,
+    StoreWarning,
+)
+from tdstore._reports import ColumnSpec, RowReport
+from tdstore._samplers import Sampler
+from tdstore._store import Store
+from tdstore.ray._layout import ATTRIBUTE, Label, parse_shard_name, zero_row
+from tdstore.ray._receipts import NO_SESSION, Receipt, Receipts, State, receipts_path
+from tdstore.ray._wire import Array, Columns, from_pieces, thaw
+
+_MOST_SAMPLERS = 16
+_MOST_WRITERS = 256
+_JOB_WAIT_SECONDS = 0.005  # other calls wait for this long at most
+
+
+class Address(NamedTuple):
+    path: str
+    session: bytes  # from when the ShardedStore was opened until its creator closes it
+    lock_timeout: float
+    flush_interval: float | None
+
+    def open(self, mode: Literal["r+", "a", "x"] = "r+", **options: Any) -> Store:
+        options = {"flush_interval": self.flush_interval} | options
+        return tdstore.open(self.path, mode, lock_timeout=self.lock_timeout, **options)
+
+    def serve(self) -> "ServedShard":
+        return ServedShard(self)
+
+
+class Write(NamedTuple):
+    """A call of one of the methods of `Store` that append."""
+
+    method: str
+    data: Any
+    options: dict[str, Any]
+
+    def apply(self, store: Store) -> range:
+        ids: range | int = getattr(store, self.method)(thaw(self.data), **thaw(self.options))
+        # Both `add` and `add_episode` give the first id, and callers keep other writers out.
+        return ids if isinstance(ids, range) else range(ids, store.write_count)
+
+
+class Recipe(NamedTuple):
+    """Makes a sampler."""
+
+    kind: str
+    options: dict[str, Any]
+    is_weighted: bool
+
+
+class Draw(NamedTuple):
+    """Rows with their shard's own ids, and weights as for a beta of 1."""
+
+    total: float
+    smallest: float
+    largest: float  # the store's `max_priority`
+    columns: Columns | None
+
+
+class Shard:
+    """Thread-safe. Every method may be repeated."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._samplers: OrderedDict[str, Sampler] = OrderedDict()
+        self._sampling = threading.Lock()
+
+    def ids(self) -> range:
+        return self.store.ids
+
+    def schema(self) -> dict[Any, ColumnSpec] | None:
+        return self.store.schema
+
+    def draw(self, recipe: Recipe, count: int, seed: int) -> Draw:
+        with self._sampling:
+            sampler, largest = self._sampler(recipe), self.store.max_priority
+            state = sampler.state_dict() | {"seed": seed, "batches": 0}
+            # Weights must come with the smallest priority that they were made from. Writers seldom
+            # change that, so they are kept out only once they have.
+            for needs_lock in (False, True):
+                with ExitStack() as stack:
+                    if needs_lock:
+                        stack.enter_context(self.store.lock())
+                    total, smallest = sampler.mass()
+                    if total == 0 or count == 0:
+                        return Draw(total, smallest, largest, None)
+                    sampler.load_state_dict(state)
+                    try:
+                        batch = sampler.sample(count)
+                    except EmptyError:
+                        return Draw(0, 1, largest, None)
+                    if not recipe.is_weighted or sampler.mass()[1] == smallest:
+                        break
+        return Draw(total, smallest, largest, Columns.of(batch))
+
+    def _sampler(self, recipe: Recipe) -> Sampler:
+        key = repr(recipe)
+        if key not in self._samplers:
+            self._samplers[key] = Sampler(self.store, recipe.kind, 1, recipe.options)
+            if len(self._samplers) > _MOST_SAMPLERS:
+                self._samplers.popitem(last=False)
+        self._samplers.move_to_end(key)
+        return self._samplers[key]
+
+    def get(self, ids: Array, keys: Any) -> Columns:
+        return Columns.of(self.store.get(ids, keys))
+
+    def get_live(self, ids: Array, keys: Any, takes_heirs: bool) -> tuple[Array, Columns]:
+        """The ids that were read, with -1 for an evicted row, or else the row now in its slot."""
+        while True:
+            live, capacity = self.store.ids, self.store.capacity
+            if takes_heirs and capacity:
+                ids = ids + np.maximum(-((ids - live.start) // capacity), 0) * capacity
+            is_live = (ids >= live.start) & (ids < live.stop)
+            try:
+                return np.where(is_live, ids, -1), self.get(ids[is_live], keys)
+            except EvictedError:
+                continue
+
+    def episode(self, episode_id: int, keys: Any) -> Columns:
+        return Columns.of(self.store.episode(episode_id, keys))
+
+    def priorities(self, ids: Array) -> Array:
+        return self.store.priorities(ids).numpy()
+
+    def update_priority(self, ids: Array, priorities: Array) -> None:
+        self.store.update_priority(ids, priorities)
+
+    def max_priority(self) -> float:
+        return self.store.max_priority
+
+    def raise_max_priority(self, priority: float) -> None:
+        self.store._native.raise_max_priority(priority)
+
+
+class ServedShard(Shard):
+    """Lives in the actor, on its one thread."""
+
+    def __init__(self, address: Address) -> None:
+        with ExitStack() as stack:
+            super().__init__(stack.enter_context(address.open()))
+            self._receipts = stack.enter_context(closing(Receipts(address.path)))
+            self._receipts.resume_session(address.session, self.store.write_count)
+            self._resources = stack.pop_all()
+        self._address = address
+        self._writers: OrderedDict[bytes, Store] = OrderedDict()
+        self._tickets = 0
+        self._jobs: dict[bytes, Future[RowReport | None]] = {}
+        self._pool = ThreadPoolExecutor()
+
+    def ticket(self) -> int:
+        self._tickets += 1
+        return self._tickets - 1
+
+    def fix_schema(self, row: Columns) -> Columns | None:
+        """Returns a row of the schema that the shard has now, which may be an earlier one."""
+        with self.store.lock():
+            if self.store.schema is None:
+                self._address.open(example=row.tensordict()).close()
+        return zero_row(self.store)
+
+    def receive(self, writer: bytes, number: int, *pieces: bytes) -> range:
+        return self.write(writer, number, from_pieces(pieces))
+
+    def write(self, writer: bytes, number: int, write: Write) -> range:
+        """The steps are those of _receipts.py."""
+        receipts = self._receipts
+        receipt = receipts[writer]
+        if receipt.number > number:
+            return range(0)  # held up on its way, and nobody waits for it any more
+        if receipt.number == number:
+            if receipt.state == State.LIKELY and (ids := self._find(write, receipt.first)):
+                receipts[writer] = receipt = Receipt(number, State.STORED, ids.start, ids.stop)
+            if receipt.state == State.STORED:
+                return range(receipt.first, receipt.stop)
+        store = self._handle_of(writer)
+        with store.lock():
+            first = store.write_count
+            receipts.claim(first)
+            receipts[writer] = Receipt(number, State.BEGUN, first)
+            try:
+                return write.apply(store)
+            finally:
+                # From the store, since an exception can also come after the append.
+                stop = store.write_count
+                state = State.STORED if stop > first else State.ABSENT
+                receipts[writer] = Receipt(number, state, first, stop)
+
+    def _find(self, write: Write, first: int) -> range | None:
+        """The write's ids, if the rows from `first` on are its own, as far as they are live."""
+        row = zero_row(self.store)
+        with Label(*self.store.attrs[ATTRIBUTE]).scratch(row and row.tensordict()) as scratch:
+            ids = range(first, first + len(write.apply(scratch)))
+            if ids.stop > self.store.write_count:
+                return None
+            live, stored = self.get_live(np.arange(ids.start, ids.stop), None, False)
+            written = Columns.of(scratch.get(live[live >= 0] - first))
+        return ids if stored.same_bytes(written) else None
+
+    def _handle_of(self, writer: bytes) -> Store:
+        """Each has its own, since streams belong to a handle."""
+        if writer not in self._writers:
+            self._writers[writer] = self._address.open(flush_interval=None)
+            if len(self._writers) > _MOST_WRITERS:
+                self.release(next(iter(self._writers)))
+        self._writers.move_to_end(writer)
+        return self._writers[writer]
+
+    def end_episode(self, writer: bytes, stream: int) -> None:
+        self._handle_of(writer).end_episode(stream)
+
+    def release(self, writer: bytes) -> None:
+        if (store := self._writers.pop(writer, None)) is not None:
+            store.close()
+
+    def job(self, token: bytes, dest: str | None) -> tuple[bool, RowReport | None]:
+        """Flushes, or takes a snapshot, beside other calls. Repeat it until it says it is done."""
+        if token not in self._jobs:
+            self._jobs[token] = self._pool.submit(self._work, dest)
+        if not wait([self._jobs[token]], _JOB_WAIT_SECONDS).done:
+            return False, None
+        return True, self._jobs.pop(token).result()
+
+    def _work(self, dest: str | None) -> RowReport | None:
+        if dest is None:
+            self.store.flush()
+            return None
+        os.makedirs(os.path.dirname(dest), exist_ok=True)
+        return self.store.snapshot(dest, overwrite=True)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        with self._resources:
+            self._receipts.begin_session(NO_SESSION)
+            for writer in list(self._writers):
+                self.release(writer)
+
+
+class Opened(NamedTuple):
+    label: Label
+    capacity: int | None
+    warnings: list[str]
+
+
+def open_session(
+    address: Address, create: bool, label: Label, options: dict[str, Any], capacity: int | None
+) -> Opened:
+    os.makedirs(os.path.dirname(address.path), exist_ok=True)
+    with closing(Receipts(address.path)) as receipts, warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", StoreWarning)
+        with address.open("a" if create else "r+", capacity=capacity, **thaw(options)) as store:
+            if ATTRIBUTE not in store.attrs:
+                if store.write_count > 0:
+                    raise CorruptError(f"{address.path!r} is a store, but was not made as a shard")
+                store.attrs[ATTRIBUTE] = list(label)
+            receipts.begin_session(address.session)
+            messages = [str(found.message) for found in seen if found.category is StoreWarning]
+            return Opened(Label(*store.attrs[ATTRIBUTE]), store.capacity, messages)
+
+
+def discard(address: Address, only_checks: bool) -> None:
+    if os.path.lexists(address.path):
+        with closing(Receipts(address.path)):
+            if not only_checks:
+                tdstore.open(address.path, "w").close()  # refuses all but a store not in use
+                shutil.rmtree(address.path)
+                os.remove(receipts_path(address.path))
+
+
+def check_destination(address: Address, dest: str, count: int, overwrite: bool) -> None:
+    if os.path.realpath(dest) == os.path.realpath(os.path.dirname(address.path)):
+        raise ArgumentError(f"{dest!r} is the store itself; snapshot to another folder")
+    for name in os.listdir(dest) if os.path.isdir(dest) else []:
+        if (shard := parse_shard_name(name)) and not (overwrite and shard[1] == count):
+            advice = "choose another folder" if overwrite else "pass overwrite=True to replace it"
+            raise ExistsError(f"{dest!r} already holds {name}; {advice}")

@@ -1,0 +1,157 @@
+"""A handle's way to all the shards: by path on its own node, and through actors elsewhere."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tdstore._errors import ClosedError, OutOfRangeError, warn
+from tdstore.ray._calls import Call, Server, ShardLostError, this_node
+from tdstore.ray._layout import ID_BITS, Label
+from tdstore.ray._shard import Address, Shard
+from tdstore.ray._wire import Array
+
+
+class Plan(NamedTuple):
+    """All that a pickled handle carries. A shard that no node had has no server."""
+
+    path: str
+    addresses: list[Address]
+    servers: list[Server | None]
+    capacities: list[int | None]
+    label: Label
+    timeout: float
+    raises_on_loss: bool
+    ahead: int
+
+
+class _LocalCall(NamedTuple):
+    """Runs when its result is wanted, so that the remote calls are under way by then."""
+
+    method: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def result(self, _timeout: float) -> Any:
+        return self.method(*self.arguments)
+
+
+Pending = Call | _LocalCall
+
+
+class Shards:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.is_closed = False
+        self._reported: set[int] = set()
+        self._attached: dict[int, Shard] = {}
+        self._lock = threading.Lock()
+        node = this_node()
+        self.local = [n for n, server in enumerate(plan.servers) if server and server.node == node]
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise ClosedError(f"the sharded store {self.plan.path!r} is closed; open it again")
+
+    def is_lost(self, number: int) -> bool:
+        server = self.plan.servers[number]
+        return server is None or server.is_lost
+
+    def lost_error(self, number: int) -> ShardLostError:
+        server = self.plan.servers[number]
+        cause = "no node has it" if server is None else f"node {server.node} or its actor is gone"
+        return ShardLostError(f"{self.plan.addresses[number].path!r} is lost: {cause}")
+
+    def live(self) -> list[int]:
+        """The shards to go on with. It reports those that are lost, as the user chose."""
+        self.check_open()
+        numbers = range(len(self.plan.servers))
+        live = [number for number in numbers if not self.is_lost(number)]
+        for number in filter(self.is_lost, numbers):
+            if self.plan.raises_on_loss or not live:
+                raise self.lost_error(number)
+            if number not in self._reported:
+                self._reported.add(number)
+                rest = f"going on with {len(live)} of {len(numbers)} shards"
+                warn(f"{self.lost_error(number)}; {rest}")
+        return live
+
+    def to_actor(
+        self, number: int, method: str | Callable[..., Any], *arguments: Any, reply_bytes: int = 0
+    ) -> Call:
+        self.check_open()
+        server = self.plan.servers[number]
+        if server is None or server.is_lost:
+            raise self.lost_error(number)
+        return Call(
+            server, self.plan.addresses[number], method, *arguments, reply_bytes=reply_bytes
+        )
+
+    def send(self, number: int, method: str, *arguments: Any, reply_bytes: int = 0) -> Pending:
+        """Calls a method of `Shard`."""
+        if number not in self.local:
+            return self.to_actor(number, method, *arguments, reply_bytes=reply_bytes)
+        with self._lock:
+            self.check_open()
+            if number not in self._attached:
+                store = self.plan.addresses[number].open(flush_interval=None)
+                self._attached[number] = Shard(store)
+            return _LocalCall(getattr(self._attached[number], method), arguments)
+
+    def collect(self, calls: Mapping[int, Pending]) -> dict[int, Any]:
+        """The results, in the shards' order and without those that turn out to be lost."""
+        remote = {number: call for number, call in calls.items() if isinstance(call, Call)}
+        results = {number: call.result(0) for number, call in calls.items() if number not in remote}
+        since = time.monotonic()
+        Call.fetch(remote.values(), self.plan.timeout)
+        for number, call in remote.items():
+            try:
+                results[number] = call.result(self.plan.timeout, since)
+            except ShardLostError:
+                self.live()
+                since = time.monotonic()  # the others may need a retry of their own
+        return dict(sorted(results.items()))
+
+    def ask_all(self, method: str, *arguments: Any) -> dict[int, Any]:
+        return self.collect({n: self.send(n, method, *arguments) for n in self.live()})
+
+    def ask_actors(self, method: str | Callable[..., Any], *arguments: Any) -> dict[int, Any]:
+        return self.collect({n: self.to_actor(n, method, *arguments) for n in self.live()})
+
+    def split(self, ids: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each shard that `ids` name, with their positions and its own ids."""
+        numbers = ids >> ID_BITS
+        if (unknown := ids[(numbers < 0) | (numbers >= len(self.plan.servers))]).size:
+            raise OutOfRangeError(f"{unknown[0]} is not an id of {self.plan.path!r}")
+        for number, positions in positions_by_shard(numbers).items():
+            yield number, positions, ids[positions] - (number << ID_BITS)
+
+    def ask_owners(self, method: str, ids: Array, *arguments: Any) -> Sequence[tuple[Array, Any]]:
+        """Each part's positions and result. A lost shard is an error, since no other will do."""
+        calls = [(at, self.send(n, method, own, *arguments)) for n, at, own in self.split(ids)]
+        if not calls:
+            calls = [(ids, self.send(self.live()[0], method, ids, *arguments))]
+        return [(positions, call.result(self.plan.timeout)) for positions, call in calls]
+
+    def close_actors(self) -> None:
+        numbers = [n for n in range(len(self.plan.servers)) if not self.is_lost(n)]
+        for call in [self.to_actor(number, "close") for number in numbers]:
+            # Closed already if the actor died between doing it and saying so.
+            with suppress(ShardLostError, ClosedError):
+                call.result(self.plan.timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            self.is_closed = True
+            for shard in self._attached.values():
+                shard.store.close()
+        self.plan = self.plan._replace(servers=[None] * len(self.plan.servers))  # frees the actors
+
+
+def positions_by_shard(numbers: Array) -> dict[int, Array]:
+    order = np.argsort(numbers.astype(np.int16), kind="stable")
+    counts = np.bincount(numbers)
+    stops = counts.cumsum()
+    return {int(n): order[stops[n] - counts[n] : stops[n]] for n in counts.nonzero()[0]}

@@ -1,0 +1,364 @@
+"""A handle on a store that is spread over the nodes of a Ray cluster."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from tdstore import _convert
+from tdstore._convert import Indices, Key, Numbers, PathLike, integer, path_text, seconds, selection
+from tdstore._errors import ArgumentError
+from tdstore._reports import ColumnSpec, RowReport
+from tdstore._samplers import UniformSampler
+from tdstore.ray import _calls
+from tdstore.ray._calls import ShardLostError
+from tdstore.ray._draws import Draws
+from tdstore.ray._epochs import Epochs
+from tdstore.ray._layout import ID_BITS, shard_path
+from tdstore.ray._opening import Settings, open_shards
+from tdstore.ray._receipts import CLAIMED, TAKEN
+from tdstore.ray._reshard import Snapshot
+from tdstore.ray._shard import check_destination
+from tdstore.ray._shards import Plan, Shards
+from tdstore.ray._updates import PriorityUpdates
+from tdstore.ray._wire import merge
+from tdstore.ray._writer import Writer
+
+
+class ShardInfo(NamedTuple):
+    """One shard, which is an ordinary store at `path` on that node's disk."""
+
+    path: Path
+    node: str | None  # None if no node had it when the store was opened
+    ids: range  # of its live rows
+    capacity: int | None
+    lost: bool
+
+
+class ShardedStore:
+    """Rows on the local disks of several Ray nodes, which sample as one store's would.
+
+    Pass it to tasks and actors, and to any of the samplers. Each copy is a handle of its own, and
+    is thread-safe. A handle writes to one shard: its node's, by path, or else one that it is dealt.
+    The shards' actors last until the creator closes the store or dies.
+
+    Args:
+        path: A folder that is on each node's own disk, or on one that they share.
+        mode: "a" opens or creates, "r+" only opens, "x" only creates, and "w" replaces.
+        capacity: The rows in all, split evenly, or a list with each shard's. None grows.
+        nodes: Ray node ids: one for each new shard, or those on which to look for the old ones.
+            By default, every node with CPUs gets a shard, and every node is searched.
+        timeout: Seconds to wait for a shard, across its actor's restart, before `ShardTimeout`.
+        on_lost: "warn" goes on without a lost node's shard. "raise" makes it a `ShardLostError`.
+        ahead: The most batches that iterating over a sampler draws before they are wanted.
+        options: Those of `tdstore.open`, such as `example`, `dtypes`, `exclude` and `end_keys`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        mode: Literal["a", "r+", "x", "w"] = "a",
+        *,
+        capacity: int | Sequence[int | None] | None = None,
+        nodes: Iterable[str] | None = None,
+        timeout: float | None = 60,
+        on_lost: Literal["warn", "raise"] = "warn",
+        ahead: int = 48,
+        seed: int | None = None,
+        lock_timeout: float = 30,
+        flush_interval: float | None = 5,
+        **options: Any,
+    ) -> None:
+        if on_lost not in ("warn", "raise"):
+            raise ArgumentError(f"on_lost must be 'warn' or 'raise', not {on_lost!r}")
+        if (ahead := integer(ahead, "ahead")) < 0:
+            raise ArgumentError(f"ahead must be 0 or more, not {ahead}")
+        seed = _convert.seed_bits(seed)
+        limit = _calls.checked_timeout(timeout)
+        settings = Settings(limit, on_lost == "raise", ahead, lock_timeout, flush_interval)
+        folder = os.path.abspath(path_text(path))
+        self.__setstate__((open_shards(folder, mode, capacity, nodes, settings, options), None))
+        self._is_creator, self._seed = True, seed
+        try:
+            self._shards.live()
+        except Exception:
+            self.close()
+            raise
+
+    @classmethod
+    def restore(
+        cls,
+        snapshot: PathLike,
+        path: PathLike,
+        mode: Literal["x", "w"] = "x",
+        *,
+        capacity: int | Sequence[int | None] | None = None,
+        nodes: Iterable[str] | None = None,
+        **settings: Any,
+    ) -> "ShardedStore":
+        """Copies a snapshot, or a closed store, to a new store with a shard on each of `nodes`.
+
+        Rows get new ids, and keep their priorities and episodes. The capacity defaults to the
+        snapshot's. The snapshot is read wherever a node has it, and a missing shard is an error
+        unless `on_lost="warn"` is given.
+        """
+        if mode not in ("x", "w"):
+            raise ArgumentError(f"mode must be 'x' or 'w', not {mode!r}")
+        source, folder = (os.path.abspath(path_text(given)) for given in (snapshot, path))
+        if os.path.realpath(source) == os.path.realpath(folder):
+            raise ArgumentError(f"{folder!r} is the snapshot itself; restore to another folder")
+        timeout = _calls.checked_timeout(settings.get("timeout", 60))
+        with ExitStack() as stack:
+            saved = Snapshot(source, timeout, allows_loss=settings.get("on_lost") == "warn")
+            stack.callback(saved.close)
+            places, capacities = saved.plan(nodes, capacity)
+            store = cls(folder, mode, capacity=capacities, nodes=places, **saved.options | settings)
+            with ExitStack() as on_failure:
+                on_failure.callback(store.close)
+                saved.copy_to(store._shards)
+                on_failure.pop_all()
+            return store
+
+    def __getstate__(self) -> tuple[Plan, int | None]:
+        self._shards.check_open()
+        return self._shards.plan, self._home
+
+    def __setstate__(self, state: tuple[Plan, int | None]) -> None:
+        plan, self._home = state
+        self._shards = Shards(plan)
+        self._writer = Writer(self._shards, self._home)
+        self._updates = PriorityUpdates(self._shards)
+        self._samplers: dict[str, UniformSampler] = {}
+        self._is_creator, self._seed = False, None
+
+    def writer(self, shard: int) -> "ShardedStore":
+        """A new handle, with streams of its own, that writes to this shard from any node."""
+        if not 0 <= (shard := integer(shard, "shard")) < len(self._shards.plan.servers):
+            raise ArgumentError(f"{self._shards.plan.path!r} has no shard {shard}")
+        handle = object.__new__(type(self))
+        handle.__setstate__((self.__getstate__()[0], shard))
+        return handle
+
+    def add(self, row: Any, *, stream: int | None = None, priority: Numbers | None = None) -> int:
+        """Like `Store.add`. All writes return once the shard has the rows."""
+        # This and `extend` spell out the write to a shard on this node, for speed.
+        if (attached := self._writer.attached) is None:
+            return self._writer.write("add", row, stream=stream, priority=priority).start
+        store, claims, offset = attached
+        first = store._native.add(row, stream, priority)
+        if first == claims[CLAIMED]:
+            claims[TAKEN] = first
+        return first + offset
+
+    def extend(
+        self, batch: Any, *, stream: int | Indices | None = None, priority: Numbers | None = None
+    ) -> range:
+        """Like `Store.extend`."""
+        if (attached := self._writer.attached) is None:
+            return self._writer.write("extend", batch, stream=stream, priority=priority)
+        return attached.note(*attached.store._native.extend(batch, stream, priority))
+
+    def extend_streams(
+        self,
+        batch: Any,
+        valid: Any = None,
+        *,
+        stream: Indices | None = None,
+        priority: Numbers | None = None,
+    ) -> range:
+        """Like `Store.extend_streams`."""
+        options = {"valid": valid, "stream": stream, "priority": priority}
+        return self._writer.write("extend_streams", batch, **options)
+
+    def add_episode(
+        self, batch: Any, *, priority: Numbers | None = None, complete: bool = True
+    ) -> int:
+        """Like `Store.add_episode`."""
+        return self._writer.write("add_episode", batch, priority=priority, complete=complete).start
+
+    def end_episode(self, stream: int = 0) -> None:
+        """Like `Store.end_episode`."""
+        self._writer.end_episode(integer(stream, "stream"))
+
+    def update_priority(self, ids: int | Indices, priority: Numbers) -> None:
+        """Like `Store.update_priority`, but it does not wait for other nodes.
+
+        A shard's error is raised by a later call, at the latest by `flush` or `close`.
+        """
+        self._updates.update(ids, priority)
+
+    def priorities(self, ids: int | Indices) -> torch.Tensor:
+        """The raw priorities of these rows, after this handle's updates."""
+        self._updates.settle()
+        wanted = _convert.numbers(ids, "ids", "int64")
+        result = np.empty(wanted.size, np.float32)
+        for positions, part in self._shards.ask_owners("priorities", wanted.reshape(-1)):
+            result[positions] = part
+        return torch.from_numpy(result.reshape(wanted.shape))
+
+    def sample(
+        self, batch_size: int, keys: Iterable[Key] | None = None, *, index_key: str | None = "index"
+    ) -> TensorDict:
+        """Draws rows uniformly, with replacement, from all shards as they are now."""
+        names = selection(keys)
+        if (name := repr((names, index_key))) not in self._samplers:
+            sampler = UniformSampler(self, 1, keys=names, index_key=index_key, seed=self._seed)
+            if self._seed is not None:
+                self._seed += 1
+            self._samplers[name] = sampler
+        return self._samplers[name].sample(batch_size)
+
+    def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Draws | Epochs:
+        if options.get("replacement", True):
+            return Draws(self._shards, self._updates, kind, size, options)
+        return Epochs(self._shards, size, options)
+
+    def get(self, ids: Indices, keys: Iterable[Key] | None = None) -> TensorDict:
+        """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
+        wanted = _convert.index_vector(ids, "ids")
+        parts = self._shards.ask_owners("get", wanted, selection(keys))
+        return merge(parts, len(wanted)).tensordict()
+
+    def episode(self, episode_id: int, keys: Iterable[Key] | None = None) -> TensorDict:
+        """A copy of the live rows of the episode whose first row had this id."""
+        ((shard, _, own),) = self._shards.split(np.array([integer(episode_id, "episode_id")]))
+        call = self._shards.send(shard, "episode", int(own[0]), selection(keys))
+        rows = call.result(self._shards.plan.timeout)
+        return merge([(np.arange(rows.rows), rows)], rows.rows).tensordict()
+
+    @staticmethod
+    def shard_of(ids: Any) -> Any:
+        """The number of the shard that an id names, or those of a tensor or array of ids."""
+        return ids >> ID_BITS
+
+    def wait(self, min_len: int = 0, timeout: float | None = None, *, write_count: int = 0) -> bool:
+        """Blocks until both counts are reached over all shards. Returns False on timeout."""
+        min_len, write_count = integer(min_len, "min_len"), integer(write_count, "write_count")
+        deadline, pause = time.monotonic() + seconds(timeout, "timeout"), 0.002
+        while True:
+            found = self._shards.ask_all("ids").values()
+            if sum(map(len, found)) >= min_len and sum(ids.stop for ids in found) >= write_count:
+                return True
+            if not (left := deadline - time.monotonic()) > 0:
+                return False
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, 0.1)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._shards.ask_all("ids").values()))
+
+    @property
+    def write_count(self) -> int:
+        """The rows ever written to the shards that are not lost."""
+        return sum(ids.stop for ids in self._shards.ask_all("ids").values())
+
+    @property
+    def max_priority(self) -> float:
+        """The largest priority that a shard has seen, or else 1."""
+        self._updates.settle()
+        return float(max(self._shards.ask_all("max_priority").values()))
+
+    @property
+    def capacity(self) -> int | None:
+        """The sum over the shards, or None if one grows."""
+        capacities = self._shards.plan.capacities
+        return None if None in capacities else sum(filter(None, capacities))
+
+    @property
+    def schema(self) -> dict[Key, ColumnSpec] | None:
+        """None until the first write."""
+        return next(filter(None, self._shards.ask_all("schema").values()), None)
+
+    @property
+    def shards(self) -> list[ShardInfo]:
+        """By number. Asking is never an error or a warning for a lost shard."""
+        plan, found = self._shards.plan, {}
+        self._shards.check_open()
+        live = [n for n in range(len(plan.servers)) if not self._shards.is_lost(n)]
+        for number, call in {n: self._shards.send(n, "ids") for n in live}.items():
+            with suppress(ShardLostError):
+                found[number] = _with_shard(call.result(plan.timeout), number)
+        return [
+            ShardInfo(
+                Path(plan.addresses[n].path),
+                None if server is None else server.node,
+                found.get(n, range(0)),
+                plan.capacities[n],
+                lost=n not in found,
+            )
+            for n, server in enumerate(plan.servers)
+        ]
+
+    @property
+    def path(self) -> Path:
+        """Absolute."""
+        return Path(self._shards.plan.path)
+
+    @property
+    def closed(self) -> bool:
+        return self._shards.is_closed
+
+    def flush(self) -> None:
+        """Makes every write that has returned, on any node, safe from power loss."""
+        self._run_everywhere(None)
+
+    def snapshot(self, dest: PathLike, *, overwrite: bool = False) -> RowReport:
+        """Copies each shard, as of one point in its own time, into `dest` on its node.
+
+        The copy has the same ids. Open it as a `ShardedStore`, or pass it to `restore`.
+        """
+        folder = os.path.abspath(path_text(dest))
+        count = len(self._shards.plan.servers)
+        self._shards.ask_actors(check_destination, folder, count, bool(overwrite))
+        reports = self._run_everywhere(folder)
+        dropped = [_with_shard(ids, n) for n, report in reports.items() for ids in report.dropped]
+        return RowReport(sum(report.rows for report in reports.values()), dropped)
+
+    def _run_everywhere(self, folder: str | None) -> dict[int, RowReport]:
+        """The job may take any time, as long as its shards answer."""
+        self._updates.settle()
+        shards, token = self._shards, os.urandom(16)
+        results: dict[int, RowReport] = {}
+        count = len(shards.plan.servers)
+        while waiting := [number for number in shards.live() if number not in results]:
+            calls = {
+                n: shards.to_actor(n, "job", token, folder and shard_path(folder, n, count))
+                for n in waiting
+            }
+            answers = shards.collect(calls)
+            results |= {n: result for n, (is_done, result) in answers.items() if is_done}
+            if not all(is_done for is_done, _ in answers.values()):
+                time.sleep(0.02)
+        return results
+
+    def close(self) -> None:
+        """Ends this handle's episodes. The creator's also flushes, and ends the other handles."""
+        if self.closed:
+            return
+        with ExitStack() as stack:
+            stack.callback(self._shards.close)
+            if self._is_creator:
+                stack.callback(self._shards.close_actors)
+            stack.callback(self._writer.close)
+            with suppress(ShardLostError):
+                self._updates.settle()
+
+    def __enter__(self) -> "ShardedStore":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"shards={len(self._shards.plan.servers)}"
+        return f"<tdstore.ray.ShardedStore {self._shards.plan.path!r}, {state}>"
+
+
+def _with_shard(ids: range, number: int) -> range:
+    return range(ids.start + (number << ID_BITS), ids.stop + (number << ID_BITS))

@@ -1,0 +1,87 @@
+"""Priority updates, which are sent without waiting so that a learner's step has no round trip."""
+
+import threading
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from tdstore import _convert
+from tdstore._errors import ArgumentError
+from tdstore.ray._calls import Call, ShardTimeout
+from tdstore.ray._shards import Shards
+
+_MOST_IN_FLIGHT = 16  # to each shard
+
+
+class PriorityUpdates:
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._in_flight: dict[int, deque[Call]] = defaultdict(deque)
+        self._largest = 0.0  # that every shard has been told of
+        self._lock = threading.RLock()
+
+    def update(self, given_ids: Any, given: Any) -> None:
+        ids = _convert.numbers(given_ids, "ids", "int64")
+        priorities = _convert.numbers(given, "priority", "float64")
+        # The engine checks this too, but its answer would come late, and for one shard's part.
+        shape = priorities.shape
+        while shape != ids.shape[: len(shape)] and shape[-1] == 1:
+            shape = shape[:-1]
+        if shape != ids.shape[: len(shape)]:
+            raise ArgumentError(
+                f"priority has shape {list(priorities.shape)}, but ids have {list(ids.shape)}"
+            )
+        is_sound = (priorities >= 0) & (priorities <= np.finfo(np.float32).max)
+        if not is_sound.all():
+            raise ArgumentError(
+                f"a priority must be finite and not negative, but is {priorities[~is_sound][0]}"
+            )
+        ids = ids.reshape(-1)
+        is_row = ids != -1
+        if not is_row.any():
+            return
+        priorities = priorities.repeat(ids.size // priorities.size)[is_row]
+        with self._lock:
+            self._shards.live()
+            for number, positions, own_ids in list(self._shards.split(ids[is_row])):
+                self._send(number, "update_priority", own_ids, priorities[positions])
+            self.raise_largest(float(priorities.max()))
+
+    def raise_largest(self, priority: float) -> None:
+        """New rows get the largest priority that any shard has seen."""
+        with self._lock:
+            if priority > self._largest:
+                for number in self._shards.live():
+                    self._send(number, "raise_max_priority", priority)
+                self._largest = priority
+
+    def settle(self) -> None:
+        """Waits for all that were sent."""
+        with self._lock:
+            for number in self._in_flight:
+                self._settle(number, 0)
+
+    def _send(self, number: int, method: str, *arguments: Any) -> None:
+        self._settle(number, _MOST_IN_FLIGHT - 1)
+        if not self._shards.is_lost(number):
+            call = self._shards.send(number, method, *arguments)
+            if isinstance(call, Call):
+                self._in_flight[number].append(call)
+            else:
+                call.result(0)
+
+    def _settle(self, number: int, most: int) -> None:
+        calls = self._in_flight[number]
+        while len(calls) > most and not self._shards.is_lost(number):
+            call = calls.popleft()
+            attempts = call.attempts
+            try:
+                self._shards.collect({number: call})
+            except ShardTimeout:
+                calls.appendleft(call)
+                raise
+            finally:
+                if call.attempts > attempts and not self._shards.is_lost(number):
+                    for later in calls:  # it has overtaken them, and the last must win
+                        later.send()

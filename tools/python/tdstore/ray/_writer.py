@@ -1,0 +1,149 @@
+"""A handle's writes, which all go to one shard so that its episodes do."""
+
+import hashlib
+import os
+import threading
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tdstore._errors import ClosedError, Error
+from tdstore._store import Store
+from tdstore.ray._calls import Call, ShardLostError, ShardTimeout
+from tdstore.ray._layout import ID_BITS, zero_row
+from tdstore.ray._receipts import CLAIMED, TAKEN, map_claims
+from tdstore.ray._shard import Write
+from tdstore.ray._shards import Shards
+from tdstore.ray._wire import Columns, freeze, to_pieces
+
+
+class Attached(NamedTuple):
+    """A shard on this node."""
+
+    store: Store
+    claims: memoryview
+    offset: int  # of its ids
+
+    def note(self, first: int, stop: int) -> range:
+        """Tells the actor if these rows took an id that it had claimed, and puts the shard in."""
+        if first == self.claims[CLAIMED] and stop > first:
+            self.claims[TAKEN] = first
+        return range(first + self.offset, stop + self.offset)
+
+
+class _Unsettled(NamedTuple):
+    """A write whose caller gave up waiting."""
+
+    call: Call
+    digest: bytes
+
+
+def _digest(pieces: list[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(pieces)).digest()
+
+
+class Writer:
+    def __init__(self, shards: Shards, home: int | None) -> None:
+        self._shards = shards
+        self._home = home
+        self._name = os.urandom(16)
+        self._number = 0
+        self._has_schema = False
+        self._unsettled: _Unsettled | None = None
+        self._lock = threading.Lock()
+        # Set once writes need nothing more from the network.
+        self.attached: Attached | None = None
+
+    def write(self, method: str, data: Any, **options: Any) -> range:
+        """Calls that method of `Store`. Where that gives one id, the range starts with it."""
+        if (attached := self.attached) is None:
+            with self._lock:
+                write = Write(method, freeze(data), freeze(options))
+                while self._prepare(write) and self.attached is None:
+                    # A write that was in flight went down with its shard, and goes to another.
+                    with suppress(ShardLostError):
+                        return self._send(write)
+                if (attached := self.attached) is None:
+                    return range(0)
+        ids: range | int = getattr(attached.store, method)(data, **options)
+        return attached.note(*((ids.start, ids.stop) if isinstance(ids, range) else (ids, ids + 1)))
+
+    def end_episode(self, stream: int) -> None:
+        with self._lock:
+            self._shards.check_open()
+            if self.attached is not None:
+                self.attached.store.end_episode(stream)
+            else:
+                self._tell_actor("end_episode", stream)
+
+    def _tell_actor(self, method: str, *arguments: Any) -> None:
+        """A lost shard has ended its episodes already, and the next write reports it."""
+        if self._number > 0 and self._home is not None:
+            with suppress(ShardLostError):
+                call = self._shards.to_actor(self._home, method, self._name, *arguments)
+                call.result(self._shards.plan.timeout)
+
+    def _prepare(self, write: Write) -> bool:
+        """Returns False if the write has no rows, and there is no schema to check it against."""
+        shards = self._shards
+        shards.check_open()
+        if self._home is None and shards.local:
+            self._home = shards.local[os.getpid() % len(shards.local)]
+        while self._home is None or (self._home not in shards.local and shards.is_lost(self._home)):
+            live = shards.live()
+            for ticket in shards.collect({live[0]: shards.to_actor(live[0], "ticket")}).values():
+                self._home, self._unsettled = live[ticket % len(live)], None
+                self._has_schema = False
+        if self.attached is not None:
+            return True
+        if not self._has_schema:
+            found = shards.collect({self._home: shards.send(self._home, "schema")})
+            if not found:
+                return self._prepare(write)
+            self._has_schema = found[self._home] is not None or self._agree_on_schema(write)
+        if self._has_schema and self._home in shards.local:
+            address = shards.plan.addresses[self._home]
+            claims = map_claims(address.path, address.session)
+            self.attached = Attached(address.open(), claims, self._home << ID_BITS)
+        return self._has_schema
+
+    def _agree_on_schema(self, write: Write) -> bool:
+        """Racing writers all ask the shards in order, so the first shard decides for the rest."""
+        with self._shards.plan.label.scratch() as scratch:
+            write.apply(scratch)
+            if (row := zero_row(scratch)) is None:
+                return False
+        share_schema(self._shards, row)
+        return True
+
+    def _send(self, write: Write) -> range:
+        assert self._home is not None
+        timeout = self._shards.plan.timeout
+        pieces, is_repeat = to_pieces(write), False
+        if self._unsettled is not None:
+            self._unsettled.call.wait(timeout)  # so that a stuck shard has no queue to work off
+            is_repeat = self._unsettled.digest == _digest(pieces)
+        self._number += not is_repeat
+        call = self._shards.to_actor(self._home, "receive", self._name, self._number, *pieces)
+        self._unsettled = None
+        try:
+            ids: range = call.result(timeout)
+        except BaseException as error:
+            if isinstance(error, ShardTimeout) or not isinstance(error, Error):
+                self._unsettled = _Unsettled(call, _digest(pieces))
+            raise
+        offset = self._home << ID_BITS
+        return range(ids.start + offset, ids.stop + offset)
+
+    def close(self) -> None:
+        with self._lock:
+            attached, self.attached = self.attached, None
+            if attached is not None:
+                attached.store.close()
+            else:
+                with suppress(ClosedError):
+                    self._tell_actor("release")
+
+
+def share_schema(shards: Shards, row: Columns) -> None:
+    for number in shards.live():
+        row = shards.collect({number: shards.to_actor(number, "fix_schema", row)}).get(number, row)
