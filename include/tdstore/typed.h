@@ -21,8 +21,10 @@ template <class Self>
 class TypedTensorDict : public TensorDict {
  public:
   using TensorDict::TensorDict;
+  // NOLINTBEGIN(bugprone-crtp-constructor-accessibility): `Self` inherits them
   TypedTensorDict() : TensorDict() {}
   explicit TypedTensorDict(TensorDict td) : TensorDict(std::move(td)) {}
+  // NOLINTEND(bugprone-crtp-constructor-accessibility)
 
   // This object's members around other entries.
   Self with_entries(TensorDict td) const {

@@ -42,12 +42,14 @@ def test_a_cpp_actor_improves_with_a_python_learners_weights(tmp_path):
     )
     run("cmake", "--build", folder)
 
-    with subprocess.Popen([sys.executable, EXAMPLE / "learner.py", tmp_path, "8"]) as learner:
+    command = [folder / "actor", tmp_path, "8"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as actor:
         try:
-            lines = [line.split() for line in run(folder / "actor", tmp_path, "8").splitlines()]
-            assert learner.wait(120) == 0
+            run(sys.executable, EXAMPLE / "learner.py", tmp_path, "8")
+            lines = [line.split() for line in actor.communicate(timeout=120)[0].splitlines()]
         finally:
-            learner.kill()
+            actor.kill()
+    assert actor.returncode == 0
     assert [int(version) for _, version, _, _ in lines] == list(range(1, 9))
     first, last = float(lines[0][3]), float(lines[-1][3])
     assert first / 3 < last <= 0

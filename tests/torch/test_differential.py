@@ -108,6 +108,14 @@ def names(key):
     return key if isinstance(key, tuple) else (key,)
 
 
+def selects_nothing(shape, index):
+    try:
+        empty = torch.empty(shape)[tuple(index)].numel() == 0
+    except IndexError:
+        return False
+    return empty and any(getattr(item, "dtype", None) == torch.int64 for item in index)
+
+
 def named_as(result, source):
     """tensordict's comparisons lose the names of dimensions."""
     for key in [(), *source.keys(True)]:
@@ -379,7 +387,7 @@ class Trial:
             index = self.index(shape)
             if any(td.names) and sum(isinstance(item, torch.Tensor) for item in index) > 1:
                 raise Skip  # which name a shared dimension gets is left open
-            if td.numel() == 0 or not self.tensor_keys(td):
+            if td.numel() == 0 or not self.tensor_keys(td) or selects_nothing(shape, index):
                 raise Skip  # tensordict checks positions only by using them
             self.do(op, (i, index), lambda: td[tuple(index)])
         elif op in ("view", "reshape"):
@@ -471,6 +479,8 @@ class Trial:
             except IndexError:
                 target = td
             rows = self.made[j].clone()
+            if rows.ndim == 0 < target.ndim:
+                raise Skip  # tensordict expands a single row for only some kinds of index
             self.pair(op, (i, index, j), lambda: td.__setitem__(tuple(index), rows), target, rows)
         elif op == "put_number":
             index = self.index(td.batch_size, distinct=True)
@@ -486,6 +496,8 @@ class Trial:
         )
         j = self.chance.choice([i, self.other()])
         if op in ("stack", "cat"):
+            if op == "cat" and type(td) is not type(self.made[j]) and "eq" in self.unsupported:
+                raise Skip  # tensordict makes the plain one lazy
             self.join(op, [i, j])
         elif op == "to":
             self.do(op, [i], lambda: td.to(torch.float64))

@@ -3,6 +3,7 @@
 //
 //   actor FOLDER ROUNDS
 
+#include <ATen/Parallel.h>
 #include <tdstore/nn.h>
 #include <tdstore/params.h>
 #include <tdstore/store.h>
@@ -34,6 +35,7 @@ int main(int argc, char** argv) try {
       TensorDictModule([](const at::Tensor& x) { return x.tanh(); }, {"hidden"}, {"hidden"}),
       TensorDictModule(torch::nn::Linear(32, 1), {"hidden"}, {"action"})};
 
+  at::set_num_threads(1);
   const torch::NoGradGuard no_grad;
   std::optional<int64_t> version;
   for (int round = std::stoi(argv[2]); round > 0; --round) {

@@ -8,6 +8,7 @@ from tensordict.nn import TensorDictModule, TensorDictSequential
 
 import tdstore
 
+torch.set_num_threads(1)  # the network is tiny, and the actor needs a core
 folder, rounds = Path(sys.argv[1]), int(sys.argv[2])
 policy = TensorDictSequential(
     TensorDictModule(torch.nn.Linear(4, 32), ["obs"], ["hidden"]),
