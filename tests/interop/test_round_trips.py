@@ -3,6 +3,7 @@
 import math
 import tempfile
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,8 @@ DTYPES = [
         "float8_e5m2",
     ]
 ]
+if version("tensordict").startswith("0.14."):  # 0.14.0 cannot load the float8 that it saves
+    DTYPES = [dtype for dtype in DTYPES if "float8" not in str(dtype)]
 NAMES = st.text("ab. /%\\:é世\t", max_size=4) | st.sampled_from(
     ["..", "type", "dtype", "a%20b", "0"]
 )
