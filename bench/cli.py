@@ -1,6 +1,7 @@
-"""The command line beside `import torch` and NumPy. It needs 10 GB of temporary disk."""
+"""The command line beside `import torch` and NumPy. It needs 15 GB of temporary disk."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -75,6 +76,12 @@ def workloads(folder: Path) -> Iterator[tuple[str, Path]]:
         yield name, folder / name
 
 
+def drop_from_cache(path: Path) -> None:
+    for file in path.rglob("*.memmap"):
+        with file.open() as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def stats(folder: Path) -> None:
     for name, path in workloads(folder):
         contenders = {
@@ -83,7 +90,10 @@ def stats(folder: Path) -> None:
             "NumPy in pieces, without one": partial(numpy_tuned, path, False),
             "NumPy's own functions, without one": partial(numpy_plain, path),
         }
-        compare(f"{name}: stats", contenders, rounds=9 if name == "state" else 3)
+        compare(f"{name}: stats", contenders, rounds=7 if name == "state" else 2)
+        if name == "state":
+            cold = dict.fromkeys(contenders, partial(drop_from_cache, path))
+            compare("state: stats from a cold page cache", contenders, rounds=3, before=cold)
 
 
 def info(folder: Path) -> None:

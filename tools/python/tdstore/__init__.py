@@ -91,6 +91,6 @@ def get_num_threads() -> int:
 
 def __getattr__(name: str) -> ModuleType:
     """Imports an adapter, and with it the library that it adapts, on first use."""
-    if name not in ("ray", "sb3", "torchrl"):
+    if name not in ("minari", "ray", "sb3", "torchrl"):
         raise AttributeError(f"module 'tdstore' has no attribute {name!r}")
     return importlib.import_module(f"tdstore.{name}")
