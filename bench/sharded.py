@@ -99,7 +99,7 @@ def state(folder: Path, nodes: list[str]) -> None:
 
 
 def pixels(folder: Path, nodes: list[str]) -> None:
-    sampling("pixels", folder, nodes, pixel_rows(500), PIXEL_ROWS, 30)
+    sampling("pixels", folder, nodes, pixel_rows(500), PIXEL_ROWS, 24)
 
 
 def writes(folder: Path, nodes: list[str]) -> None:
