@@ -36,7 +36,11 @@ void choose_slices(benchmark::State& state) {
   const SliceOptions slices{.length = {8}, .by = static_cast<SliceBy>(state.range(0))};
   std::vector<core::Sampler> samplers;
   for (const EpisodeRing& ring : rings)
-    samplers.emplace_back(ring.store, 32, slices, SamplerOptions{.keys = {"index"}}).sample();
+    samplers.emplace_back(ring.store, 32, slices, SamplerOptions{.keys = {"index"}});
+  // The first touch of each page of links is a fault.
+  for (core::Sampler& sampler : samplers) {
+    for (int i = 0; i < 10'000; ++i) sampler.sample();
+  }
   std::array<std::vector<double>, 2> times;
   for ([[maybe_unused]] auto iteration : state) {
     for (size_t i = 0; i < rings.size(); ++i) {

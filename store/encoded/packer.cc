@@ -60,6 +60,7 @@ Packer::Packer(Session& session, const WholeTable& table, const Rows& rows)
 
 void Packer::split_rows() {
   std::vector<const std::byte*> next;
+  next.reserve(leaves_.size());
   for (const size_t leaf : leaves_) next.push_back(rows_.columns[leaf]);
   for (int64_t row = 0; row < rows_.count; ++row) {
     int64_t row_bytes = 0;

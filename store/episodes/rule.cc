@@ -54,6 +54,29 @@ EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manife
   is_given = manifest.end_keys || !end_flags.empty() || label_leaf;
 }
 
+int64_t EpisodeRule::first_end(std::span<const std::byte* const> columns, int64_t first,
+                               int64_t stop) const {
+  // In blocks, so that a flag that is never set is not searched to the end for each episode.
+  constexpr int64_t kBlockRows = 64;
+  for (; first < stop; first += kBlockRows) {
+    int64_t found = std::min(first + kBlockRows, stop);
+    const int64_t block_stop = found;
+    for (const Flag& flag : end_flags) {
+      const std::byte* rows = columns[flag.leaf];
+      if (flag.row_bytes == 1 && block_stop - first == kBlockRows) {
+        std::byte any{0};
+        for (int64_t i = 0; i < kBlockRows; ++i) any |= rows[first + i];
+        if (any == std::byte{0}) continue;
+      }
+      int64_t row = first;
+      while (row < found && !flag.is_set(rows, row)) ++row;
+      found = row;
+    }
+    if (found < block_stop) return found;
+  }
+  return stop;
+}
+
 uint64_t EpisodeRule::label_of(const std::byte* labels, int64_t row) const {
   const std::byte* value = labels + row * label_bytes;
   uint64_t label = 0;

@@ -31,6 +31,8 @@ struct EpisodeRule {
 
   // Equal for equal values of the episode key.
   uint64_t label_of(const std::byte* labels, int64_t row) const;
+  // The first of these rows that ends an episode, or `stop`. `columns` has the rows of each leaf.
+  int64_t first_end(std::span<const std::byte* const> columns, int64_t first, int64_t stop) const;
 
   std::vector<Flag> end_flags;
   std::optional<size_t> label_leaf;

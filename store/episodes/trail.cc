@@ -41,11 +41,10 @@ void Trail::prefetch(int64_t id, int64_t steps) const {
     __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
     asm volatile("");  // to GCC a function that only prefetches has no effect
   };
-  fetch(id);
   if (gap_ == 1) {
     fetch(id + steps);
   } else {
-    for (int64_t i = 1; i <= std::min(steps, kMostRows); ++i) fetch(id + i * gap_);
+    for (int64_t i = 0; i <= std::min(steps, kMostRows); ++i) fetch(id + i * gap_);
   }
 }
 
@@ -100,8 +99,14 @@ int64_t Trail::behind(int64_t id, int64_t steps) const {
 int64_t Trail::follow(int64_t id, int64_t stride, std::span<int64_t> out) {
   const int64_t count = std::ssize(out);
   const int64_t reach = (count - 1) * stride;
-  const Link from = link(id);
-  if (gap_ == 1 && is_at(id + reach, from.episode, static_cast<int64_t>(from.step) + reach)) {
+  // One link is enough where the episode has no gap from its start to there.
+  const auto is_unbroken = [&] {
+    const Link last = link(id + reach);
+    const auto step = static_cast<int64_t>(last.step);
+    return step >= reach &&
+           (last.episode == id + reach - step || is_at(id, last.episode, step - reach));
+  };
+  if (gap_ == 1 && reach < window_.head - id && is_unbroken()) {
     for (int64_t i = 0; i < count; ++i) out[i] = id + i * stride;
     return count;
   }

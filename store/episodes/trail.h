@@ -18,7 +18,7 @@ class Trail {
   // Of a row in the window.
   Link link(int64_t id) const;
   int64_t successor(int64_t id) const;  // a hint
-  // Fetches what ahead() will need for a row and the steps after it.
+  // Fetches what follow() will need for a row and the steps after it.
   void prefetch(int64_t id, int64_t steps) const;
 
   // These give kNoRow if the window has no such row.

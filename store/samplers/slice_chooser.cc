@@ -73,7 +73,8 @@ bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* 
   std::vector<int64_t> order(request.count);
   std::iota(order.begin(), order.end(), 0);
   if (shortest_ < longest_)
-    std::ranges::stable_sort(order, {}, [&](int64_t i) { return length_of(request.first + i); });
+    std::ranges::sort(order, {},
+                      [&](int64_t i) { return std::pair(length_of(request.first + i), i); });
   const auto is_allowed = [&](int64_t id) {
     if (!options_.complete_only) return true;
     const auto found = catalogue->records().find(trail.link(id).episode);
@@ -163,6 +164,13 @@ ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
   const auto steps_from = [&](const Starts::Start& start) {
     return (start.episode->last.step - start.step) / options_.stride + 1;
   };
+  // A look at the draws to come lets the cache misses of a large catalogue overlap.
+  if (options_.by == SliceBy::episode) {
+    const Starts& listed = catalogue.starts(need_of(shortest_));
+    Draws coming = request.draws;
+    for (int64_t i = 0; i < request.count && listed.episodes() > 0; ++i, coming.next())
+      __builtin_prefetch(&listed.episode(coming.below(listed.episodes())).last);
+  }
   std::vector<Starts::Start> starts;
   int64_t longest = longest_;
   for (int64_t i = 0; i < request.count; ++i) {

@@ -99,6 +99,12 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
     return Pieces(data._replace(is_literal=are_literal), shape, sizes)
 
 
+def _is_plain_jagged(value: Any) -> bool:
+    """Without gaps, and ragged in its rows' first dimension."""
+    is_jagged = getattr(value, "layout", None) == torch.jagged
+    return is_jagged and value.lengths() is None and isinstance(value.shape[1], torch.SymInt)
+
+
 def _jagged(tensor: Any) -> Pieces | str:
     """Without a Python step for each row."""
     offsets = tensor.offsets().cpu().numpy()
@@ -125,9 +131,8 @@ def from_non_tensor(value: Any) -> Pieces | str:
 
 def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | str:
     """`is_values` is None where the store does not say which the key holds."""
-    if batch_rank == 1 and not is_values and getattr(value, "layout", None) == torch.jagged:
-        if value.lengths() is None and isinstance(value.shape[1], torch.SymInt):
-            return _jagged(value)
+    if batch_rank == 1 and not is_values and _is_plain_jagged(value):
+        return _jagged(value)
     if (split := _split(value, batch_rank)) is None:
         return f"a {type(value).__name__} that does not have an item for each row"
     if is_values is None:
