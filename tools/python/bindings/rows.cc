@@ -195,7 +195,9 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
   };
   if (is_values && may_convert) {
     convert();
-  } else if (value.type().is(library.tensordict)) {
+    return;
+  }
+  if (value.type().is(library.tensordict)) {
     field.kind = FieldKind::group;
     field.shape = keep_shape(value.attr(library.batch_size_name));
     fields_.push_back(field);

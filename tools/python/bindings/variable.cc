@@ -20,7 +20,8 @@ nb::object call_variable(const char* function, Args&&... args) {
 nb::object to_value(std::string_view stored) {
   if (stored.empty()) return nb::none();
   const std::string_view body = stored.substr(1);
-  if (stored[0] == format::kBytesTag) return nb::bytes(body.data(), body.size());
+  if (stored[0] == format::kBytesTag)
+    return nb::bytes(static_cast<const void*>(body.data()), body.size());
   nb::object text = nb::steal(PyUnicode_DecodeUTF8(body.data(), std::ssize(body), nullptr));
   if (!text.is_valid()) throw nb::python_error();
   if (stored[0] == format::kTextTag) return text;
