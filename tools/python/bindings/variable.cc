@@ -22,7 +22,8 @@ nb::object to_value(std::string_view stored) {
   const std::string_view body = stored.substr(1);
   if (stored[0] == format::kBytesTag)
     return nb::bytes(static_cast<const void*>(body.data()), body.size());
-  nb::object text = nb::steal(PyUnicode_DecodeUTF8(body.data(), std::ssize(body), nullptr));
+  nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(body.data(), static_cast<Py_ssize_t>(body.size()), nullptr));
   if (!text.is_valid()) throw nb::python_error();
   if (stored[0] == format::kTextTag) return text;
   return run_python([&] { return Library::get().parse_json(text); });
