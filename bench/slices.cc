@@ -35,6 +35,7 @@ void choose_slices(benchmark::State& state) {
   static std::array<EpisodeRing, 2> rings{EpisodeRing(100'000), EpisodeRing(100'000'000)};
   const SliceOptions slices{.length = {8}, .by = static_cast<SliceBy>(state.range(0))};
   std::vector<core::Sampler> samplers;
+  samplers.reserve(rings.size());
   for (const EpisodeRing& ring : rings)
     samplers.emplace_back(ring.store, 32, slices, SamplerOptions{.keys = {"index"}});
   // The first touch of each page of links is a fault.
