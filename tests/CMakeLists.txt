@@ -10,7 +10,8 @@ function(add_test_program name)
   add_executable(${name} ${sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(${name} PRIVATE GTest::gtest_main GTest::gmock)
-  target_compile_options(${name} PRIVATE -O1)  # compiles faster, and the engine does the work
+  # It compiles faster, and the engine does the work.
+  target_compile_options(${name} PRIVATE -O1)
   target_compile_definitions(${name} PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()

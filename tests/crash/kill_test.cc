@@ -81,7 +81,7 @@ using Rows = std::set<std::pair<int64_t, int64_t>>;  // ids and values
 // Every row since the store began, evicted or not.
 struct History {
   void apply(const Write& write) {
-    latest.resize(std::max(std::ssize(latest), write.first_id + write.count), kZeros);
+    while (std::ssize(latest) < write.first_id + write.count) latest.push_back(kZeros);
     for (int64_t i = 0; i < write.count; ++i) {
       int64_t& value = latest[write.first_id + i];
       require(!write.is_append || value == kZeros, "two rows got the id {}", write.first_id + i);
