@@ -182,7 +182,9 @@ def test_one_value_for_a_batch_and_arrays_of_text(path):
 
 
 @pytest.mark.parametrize(
-    "value", [object(), (1, "a"), {1: 2}, [b"a"], "\ud800", torch.nn.ReLU()], ids=ascii
+    "value",
+    [object(), (1, "a"), {1: 2}, [b"a"], "\ud800", torch.nn.ReLU()],
+    ids=lambda v: type(v).__name__,
 )
 def test_other_objects_are_refused_by_key_and_never_pickled(path, value):
     with tdstore.open(path, "x", example={"info": None}) as store:
