@@ -98,6 +98,7 @@ def test_closing_ends_a_wait_on_another_thread():
 def test_waits_yield_to_ctrl_c(path, blocked):
     def interrupted():
         store = tdstore.open(path, "r+", lock_timeout=600)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         calls = {
             "wait": lambda: store.wait(min_len=9),
@@ -188,7 +189,8 @@ def test_readers_write_nothing_and_need_no_permission_to(tmp_path_factory):
         store.extend(rows(0, 5))
     tdstore.save(rows(0, 5), folder / "save")
     before = files_of(folder)
-    for parent in folder.parents[:2]:
+    parents = folder.parents[: 3 if folder.parent.name.startswith("popen-") else 2]
+    for parent in parents:
         parent.chmod(0o711)
     for file in [folder, *folder.rglob("*")]:
         file.chmod(0o555)
@@ -207,7 +209,7 @@ def test_readers_write_nothing_and_need_no_permission_to(tmp_path_factory):
         with running(read_as_nobody, ()):
             pass
     finally:
-        for file in [*folder.parents[:2], folder, *folder.rglob("*")]:
+        for file in [*parents, folder, *folder.rglob("*")]:
             file.chmod(0o700)
     assert files_of(folder) == before
 
