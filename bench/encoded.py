@@ -1,6 +1,5 @@
 """Deduplicated, compressed and ragged columns, on real Atari frames and on token rows."""
 
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
-from measure import compare
+from measure import compare, use_one_thread
 from peers import BATCH, memmap_buffer
 from tensordict import TensorDict, lazy_stack
 from torchrl.data import LazyStackStorage, ListStorage, ReplayBuffer
@@ -101,9 +100,7 @@ def tokens(folder: Path) -> None:
 
 
 def main() -> None:
-    logging.getLogger("torchrl").setLevel(logging.ERROR)
-    torch.set_num_threads(1)
-    tdstore.set_num_threads(1)
+    use_one_thread()
     for part in (tokens, partial(pixels, game="Pong")):
         with tempfile.TemporaryDirectory() as folder:
             part(Path(folder))

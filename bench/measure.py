@@ -1,10 +1,22 @@
 """Timing contenders in turns, so that a noisy machine slows them all alike."""
 
+import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping
 
+import torch
+
+import tdstore
+
 Call = Callable[[], object]
+
+
+def use_one_thread() -> None:
+    """Also quiets TorchRL, whose log would break up the tables."""
+    logging.getLogger("torchrl").setLevel(logging.ERROR)
+    torch.set_num_threads(1)
+    tdstore.set_num_threads(1)
 
 
 def compare(

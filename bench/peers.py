@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import logging
 import os
 import shutil
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 import adapters
 import numpy as np
 import torch
-from measure import Call, compare
+from measure import Call, compare, use_one_thread
 from tensordict import TensorDict
 from torchrl.data import LazyMemmapStorage, LazyTensorStorage, ReplayBuffer, TensorDictReplayBuffer
 
@@ -273,9 +272,7 @@ def main() -> None:
     chosen = parser.parse_args().groups or list(groups)
     for unknown in itertools.filterfalse(groups.__contains__, chosen):
         parser.error(f"no group {unknown!r}")
-    logging.getLogger("torchrl").setLevel(logging.ERROR)
-    torch.set_num_threads(1)
-    tdstore.set_num_threads(1)
+    use_one_thread()
     for name in chosen:
         with tempfile.TemporaryDirectory() as folder:
             groups[name](Path(folder))

@@ -1,6 +1,5 @@
 """Samplers on the state workload, beside TorchRL's and cpprb's."""
 
-import logging
 import os
 import tempfile
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import cpprb
 import torch
-from measure import Call, compare
+from measure import Call, compare, use_one_thread
 from peers import BATCH, STATE_ROWS, fill, state_rows
 from tensordict import TensorDict
 from torchrl.data import (
@@ -102,9 +101,7 @@ def priorities(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
 
 
 def main() -> None:
-    logging.getLogger("torchrl").setLevel(logging.ERROR)
-    torch.set_num_threads(1)
-    tdstore.set_num_threads(1)
+    use_one_thread()
     piece = state_rows(10_000)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import logging
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import ray
 import torch
-from measure import Call, compare
+from measure import Call, compare, use_one_thread
 from peers import BATCH, PIXEL_ROWS, STATE_ROWS, fill, pixel_rows, state_rows
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tensordict import TensorDict
@@ -162,9 +161,7 @@ def main() -> None:
         start = time.perf_counter()
         subprocess.run([sys.executable, EXAMPLES / "ray_shards.py"], check=True)
         print(f"The example took {time.perf_counter() - start:.0f} s", flush=True)
-    logging.getLogger("torchrl").setLevel(logging.ERROR)
-    torch.set_num_threads(1)
-    tdstore.set_num_threads(1)
+    use_one_thread()
     with local_cluster(3, object_store_memory=OBJECT_STORE_BYTES) as cluster:
         nodes = [node.node_id for node in cluster.list_all_nodes()]
         for name in chosen or groups:

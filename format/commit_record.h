@@ -34,6 +34,20 @@ struct Window {
   int64_t head = 0;
 };
 
+// Window::slot for the live rows alone, without a division for each.
+class LiveSlots {
+ public:
+  explicit LiveSlots(const Window& window)
+      : offset_(window.slot(window.tail) - window.tail), capacity_(window.capacity) {}
+  int64_t operator()(int64_t id) const {
+    return id + offset_ - (id + offset_ >= capacity_ ? capacity_ : 0);
+  }
+
+ private:
+  int64_t offset_;
+  int64_t capacity_;
+};
+
 // The bytes on disk.
 struct Commit {
   uint64_t magic = 0;

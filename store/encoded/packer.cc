@@ -13,17 +13,6 @@
 namespace tdstore::core {
 namespace {
 
-// Visits the indices below `count`, on several threads if they stand for many bytes.
-template <class Visit>
-void for_each_index(size_t count, int64_t bytes, const Visit& visit) {
-  constexpr int64_t kTaskBytes = int64_t{512} << 10;
-  const auto tasks = std::clamp<size_t>(bytes / kTaskBytes, 1, std::max<size_t>(count, 1));
-  const auto task = [&](int64_t number) {
-    for (size_t i = count * number / tasks; i < count * (number + 1) / tasks; ++i) visit(i);
-  };
-  tasks == 1 ? task(0) : parallel_for(static_cast<int64_t>(tasks), task);
-}
-
 bool has_same_bytes(std::span<const std::byte> one, std::span<const std::byte> other) {
   return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
 }

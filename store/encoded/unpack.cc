@@ -15,7 +15,6 @@ namespace {
 
 // Decoding takes about as long as copying this many times the bytes.
 constexpr int64_t kDecodeCost = 8;
-constexpr int64_t kTaskCost = int64_t{512} << 10;
 // How far back a piece is looked for in its own row, to copy it rather than decode it again.
 constexpr size_t kMostRepeatDistance = 32;
 
@@ -45,15 +44,10 @@ class Unpacker {
       for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
     }
 
-    const int64_t rows = std::ssize(job_.ids);
-    const int64_t tasks = std::clamp<int64_t>(cost / kTaskCost, 1, std::max<int64_t>(rows, 1));
-    const auto task = [&](int64_t number) {
+    for_each_index(job_.ids.size(), cost, [&](size_t row) {
       const os::RacyReads racy;
-      for (size_t at = rows * number / tasks * row_pieces_;
-           at < rows * (number + 1) / tasks * row_pieces_; ++at)
-        decode(at);
-    };
-    tasks == 1 ? task(0) : parallel_for(tasks, task);
+      for (size_t at = row * row_pieces_; at < (row + 1) * row_pieces_; ++at) decode(at);
+    });
 
     std::vector<LostPiece> lost;
     for_each_piece([&](size_t column, size_t row, int64_t /*piece*/, size_t at) {

@@ -9,7 +9,7 @@
 namespace tdstore::core {
 
 Trail::Trail(Session& session, const Window& window)
-    : session_(session), window_(window), slot_offset_(window.slot(window.tail) - window.tail) {
+    : session_(session), window_(window), slot_(window) {
   if (session.is_foreign()) {
     const ForeignLinks& foreign = foreign_links(session);
     links_ = foreign.links.data();
@@ -26,17 +26,17 @@ Trail::Trail(Session& session, const Window& window)
 
 Link Trail::link(int64_t id) const {
   const os::RacyReads racy;
-  return links_[slot(id)];
+  return links_[slot_(id)];
 }
 
 int64_t Trail::successor(int64_t id) const {
-  return __atomic_load_n(successors_ + slot(id), __ATOMIC_RELAXED);
+  return __atomic_load_n(successors_ + slot_(id), __ATOMIC_RELAXED);
 }
 
 void Trail::prefetch(int64_t id, int64_t steps) const {
   constexpr int64_t kMostRows = 16;
   const auto fetch = [&](int64_t row) {
-    const Link* link = links_ + slot(std::min(row, window_.head - 1));
+    const Link* link = links_ + slot_(std::min(row, window_.head - 1));
     __builtin_prefetch(link);
     __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
     asm volatile("");  // to GCC a function that only prefetches has no effect

@@ -34,14 +34,9 @@ class Trail {
   bool is_writer_gone(uint32_t writer);
 
  private:
-  int64_t slot(int64_t id) const {
-    const int64_t unwrapped = id + slot_offset_;
-    return unwrapped >= window_.capacity ? unwrapped - window_.capacity : unwrapped;
-  }
-
   Session& session_;
   Window window_;
-  int64_t slot_offset_;
+  format::LiveSlots slot_;
   const Link* links_;
   const int64_t* successors_;
   // Between the rows last followed. Vector environments interleave evenly, so it is a good guess.

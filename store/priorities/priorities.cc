@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "format/shape.h"
+#include "store/ring/pin.h"
 #include "store/ring/read.h"
 #include "store/ring/reserve.h"
 #include "store/ring/write.h"
@@ -87,8 +88,8 @@ void raise_largest_priority(LiveState& live, float priority) {
 
 PriorityReader::PriorityReader(Session& session, const Window& window)
     : session_(session),
-      slot_offset_(window.slot(window.tail) - window.tail),
-      capacity_(window.capacity),
+      slot_(window),
+
       largest_(largest_priority(session.state())) {
   if (!session.is_foreign()) {
     cells_ = reinterpret_cast<const uint64_t*>(
@@ -98,7 +99,7 @@ PriorityReader::PriorityReader(Session& session, const Window& window)
 
 float PriorityReader::foreign(int64_t id) const {
   const std::optional<format::CheckpointPriorities>& saved = session_.foreign.priorities;
-  return saved ? saved->of_row(slot(id)) : largest_;
+  return saved ? saved->of_row(slot_(id)) : largest_;
 }
 
 std::vector<float> read_priorities(Session& session, std::span<const int64_t> ids) {
@@ -132,10 +133,8 @@ void update_priorities(Session& session, std::span<const int64_t> ids,
   const size_t share = ids.size() / values.size();
   const WholeTable& table = session.table_or_fail().whole();
   reduce_within_rows(ids, values, format::byte_size(DType::uint8, table.schema->front().shape));
-  const Held held = begin_write(session, [&](IdRange pinned) {
-    return std::ranges::any_of(ids,
-                               [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
-  });
+  const Held held =
+      begin_write(session, [&](IdRange pinned) { return is_any_pinned(ids, pinned); });
   LiveState& live = session.live();
   const Window window = session.window();
   const PriorityReader cells(session, window);

@@ -28,19 +28,14 @@ class PriorityReader {
     return format::parse_priority_cell(id, __atomic_load_n(cell(id), __ATOMIC_RELAXED));
   }
   float at(int64_t id) const { return stored(id).value_or(largest_); }
-  const uint64_t* cell(int64_t id) const { return cells_ + slot(id); }
+  const uint64_t* cell(int64_t id) const { return cells_ + slot_(id); }
 
  private:
-  int64_t slot(int64_t id) const {
-    const int64_t unwrapped = id + slot_offset_;
-    return unwrapped >= capacity_ ? unwrapped - capacity_ : unwrapped;
-  }
   float foreign(int64_t id) const;
 
   const Session& session_;
   const uint64_t* cells_ = nullptr;
-  int64_t slot_offset_;
-  int64_t capacity_;
+  format::LiveSlots slot_;
   float largest_;
 };
 

@@ -1,6 +1,9 @@
 // The pin behind which a snapshot copies. A write that would touch an uncopied row waits for it.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "store/ring/locks.h"
 
 namespace tdstore::core {
@@ -30,6 +33,11 @@ class Pin {
 // The ids that no write may touch now. The caller holds the write mutex.
 inline IdRange pinned_ids(const LiveState& live) {
   return {live.pin_next.load(), live.pin_end.load()};
+}
+
+inline bool is_any_pinned(std::span<const int64_t> ids, IdRange pinned) {
+  return std::ranges::any_of(ids,
+                             [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
 }
 
 // Gives up `writers`, and returns once the pin has moved or gone.

@@ -115,10 +115,7 @@ boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selec
 
 void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Batch& out) const {
   boost::container::small_vector<int64_t, 512> slots(ids.size(), boost::container::default_init);
-  const int64_t offset = window_.slot(window_.tail) - window_.tail;
-  const int64_t capacity = window_.capacity;
-  for (size_t i = 0; i < ids.size(); ++i)
-    slots[i] = ids[i] + offset - (ids[i] + offset >= capacity ? capacity : 0);
+  std::ranges::transform(ids, slots.begin(), format::LiveSlots(window_));
   const auto columns = columns_of(selection, out);
   os::step("read: before copying");
   gather({columns.data(), columns.size()}, {slots.data(), slots.size()});

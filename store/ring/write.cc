@@ -204,10 +204,8 @@ std::vector<bool> update(Session& session, const Rows& given,
   }
   std::optional<Rows> copy;
   const Rows& rows = has_view(given) ? copy.emplace(detached(given, table)) : given;
-  const Held held = begin_write(session, [&](IdRange pinned) {
-    return std::ranges::any_of(choose(session.window()),
-                               [&](int64_t id) { return id >= pinned.start && id < pinned.stop; });
-  });
+  const Held held = begin_write(
+      session, [&](IdRange pinned) { return is_any_pinned(choose(session.window()), pinned); });
   FlushLock lock(session);
   LiveState& live = session.live();
   const Window window = session.window();

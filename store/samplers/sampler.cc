@@ -29,7 +29,6 @@ class Sampler::Impl {
     with_session([&](Session& session) {
       if (session.table() != nullptr && !std::holds_alternative<SliceOptions>(kind))
         prepare(session);
-      return 0;
     });
   }
   Impl(const Impl&) = delete;

@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import pickle
 import signal
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -183,15 +185,18 @@ def test_pickles_reopen_without_creating_or_replacing(path):
     assert not pickle.loads(pickle.dumps(tdstore.open(path))).writable
 
 
-def test_readers_write_nothing_and_need_no_permission_to(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("public")
+@pytest.fixture
+def folder():
+    """Not under pytest's folders, which other users cannot enter."""
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+def test_readers_write_nothing_and_need_no_permission_to(folder):
     with tdstore.open(folder / "buffer", "a") as store:
         store.extend(rows(0, 5))
     tdstore.save(rows(0, 5), folder / "save")
     before = files_of(folder)
-    parents = folder.parents[: 3 if folder.parent.name.startswith("popen-") else 2]
-    for parent in parents:
-        parent.chmod(0o711)
     for file in [folder, *folder.rglob("*")]:
         file.chmod(0o555)
 
@@ -209,7 +214,7 @@ def test_readers_write_nothing_and_need_no_permission_to(tmp_path_factory):
         with running(read_as_nobody, ()):
             pass
     finally:
-        for file in [*parents, folder, *folder.rglob("*")]:
+        for file in [folder, *folder.rglob("*")]:
             file.chmod(0o700)
     assert files_of(folder) == before
 
