@@ -1,37 +1,36 @@
-"""The command line beside `import torch` and NumPy. It needs 15 GB of temporary disk."""
+"""The command line beside `import torch`, NumPy and `cp`. Our times include starting it."""
 
-import argparse
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import compare
-from peers import PIXEL_ROWS, STATE_ROWS, fill, pixel_rows, state_rows
+from measure import anonymous_bytes, compare, record_row, run, sized
+from report import cells
+from workloads import PIXEL_ROWS, STATE_ROWS, drop_from_cache, fill, pixel_rows, state_rows
 
 import tdstore
 
 
-def run(*command: str | Path) -> None:
+def execute(*command: str | Path) -> None:
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
 
 
-def peak_anonymous_megabytes(*command: str | Path) -> float:
-    peak = 0
+def cost(*command: str | Path) -> tuple[float, int]:
+    """Its microseconds, and its peak of anonymous memory."""
+    peak, start = 0, time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
-            status = Path(f"/proc/{child.pid}/status").read_text().partition("RssAnon:")[2]
-            peak = max(peak, int(status.split()[0]) if status else 0)
+            peak = max(peak, anonymous_bytes(child.pid))
             time.sleep(0.001)
     if child.returncode != 0:
         sys.exit(f"{command} failed")
-    return peak * 1024 / 1e6
+    return (time.perf_counter() - start) * 1e6, peak
 
 
 def mapped_columns(path: Path) -> Iterator[np.ndarray]:
@@ -66,73 +65,71 @@ def numpy_tuned(path: Path, with_histogram: bool) -> None:
                 np.bincount(((doubles - low) * (31 / max(high - low, 1))).astype(np.intp))
 
 
-def workloads(folder: Path) -> Iterator[tuple[str, Path]]:
-    for name, piece, rows in (
-        ("state", state_rows(10_000), STATE_ROWS),
-        ("pixels", pixel_rows(200), PIXEL_ROWS),
-    ):
-        with tdstore.open(folder / name, "x", capacity=rows) as store:
-            fill(store.extend, piece, rows * 3 // 2)
-        yield name, folder / name
+def stats(name: str, path: Path, rounds: int) -> None:
+    contenders = {
+        "tdstore": partial(execute, "tdstore", "stats", path),
+        "NumPy, the same figures": partial(numpy_tuned, path, True),
+        "NumPy, only the range and two sums": partial(numpy_tuned, path, False),
+    }
+    runs = {f"{name}: `stats`": None}
+    if name == "state":
+        contenders["NumPy's own functions, no histogram"] = partial(numpy_plain, path)
+        cold = dict.fromkeys(contenders, partial(drop_from_cache, path))
+        runs[f"{name}: `stats`, cold cache"] = cold
+    for title, before in runs.items():
+        times = compare(title, contenders, rounds, before=before)
+        for peer in list(contenders)[1:]:
+            times.record(peer)
 
 
-def drop_from_cache(path: Path) -> None:
-    for file in path.rglob("*.memmap"):
-        with file.open() as stream:
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def convert(name: str, path: Path) -> None:
+    """All of these sync what they write."""
+    out = path.with_name("out")
+    out.mkdir()
+    floor, _ = cost("sh", "-c", 'cp -r "$0" "$1" && sync -f "$1"', path, out / "copy")
+    for form in ("memmap", "npz", "safetensors"):
+        shutil.rmtree(out)
+        out.mkdir()
+        os.sync()
+        for verb, *words in (
+            ("export", path, out / "rows", "--format", form),
+            ("import", out / "rows", out / "store"),
+        ):
+            taken, peak = cost("tdstore", verb, *words)
+            record_row(
+                {
+                    "Conversion": f"{name}: `{verb}`, {form}",
+                    "Time": cells.duration(taken),
+                    "Over `cp` and `sync`": f"{cells.number(taken / floor)}x",
+                    "Peak anonymous memory": cells.size(peak),
+                }
+            )
 
 
-def stats(folder: Path) -> None:
-    for name, path in workloads(folder):
-        contenders = {
-            "tdstore": partial(run, "tdstore", "stats", path),
-            "NumPy in pieces, with a histogram": partial(numpy_tuned, path, True),
-            "NumPy in pieces, without one": partial(numpy_tuned, path, False),
-            "NumPy's own functions, without one": partial(numpy_plain, path),
-        }
-        compare(f"{name}: stats", contenders, rounds=7 if name == "state" else 2)
-        if name == "state":
-            cold = dict.fromkeys(contenders, partial(drop_from_cache, path))
-            compare("state: stats from a cold page cache", contenders, rounds=3, before=cold)
+def state(folder: Path) -> None:
+    with tdstore.open(folder / "store", "x", capacity=STATE_ROWS) as store:
+        fill(store.extend, state_rows(10_000), STATE_ROWS * 3 // 2)
+    stats("state", folder / "store", 3)
+    convert("state", folder / "store")
 
 
-def info(folder: Path) -> None:
+def pixels(folder: Path) -> None:
+    with tdstore.open(folder / "store", "x", capacity=PIXEL_ROWS) as store:
+        fill(store.extend, pixel_rows(200), PIXEL_ROWS * 6 // 5)
+    stats("pixels", folder / "store", 2)
+    convert("pixels", folder / "store")
+
+
+def large(folder: Path) -> None:
     path = folder / "large"
     with tdstore.open(path, "x") as store:
-        fill(store.extend, state_rows(100_000), 57_500_000)
+        fill(store.extend, state_rows(20_000), sized(57_500_000, 20_000))
     contenders = {
-        "tdstore": partial(run, "tdstore", "info", path),
-        "python -c 'import torch'": partial(run, sys.executable, "-c", "import torch"),
+        "tdstore": partial(execute, "tdstore", "info", path),
+        "`import torch`": partial(execute, sys.executable, "-c", "import torch"),
     }
-    compare("info on 10 GB", contenders, rounds=5)
-    print(f"  stats there peaks at {peak_anonymous_megabytes('tdstore', 'stats', path):.1f} MB")
-
-
-def convert(folder: Path) -> None:
-    for name, path in workloads(folder):
-        print(f"\n{name + ': synced conversions':46} {'seconds':>12} {'peak MB':>12}")
-        for form in ("memmap", "npz", "safetensors"):
-            out = folder / "out"
-            out.mkdir()
-            for verb, *words in (
-                ("export", path, out / "rows", "--format", form),
-                ("import", out / "rows", out / "store"),
-            ):
-                start = time.perf_counter()
-                peak = peak_anonymous_megabytes("tdstore", verb, *words)
-                print(f"  {verb + ' ' + form:44} {time.perf_counter() - start:12.2f} {peak:12.1f}")
-            shutil.rmtree(out)
-
-
-def main() -> None:
-    groups = {group.__name__: group for group in (stats, info, convert)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("group", nargs="?", choices=groups)
-    chosen = parser.parse_args().group
-    for name in [chosen] if chosen else groups:
-        with tempfile.TemporaryDirectory() as folder:
-            groups[name](Path(folder))
+    compare("`info` on 10 GB of state rows", contenders, rounds=3).record("`import")
 
 
 if __name__ == "__main__":
-    main()
+    run(state, pixels, large)

@@ -1,7 +1,6 @@
 """Deduplicated, compressed and ragged columns, on real Atari frames and on token rows."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,14 +9,16 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
-from measure import compare, use_one_thread
-from peers import BATCH, memmap_buffer
+from measure import compare, record_row, run, sized
+from peers import memmap_buffer
 from tensordict import TensorDict, lazy_stack
 from torchrl.data import LazyStackStorage, ListStorage, ReplayBuffer
+from workloads import BATCH, bytes_on_disk
 
 import tdstore
 
-ROWS = 10_000
+ROWS = sized(10_000, 400)
+TOKEN_ROWS = sized(20_000, 400)
 SHARED = {"dedup": ["pixels"], "frame_stack": {"pixels": 4}}
 
 
@@ -41,7 +42,7 @@ def atari(game: str, steps: int) -> Iterator[TensorDict]:
 
 
 def pixels(folder: Path, game: str) -> None:
-    kinds = {"plain": {}, "dedup": SHARED, "compress": SHARED | {"compress": ["pixels"]}}
+    kinds = {"plain": {}, "deduplicated": SHARED, "compressed": SHARED | {"compress": ["pixels"]}}
     stores = {
         name: tdstore.open(folder / name, "x", capacity=ROWS, **kind)
         for name, kind in kinds.items()
@@ -50,61 +51,51 @@ def pixels(folder: Path, game: str) -> None:
     for batch in atari(game, ROWS * 5 // 4):
         for target in (*stores.values(), buffer):
             target.extend(batch)
-    print(f"\n{game}: on disk for each transition")
     for name, store in stores.items():
         store.flush()
-        size = sum(file.stat().st_blocks * 512 for file in store.path.rglob("*")) / ROWS
-        print(f"  {name:44} {size:9,.0f} bytes {size / 84**2:6.2f} frames")
+        size = bytes_on_disk(store.path) / ROWS
+        record_row({game: name, "Bytes a row": f"{size:,.0f}", "Frames": f"{size / 84**2:.2f}"})
     os.sync()
-    contenders = {
-        name.replace("plain", "tdstore"): partial(store.sample, BATCH)
-        for name, store in stores.items()
-    }
-    compare(f"{game}: sample 256", contenders | {"TorchRL memmap": buffer.sample}, 8, 10)
-    for store in stores.values():
+    contenders = {name: partial(store.sample, BATCH) for name, store in stores.items()}
+    times = compare(f"{game}: sample 256", contenders | {"TorchRL memmap": buffer.sample}, 8, 10)
+    for name, store in stores.items():
+        times.record("TorchRL", ours=name, title=f"{game}, {name}: sample 256")
         store.close()
 
 
 def tokens(folder: Path) -> None:
-    lengths = torch.randint(16, 513, (20_000,), generator=torch.manual_seed(0)).tolist()
+    lengths = torch.randint(16, 513, (TOKEN_ROWS,), generator=torch.manual_seed(0)).tolist()
     rows = [TensorDict({"tokens": torch.arange(length), "reward": 0.0}) for length in lengths]
     buffers = {
-        "TorchRL LazyStackStorage": ReplayBuffer(
-            storage=LazyStackStorage(len(rows)), batch_size=BATCH
-        ),
-        "TorchRL ListStorage": ReplayBuffer(
+        "`LazyStackStorage`": ReplayBuffer(storage=LazyStackStorage(len(rows)), batch_size=BATCH),
+        "`ListStorage`": ReplayBuffer(
             storage=ListStorage(len(rows)), batch_size=BATCH, collate_fn=lazy_stack
         ),
     }
     for buffer in buffers.values():
         buffer.extend(rows)
     with tdstore.open(folder / "tokens", "x", capacity=len(rows), ragged=["tokens"]) as store:
-        for row in rows + rows[:5000]:
+        for row in rows + rows[: TOKEN_ROWS // 4]:
             store.add(row)
         store.flush()
 
         def nested(buffer: ReplayBuffer) -> object:
             return buffer.sample().get("tokens", as_nested_tensor=True, layout=torch.jagged)
 
-        compare(
-            "tokens: sample 256 rows of 16 to 512",
+        times = compare(
+            "tokens: sample 256, jagged",
             {
                 "tdstore": partial(store.sample, BATCH),
-                "ours, padded": partial(store.sample, BATCH, ragged_as="padded"),
+                "padded": partial(store.sample, BATCH, ragged_as="padded"),
             }
-            | {f"{name}, lazy": buffer.sample for name, buffer in buffers.items()}
-            | {f"{name}, jagged": partial(nested, buffer) for name, buffer in buffers.items()},
+            | {f"TorchRL lazy, {name}": buffer.sample for name, buffer in buffers.items()}
+            | {f"TorchRL jagged, {name}": partial(nested, b) for name, b in buffers.items()},
             15,
             40,
         )
-
-
-def main() -> None:
-    use_one_thread()
-    for part in (tokens, partial(pixels, game="Pong")):
-        with tempfile.TemporaryDirectory() as folder:
-            part(Path(folder))
+        times.record("TorchRL jagged").record("TorchRL lazy")
+        times.record("TorchRL lazy", ours="padded", title="tokens: sample 256, padded")
 
 
 if __name__ == "__main__":
-    main()
+    run(tokens, partial(pixels, game="Pong"))

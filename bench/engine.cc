@@ -172,7 +172,8 @@ void sample_beside_writer(benchmark::State& state) {
     beside.push_back(microseconds_each(1000, sample));
     state.SetIterationTime(beside.back() / 1e6);
   }
-  state.counters["share_of_rate"] = median(alone) / median(beside);
+  state.counters["median_us"] = median(beside);
+  state.counters["floor_us"] = median(alone);
 }
 
 BENCHMARK(gather<State>)->Arg(50)->Iterations(300)->UseManualTime()->Unit(benchmark::kMicrosecond);

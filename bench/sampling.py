@@ -1,22 +1,16 @@
 """Samplers on the state workload, beside TorchRL's and cpprb's."""
 
 import os
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import cpprb
 import torch
-from measure import Call, compare, use_one_thread
-from peers import BATCH, STATE_ROWS, fill, state_rows
+from measure import Call, compare, run
+from peers import cpprb_columns, flat_arrays, torchrl_buffers
 from tensordict import TensorDict
-from torchrl.data import (
-    LazyMemmapStorage,
-    LazyTensorStorage,
-    PrioritizedSampler,
-    ReplayBuffer,
-    SliceSampler,
-)
+from torchrl.data import PrioritizedSampler, ReplayBuffer, SliceSampler
+from workloads import BATCH, STATE_ROWS, fill, state_rows
 
 import tdstore
 
@@ -25,15 +19,8 @@ def wrapped(extend: Call, piece: TensorDict) -> None:
     fill(extend, piece, STATE_ROWS * 6 // 5)
 
 
-def torchrl_buffers(folder: Path, piece: TensorDict, sampler: Call) -> dict[str, ReplayBuffer]:
-    storages = {
-        "RAM": LazyTensorStorage(STATE_ROWS),
-        "memmap": LazyMemmapStorage(STATE_ROWS, scratch_dir=tempfile.mkdtemp(dir=folder)),
-    }
-    buffers = {
-        f"TorchRL, {name}": ReplayBuffer(storage=storage, sampler=sampler(), batch_size=BATCH)
-        for name, storage in storages.items()
-    }
+def wrapped_buffers(folder: Path, piece: TensorDict, sampler: Call) -> dict[str, ReplayBuffer]:
+    buffers = torchrl_buffers(STATE_ROWS, folder, sampler=sampler)
     for buffer in buffers.values():
         wrapped(buffer.extend, piece)
     return buffers
@@ -41,24 +28,28 @@ def torchrl_buffers(folder: Path, piece: TensorDict, sampler: Call) -> dict[str,
 
 def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
     cached = partial(SliceSampler, slice_len=8, end_key=("next", "done"), cache_values=True)
-    buffers = torchrl_buffers(folder, piece, cached)
+    buffers = wrapped_buffers(folder, piece, cached)
     interleaved = tdstore.open(folder / "interleaved", "x", capacity=STATE_ROWS)
     by_time = state_rows(8000).reshape(16, 500).permute(1, 0).reshape(-1)
     wrapped(partial(interleaved.extend, stream=torch.arange(8000) % 16), by_time)
     interleaved.flush()
     os.sync()
     sampler = tdstore.SliceSampler(store, 32, 8)
-    ours = {
-        "tdstore": sampler.sample,
-        "our uniform sample of 256": partial(store.sample, BATCH),
-        "ours, a length of 7 or 8 for each": tdstore.SliceSampler(store, 32, [7, 8] * 16).sample,
-        "ours, by episode": tdstore.SliceSampler(store, 32, 8, "episode").sample,
-        "ours, by priority": tdstore.SliceSampler(store, 32, 8, "priority").sample,
-        "ours, 16 interleaved envs": tdstore.SliceSampler(interleaved, 32, 8).sample,
-        "ours, 256 transitions of 3 steps": tdstore.UniformSampler(store, BATCH, n_step=3).sample,
-        "ours, 256 without replacement": tdstore.UniformSampler(store, BATCH, False).sample,
+    variants = {
+        "32 slices of 7 or 8": tdstore.SliceSampler(store, 32, [7, 8] * 16),
+        "32 slices of 8, by episode": tdstore.SliceSampler(store, 32, 8, "episode"),
+        "32 slices of 8, by priority": tdstore.SliceSampler(store, 32, 8, "priority"),
+        "32 slices of 8, from 16 interleaved envs": tdstore.SliceSampler(interleaved, 32, 8),
+        "256 transitions of 3 steps": tdstore.UniformSampler(store, BATCH, n_step=3),
+        "256 rows without replacement": tdstore.UniformSampler(store, BATCH, False),
     }
-    compare("32 slices of 8", ours | {name: b.sample for name, b in buffers.items()}, 15, 100)
+    uniform = "our uniform sample of 256"
+    contenders = {"tdstore": sampler.sample, uniform: partial(store.sample, BATCH)}
+    contenders |= {name: source.sample for name, source in (variants | buffers).items()}
+    times = compare("32 slices of 8", contenders, 15, 100)
+    times.record("TorchRL", must=12, aim=30).record(uniform, must=1.5, cost=True)
+    for name in variants:
+        times.record(uniform, ours=name, title=name, cost=True)
     interleaved.close()
 
     episode = piece[:500].clone()
@@ -71,15 +62,14 @@ def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
         {"tdstore": extend_then(store.extend, sampler.sample)}
         | {name: extend_then(buffer.extend, buffer.sample) for name, buffer in buffers.items()},
         10,
-        40,
-    )
+        20,
+    ).record("TorchRL", must=50, aim=100, mean=True)
 
 
 def priorities(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
-    buffers = torchrl_buffers(folder, piece, partial(PrioritizedSampler, STATE_ROWS, 0.6, 0.4))
-    arrays = {key: value.numpy() for key, value in piece.flatten_keys("_").items()}
-    columns = {key: {"shape": a.shape[1:] or 1, "dtype": a.dtype} for key, a in arrays.items()}
-    peer = cpprb.PrioritizedReplayBuffer(STATE_ROWS, columns, alpha=0.6)
+    buffers = wrapped_buffers(folder, piece, partial(PrioritizedSampler, STATE_ROWS, 0.6, 0.4))
+    arrays = flat_arrays(piece)
+    peer = cpprb.PrioritizedReplayBuffer(STATE_ROWS, cpprb_columns(arrays), alpha=0.6)
     wrapped(lambda _: peer.add(**arrays), piece)
     sampler = tdstore.PrioritizedSampler(store, BATCH)
     errors = torch.rand(BATCH)
@@ -95,23 +85,19 @@ def priorities(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
             "cpprb": lambda: peer.update_priorities(peer.sample(BATCH)["indexes"], errors.numpy()),
         }
         | {name: partial(torchrl, buffer) for name, buffer in buffers.items()},
-        20,
-        100,
-    )
+        15,
+        60,
+    ).record("TorchRL", must=5, aim=10).record("cpprb", must=1)
 
 
-def main() -> None:
-    use_one_thread()
+def main(folder: Path) -> None:
     piece = state_rows(10_000)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        tdstore.open(Path(folder) / "store", "x", capacity=STATE_ROWS) as store,
-    ):
+    with tdstore.open(folder / "store", "x", capacity=STATE_ROWS) as store:
         wrapped(store.extend, piece)
         store.flush()
-        slices(Path(folder), store, piece)
-        priorities(Path(folder), store, piece)
+        slices(folder, store, piece)
+        priorities(folder, store, piece)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

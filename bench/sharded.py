@@ -14,10 +14,10 @@ from pathlib import Path
 import ray
 import torch
 from measure import Call, compare, use_one_thread
-from peers import BATCH, PIXEL_ROWS, STATE_ROWS, fill, pixel_rows, state_rows
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, RayReplayBuffer
+from workloads import BATCH, PIXEL_ROWS, STATE_ROWS, fill, pixel_rows, state_rows
 
 import tdstore
 from tdstore.ray import Params, ShardedStore

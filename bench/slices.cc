@@ -52,9 +52,8 @@ void choose_slices(benchmark::State& state) {
     }
     state.SetIterationTime(times[1].back() / 1e6);
   }
-  state.counters["us_at_100k"] = median(times[0]);
-  state.counters["us_at_100M"] = median(times[1]);
-  state.counters["ratio"] = median(times[1]) / median(times[0]);
+  state.counters["floor_us"] = median(times[0]);
+  state.counters["median_us"] = median(times[1]);
 }
 
 BENCHMARK(choose_slices)

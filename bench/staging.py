@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from measure import Call, compare
-from peers import BATCH, PIXEL_ROWS, fill, pixel_rows
+from measure import Call, compare, sized
 from tensordict import TensorDict
 from torchrl.data import LazyMemmapStorage, LazyTensorStorage, ReplayBuffer
+from workloads import BATCH, PIXEL_ROWS, fill, pixel_rows
 
 import tdstore
 
 # So many to a timed call that what was drawn ahead between calls counts for little.
-BATCHES = 100
+BATCHES = sized(100, 3)
 
 
 def repeated(step: Call, device: torch.device) -> Call:
@@ -32,7 +32,7 @@ def repeated(step: Call, device: torch.device) -> Call:
 
 def settled(calls: dict[str, Call]) -> dict[str, Call]:
     """Lets the threads of the contender before finish what they were drawing ahead."""
-    return dict.fromkeys(calls, partial(time.sleep, 0.3))
+    return dict.fromkeys(calls, partial(time.sleep, sized(0.3, 0)))
 
 
 def torchrl_buffers(piece: TensorDict, folder: Path, *, pin: bool) -> dict[str, ReplayBuffer]:
@@ -97,14 +97,18 @@ def overlap(store: tdstore.Store, buffers: dict[str, ReplayBuffer]) -> None:
     with tdstore.prefetch(sampler) as batches:
         sources = {
             "tdstore": batches.__next__,
-            "tdstore without prefetch": sampler.sample,
-            "floor: the training alone": lambda: None,
+            "our sampler by itself": sampler.sample,
+            "the training alone": lambda: None,
             **{name: buffer.sample for name, buffer in buffers.items()},
         }
         calls = {
             name: repeated(partial(train, one), square.device) for name, one in sources.items()
         }
-        compare(f"pixels: {BATCHES} steps of training on the CPU", calls, 3, before=settled(calls))
+        times = compare(f"pixels: {BATCHES} steps of training", calls, 3, before=settled(calls))
+    line = partial(times.record, title="A step with `prefetch`", per=BATCHES)
+    line("TorchRL")
+    line("our sampler")
+    line("the training", cost=True)
 
 
 def main() -> None:

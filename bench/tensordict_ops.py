@@ -2,15 +2,16 @@
 
 import statistics
 import subprocess
-import tempfile
 import timeit
 
 import torch
+from measure import record, record_row, run, sized
+from report import cells
 from tensordict import TensorDict, lazy_stack
 from tensordict.nn import TensorDictModule, TensorDictSequential
 
-ROUNDS = 9
-ROUND_SECONDS = 0.01
+ROUNDS = sized(9, 1)
+ROUND_SECONDS = sized(0.01, 0.001)
 
 # Statements, which timeit runs without the cost of a function call.
 CASES = {
@@ -97,20 +98,15 @@ def operands(folder):
     return locals()
 
 
-def main():
-    torch.set_num_threads(1)
+def main(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(["tensordict_bench", folder], **pipes) as cpp,
-    ):
+    with subprocess.Popen(["tensordict_bench", folder], **pipes) as cpp:
 
         def time_cpp(name, calls):
             print(calls, name, file=cpp.stdin, flush=True)
             return int(cpp.stdout.readline()) / 1e9
 
-        names, ratios = globals() | operands(folder), {}
-        print(f"\n{'TensorDict operation':28} {'C++ us':>10} {'stock us':>10} {'ratio':>8}")
+        names, times = globals() | operands(folder), {}
         for name, statement in CASES.items():
             stock = timeit.Timer(statement, globals=names).timeit
             sides = [lambda calls, name=name: time_cpp(name, calls), stock]
@@ -119,13 +115,16 @@ def main():
                 [side(calls) / calls * 1e6 for side, calls in zip(sides, counts, strict=True)]
                 for _ in range(ROUNDS)
             ]
-            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-            ratios[name] = theirs / ours
-            print(f"  {name:26} {ours:10.3f} {theirs:10.3f} {theirs / ours:7.1f}x", flush=True)
-    least = min(ratios, key=ratios.get)
-    mean = statistics.geometric_mean(ratios.values())
-    print(f"geometric mean of {len(ratios)}: {mean:.1f}x; least: {least}, {ratios[least]:.1f}x")
+            times[name] = tuple(map(statistics.median, zip(*rounds, strict=True)))
+    ours, theirs = map(statistics.geometric_mean, zip(*times.values(), strict=True))
+    record(f"C++ TensorDict: geometric mean of {len(times)}", ours, "tensordict", theirs, must=5)
+    least = min(times, key=lambda name: times[name][1] / times[name][0])
+    ours, theirs = times[least]
+    record(f"C++ TensorDict: least gain, {least}", ours, "tensordict", theirs, must=1)
+    for name, (ours, theirs) in times.items():
+        figures = {"C++": cells.duration(ours), "tensordict": cells.duration(theirs)}
+        record_row({"Case": name} | figures | {"Ratio": f"{cells.number(theirs / ours)}x"})
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,20 +1,18 @@
 """Publishing and fetching 100 MB of weights, against a plain copy of the same tensors."""
 
-import tempfile
+from pathlib import Path
 
 import torch
-from measure import compare
+from measure import compare, run, sized
 
 import tdstore
 
 
 def network() -> torch.nn.Module:
-    return torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(24)))
+    return torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(sized(24, 2))))
 
 
-def main() -> None:
-    torch.set_num_threads(1)
-    tdstore.set_num_threads(1)
+def main(folder: Path) -> None:
     learner, actor, spare = network(), network(), network()
     pairs = list(zip(spare.state_dict().values(), learner.state_dict().values(), strict=True))
 
@@ -22,7 +20,7 @@ def main() -> None:
         for target, source in pairs:
             target.copy_(source)
 
-    with tempfile.TemporaryDirectory() as folder, tdstore.Params(f"{folder}/weights") as params:
+    with tdstore.Params(folder / "weights") as params:
 
         def publish() -> None:
             params.publish(learner)
@@ -34,14 +32,16 @@ def main() -> None:
             publish()
             fetch()
         params.flush()
-        compare("weights: publish 100 MB", {"tdstore": publish, "Tensor.copy_": copy}, 40)
+        compare("publish 100 MB", {"tdstore": publish, "Tensor.copy_": copy}, 40).record(
+            "Tensor", cost=True, mean=True
+        )
         compare(
-            "weights: fetch 100 MB",
+            "fetch 100 MB",
             {"tdstore": fetch, "Tensor.copy_": copy},
             40,
             before={"tdstore": publish},
-        )
+        ).record("Tensor", cost=True)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,0 +1,94 @@
+"""The life of a ring of pixels, beside TorchRL's memmap storage."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+
+from measure import compare, run
+from peers import memmap_buffer
+from torchrl.data import LazyMemmapStorage, ReplayBuffer
+from workloads import BATCH, PIXEL_ROWS, fill, pixel_rows
+
+import tdstore
+
+
+def main(folder: Path) -> None:
+    piece = pixel_rows(PIXEL_ROWS // 100)
+    stores: list[tdstore.Store] = []
+    buffers: list[ReplayBuffer] = []
+
+    def new_store() -> None:
+        if stores:
+            stores.pop().close()
+        stores.append(tdstore.open(folder / "store", "w", capacity=PIXEL_ROWS))
+        os.sync()
+
+    def new_buffer() -> None:
+        buffers.clear()
+        shutil.rmtree(folder / "scratch", ignore_errors=True)
+        (folder / "scratch").mkdir()
+        buffers.append(memmap_buffer(PIXEL_ROWS, folder / "scratch"))
+        os.sync()
+
+    compare(
+        "pixels: first fill",
+        {
+            "tdstore": lambda: fill(stores[0].extend, piece, PIXEL_ROWS),
+            "TorchRL memmap": lambda: fill(buffers[0].extend, piece, PIXEL_ROWS),
+        },
+        rounds=3,
+        before={"tdstore": new_store, "TorchRL memmap": new_buffer},
+    ).record("TorchRL", must=3, aim=8, mean=True)
+    (store,), (buffer,) = stores, buffers
+    for target in (store, buffer):
+        fill(target.extend, piece, PIXEL_ROWS // 2)
+    store.flush()
+    os.sync()
+    compare(
+        "pixels: sample 256",
+        {"tdstore": partial(store.sample, BATCH), "TorchRL memmap": buffer.sample},
+        10,
+        20,
+    ).record("TorchRL", must=5, aim=10)
+
+    def write_new_rows(target: tdstore.Store | ReplayBuffer) -> None:
+        os.sync()
+        target.extend(piece)
+
+    # Reopened without the background flusher, which could otherwise do the timed work early.
+    store.close()
+    store = tdstore.open(folder / "store", "r+", flush_interval=None)
+    compare(
+        "pixels: make 1% new rows durable",
+        {
+            "tdstore": store.flush,
+            "TorchRL dumps, with no fsync": partial(buffer.dumps, folder / "dump"),
+        },
+        rounds=5,
+        before={
+            "tdstore": partial(write_new_rows, store),
+            "TorchRL dumps, with no fsync": partial(write_new_rows, buffer),
+        },
+    ).record("TorchRL", must=20, aim=100, mean=True)
+    store.close()
+
+    def reopen() -> None:
+        with tdstore.open(folder / "store", "r+") as reopened:
+            reopened.sample(BATCH)
+
+    def reload() -> None:
+        loaded = ReplayBuffer(storage=LazyMemmapStorage(PIXEL_ROWS), batch_size=BATCH)
+        loaded.loads(folder / "dump")
+        loaded.sample()
+
+    compare(
+        "pixels: reopen and sample once",
+        {"tdstore": reopen, "TorchRL loads": reload},
+        5,
+        before={"tdstore": os.sync},
+    ).record("TorchRL", must=100, aim=1000)
+
+
+if __name__ == "__main__":
+    run(main)
