@@ -126,6 +126,21 @@ void Store::raise_max_priority(double priority) {
   raise_largest_priority(session->live(), checked);
 }
 
+void Store::claim() {
+  const Use session(*handle_);
+  session->check_writable();
+  session->live().claim_stop.set(0);
+  session->has_claim = true;
+}
+
+IdRange Store::claimed_ids() const {
+  const Use session(*handle_);
+  const LiveState& live = session->state();
+  const int64_t head = live.head.get();  // first, since an append voids a claim before it moves
+  const int64_t stop = live.claim_stop.get();
+  return stop > 0 && stop <= head ? IdRange{live.claim_start.get(), stop} : IdRange{};
+}
+
 IdRange Store::allocate(int64_t rows) {
   if (rows < 0) fail<ArgumentError>("cannot allocate {} rows", rows);
   const Use session(*handle_);

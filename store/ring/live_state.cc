@@ -18,6 +18,8 @@ bool LiveState::is_sound() const {
                            &base,
                            &tail,
                            &head,
+                           &claim_start,
+                           &claim_stop,
                            &undo_origin,
                            &undo_done,
                            &undo_end,
@@ -47,8 +49,9 @@ void LiveState::reset_to(const Commit& commit, uint64_t directory_id) {
   undo_end.set(0);
   largest_priority.set(std::bit_cast<uint32_t>(commit.largest_priority));
   has_explicit_episodes.set(static_cast<int64_t>(commit.has_explicit_episodes != 0));
-  for (Word* counter : {&priority_log_begun, &priority_log_done, &priority_log_flushed,
-                        &ends_marked, &after_open_segment, &open_segment_bytes, &freed_below})
+  for (Word* counter :
+       {&priority_log_begun, &priority_log_done, &priority_log_flushed, &ends_marked, &claim_start,
+        &claim_stop, &after_open_segment, &open_segment_bytes, &freed_below})
     counter->set(0);
   writers_seen = static_cast<uint32_t>(os::entropy());
   catalogued_head = removed_below = first_unsynced_segment = 0;

@@ -46,7 +46,7 @@ class Word {
 
 // Lines of cache are shared by fields that change together.
 struct LiveState {
-  static constexpr int kVersion = 2;
+  static constexpr int kVersion = 3;
   static constexpr int64_t kFileBytes = 4096;
 
   // `head` is read first, so that no row in the result has been overwritten or is still unwritten.
@@ -92,6 +92,9 @@ struct LiveState {
   alignas(64) Word base;
   Word tail;
   Word head;
+  // The ids of the last claimed append, which count once `head` has reached their stop.
+  Word claim_start;
+  Word claim_stop;  // or zero
 
   // Positions in the undo log, which only grow. The file starts at `undo_origin`. The records
   // from `undo_done` to `undo_end` belong to an update that has not finished.

@@ -121,6 +121,7 @@ class Session {
   const uint64_t random_seed;
   std::atomic<uint64_t> batches_drawn{0};
   std::atomic<bool> files_checked{false};
+  std::atomic<bool> has_claim{false};
   std::atomic<int64_t> last_wake_ns{0};
 
   Streams streams;

@@ -136,7 +136,7 @@ void check_files(Session& session, const Window& window) {
 //  1. Take the write mutex, reserve disk space, and write the pieces of encoded keys.
 //  2. Advance `tail` past the rows that will be overwritten. A reader that copied one of them sees
 //     this when it checks afterwards.
-//  3. Copy the rows, and write their marks.
+//  3. Copy the rows, and write their marks. Record or void a claim on their ids.
 //  4. Advance `head`. A writer that dies before this leaves the batch absent.
 IdRange append(Session& session, const Rows& given, const Marks& marks) {
   const WholeTable& table = session.table_or_fail().whole();
@@ -174,6 +174,12 @@ IdRange append(Session& session, const Rows& given, const Marks& marks) {
   }
   write_marks(session, table, {capacity, window.base, std::max(window.tail, head - capacity), head},
               window.head, {rows->columns.data(), rows->columns.size()}, marks);
+  if (session.has_claim.load(std::memory_order_relaxed)) {
+    live.claim_start.set(window.head);
+    live.claim_stop.set(head);
+  } else if (live.claim_start.get() == window.head) {
+    live.claim_stop.set(0);  // the claimed append died, and this one takes its ids
+  }
   os::step("append: after the marks");
   live.head.set(head);
   os::step("append: before unlocking");

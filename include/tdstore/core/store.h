@@ -53,6 +53,10 @@ class Store {
   // What a row gets by default: the largest priority seen, or else 1.
   float max_priority() const;
   void raise_max_priority(double priority);
+  // For one process at a time, whose successor must know whether its last append happened. After
+  // claim(), claimed_ids() gives, in any process, this handle's latest append, or no ids.
+  void claim();
+  IdRange claimed_ids() const;
   // Overwrites some or all keys, atomically. The result is false where a row was evicted.
   std::vector<bool> update(std::span<const int64_t> ids, Fields batch);
   void assign(int64_t position, Fields row);

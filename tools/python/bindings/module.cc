@@ -13,6 +13,7 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_samplers(module);
   tdstore::python::bind_staging(module);
   tdstore::python::bind_params(module);
+  tdstore::python::bind_shards(module);
   tdstore::python::bind_conversions(module);
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);

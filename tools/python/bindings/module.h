@@ -14,6 +14,7 @@ void bind_store(nb::module_& module);
 void bind_samplers(nb::module_& module);
 void bind_staging(nb::module_& module);
 void bind_params(nb::module_& module);
+void bind_shards(nb::module_& module);
 void bind_conversions(nb::module_& module);
 
 }  // namespace tdstore::python

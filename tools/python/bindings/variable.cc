@@ -75,11 +75,13 @@ RaggedAs to_ragged_as(nb::handle name) {
   if (is("jagged")) return RaggedAs::jagged;
   if (is("padded")) return RaggedAs::padded;
   if (is("lazy")) return RaggedAs::lazy;
+  if (name.is(Library::get().variable.attr("PACKED"))) return RaggedAs::packed;
   fail<ArgumentError>("ragged_as must be 'jagged', 'padded' or 'lazy', not {:.80}",
                       nb::repr(name).c_str());
 }
 
 nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as) {
+  if (ragged_as == RaggedAs::packed) return make_packed(batch, index, shape);
   const core::Entry& entry = (*batch.schema)[index];
   const int64_t count = format::byte_size(DType::uint8, shape);
   const std::span sizes(reinterpret_cast<const int64_t*>(batch.sizes[index].get()),

@@ -6,7 +6,8 @@
 
 namespace tdstore::python {
 
-enum class RaggedAs : uint8_t { jagged, padded, lazy };
+// `packed` is for tdstore.ray, which names it by tdstore._variable.PACKED.
+enum class RaggedAs : uint8_t { jagged, padded, lazy, packed };
 
 // Throws ArgumentError.
 RaggedAs to_ragged_as(nb::handle name);
@@ -14,6 +15,8 @@ RaggedAs to_ragged_as(nb::handle name);
 // Entry `index` of the batch, whose pieces have the batch size `shape`. A ragged one may be a
 // stand-in, until stack_lazily().
 nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as);
+// In bind_shards.cc.
+nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shape);
 nb::object stack_lazily(nb::handle tensordict);
 
 }  // namespace tdstore::python

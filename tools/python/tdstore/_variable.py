@@ -11,6 +11,9 @@ from torch.nested._internal.nested_tensor import NestedTensor
 
 from tdstore._tensordict_private import non_tensor_stack, unchecked
 
+# As `ragged_as`, it leaves these columns packed, for tdstore.ray. See bindings/bind_shards.cc.
+PACKED: Any = object()
+
 
 class _Parts(NamedTuple):
     """A ragged column that no one tensor can hold, until its TensorDict is made a lazy stack."""
