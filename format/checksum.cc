@@ -3,6 +3,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "format/golden_ratio.h"
+
 namespace tdstore::format {
 
 uint64_t checksum(const void* data, size_t size, uint64_t seed) {
@@ -13,9 +15,8 @@ void checksum_rows(const std::byte* rows, int64_t row_bytes, int64_t first_id, i
                    RowChecksum* out, size_t stride) {
   // XXH3 combines a short input with its seed by XOR, so data that counts up with the ids could
   // cancel plain ones. Multiplying spreads each id over the whole seed.
-  constexpr uint64_t kSpread = 0x9E3779B97F4A7C15;
   for (int64_t i = 0; i < count; ++i) {
-    const uint64_t seed = static_cast<uint64_t>(first_id + i + 1) * kSpread;
+    const uint64_t seed = static_cast<uint64_t>(first_id + i + 1) * kGoldenRatio;
     out[i * stride] =
         static_cast<RowChecksum>(XXH3_64bits_withSeed(rows + i * row_bytes, row_bytes, seed));
   }

@@ -1,8 +1,8 @@
 #include "format/commit_record.h"
 
+#include <cmath>
 #include <cstring>
 
-#include <cmath>
 #include "format/checksum.h"
 
 namespace tdstore::format {

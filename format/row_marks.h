@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "format/golden_ratio.h"
+
 namespace tdstore::format {
 
 inline constexpr int64_t kNoRow = -1;
@@ -30,8 +32,7 @@ inline int64_t end_mark(int64_t id) { return ~id; }
 // row, so that another row's in the same slot does not pass for it.
 inline uint64_t priority_cell(int64_t id, float priority) {
   const auto bits = std::bit_cast<uint32_t>(priority);
-  const auto row =
-      static_cast<uint32_t>((static_cast<uint64_t>(id + 1) * 0x9E3779B97F4A7C15) >> 32);
+  const auto row = static_cast<uint32_t>((static_cast<uint64_t>(id + 1) * kGoldenRatio) >> 32);
   return uint64_t{(bits * 0x85EBCA6BU) ^ (row | 1U)} << 32 | bits;
 }
 

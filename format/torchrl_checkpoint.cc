@@ -1,10 +1,10 @@
 #include "format/torchrl_checkpoint.h"
 
 #include <algorithm>
-
 #include <charconv>
 #include <cmath>
 #include <limits>
+
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/shape.h"

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -4,10 +4,10 @@
 
 #include "format/file_names.h"
 #include "store/arguments.h"
-#include "store/encoded/declarations.h"
 #include "store/handle.h"
 #include "store/ring/attach.h"
 #include "store/ring/copy.h"
+#include "store/schema/declarations.h"
 #include "store/tree/staging.h"
 #include "tdstore/core/store.h"
 

@@ -8,11 +8,11 @@
 #include "store/episodes/linking.h"
 #include "store/episodes/stream_batch.h"
 #include "store/handle.h"
-#include "store/priorities/priorities.h"
 #include "store/ring/attach.h"
 #include "store/ring/attrs.h"
 #include "store/ring/copy.h"
 #include "store/ring/flush.h"
+#include "store/ring/priorities.h"
 #include "store/ring/read.h"
 #include "store/ring/user_lock.h"
 #include "store/ring/verify.h"
@@ -71,6 +71,17 @@ std::unique_ptr<Session> attach_for_salvage(const Path& path) {
   return is_store(resolved) ? attach(resolved, {.salvage = true}) : attach_foreign(resolved, {});
 }
 
+Batch read_episode(Session& session, int64_t id, const Keys& keys) {
+  for (const os::Deadline deadline(session.options.lock_timeout);;
+       retry_or_fail(session, deadline)) {
+    const std::vector<int64_t> ids = episode_ids(session, id);
+    try {
+      return get(session, ids, keys);
+    } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): some of it may be left
+    }
+  }
+}
+
 }  // namespace
 
 Store::Store(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {}
@@ -79,16 +90,14 @@ Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 int64_t Store::add(Fields row, const WriteOptions& options) {
-  return write(*Use(*handle_), row, Form::row,
-               {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority,
+  return write(*Use(*handle_), row, Form::row, {.streams = options.stream}, options.priority,
                keep_all)
       .start;
 }
 
-IdRange Store::extend(Fields batch, const WriteOptions& options) {
+IdRange Store::extend(Fields batch, const WriteOptions& options, bool lacks_start) {
   return write(*Use(*handle_), batch, Form::batch,
-               {.streams = options.stream, .lacks_start = options.lacks_start}, options.priority,
-               keep_all);
+               {.streams = options.stream, .lacks_start = lacks_start}, options.priority, keep_all);
 }
 
 IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptions& options) {

@@ -35,6 +35,9 @@ if(TDSTORE_TORCH)
   add_test_program(torch_tests torch/*.cc)
   target_link_libraries(torch_tests PRIVATE tdstore::torch)
   target_compile_options(torch_tests PRIVATE -O0)
+  include(${PROJECT_SOURCE_DIR}/tools/cmake/manual.cmake)
+  write_manual_tests(${PROJECT_BINARY_DIR}/manual/manual_blocks.h)
+  target_include_directories(torch_tests SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/manual)
 
   # Shared, so that Python's tests can load it too.
   add_library(fake_device SHARED gpu/fake_device.cc)

@@ -16,6 +16,7 @@
 
 namespace tdstore {
 
+// What NonTensor and Ragged share. Threads may use them as they may a TensorDict.
 class Elements {
  public:
   at::IntArrayRef batch_size() const { return places_.sizes(); }
@@ -40,9 +41,9 @@ struct JsonText {
 // Python's bytes, which a store can hold and a save cannot.
 using ByteString = std::vector<std::byte>;
 
-// Values of any copyable type. Those that can be saved and compared are std::string, bool, int64_t,
-// double, JsonText, and an empty std::any for None. A const char*, an int and a float are kept as
-// the first, third and fourth of those.
+// Values of any copyable type. Those that can be stored and compared are std::string, bool,
+// int64_t, double, JsonText, ByteString, and an empty std::any for None. A C string, a string_view,
+// a float, and any other integer that fits are kept as the nearest of those.
 class NonTensor : public Elements {
  public:
   // The same value for every element.

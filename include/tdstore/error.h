@@ -45,18 +45,27 @@ struct LockTimeout : Error {
   using Error::Error;
 };
 
+// An option or an argument makes no sense, whatever the data.
 struct ArgumentError : Error {
   using Error::Error;
 };
+
+// A key that was asked for is not there.
 struct MissingKeyError : Error {
   using Error::Error;
 };
+
+// There is no such position, dimension or episode, or no row has had that id yet.
 struct OutOfRangeError : Error {
   using Error::Error;
 };
+
+// A write through a handle that was opened with Mode::read.
 struct ReadOnlyError : Error {
   using Error::Error;
 };
+
+// The handle was used after close().
 struct ClosedError : Error {
   using Error::Error;
 };

@@ -15,7 +15,7 @@ namespace tdstore {
 //
 // It shares the memory of the tensors that it is given, but not their nested TensorDicts. One
 // tensor under several keys is one parameter. Indexing and the like give plain TensorDicts, through
-// which gradients flow back.
+// which gradients flow back. Threads may use it as they may a TensorDict.
 class TensorDictParams : public TensorDict, public torch::nn::Module {
  public:
   // With `no_convert`, the parameters are just the leaves that already require gradients.
@@ -55,7 +55,7 @@ class TensorDictParams : public TensorDict, public torch::nn::Module {
 //
 // Keys and shapes are checked as by TensorDict::to_module. Code that bypasses torch's operators,
 // through data_ptr or as an input of a custom autograd function, still has the module's own
-// tensors.
+// tensors. It must be destroyed on the thread that made it, and the module must outlive it.
 class SwappedWeights {
  public:
   [[nodiscard]] SwappedWeights(const torch::nn::Module& module, const TensorDict& weights);
@@ -70,7 +70,7 @@ class SwappedWeights {
 
 // Calls a module or a function on the tensors under `in_keys`, and sets `out_keys` to its results:
 // a tensor, or a tuple or vector of them. The out key "_" drops its result. Copies share the
-// module.
+// module, and `forward` is as thread-safe as the module is.
 class TensorDictModule : public torch::nn::Module {
  public:
   // A module holder, a shared_ptr to a module, or a function. It takes up to six tensors, or one

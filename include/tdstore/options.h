@@ -1,4 +1,7 @@
-// The options and results that the LibTorch API and the engine share.
+// The options and results of stores and saves. This header needs no LibTorch.
+//
+// Every struct here and in the other headers may gain members, whose defaults change nothing. So
+// name the ones that you set, as in {.capacity = 1000}, and do not unpack one into variables.
 #pragma once
 
 #include <chrono>
@@ -53,9 +56,9 @@ struct Encodings {
 
   Keys ragged{};               // tensors whose sizes differ from row to row
   std::vector<Dedup> dedup{};  // equal bytes in nearby rows are stored once
-  std::map<Key, int64_t>
-      frame_stack{};  // likewise, for this many frames along a row's first dimension
-  Keys compress{};    // with zstd, each frame or row by itself
+  // Likewise, for this many frames along a row's first dimension.
+  std::map<Key, int64_t> frame_stack{};
+  Keys compress{};  // with zstd, each frame or row by itself
 };
 
 struct StoreOptions {
@@ -89,8 +92,11 @@ struct WriteOptions {
   std::vector<int64_t> stream{};
   // Finite and not negative. The default is the largest that the store has seen, at first 1.
   std::vector<double> priority{};
-  // For add and extend: a stream that this write begins had earlier steps, which are lost.
-  bool lacks_start = false;
+};
+
+struct EpisodeOptions {
+  std::vector<double> priority{};  // as in WriteOptions
+  bool complete = true;            // false if steps are missing
 };
 
 struct SampleOptions {
@@ -144,7 +150,7 @@ struct Usage {
   bool is_estimate = false;  // from a sample of a large store's rows
 };
 
-// Called between the pieces of a long job. It may throw to cancel the job.
+// Called between the pieces of a long job, on the calling thread. It may throw to cancel the job.
 using Progress = std::function<void(int64_t rows_done, int64_t rows_total)>;
 
 struct CopyOptions {

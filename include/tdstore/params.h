@@ -13,7 +13,7 @@ class TensorDictParams;
 // SchemaError that names the key, with nothing changed. A module's keys are those of
 // TensorDict::from_module, as in Python.
 //
-// Every method is thread-safe, and the handle survives fork.
+// Every method is thread-safe, and the handle survives fork. It can be moved, but not copied.
 class Params {
  public:
   // Nothing need be at `path` yet. The first publish creates it.

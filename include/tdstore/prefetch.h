@@ -71,13 +71,11 @@ class Prefetcher {
   std::unique_ptr<Impl> impl_;
 };
 
-// All three throw ArgumentError for a device that is absent.
+// Both throw ArgumentError for a device that is absent.
 
-// To the end of the epoch or, with replacement, for good. The sampler must outlive the result.
+// To the end of the epoch or, with replacement, for good. The sampler must stay where it is
+// until the result is closed.
 Prefetcher prefetch(Sampler& sampler, const PrefetchOptions& options = {});
 Prefetcher prefetch(BatchSource source, const PrefetchOptions& options = {});
-
-// Copies what `load` maps to a device. Only the CPU allows LoadOptions::write_through.
-TensorDict load(const Path& path, at::Device device, const LoadOptions& options = {});
 
 }  // namespace tdstore

@@ -20,16 +20,22 @@ class Sampler {
     using value_type = TensorDict;
     using difference_type = std::ptrdiff_t;
 
-    explicit Iterator(core::Sampler& engine) : engine_(&engine) { ++*this; }
     const TensorDict& operator*() const { return *batch_; }
     Iterator& operator++();
     void operator++(int) { ++*this; }
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
 
    private:
+    friend class Sampler;
+    explicit Iterator(core::Sampler& engine) : engine_(&engine) { ++*this; }
+
     core::Sampler* engine_;
     std::optional<TensorDict> batch_;
   };
+
+  Sampler(Sampler&&) noexcept = default;
+  Sampler& operator=(Sampler&&) noexcept = default;
+  virtual ~Sampler() = default;
 
   // Rolls over from one epoch to the next.
   TensorDict sample(std::optional<int64_t> batch_size = {});
@@ -38,24 +44,31 @@ class Sampler {
   // Of the epoch that is under way or else the next. None with replacement.
   std::optional<int64_t> batches_per_epoch() const { return engine_.batches_per_epoch(); }
 
+  int64_t batch_size() const { return batch_size_; }  // in rows or slices
+  // The exponents of a sampler that draws by priority. Set beta to anneal it.
+  double alpha() const { return alpha_; }
   double beta() const { return engine_.beta(); }
   void set_beta(double beta) { engine_.set_beta(beta); }
-  Mass mass() const { return engine_.mass(); }
 
   SamplerState state_dict() const { return engine_.state_dict(); }
   void load_state_dict(const SamplerState& state) { engine_.load_state_dict(state); }
 
-  // For batches as bytes, in memory of the caller's choosing.
-  core::Sampler& engine() { return engine_; }
-
  protected:
   template <class Kind>
   Sampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
-      : engine_(store.engine_, size, kind, options) {}
+      : engine_(store.engine_, size, kind, options), batch_size_(size) {
+    if constexpr (requires { kind.alpha; }) alpha_ = kind.alpha;
+  }
 
  private:
+  friend class Prefetcher;
   core::Sampler engine_;
+  int64_t batch_size_;
+  double alpha_ = 0;
 };
+
+// Each takes the options of its kind, and then those of every sampler:
+//   UniformSampler(store, 256, {.replacement = false}, {.seed = 0})
 
 struct UniformSampler : Sampler {
   UniformSampler(const Store& store, int64_t batch_size, const UniformOptions& uniform = {},

@@ -48,8 +48,8 @@ struct UniformOptions {
   std::optional<NStep> n_step{};
 };
 
-// A row is drawn in proportion to q = (priority + eps) ^ alpha, with the weight (q / min q) ^
-// -beta.
+// A row is drawn in proportion to q = (priority + eps) ^ alpha.
+// Its weight is (q / min q) ^ -beta.
 struct PrioritizedOptions {
   double alpha = 0.6;
   double beta = 0.4;
@@ -72,6 +72,7 @@ struct SliceOptions {
   bool complete_only = false;
   int64_t stride = 1;
   int64_t burn_in = 0;  // steps before the slice, masked where the episode has none
+  // For SliceBy::priority, as in PrioritizedOptions.
   double alpha = 0.6;
   double beta = 0.4;
   double eps = 1e-8;
@@ -89,12 +90,6 @@ struct SamplerState {
   IdRange epoch_ids{};
   int64_t epoch_rows_done = 0;
   int64_t epoch_batches_done = 0;
-};
-
-// How much a sampler has to draw from. Draws over several stores are split by these.
-struct Mass {
-  double total = 0;     // rows, valid starts, episodes, or the sum of q
-  double smallest = 1;  // min q
 };
 
 }  // namespace tdstore

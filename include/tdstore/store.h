@@ -1,6 +1,7 @@
 // Rows on disk, shared by every process that opens the same path.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,18 +11,33 @@
 
 namespace tdstore {
 
+// One key of a store's schema.
+struct ColumnSpec {
+  bool operator==(const ColumnSpec&) const = default;
+
+  std::optional<at::ScalarType> dtype{};  // none for non-tensor values
+  Shape shape{};                          // of one row, with -1 where it is ragged
+};
+
 // One handle on a store. Every method is thread-safe, and the handle survives fork. Reads take no
 // lock and return whole rows; a write is whole or absent, even if its process is killed. Warnings
-// go to LibTorch's handler.
+// go to LibTorch's handler. A handle can be moved, but not copied; what it returns outlives it.
 //
 // Rows have ids, which only count up, and positions, which count from the oldest live row (or from
 // the newest, if negative).
 class Store {
  public:
-  // Keeps other writers out until destroyed, which must happen on the thread that took it.
-  using Lock = core::Store::Lock;
+  // Keeps other writers out until it is destroyed, which must happen on the thread that took it.
+  class Lock {
+   public:
+    Lock(Lock&&) noexcept = default;
+    Lock& operator=(Lock&&) noexcept = default;
 
-  explicit Store(core::Store engine);
+   private:
+    friend class Store;
+    explicit Lock(core::Store::Lock held) : held_(std::move(held)) {}
+    core::Store::Lock held_;
+  };
 
   // Tensors may be on any device, strided, or require gradients. The first write fixes the schema,
   // and one that does not fit it throws SchemaError and writes nothing.
@@ -31,18 +47,19 @@ class Store {
   // position. Steps are left out where the bool tensor `valid` is false.
   IdRange extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid = {},
                          const WriteOptions& options = {});
-  // One episode, apart from every stream. Returns its id. It is not `complete` if steps are
-  // missing.
-  int64_t add_episode(const TensorDict& batch, const std::vector<double>& priority = {},
-                      bool complete = true);
+  // One episode, apart from every stream. Returns its id.
+  int64_t add_episode(const TensorDict& batch, const EpisodeOptions& options = {});
   void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Overwrites some or all keys, atomically. The mask is false where a row had been evicted.
   at::Tensor update(const at::Tensor& ids, const TensorDict& batch);
+  // The same by position: Python's store[10:20] = batch.
   void assign(int64_t position, const TensorDict& row);
   void assign(const Slice& positions, const TensorDict& batch);
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.
-  [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {}) { return engine_.lock(timeout); }
+  [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {}) {
+    return Lock(engine_.lock(timeout));
+  }
 
   // Copies. `sample` draws uniformly, with replacement; `get` throws EvictedError for a lost row.
   TensorDict sample(int64_t batch_size, const SampleOptions& options = {}) const;
@@ -59,13 +76,15 @@ class Store {
   // For every process. `priority` has the shape of `ids`, or its leading dimensions, and may end in
   // ones. Evicted rows and -1 are skipped. NaN, infinite and negative values are refused.
   void update_priority(const at::Tensor& ids, const at::Tensor& priority);
-  at::Tensor priorities(const at::Tensor& ids) const;
+  // By default of all rows. Throws EvictedError for a lost one.
+  at::Tensor priorities(const std::optional<at::Tensor>& ids = {}) const;
   // What a new row gets by default: the largest priority seen, or else 1.
   float max_priority() const { return engine_.max_priority(); }
 
   // Zero-copy, locked, and valid after close. Later writes to these slots show through, and edits
   // stay private. A view cannot cross the ring's end; the segments are all rows, oldest first.
-  TensorDict view(int64_t start, int64_t stop, const Keys& keys = {}) const;
+  TensorDict view(std::optional<int64_t> start = {}, std::optional<int64_t> stop = {},
+                  const Keys& keys = {}) const;
   std::vector<TensorDict> segments(const Keys& keys = {}) const;
 
   // False on timeout.
@@ -73,11 +92,11 @@ class Store {
 
   int64_t size() const { return engine_.size(); }
   IdRange ids() const { return engine_.ids(); }
-  int64_t write_count() const { return engine_.write_count(); }
-  std::optional<int64_t> capacity() const { return engine_.capacity(); }
+  int64_t write_count() const { return engine_.write_count(); }           // also the next id
+  std::optional<int64_t> capacity() const { return engine_.capacity(); }  // none if it grows
+  // Ids are unique while this stays the same. Mode::replace and a recovery change it.
   int64_t generation() const { return engine_.generation(); }
-  // Null until the first write.
-  std::shared_ptr<const core::Schema> schema() const { return engine_.schema(); }
+  std::optional<std::map<Key, ColumnSpec>> schema() const;  // none until the first write
   std::vector<Usage> usage() const { return engine_.usage(); }
   const Path& path() const { return engine_.path(); }
   bool writable() const { return engine_.writable(); }
@@ -90,20 +109,20 @@ class Store {
   }
 
   // Makes every handle's writes so far safe from power loss. A kill needs no flush.
-  void flush() { engine_.flush(); }
+  void flush();
   // Flushes and detaches. So does the destructor, but it cannot report a failure.
-  void close() { engine_.close(); }
+  void close();
 
   // Drops all rows; ids go on counting. Dropping the schema too needs the only handle.
   void clear(bool schema = false) { engine_.clear(schema); }
   // These rewrite the store, and throw BusyError unless this is the only handle. Shrinking keeps
   // the newest rows. Every existing row gets `example` under the new key.
   void resize(std::optional<int64_t> capacity) { engine_.resize(capacity); }
-  void add_key(const Key& key, const at::Tensor& example);
+  void add_key(const Key& key, const Value& example);
 
   // Copies one point in time to a store of its own, oldest first and with the same ids.
-  RowReport snapshot(const Path& destination, const CopyOptions& options = {}) const {
-    return engine_.snapshot(destination, options);
+  RowReport snapshot(const Path& dest, const CopyOptions& options = {}) const {
+    return engine_.snapshot(dest, options);
   }
   VerifyReport verify(const Progress& progress = {}) const { return engine_.verify(progress); }
   // Set if opening had to check the rows, after a power loss or in a copy of a store in use.
@@ -111,6 +130,10 @@ class Store {
 
  private:
   friend class Sampler;
+  friend Store open(const Path&, Mode, const StoreOptions&, const std::optional<TensorDict>&);
+  friend Store temporary(const StoreOptions&, const std::optional<TensorDict>&, const Path&);
+  explicit Store(core::Store engine);
+  void give_warnings() const;
   template <class Result>
   Result after_warnings(Result result) const;
 
@@ -122,10 +145,18 @@ Store open(const Path& path, Mode mode = Mode::read, const StoreOptions& options
            const std::optional<TensorDict>& example = {});
 
 // A new store that other processes can share, is never synced, and goes when this handle closes.
-Store temporary(const StoreOptions& options = {}, const std::optional<TensorDict>& example = {});
+// It is made under `dir`, by default the system's temporary folder.
+Store temporary(const StoreOptions& options = {}, const std::optional<TensorDict>& example = {},
+                const Path& dir = {});
 
-// By path, for stores too damaged to open.
-using core::recover;
-using core::verify;
+// Like Store::verify, but also for a store too damaged to open.
+inline VerifyReport verify(const Path& path, const Progress& progress = {}) {
+  return core::verify(path, progress);
+}
+
+// Copies the whole rows of a damaged store to a new one, with new ids. The original is unchanged.
+inline RowReport recover(const Path& path, const Path& dest, const CopyOptions& options = {}) {
+  return core::recover(path, dest, options);
+}
 
 }  // namespace tdstore

@@ -74,7 +74,7 @@ class TensorDict {
   TensorDict& update(const TensorDict& other);
 
   // These throw MissingKeyError if there is no entry of that kind.
-  at::Tensor get(const Key& key) const;
+  at::Tensor get(const Key& key) const;  // also the one component of a row's ragged entry
   at::Tensor operator[](const Key& key) const { return get(key); }
   TensorDict get_nested(const Key& key) const;
   template <std::derived_from<TensorDict> T>
@@ -245,12 +245,14 @@ TensorDict operator>=(const TensorDict& left, const at::Scalar& right);
 std::ostream& operator<<(std::ostream& out, const TensorDict& td);
 
 // Writes tensordict's memmap directory, atomically replacing an earlier save. Refuses any other
-// folder that is not empty.
+// folder that is not empty. Thread-safe; saves to one path take turns.
 void save(const TensorDict& td, const Path& path, const SaveOptions& options = {});
 
 // Maps a memmap directory, a store, a .tdz archive or a consolidated file, and locks the result.
 // The tensors keep their mappings alive. A pickled or unbatched entry is an UnsupportedError that
 // names the key; LoadOptions::keys leaves it out.
 TensorDict load(const Path& path, const LoadOptions& options = {});
+// The same, copied to a device. Only the CPU allows LoadOptions::write_through.
+TensorDict load(const Path& path, at::Device device, const LoadOptions& options = {});
 
 }  // namespace tdstore

@@ -6,7 +6,7 @@
 #include "format/file_names.h"
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::convert {
 namespace {

@@ -13,13 +13,9 @@
 namespace tdstore::convert {
 namespace {
 
-Key label_key() { return {"collector", "traj_ids"}; }
-
 // The keys that the engine might look at.
 bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
-  const std::string& name = key.names.back();
-  return name == "done" || name == "terminated" || name == "truncated" || key == label_key() ||
-         key == given.episode_key ||
+  return is_usual_end_key(key) || key == label_key() || key == given.episode_key ||
          (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
 }
 
@@ -128,6 +124,13 @@ class EpisodeOrder final : public Source {
 };
 
 }  // namespace
+
+Key label_key() { return {"collector", "traj_ids"}; }
+
+bool is_usual_end_key(const Key& key) {
+  const std::string& name = key.names.back();
+  return name == "done" || name == "terminated" || name == "truncated";
+}
 
 Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
   if (core::is_store(path_)) {

@@ -11,6 +11,10 @@ class Session;
 
 namespace tdstore::convert {
 
+// The keys that may mark episodes if none are named.
+Key label_key();
+bool is_usual_end_key(const Key& key);
+
 // For data that is not a store, where the defaults would be wrong. See StoreOptions.
 struct EpisodeKeys {
   std::optional<Keys> end_keys{};

@@ -5,37 +5,16 @@
 //  4. Sync the result, and put it in place.
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 
 #include "format/file_names.h"
 #include "format/shape.h"
 #include "store/convert/episodes.h"
+#include "store/convert/formats.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
 
 namespace tdstore::convert {
 namespace {
-
-using core::Format;
-
-constexpr std::array kFormatNames{"memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"};
-constexpr std::string_view kFormatList = "memmap, tdz, npz, safetensors, jsonl or torchrl";
-
-Format format_of(const Path& destination) {
-  std::string extension = destination.extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  if (extension == ".ndjson") return Format::jsonl;
-  for (const Format format : {Format::tdz, Format::npz, Format::safetensors, Format::jsonl}) {
-    if (extension == fmt::format(".{}", core::format_name(format))) return format;
-  }
-  // "run-0.5" has no extension, and "rows.csv" must not become a folder.
-  if (extension.size() < 2 || std::isalpha(static_cast<unsigned char>(extension[1])) == 0)
-    return Format::memmap;
-  fail<ArgumentError>("the extension of {} names no format; give format= (--format): {}",
-                      quote(destination.native()), kFormatList);
-}
 
 Destination::Kind kind_for(Format format) {
   if (format == Format::memmap) return Destination::Kind::save;
@@ -43,7 +22,7 @@ Destination::Kind kind_for(Format format) {
 }
 
 RowList choose_rows(Source& source, const ExportOptions& options) {
-  const Slice& slice = options.subset.rows;
+  const Slice& slice = options.rows;
   if (slice.start || slice.stop || slice.step != 1 || options.by_episode) {
     if (!source.has_rows())
       fail<ArgumentError>("the source has no batch dimension, so it has no rows to choose from");
@@ -55,9 +34,14 @@ RowList choose_rows(Source& source, const ExportOptions& options) {
   return RowList::of(slice, source.rows());
 }
 
-// A store keeps its streams in links, which no other format has.
-bool hides_its_streams(const Path& path, const Source& source) {
+// A store keeps its streams in links, which no other format has. Whoever reads the end flags would
+// then join the steps of different streams, unless labels tell them apart. TorchRL's do not.
+bool hides_its_streams(const Path& path, const Source& source, Format format) {
+  const auto is_flag = [](const Leaf& leaf) { return is_usual_end_key(leaf.key); };
+  const bool has_labels = std::ranges::count(source.leaves(), label_key(), &Leaf::key) > 0;
   if (!source.description().store) return false;
+  if (format != Format::torchrl && (has_labels || std::ranges::none_of(source.leaves(), is_flag)))
+    return false;
   const Episodes episodes(path);
   return episodes.exist() && std::ranges::any_of(episodes.list(), [](const Episode& episode) {
            return episode.last_id - episode.first_id >= episode.length;
@@ -78,19 +62,18 @@ void check_exportable(const Export& job) {
 
 void write_format(const Path& path, Format format, const Destination& destination,
                   const ExportOptions& options, ConvertReport& report) {
-  const Subset& subset = options.subset;
   const bool is_stock = format == Format::memmap || format == Format::tdz;
-  const bool is_whole = !subset.rows.start && !subset.rows.stop && subset.rows.step == 1;
+  const bool is_whole = !options.rows.start && !options.rows.stop && options.rows.step == 1;
   std::unique_ptr<Source> source = Source::open(
-      path, {subset.keys, subset.exclude, !is_stock || !is_whole || options.by_episode});
+      path, {options.keys, options.exclude, !is_stock || !is_whole || options.by_episode});
   RowList rows = choose_rows(*source, options);
   if (options.by_episode) {
     source = by_episode(std::move(source), Episodes(path), rows);
     rows = {.count = rows.count};
-  } else if (format == Format::torchrl && hides_its_streams(path, *source)) {
+  } else if (hides_its_streams(path, *source, format)) {
     report.warnings.emplace_back(
-        "the episodes of several streams are interleaved, which TorchRL's slice samplers cannot "
-        "see; by_episode=True (--by-episode) keeps each together");
+        "the episodes of several streams are interleaved, so an import or a slice sampler would "
+        "mix them up; by_episode=True (--by-episode) keeps each together");
   }
   if (source->has_rows()) report.rows = rows.count;
   std::ranges::copy(source->description().warnings, std::back_inserter(report.warnings));
@@ -146,27 +129,15 @@ void Export::require_dense(std::string_view target) const {
 
 }  // namespace tdstore::convert
 
-namespace tdstore::core {
-
-std::string_view format_name(Format format) {
-  return convert::kFormatNames.at(static_cast<size_t>(format));
-}
-
-Format parse_format(std::string_view name) {
-  const auto* found = std::ranges::find(convert::kFormatNames, name);
-  if (found == convert::kFormatNames.end())
-    fail<ArgumentError>("{} is not a format; choose {}", quote(name), convert::kFormatList);
-  return static_cast<Format>(found - convert::kFormatNames.begin());
-}
+namespace tdstore {
 
 ConvertReport export_data(const Path& source, const Path& path, const ExportOptions& options) {
   using namespace convert;
   os::before_long_work();
   check_apart(source, path);
   const Format format = options.format ? *options.format : format_of(path);
-  const CheckpointOptions& extra = options.checkpoint;
   if (format != Format::torchrl &&
-      (extra.capacity || extra.batch_size || extra.alpha || extra.beta))
+      (options.capacity || options.batch_size || options.alpha || options.beta))
     fail<ArgumentError>("a capacity, a batch size, alpha and beta are only for the torchrl format");
   try {
     ConvertReport report;
@@ -179,4 +150,4 @@ ConvertReport export_data(const Path& source, const Path& path, const ExportOpti
   }
 }
 
-}  // namespace tdstore::core
+}  // namespace tdstore

@@ -121,17 +121,16 @@ int64_t check_importable(const Source& source, int64_t rows) {
 }  // namespace
 }  // namespace tdstore::convert
 
-namespace tdstore::core {
+namespace tdstore {
 
 ConvertReport import_data(const Path& from, const Path& path, const ImportOptions& options) {
   using namespace convert;
   os::before_long_work();
   check_apart(from, path);
-  const auto source =
-      convert::Source::open(from, {options.subset.keys, options.subset.exclude, true});
+  const auto source = convert::Source::open(from, {options.keys, options.exclude, true});
   if (source->description().store)
     fail<ArgumentError>("{} is a store already; snapshot copies it", quote(from.native()));
-  const RowList rows = RowList::of(options.subset.rows, source->rows());
+  const RowList rows = RowList::of(options.rows, source->rows());
   const int64_t per_row = std::max<int64_t>(source->environments(), 1);
   ConvertReport report{rows.count * per_row, options.store.capacity,
                        source->description().warnings};
@@ -148,18 +147,23 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
 
   StoreOptions store_options = options.store;
   store_options.capacity = report.capacity;
-  Store store = Store::open(destination.folder().path(), Mode::create, store_options);
+  core::Store store = core::Store::open(destination.folder().path(), Mode::create, store_options);
   const auto write = [&](Positions positions, const std::vector<Items>& items) {
     WriteOptions placement{.priority = source->priorities(positions)};
     for (int64_t i = 0; per_row > 1 && i < std::ssize(positions) * per_row; ++i)
       placement.stream.push_back(i % per_row);
-    // A scan begins with one row alone, which is mid-episode for all we know if others came before
-    // it.
-    placement.lacks_start = store.write_count() == 0 && source->first_id() + rows.start > 0;
-    store.extend(ImportBatch(*source, std::ssize(positions), items).fields(), placement);
+    // A scan begins with one row alone, which may be mid-episode if others came before it.
+    const bool lacks_start = store.write_count() == 0 && source->first_id() + rows.start > 0;
+    store.extend(ImportBatch(*source, std::ssize(positions), items).fields(), placement,
+                 lacks_start);
   };
   if (rows.count == 0) write({}, source->read({}));  // for the schema
   source->scan_rows(rows, write, {options.progress});
+  if (rows.step != 1 && rows.count > 1 && store.has_episodes()) {
+    report.warnings.emplace_back(
+        "the chosen rows were not consecutive steps, but are now linked as if they were, so the "
+        "store's episodes, slices and n-step returns differ from the source's");
+  }
   store.raise_max_priority(source->max_priority());
   for (const auto& [name, json] : source->attrs()) store.set_attr(name, json);
   store.close();
@@ -167,4 +171,4 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
   return report;
 }
 
-}  // namespace tdstore::core
+}  // namespace tdstore

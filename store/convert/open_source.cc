@@ -1,7 +1,6 @@
 // The two kinds of Source: a store, read through its engine, and a tree.
 
 #include "format/encoded.h"
-
 #include "format/shape.h"
 #include "store/convert/items.h"
 #include "store/convert/trees.h"

@@ -8,16 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "tdstore/core/convert.h"
+#include "store/describe.h"
+#include "tdstore/convert.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::convert {
 
 using core::Bytes;
-using core::ConvertReport;
-using core::ExportOptions;
 using core::Node;
-using core::Subset;
 
 // One key. Its items are what its first dimension counts; a scalar is one item.
 struct Leaf {

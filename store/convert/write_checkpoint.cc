@@ -24,8 +24,8 @@ double checked_exponent(std::optional<double> given, double otherwise, std::stri
 // The leaves of a PrioritizedSampler's two trees. Samplers without state ignore these files.
 void write_sampler(const Export& job, FileSet& files, int64_t slots_in_row, int64_t capacity) {
   constexpr int64_t kPieceRows = 1 << 14;
-  const double alpha = checked_exponent(job.options.checkpoint.alpha, 0.6, "alpha");
-  const double beta = checked_exponent(job.options.checkpoint.beta, 0.4, "beta");
+  const double alpha = checked_exponent(job.options.alpha, 0.6, "alpha");
+  const double beta = checked_exponent(job.options.beta, 0.4, "beta");
   const int64_t slots = capacity * slots_in_row;
   job.destination.check_space(8 * slots);
   const size_t sums = files.add("sampler/sumtree.memmap", 8 * slots);
@@ -66,7 +66,7 @@ void write_checkpoint(const Export& job) {
   // TorchRL cannot store ragged tensors, and loads every row of a text key as the first.
   job.require_dense(kCheckpoint);
   require_rows(job.source, kCheckpoint);
-  const core::CheckpointOptions& options = job.options.checkpoint;
+  const ExportOptions& options = job.options;
   const int64_t rows = job.rows.count;
   const int64_t capacity =
       options.capacity.value_or(job.source.description().capacity.value_or(rows));

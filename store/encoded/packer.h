@@ -1,8 +1,8 @@
 // From the rows of one append to pieces in segments, and references to those.
 #pragma once
 
-#include "store/ring/session.h"
 #include "store/schema/match.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

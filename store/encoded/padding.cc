@@ -1,4 +1,4 @@
-// core::pad_ragged.
+#include "store/encoded/padding.h"
 
 #include <cstring>
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "store/memory/buffer_pool.h"
-#include "store/ring/reserve.h"
+#include "store/session/reserve.h"
 #include "store/tree/source.h"
 
 namespace tdstore::core {

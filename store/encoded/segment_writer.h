@@ -1,7 +1,7 @@
 // Filling, syncing and freeing segments.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -1,7 +1,7 @@
 // How many bytes each key takes, against how many it stands for.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

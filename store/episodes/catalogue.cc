@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "format/golden_ratio.h"
 #include "store/episodes/catalogue_file.h"
 
 namespace tdstore::core {
@@ -52,7 +53,7 @@ void Catalogue::scan(Session& session, const Trail& trail, int64_t stop) {
           id, quote(session.path.native()));
     }
     EpisodeRecord*& episode =
-        recent[(static_cast<uint64_t>(link.episode) * 0x9E3779B97F4A7C15) >> 56];
+        recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
     if (episode == nullptr || episode->id != link.episode) {
       const size_t known = records_.size();
       episode = &records_.try_emplace(records_.end(), link.episode)->second;

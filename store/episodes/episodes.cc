@@ -1,7 +1,6 @@
 #include "store/episodes/episodes.h"
 
 #include "store/episodes/catalogue.h"
-#include "store/ring/read.h"
 
 namespace tdstore::core {
 namespace {
@@ -69,17 +68,6 @@ std::vector<int64_t> episode_ids(Session& session, int64_t id) {
   if (ids.empty()) fail_no_episode(session, session.window(), id);
   std::ranges::reverse(ids);
   return ids;
-}
-
-Batch read_episode(Session& session, int64_t id, const Keys& keys) {
-  for (const os::Deadline deadline(session.options.lock_timeout);;
-       retry_or_fail(session, deadline)) {
-    const std::vector<int64_t> ids = episode_ids(session, id);
-    try {
-      return get(session, ids, keys);
-    } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): some of it may be left
-    }
-  }
 }
 
 }  // namespace tdstore::core

@@ -1,9 +1,9 @@
-// Listing and reading episodes.
+// Listing episodes and their rows.
 #pragma once
 
 #include <vector>
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 
@@ -14,6 +14,5 @@ void require_episodes(Session& session);
 std::vector<Episode> list_episodes(Session& session);
 // Its live rows, in order. Throws EvictedError or OutOfRangeError.
 std::vector<int64_t> episode_ids(Session& session, int64_t id);
-Batch read_episode(Session& session, int64_t id, const Keys& keys);
 
 }  // namespace tdstore::core

@@ -1,7 +1,7 @@
 // Writing links and successors. The caller holds the write mutex.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

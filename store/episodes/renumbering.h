@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "store/episodes/streams.h"
+#include "store/session/streams.h"
 
 namespace tdstore::core {
 

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <thread>
 
-#include "tdstore/core/host.h"
+#include "store/os/host.h"
 
 namespace tdstore::os {
 namespace {

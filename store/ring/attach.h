@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

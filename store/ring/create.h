@@ -1,7 +1,7 @@
 // Bringing a store's files into being.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

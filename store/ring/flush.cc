@@ -5,7 +5,7 @@
 #include "store/episodes/catalogue_file.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/racy_reads.h"
-#include "store/priorities/priorities.h"
+#include "store/ring/priorities.h"
 #include "store/ring/stock_meta.h"
 
 namespace tdstore::core {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "store/memory/gather.h"
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

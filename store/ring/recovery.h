@@ -1,7 +1,7 @@
 // Opening a store whose run-time file cannot be believed: after a reboot, or in a copy.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -5,7 +5,7 @@
 
 #include "store/episodes/linking.h"
 #include "store/episodes/trail.h"
-#include "store/priorities/priorities.h"
+#include "store/ring/priorities.h"
 
 namespace tdstore::core {
 

@@ -12,7 +12,7 @@
 #include "store/episodes/trail.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/racy_reads.h"
-#include "store/priorities/priorities.h"
+#include "store/ring/priorities.h"
 
 namespace tdstore::core {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "format/undo_record.h"
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

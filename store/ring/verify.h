@@ -1,7 +1,7 @@
 // Checking every file and every flushed row. It changes nothing, and runs beside writers.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -1,7 +1,7 @@
 // Waiting for rows, on a futex at `head`.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -13,9 +13,9 @@
 #include "store/ring/flush.h"
 #include "store/ring/pin.h"
 #include "store/ring/read.h"
-#include "store/ring/reserve.h"
 #include "store/ring/wait.h"
 #include "store/schema/view_registry.h"
+#include "store/session/reserve.h"
 
 namespace tdstore::core {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "store/ring/locks.h"
 #include "store/ring/row_marks.h"
-#include "store/ring/session.h"
 #include "store/schema/match.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

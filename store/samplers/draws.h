@@ -3,12 +3,14 @@
 
 #include <cstdint>
 
+#include "format/golden_ratio.h"
+
 namespace tdstore::core {
 
 // SplitMix64. Each batch has a stream of its own, so a sampler's state is a seed and a count.
 class Draws {
  public:
-  Draws(uint64_t seed, uint64_t batch) : state_(mix(mix(seed) + batch * kGamma)) {}
+  Draws(uint64_t seed, uint64_t batch) : state_(mix(mix(seed) + batch * format::kGoldenRatio)) {}
 
   // Scaling, unlike a remainder, needs no division. Its bias is at most count / 2^64.
   int64_t below(int64_t count) {
@@ -16,7 +18,7 @@ class Draws {
                                 64);
   }
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
-  uint64_t next() { return mix(state_ += kGamma); }
+  uint64_t next() { return mix(state_ += format::kGoldenRatio); }
 
   static uint64_t mix(uint64_t bits) {
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
@@ -25,7 +27,6 @@ class Draws {
   }
 
  private:
-  static constexpr uint64_t kGamma = 0x9E3779B97F4A7C15;
   uint64_t state_;
 };
 

@@ -1,8 +1,8 @@
 // Rows in proportion to their priorities.
 
-#include "store/priorities/weights.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/row_reader.h"
+#include "store/samplers/weights.h"
 
 namespace tdstore::core {
 namespace {

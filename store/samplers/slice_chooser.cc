@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+
 #include "store/memory/buffer_pool.h"
 
 namespace tdstore::core {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "store/episodes/catalogue.h"
-#include "store/priorities/weights.h"
 #include "store/samplers/policy.h"
+#include "store/samplers/weights.h"
 
 namespace tdstore::core {
 

@@ -5,11 +5,11 @@
 
 #include "format/limits.h"
 #include "format/shape.h"
-#include "store/encoded/declarations.h"
-#include "store/episodes/rule.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/waiting.h"
 #include "store/schema/cast.h"
+#include "store/schema/declarations.h"
+#include "store/schema/episode_rule.h"
 
 namespace tdstore::core {
 namespace {

@@ -62,7 +62,8 @@ bool items_equal(const std::any& left, const std::any& right, const Trail& trail
   if (!left.has_value()) return true;
   if (are_same<std::string>(left, right, verdict) || are_same<int64_t>(left, right, verdict) ||
       are_same<double>(left, right, verdict) || are_same<bool>(left, right, verdict) ||
-      are_same<JsonText>(left, right, verdict) || are_same<at::Tensor>(left, right, verdict))
+      are_same<JsonText>(left, right, verdict) || are_same<ByteString>(left, right, verdict) ||
+      are_same<at::Tensor>(left, right, verdict))
     return *verdict;
   fail<UnsupportedError>("{} holds values of a type that cannot be compared; exclude it",
                          trail.text());

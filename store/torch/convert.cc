@@ -26,14 +26,6 @@ const std::array<std::optional<DType>, kScalarTypes>& dtype_table() {
   return table;
 }
 
-at::ScalarType scalar_type_of(DType dtype) {
-  const auto& table = dtype_table();
-  const auto* found = std::ranges::find(table, dtype);
-  if (found == table.end())
-    fail<UnsupportedError>("this LibTorch has no dtype {}", dtype_name(dtype));
-  return static_cast<at::ScalarType>(found - table.begin());
-}
-
 Value build_pieces(const core::Batch& batch, size_t index, Shape shape) {
   core::Entry entry = (*batch.schema)[index];
   const bool is_ragged =
@@ -41,7 +33,7 @@ Value build_pieces(const core::Batch& batch, size_t index, Shape shape) {
   const core::Node node =
       format::variable_node(entry, std::move(shape), batch.columns[index], batch.sizes[index]);
   if (!is_ragged) return from_pieces(node, core::key_of(*batch.schema, index));
-  // A row's ragged entry is a plain tensor, as it is after indexing.
+  // A row's ragged entry is a plain tensor, as in Python.
   const Value ragged = value_from_node(node);
   return node.shape.empty() ? Value((*ragged.ragged())[0]) : ragged;
 }
@@ -67,6 +59,14 @@ TensorDict build_group(const core::Batch& batch, bool as_row, size_t& next) {
 }
 
 }  // namespace
+
+at::ScalarType scalar_type_of(DType dtype) {
+  const auto& table = dtype_table();
+  const auto* found = std::ranges::find(table, dtype);
+  if (found == table.end())
+    fail<UnsupportedError>("this LibTorch has no dtype {}", dtype_name(dtype));
+  return static_cast<at::ScalarType>(found - table.begin());
+}
 
 std::optional<DType> storable_dtype(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided || tensor.is_meta()) return std::nullopt;

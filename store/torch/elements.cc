@@ -4,6 +4,7 @@
 #include <c10/util/Type.h>
 
 #include <numeric>
+#include <utility>
 
 namespace tdstore {
 namespace {
@@ -45,11 +46,24 @@ std::any item_at(const Elements& elements, int64_t element) {
   return cells_of(elements).at(places.const_data_ptr<int64_t>()[offset]);
 }
 
+template <class... Integers>
+std::optional<int64_t> as_int64(const std::any& value) {
+  std::optional<int64_t> result;
+  const auto take = [&](const auto* number) {
+    if (number != nullptr && std::in_range<int64_t>(*number)) result = *number;
+  };
+  (take(std::any_cast<Integers>(&value)), ...);
+  return result;
+}
+
 std::any canonical(std::any value) {
+  if (auto* const* text = std::any_cast<char*>(&value)) value = static_cast<const char*>(*text);
   if (const auto* text = std::any_cast<const char*>(&value))
     return *text == nullptr ? std::any() : std::string(*text);
   if (const auto* text = std::any_cast<std::string_view>(&value)) return std::string(*text);
-  if (const auto* number = std::any_cast<int>(&value)) return int64_t{*number};
+  if (const auto number = as_int64<int, unsigned, unsigned long, long long, unsigned long long,
+                                   short, unsigned short, signed char, unsigned char>(value))
+    return *number;
   if (const auto* number = std::any_cast<float>(&value)) return double{*number};
   return value;
 }

@@ -235,7 +235,12 @@ TensorDict& TensorDict::rename_key_(const Key& from, const Key& to, bool safe) {
   return *this;
 }
 
-at::Tensor TensorDict::get(const Key& key) const { return require_kind<at::Tensor>(*this, key); }
+at::Tensor TensorDict::get(const Key& key) const {
+  Value value = require(*this, key);
+  if (at::Tensor* tensor = std::get_if<at::Tensor>(&value)) return std::move(*tensor);
+  if (value.ragged() != nullptr && value.shape().empty()) return (*value.ragged())[0];
+  return require_kind<at::Tensor>(*this, key);
+}
 
 TensorDict TensorDict::get_nested(const Key& key) const {
   return require_kind<TensorDict>(*this, key);

@@ -1,5 +1,6 @@
 #include "tdstore/store.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
 #include "format/text.h"
@@ -26,20 +27,19 @@ at::Tensor tensor_of(const std::vector<T>& values) {
   return tensor;
 }
 
-template <class Open>
-Store open_with(const std::optional<TensorDict>& example, const Open& open) {
-  return Store(example ? open(Input(*example).fields()) : open(core::Fields()));
-}
-
 }  // namespace
+
+void Store::give_warnings() const {
+  for (const std::string& message : engine_.take_warnings()) TORCH_WARN(message);
+}
 
 template <class Result>
 Result Store::after_warnings(Result result) const {
-  for (const std::string& message : engine_.take_warnings()) TORCH_WARN(message);
+  give_warnings();
   return result;
 }
 
-Store::Store(core::Store engine) : engine_(std::move(engine)) { after_warnings(0); }
+Store::Store(core::Store engine) : engine_(std::move(engine)) { give_warnings(); }
 
 int64_t Store::add(const TensorDict& row, const WriteOptions& options) {
   return after_warnings(engine_.add(Input(row).fields(), options));
@@ -59,9 +59,9 @@ IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::T
   return after_warnings(engine_.extend_streams(steps.fields(), &mask.fields()[1], options));
 }
 
-int64_t Store::add_episode(const TensorDict& batch, const std::vector<double>& priority,
-                           bool complete) {
-  return after_warnings(engine_.add_episode(Input(batch).fields(), priority, complete));
+int64_t Store::add_episode(const TensorDict& batch, const EpisodeOptions& options) {
+  return after_warnings(
+      engine_.add_episode(Input(batch).fields(), options.priority, options.complete));
 }
 
 TensorDict Store::episode(int64_t id, const Keys& keys) const {
@@ -77,7 +77,9 @@ void Store::update_priority(const at::Tensor& ids, const at::Tensor& priority) {
                           {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
 }
 
-at::Tensor Store::priorities(const at::Tensor& ids) const {
+at::Tensor Store::priorities(const std::optional<at::Tensor>& given) const {
+  const IdRange live = given ? IdRange() : engine_.ids();
+  const at::Tensor ids = given ? *given : at::arange(live.start, live.stop, at::kLong);
   return tensor_of(engine_.priorities(to_indices(ids.reshape(-1)))).view(ids.sizes());
 }
 
@@ -92,10 +94,12 @@ at::Tensor Store::update(const at::Tensor& ids, const TensorDict& batch) {
 
 void Store::assign(int64_t position, const TensorDict& row) {
   engine_.assign(position, Input(row).fields());
+  give_warnings();
 }
 
 void Store::assign(const Slice& positions, const TensorDict& batch) {
   engine_.assign(positions, Input(batch).fields());
+  give_warnings();
 }
 
 TensorDict Store::sample(int64_t batch_size, const SampleOptions& options) const {
@@ -118,7 +122,8 @@ TensorDict Store::get(const at::Tensor& ids, const Keys& keys) const {
   return after_warnings(from_batch(engine_.get(to_indices(ids), keys)));
 }
 
-TensorDict Store::view(int64_t start, int64_t stop, const Keys& keys) const {
+TensorDict Store::view(std::optional<int64_t> start, std::optional<int64_t> stop,
+                       const Keys& keys) const {
   return after_warnings(from_batch(engine_.view({start, stop}, keys)).lock_());
 }
 
@@ -129,19 +134,45 @@ std::vector<TensorDict> Store::segments(const Keys& keys) const {
   return after_warnings(std::move(views));
 }
 
-void Store::add_key(const Key& key, const at::Tensor& example) {
+std::optional<std::map<Key, ColumnSpec>> Store::schema() const {
+  const std::shared_ptr<const core::Schema> entries = engine_.schema();
+  if (!entries) return std::nullopt;
+  std::map<Key, ColumnSpec> columns;
+  for (size_t i = 0; i < entries->size(); ++i) {
+    const core::Entry& entry = (*entries)[i];
+    if (entry.is_group) continue;
+    ColumnSpec& column = columns[core::key_of(*entries, i)] = {.shape = entry.shape};
+    if (entry.kind == core::Entry::Kind::value) continue;
+    column.dtype = scalar_type_of(entry.dtype);
+    if (entry.is_variable()) column.shape.insert(column.shape.end(), entry.rank, -1);
+  }
+  return columns;
+}
+
+void Store::flush() {
+  engine_.flush();
+  give_warnings();
+}
+
+void Store::close() {
+  engine_.close();
+  give_warnings();
+}
+
+void Store::add_key(const Key& key, const Value& example) {
   engine_.add_keys(Input(TensorDict().set(key, example)).fields());
 }
 
 Store open(const Path& path, Mode mode, const StoreOptions& options,
            const std::optional<TensorDict>& example) {
-  return open_with(
-      example, [&](core::Fields fields) { return core::Store::open(path, mode, options, fields); });
+  return Store(
+      core::Store::open(path, mode, options, example ? Input(*example).fields() : core::Fields()));
 }
 
-Store temporary(const StoreOptions& options, const std::optional<TensorDict>& example) {
-  return open_with(example,
-                   [&](core::Fields fields) { return core::Store::temporary(options, fields); });
+Store temporary(const StoreOptions& options, const std::optional<TensorDict>& example,
+                const Path& dir) {
+  return Store(
+      core::Store::temporary(options, example ? Input(*example).fields() : core::Fields(), dir));
 }
 
 }  // namespace tdstore

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/torchrl_checkpoint.h"
+#include "store/tree/description.h"
 #include "store/tree/source.h"
 
 namespace tdstore::core {

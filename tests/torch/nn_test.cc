@@ -1,10 +1,11 @@
+#include "tdstore/nn.h"
+
 #include <gmock/gmock.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/sgd.h>
 
 #include <thread>
 
-#include "tdstore/nn.h"
 #include "tdstore/params.h"
 #include "tdstore/store.h"
 

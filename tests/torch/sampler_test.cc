@@ -48,6 +48,8 @@ TEST(Samplers, AnEpochEndsAndTransitionsSpanSteps) {
 TEST(Samplers, PrioritiesSteerDrawsAndASamplerMayOutliveItsStore) {
   std::optional<Store> store = two_episodes();
   PrioritizedSampler sampler(*store, 8, {.eps = 0}, {.seed = 1});
+  EXPECT_EQ(sampler.batch_size(), 8);
+  EXPECT_EQ(sampler.alpha(), 0.6);
   store->update_priority(at::arange(17, at::kLong), at::full({17, 1}, 0.0).requires_grad_());
   EXPECT_EQ(store->priorities(at::arange(18, at::kLong)).sum().item<float>(), 1);
   EXPECT_TRUE(sampler.sample().get("index").eq(17).all().item<bool>());

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <sstream>
+#include <thread>
 
 #include "tdstore/store.h"
 
@@ -115,6 +116,52 @@ TEST(Store, WritesAndReadsTensorDicts) {
   store.close();
   EXPECT_EQ(numbers(view), (Longs{21, 30, 3}));
   EXPECT_EQ(view.get({"next", "value"}).sum().item<float>(), 6);
+}
+
+TEST(Store, DescribesItsColumnsAsPythonDoes) {
+  const Store folder = temporary();
+  Store store = temporary({.encodings = {.ragged = {"tokens"}}}, {}, folder.path());
+  EXPECT_EQ(store.path().parent_path(), folder.path());
+  EXPECT_EQ(store.schema(), std::nullopt);
+  TensorDict steps = rows(0, 2).set("tokens", Ragged({at::ones({2, 1}), at::ones({3, 1})}));
+  store.add_episode(steps.set("note", NonTensor("go")), {.priority = {2, 3}, .complete = false});
+  store.add_key("task", NonTensor("maze"));
+  const std::map<Key, ColumnSpec> columns{{"number", {at::kLong}},
+                                          {{"next", "obs"}, {at::kFloat, {3}}},
+                                          {"tokens", {at::kFloat, {-1, -1}}},
+                                          {"note", {}},
+                                          {"task", {}}};
+  EXPECT_EQ(store.schema(), columns);
+  EXPECT_EQ(store[1].get_non_tensor("task").as<std::string>(), "maze");
+  EXPECT_TRUE(store.priorities().equal(at::tensor({2.0F, 3.0F})));
+  EXPECT_FALSE(store.episodes().at(0).complete);
+  EXPECT_EQ(numbers(store.view({}, {}, {"number", "next"})), (Longs{0, 1}));
+}
+
+TEST(Store, ALockKeepsOtherWritersOutWhileItLives) {
+  Store store = temporary({.lock_timeout = Seconds(0.01)});
+  const auto write = [&] { store.extend(rows(0, 1)); };
+  {
+    const Store::Lock held = store.lock();
+    std::thread([&] { EXPECT_THROW(write(), LockTimeout); }).join();
+    write();
+  }
+  std::thread(write).join();
+  EXPECT_EQ(store.size(), 2);
+}
+
+TEST(Store, ValuesOfEveryStorableTypeComeBackEqual) {
+  std::string buffer = "typed";
+  const TensorDict td({{"value", NonTensor::from_list({buffer.data(), size_t{7}, -8LL, uint8_t{9},
+                                                       0.5F, ByteString{std::byte{1}}})}},
+                      {6});
+  buffer[0] = 'X';
+  Store store = temporary();
+  store.extend(td);
+  EXPECT_TRUE(store[Slice{}].equal(td));
+  EXPECT_EQ(store[0].get_non_tensor("value").as<std::string>(), "typed");
+  EXPECT_EQ(store[1].get_non_tensor("value").as<int64_t>(), 7);
+  EXPECT_THROW(store.add(TensorDict().set("value", NonTensor(~uint64_t{0}))), SchemaError);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "store/convert/suggest.h"
-#include "tdstore/core/host.h"
+#include "store/os/host.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 

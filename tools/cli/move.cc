@@ -1,19 +1,24 @@
 // import and export.
 
+#include "store/convert/formats.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 
 namespace tdstore::cli {
 namespace {
 
-core::Subset subset_of(const Arguments& arguments) {
+// What ImportOptions and ExportOptions both have.
+template <class Options>
+Options common_options(const Arguments& arguments) {
   if (arguments.destination == "-")
     fail<ArgumentError>("the destination must be a path; `tdstore show --json` prints rows");
   const bool is_one_row = !arguments.rows.empty() && arguments.rows.find(':') == std::string::npos;
   const int64_t rows =
       is_one_row ? open_source(arguments.path, arguments, {.wants_rows = true})->rows() : 0;
-  return {parse_keys(arguments.keys), parse_keys(arguments.exclude),
-          parse_rows(arguments.rows, rows)};
+  return {.keys = parse_keys(arguments.keys),
+          .exclude = parse_keys(arguments.exclude),
+          .rows = parse_rows(arguments.rows, rows),
+          .overwrite = arguments.force};
 }
 
 Encodings encodings_of(const Arguments& arguments) {
@@ -34,7 +39,7 @@ Encodings encodings_of(const Arguments& arguments) {
   return encodings;
 }
 
-int print_conversion(const Arguments& arguments, const core::ConvertReport& report) {
+int print_conversion(const Arguments& arguments, const ConvertReport& report) {
   print_warnings(report.warnings);
   if (arguments.json) {
     print_json(Json::object()
@@ -53,33 +58,32 @@ int print_conversion(const Arguments& arguments, const core::ConvertReport& repo
 }  // namespace
 
 int import_rows(const Arguments& arguments) {
-  core::ImportOptions options{.subset = subset_of(arguments), .overwrite = arguments.force};
+  auto options = common_options<ImportOptions>(arguments);
   options.store.capacity = parse_integer(arguments.capacity, "--capacity");
   const convert::EpisodeKeys marks = episode_keys(arguments);
   options.store.encodings = encodings_of(arguments);
   options.store.end_keys = marks.end_keys;
   options.store.episode_key = marks.episode_key;
-  const core::ConvertReport report = [&] {
+  const ConvertReport report = [&] {
     ProgressLine line("importing");
     options.progress = line.callback();
-    return core::import_data(arguments.path, arguments.destination, options);
+    return import_data(arguments.path, arguments.destination, options);
   }();
   return print_conversion(arguments, report);
 }
 
 int export_rows(const Arguments& arguments) {
-  core::ExportOptions options{
-      .subset = subset_of(arguments),
-      .by_episode = arguments.by_episode,
-      .checkpoint = {parse_integer(arguments.capacity, "--capacity"),
-                     parse_integer(arguments.batch_size, "--batch-size"),
-                     parse_real(arguments.alpha, "--alpha"), parse_real(arguments.beta, "--beta")},
-      .overwrite = arguments.force};
-  if (!arguments.format.empty()) options.format = core::parse_format(arguments.format);
-  const core::ConvertReport report = [&] {
+  auto options = common_options<ExportOptions>(arguments);
+  options.by_episode = arguments.by_episode;
+  options.capacity = parse_integer(arguments.capacity, "--capacity");
+  options.batch_size = parse_integer(arguments.batch_size, "--batch-size");
+  options.alpha = parse_real(arguments.alpha, "--alpha");
+  options.beta = parse_real(arguments.beta, "--beta");
+  if (!arguments.format.empty()) options.format = convert::parse_format(arguments.format);
+  const ConvertReport report = [&] {
     ProgressLine line("exporting");
     options.progress = line.callback();
-    return core::export_data(arguments.path, arguments.destination, options);
+    return export_data(arguments.path, arguments.destination, options);
   }();
   return print_conversion(arguments, report);
 }

@@ -1,5 +1,7 @@
 // Rows on their way into and out of the engine. Both directions are flat lists in depth-first
 // order: the root group comes first, and each item names its parent by position.
+//
+// Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
 #include <functional>
@@ -77,9 +79,5 @@ using Allocator = std::function<Bytes(int64_t size)>;
 
 // The same rows as a tree, without a copy.
 Node to_tree(const Batch& batch);
-
-// Makes each ragged key dense, with zeros up to the batch's largest sizes, and gives it a mask of
-// the same shape under "masks".
-Batch pad_ragged(Batch batch);
 
 }  // namespace tdstore::core

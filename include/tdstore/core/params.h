@@ -1,4 +1,6 @@
 // Model weights shared between processes, as bytes. tdstore::Params and the Python package wrap it.
+//
+// Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,6 @@
 // The engine's samplers. tdstore::Sampler and the Python package wrap them.
+//
+// Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
 #include <memory>
@@ -8,6 +10,12 @@
 #include "tdstore/sampling.h"
 
 namespace tdstore::core {
+
+// How much a sampler has to draw from. Draws over several stores are split by these.
+struct Mass {
+  double total = 0;     // rows, valid starts, episodes, or the sum of q
+  double smallest = 1;  // min q
+};
 
 // Thread-safe, though calls take turns, and it survives fork. It does not keep its store open:
 // after that closes, drawing throws ClosedError. With nothing to draw it throws EmptyError.

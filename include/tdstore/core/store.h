@@ -1,4 +1,6 @@
 // The engine: a store as columns of bytes. tdstore::Store and the Python package wrap it.
+//
+// Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
 #include <memory>
@@ -38,7 +40,8 @@ class Store {
   ~Store();  // closes, but cannot report a failed flush
 
   int64_t add(Fields row, const WriteOptions& options = {});
-  IdRange extend(Fields batch, const WriteOptions& options = {});
+  // With `lacks_start`, a stream that this write begins had earlier steps, which are lost.
+  IdRange extend(Fields batch, const WriteOptions& options = {}, bool lacks_start = false);
   // The batch is [envs] or [envs, steps], and each environment is a stream, by default that of its
   // position. Steps are left out where the bool tensor `valid` is false.
   IdRange extend_streams(Fields batch, const Field* valid = nullptr,

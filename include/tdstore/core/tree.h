@@ -1,4 +1,6 @@
 // Whole TensorDicts as trees of bytes, for programs that do not link LibTorch.
+//
+// Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
 #include <cstddef>
@@ -49,33 +51,5 @@ void save(const Node& root, const Path& path, const SaveOptions& options = {});
 // Maps a memmap directory, a store, a .tdz archive or a consolidated file. A pickled entry is an
 // error unless `allow_pickle`, which returns its bytes unopened. Thread-safe.
 Node load(const Path& path, const LoadOptions& options = {}, bool allow_pickle = false);
-
-struct AttachedProcess {
-  int pid = 0;  // as that process sees it
-  bool writable = false;
-};
-
-struct StoreState {
-  IdRange ids;
-  int64_t flushed_ids_stop = 0;
-  int64_t generation = 0;
-  bool has_writers = false;
-  bool is_clean = false;  // nothing has been written since the last writer closed it
-  int64_t format_version = 0;
-  std::chrono::system_clock::time_point last_flush{};
-  std::vector<AttachedProcess> processes{};  // by pid
-};
-
-struct Description {
-  std::string kind;  // "store", "memmap", "archive", "consolidated" or "torchrl"
-  Node root;         // tensors have no data, and entries that load() refuses are included
-  std::optional<int64_t> rows{};
-  std::optional<int64_t> capacity{};
-  std::optional<StoreState> store{};
-  std::vector<std::string> warnings{};
-};
-
-// Says what is at `path` without reading its tensors or changing anything.
-Description describe(const Path& path);
 
 }  // namespace tdstore::core

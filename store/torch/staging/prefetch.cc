@@ -16,8 +16,10 @@ constexpr int64_t kMaxPrefetchDepth = 1024;
 
 class Prefetcher::Impl {
  public:
-  Impl(core::Sampler* sampler, BatchSource source, const PrefetchOptions& options)
-      : sampler_(sampler), source_(std::move(source)), options_(options) {
+  Impl(Sampler* sampler, BatchSource source, const PrefetchOptions& options)
+      : sampler_(sampler != nullptr ? &sampler->engine_ : nullptr),
+        source_(std::move(source)),
+        options_(options) {
     if (options.depth < 1 || options.depth > kMaxPrefetchDepth) {
       fail<ArgumentError>("depth must be from 1 to {}, not {}", kMaxPrefetchDepth, options.depth);
     }
@@ -169,7 +171,7 @@ SamplerState Prefetcher::state_dict() const { return impl_->state_dict(); }
 void Prefetcher::close() { impl_->close(); }
 
 Prefetcher prefetch(Sampler& sampler, const PrefetchOptions& options) {
-  return Prefetcher(std::make_unique<Prefetcher::Impl>(&sampler.engine(), nullptr, options));
+  return Prefetcher(std::make_unique<Prefetcher::Impl>(&sampler, nullptr, options));
 }
 
 Prefetcher prefetch(BatchSource source, const PrefetchOptions& options) {

@@ -6,8 +6,9 @@
 #include <nanobind/stl/tuple.h>
 
 #include "store/convert/destination.h"
+#include "store/convert/formats.h"
 #include "store/os/waiting.h"
-#include "tdstore/core/convert.h"
+#include "tdstore/convert.h"
 #include "tools/python/bindings/module.h"
 #include "tools/python/bindings/tensors.h"
 
@@ -28,9 +29,9 @@ class ConvertRequest {
   Options common() const {
     using End = std::optional<int64_t>;
     const auto [start, stop, step] = nb::cast<std::tuple<End, End, int64_t>>(request_.attr("rows"));
-    Options options{.subset = {to_keys(request_.attr("keys")),
-                               to_keys(request_.attr("exclude")),
-                               {start, stop, step}},
+    Options options{.keys = to_keys(request_.attr("keys")),
+                    .exclude = to_keys(request_.attr("exclude")),
+                    .rows = {start, stop, step},
                     .overwrite = *get<bool>("overwrite")};
     if (const nb::handle callback = request_.attr("progress"); !callback.is_none()) {
       options.progress = [callback](int64_t done, int64_t total) {
@@ -44,7 +45,7 @@ class ConvertRequest {
   nb::handle request_;
 };
 
-nb::tuple conversion_result(const core::ConvertReport& report) {
+nb::tuple conversion_result(const ConvertReport& report) {
   nb::list warnings;
   for (const std::string& warning : report.warnings) warnings.append(to_message(warning));
   return nb::make_tuple(report.rows, report.capacity, warnings);
@@ -56,20 +57,22 @@ void bind_conversions(nb::module_& module) {
   module.def("import_data", [](const Path& source, const Path& path, nb::handle given,
                                nb::handle store_options) {
     const ConvertRequest request(given);
-    auto options = request.common<core::ImportOptions>();
+    auto options = request.common<ImportOptions>();
     options.store = to_options(store_options);
-    return conversion_result(call_engine([&] { return core::import_data(source, path, options); }));
+    return conversion_result(call_engine([&] { return import_data(source, path, options); }));
   });
 
   module.def("export_data", [](const Path& source, const Path& path, nb::handle given) {
     const ConvertRequest request(given);
-    auto options = request.common<core::ExportOptions>();
+    auto options = request.common<ExportOptions>();
     if (const auto name = request.get<std::string>("format"))
-      options.format = core::parse_format(*name);
+      options.format = convert::parse_format(*name);
     options.by_episode = *request.get<bool>("by_episode");
-    options.checkpoint = {request.get<int64_t>("capacity"), request.get<int64_t>("batch_size"),
-                          request.get<double>("alpha"), request.get<double>("beta")};
-    return conversion_result(call_engine([&] { return core::export_data(source, path, options); }));
+    options.capacity = request.get<int64_t>("capacity");
+    options.batch_size = request.get<int64_t>("batch_size");
+    options.alpha = request.get<double>("alpha");
+    options.beta = request.get<double>("beta");
+    return conversion_result(call_engine([&] { return export_data(source, path, options); }));
   });
 
   module.def("build_folder", [](const Path& path, bool is_store, bool overwrite, nb::handle fill) {

@@ -110,7 +110,7 @@ void bind_samplers(nb::module_& module) {
            [](Sampler& self, double beta) { call_engine([&] { self.set_beta(beta); }); })
       .def("mass",
            [](Sampler& self) {
-             const Mass mass = call_engine([&] { return self.mass(); });
+             const core::Mass mass = call_engine([&] { return self.mass(); });
              return std::pair(mass.total, mass.smallest);
            })
       .def("state",

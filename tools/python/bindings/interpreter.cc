@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "tdstore/core/host.h"
+#include "store/os/host.h"
 #include "tdstore/error.h"
 
 namespace tdstore::python {

@@ -6,6 +6,7 @@
 
 #include "format/limits.h"
 #include "format/text.h"
+#include "store/encoded/padding.h"
 
 namespace tdstore::python {
 namespace {

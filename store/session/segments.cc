@@ -1,8 +1,9 @@
-#include "store/encoded/segments.h"
+#include "store/session/segments.h"
 
 #include <array>
 
 #include "format/encoded.h"
+#include "format/golden_ratio.h"
 
 namespace tdstore::core {
 
@@ -21,7 +22,7 @@ std::vector<const std::byte*> Segments::find(const os::Directory& folder, int64_
   for (size_t i = 0; i < places.size(); ++i) {
     const Place& place = places[i];
     if (place.size == 0 || place.segment < freed_below) continue;
-    auto*& known = recent[static_cast<uint64_t>(place.segment) * 0x9E3779B97F4A7C15 >> 56];
+    auto*& known = recent[static_cast<uint64_t>(place.segment) * format::kGoldenRatio >> 56];
     if (known == nullptr || known->first != place.segment)
       known = &*mapped_.try_emplace(place.segment).first;
     Mapped& segment = known->second;

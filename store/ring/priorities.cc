@@ -1,4 +1,4 @@
-#include "store/priorities/priorities.h"
+#include "store/ring/priorities.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,8 +8,8 @@
 #include "format/shape.h"
 #include "store/ring/pin.h"
 #include "store/ring/read.h"
-#include "store/ring/reserve.h"
 #include "store/ring/write.h"
+#include "store/session/reserve.h"
 
 namespace tdstore::core {
 namespace {

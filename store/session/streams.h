@@ -5,8 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "format/golden_ratio.h"
 #include "format/row_marks.h"
-#include "store/episodes/rule.h"
+#include "store/schema/episode_rule.h"
 
 namespace tdstore::core {
 
@@ -48,7 +49,7 @@ class Streams {
   struct Name {
     bool operator==(const Name&) const = default;
     size_t operator()(const Name& name) const {
-      return name.stream * 0x9E3779B97F4A7C15 + name.label;
+      return name.stream * format::kGoldenRatio + name.label;
     }
 
     int64_t stream;

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "store/encoded/segments.h"
+#include "store/session/segments.h"
 
 namespace tdstore::core {
 

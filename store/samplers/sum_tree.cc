@@ -1,4 +1,4 @@
-#include "store/priorities/sum_tree.h"
+#include "store/samplers/sum_tree.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "store/ring/reserve.h"
+#include "store/session/reserve.h"
 
 #include <algorithm>
 

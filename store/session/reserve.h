@@ -1,7 +1,7 @@
 // Disk blocks are reserved ahead of the writer, so that a full disk is an exception and not SIGBUS.
 #pragma once
 
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

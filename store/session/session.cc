@@ -1,4 +1,4 @@
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "store/ring/background.h"
+#include "store/session/background.h"
 
 #include "store/os/waiting.h"
 

@@ -77,9 +77,10 @@ class Sampler::Impl {
 
   void prepare(Session& session) {
     if (local_->session_serial == session.serial) return;
-    if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
+    if (by_epochs() != nullptr) {
+      local_->format.emplace(session, options, by_epochs()->n_step, false);
+    } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
       local_->policy = uniform_policy(session, *uniform, options);
-      if (by_epochs() != nullptr) local_->format.emplace(session, options, uniform->n_step, false);
     } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
       local_->policy = prioritized_policy(session, *prioritized, options);
     } else {
@@ -100,6 +101,7 @@ class Sampler::Impl {
   Mass mass(Session& session) {
     if (session.table() == nullptr) return {};
     prepare(session);
+    if (by_epochs() != nullptr) return {static_cast<double>(session.window().size())};
     const Mass found = local_->policy->mass(session);
     return found.total > 0 ? found : Mass();
   }
@@ -116,7 +118,7 @@ class Sampler::Impl {
     os::Turn turn;
     uint64_t session_serial = 0;
     std::unique_ptr<Policy> policy;
-    std::optional<RowFormat> format;
+    std::optional<RowFormat> format;  // instead, without replacement
   };
 
   void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)

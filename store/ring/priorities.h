@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "format/row_marks.h"
-#include "store/ring/session.h"
+#include "store/session/session.h"
 
 namespace tdstore::core {
 

@@ -1,4 +1,4 @@
-#include "store/ring/live_state.h"
+#include "store/session/live_state.h"
 
 #include "store/os/faults.h"
 #include "store/os/process.h"

@@ -9,14 +9,14 @@
 
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
-#include "store/encoded/recent_pieces.h"
-#include "store/episodes/streams.h"
 #include "store/os/lock_file.h"
 #include "store/os/turn.h"
-#include "store/ring/background.h"
-#include "store/ring/live_state.h"
-#include "store/ring/warnings.h"
 #include "store/schema/table.h"
+#include "store/session/background.h"
+#include "store/session/live_state.h"
+#include "store/session/recent_pieces.h"
+#include "store/session/streams.h"
+#include "store/session/warnings.h"
 
 namespace tdstore::core {
 

@@ -1,9 +1,9 @@
-#include "store/priorities/weights.h"
+#include "store/samplers/weights.h"
 
 #include <bit>
 #include <cmath>
 
-#include "store/priorities/priorities.h"
+#include "store/ring/priorities.h"
 
 namespace tdstore::core {
 

@@ -1,4 +1,4 @@
-#include "store/episodes/streams.h"
+#include "store/session/streams.h"
 
 #include <algorithm>
 #include <array>

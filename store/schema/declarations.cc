@@ -1,4 +1,4 @@
-#include "store/encoded/declarations.h"
+#include "store/schema/declarations.h"
 
 #include <algorithm>
 

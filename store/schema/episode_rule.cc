@@ -1,4 +1,4 @@
-#include "store/episodes/rule.h"
+#include "store/schema/episode_rule.h"
 
 #include <cstring>
 

@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "store/episodes/starts.h"
-#include "store/priorities/sum_tree.h"
 #include "store/ring/read.h"
 #include "store/samplers/draws.h"
-#include "tdstore/sampling.h"
+#include "store/samplers/sum_tree.h"
+#include "tdstore/core/sampler.h"
 
 namespace tdstore::core {
 

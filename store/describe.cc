@@ -1,0 +1,50 @@
+#include "store/describe.h"
+
+#include "format/file_names.h"
+#include "format/store_files.h"
+#include "store/ring/attach.h"
+#include "store/tree/tree_reader.h"
+
+namespace tdstore::core {
+namespace {
+
+StoreState state_of(Session& session, const Window& window) {
+  const LiveState& live = session.state();
+  os::LockFile& locks = *session.commit_file;
+  const std::string manifest =
+      session.folder.open_file(format::kManifestFile).read_all(format::kMaxJsonBytes);
+  StoreState state{.ids = window.ids(),
+                   .flushed_ids_stop = live.flushed_head.get(),
+                   .generation = live.generation.get(),
+                   .has_writers = locks.is_held_by_others(kWritersByte),
+                   .is_clean = live.dirty.get() == 0,
+                   .format_version = format::Json::parse(manifest).at("version").as_int()};
+  state.last_flush += std::chrono::microseconds(session.read_commit().time_us);
+  for (const int byte :
+       locks.bytes_held_by_others(kFirstProcessByte, process_byte(kMostProcessIds, false))) {
+    const int pid = (byte - kFirstProcessByte) / 2;
+    if (state.processes.empty() || state.processes.back().pid != pid)
+      state.processes.push_back({pid});
+    state.processes.back().writable = byte == process_byte(pid, true);
+  }
+  return state;
+}
+
+}  // namespace
+
+Description describe(const Path& path) {
+  const Path resolved = os::resolve(path);
+  if (!is_store(resolved)) return read_foreign(resolved, {.with_data = false}).description;
+  const std::unique_ptr<Session> session = attach(resolved, {});
+  const Window window = session->window();
+  Table* table = session->table();
+  return {.kind = "store",
+          .root = table == nullptr ? Node{.shape = {0}}
+                                   : format::schema_tree(*table->schema(), window.size()),
+          .rows = window.size(),
+          .capacity = session->ring_capacity(),
+          .store = state_of(*session, window),
+          .warnings = session->options.warnings->take()};
+}
+
+}  // namespace tdstore::core

@@ -1,0 +1,11 @@
+// Looking at a store or at foreign data alike.
+#pragma once
+
+#include "store/tree/description.h"
+
+namespace tdstore::core {
+
+// Says what is at `path` without reading its tensors or changing anything.
+Description describe(const Path& path);
+
+}  // namespace tdstore::core
