@@ -1,4 +1,4 @@
-// `torch_tests --interpret` runs the operations that test_differential.py draws, one to a line, and
+// `torch_tests --interpret` runs the operations that random_operations.py draws, one to a line, and
 // answers each with a line of JSON: its result, and every TensorDict made so far.
 
 #include <ATen/TensorIndexing.h>
