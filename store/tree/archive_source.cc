@@ -107,9 +107,17 @@ class ArchiveSource final : public Archive {
 
   Reader reader(const std::string& name) override {
     charge(name, find(name), stream_budget_);
-    return [this, name, cursor = std::make_shared<Cursor>()](int64_t offset, void* out,
+    return [this, name, stream = std::make_shared<Stream>()](int64_t offset, void* out,
                                                              int64_t bytes) {
-      read_at(name, find(name), *cursor, offset, out, bytes);
+      // Each step back reads from the start again, so out of order the time would be quadratic.
+      constexpr int64_t kMostPasses = 8;
+      const zip_stat_t& entry = find(name);
+      const auto size = static_cast<int64_t>(entry.size);
+      if (!stream->whole && stream->cursor.bytes_read / kMostPasses > size)
+        stream->whole = map(name, size, DType::uint8, true);
+      if (!stream->whole) return read_at(name, entry, stream->cursor, offset, out, bytes);
+      if (offset + bytes > size) fail_damaged(name, "it ends early");
+      std::memcpy(out, stream->whole.get() + offset, bytes);
     };
   }
 
@@ -117,6 +125,11 @@ class ArchiveSource final : public Archive {
   struct Cursor {
     ZipFile file{nullptr, &zip_fclose};
     int64_t position = 0;
+    int64_t bytes_read = 0;  // in all passes
+  };
+  struct Stream {
+    Cursor cursor;
+    Bytes whole;  // instead, once that has gone back too often
   };
 
   [[noreturn]] void fail_damaged(const std::string& name, std::string_view reason) const {
@@ -176,12 +189,14 @@ class ArchiveSource final : public Archive {
       done += count;
     }
     cursor.position += bytes;
+    cursor.bytes_read += bytes;
   }
 
   void read_at(const std::string& name, const zip_stat_t& entry, Cursor& cursor, int64_t offset,
                void* out, int64_t bytes) const {
     constexpr int64_t kSkipBytes = 1 << 20;
-    if (!cursor.file || offset < cursor.position) cursor = {open(name, entry)};
+    if (!cursor.file || offset < cursor.position)
+      cursor = {open(name, entry), 0, cursor.bytes_read};
     // A short gap is read, not skipped, so that it counts towards the CRC.
     if (offset - cursor.position > kSkipBytes && entry.comp_method == ZIP_CM_STORE &&
         zip_fseek(cursor.file.get(), offset, SEEK_SET) == 0)

@@ -37,7 +37,8 @@ class Archive : public Source {
 
   virtual std::vector<Item> items() const = 0;  // in the archive's order
   // Reads pieces of one file, without holding it in memory. Reading it from start to end is
-  // fastest, and checks its CRC. The archive must outlive the reader.
+  // fastest, and checks its CRC. Going back many times inflates it whole. The archive must outlive
+  // the reader.
   virtual Reader reader(const std::string& name) = 0;
 };
 

@@ -52,6 +52,14 @@ def test_schemas_are_compared_and_so_are_the_values_that_can_be(differences):
 
 
 @pytest.mark.parametrize(
+    ("chosen", "same"), [(":3", True), ("1", True), (":4", False), ("2:", False), ("-2:", False)]
+)
+def test_chosen_rows_that_one_side_lacks_are_a_difference(differences, chosen, same):
+    found = differences({"x": np.zeros(3)}, {"x": np.zeros(5)}, f"--rows={chosen}")
+    assert set(found) == (set() if same else {(None, "rows")})
+
+
+@pytest.mark.parametrize(
     ("a", "b", "options", "same"),
     [
         (1.0, 1.001, [], False),

@@ -98,9 +98,22 @@ def test_an_export_by_episode_comes_back_with_the_same_episodes(store, tmp_path)
         assert arrays["collector/traj_ids"].tolist() == [0, 3, 3, 3, 4, 4, 4, 4, 10, 10, 12]
     cli("import", tmp_path / "out.npz", tmp_path / "again")
     assert [e[1:3] for e in listed(tmp_path / "again")] == [e[1:3] for e in listed(store.path)]
-    assert (
-        "--by-episode" in cli("export", store.path, tmp_path / "rb", "--format", "torchrl").stderr
-    )
+
+
+@pytest.mark.parametrize("form", ["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"])
+def test_an_export_that_would_mix_episodes_up_says_so(store, tmp_path, form):
+    command = ["export", store.path, tmp_path / "out", "--format", form, "--force"]
+    assert "--by-episode" in cli(*command).stderr
+    assert cli(*command, "--by-episode").stderr == ""
+    assert bool(cli(*command, "--exclude", "next/done").stderr) == (form == "torchrl")
+
+
+@pytest.mark.parametrize("chosen", ["::2", "::-1"])
+def test_an_import_that_skips_steps_says_so(tmp_path, path, chosen):
+    np.savez(tmp_path / "rows.npz", x=np.arange(6), done=np.arange(6) % 2 == 1)
+    command = ["import", tmp_path / "rows.npz", path, "--force", "--rows", chosen]
+    assert "not consecutive" in cli(*command).stderr
+    assert cli(*command, "--keys", "x").stderr == ""
 
 
 def test_watch_follows_a_writer_and_does_not_get_in_its_way(store):

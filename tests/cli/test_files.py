@@ -171,6 +171,19 @@ def test_archives_are_sound_and_aligned_for_mapping(ring, tmp_path):
     assert numbers(tdstore.load(tmp_path / "out.tdz")) == list(range(4, 12))
 
 
+@pytest.mark.parametrize("name", ["stored.npz", "deflated.npz", "deflated.tdz"])
+def test_archives_can_be_read_in_any_order(tmp_path, name):
+    """Reading from the start for each row would take these minutes."""
+    count = 200_000
+    ids = torch.arange(count)
+    source, out = tmp_path / name, tmp_path / "out.npz"
+    WRITERS[name](TensorDict({"x": ids, ("collector", "traj_ids"): ids % 5000}, count), source)
+    cli("export", source, out, "--rows", "::-1")
+    assert np.array_equal(np.load(out)["x"], ids.flip(0))
+    cli("export", source, out, "--by-episode", "--force")
+    assert np.array_equal(np.load(out)["x"], ids.view(-1, 5000).T.flatten())
+
+
 def test_weights_have_no_rows_and_still_convert(tmp_path):
     weights = TensorDict.from_module(torch.nn.Linear(3, 5)).data.set("steps", torch.tensor(7))
     weights.set("table", torch.rand(400_000)).memmap(tmp_path / "in")

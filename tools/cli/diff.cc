@@ -224,9 +224,14 @@ class Comparison {
       : arguments_(arguments), sides_(open_both(arguments)) {
     const int64_t a_rows = a().rows();
     const int64_t b_rows = b().rows();
-    rows_ = convert::RowList::of(parse_rows(arguments.rows, std::min(a_rows, b_rows)),
-                                 std::min(a_rows, b_rows));
-    if (a().has_rows() && b().has_rows() && a_rows != b_rows && arguments.rows.empty()) {
+    const auto chosen = [&](int64_t rows) {
+      return convert::RowList::of(parse_rows(arguments.rows, rows), rows);
+    };
+    rows_ = chosen(std::min(a_rows, b_rows));
+    // The lengths are no difference only if --rows means the same positions on both sides.
+    const convert::RowList in_longer = chosen(std::max(a_rows, b_rows));
+    if (a().has_rows() && b().has_rows() &&
+        (in_longer.start != rows_.start || in_longer.count != rows_.count)) {
       found_.push_back({"", "rows", fmt::format("{} against {}", a_rows, b_rows)});
       found_.back().details.add("a", Json::of_int(a_rows)).add("b", Json::of_int(b_rows));
     }

@@ -16,7 +16,7 @@ void print_copy(const Arguments& arguments, const RowReport& report, std::string
     return;
   }
   constexpr size_t kMostListed = 20;
-  print_line(fmt::format("wrote {} rows to {}", report.rows, arguments.destination));
+  print_line(fmt::format("wrote {} to {}", counted(report.rows, "row"), arguments.destination));
   for (size_t i = 0; i < std::min(report.dropped.size(), kMostListed); ++i)
     print_line(fmt::format("{}: ids {}", cause, ids_text(report.dropped[i])));
   if (report.dropped.size() > kMostListed)
@@ -48,8 +48,8 @@ int verify(const Arguments& arguments) {
         report.rows_unflushed > 0
             ? fmt::format("; {} more are unflushed and have no checksum yet", report.rows_unflushed)
             : "";
-    print_line(fmt::format("{}: {} rows checked{}", report.ok() ? "ok" : "damaged",
-                           report.rows_checked, unflushed));
+    print_line(fmt::format("{}: {} checked{}", report.ok() ? "ok" : "damaged",
+                           counted(report.rows_checked, "row"), unflushed));
   }
   return report.ok() ? kFine : kFoundProblems;
 }
