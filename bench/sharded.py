@@ -5,7 +5,6 @@ import itertools
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,20 +12,25 @@ from pathlib import Path
 
 import ray
 import torch
-from measure import Call, compare, use_one_thread
+from measure import Call, compare, record_row, run, sized
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from report import cells
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, RayReplayBuffer
 from workloads import BATCH, PIXEL_ROWS, STATE_ROWS, fill, pixel_rows, state_rows
 
 import tdstore
 from tdstore.ray import Params, ShardedStore
+from tdstore.ray._calls import server_on
 
 EXAMPLES = Path(__file__).parent.parent / "docs" / "examples"
 sys.path.append(str(EXAMPLES))
 from local_cluster import local_cluster  # noqa: E402
 
 OBJECT_STORE_BYTES = 500 << 20
+DEFAULT = "RayReplayBuffer on another node"
+BESIDE = "RayReplayBuffer on the learner's node"
+PIPELINED = "RayReplayBuffer with two requests ahead"
 
 
 def filled(folder: Path, nodes: list[str], piece: TensorDict, rows: int) -> ShardedStore:
@@ -58,7 +62,13 @@ def with_requests_ahead(buffer: RayReplayBuffer) -> Iterator[TensorDict]:
 
 
 def sampling(
-    title: str, folder: Path, nodes: list[str], piece: TensorDict, rows: int, batches: int
+    title: str,
+    folder: Path,
+    nodes: list[str],
+    piece: TensorDict,
+    rows: int,
+    batches: int,
+    must: int,
 ) -> None:
     here, *others = nodes
     with (
@@ -71,11 +81,11 @@ def sampling(
         # Each turn starts afresh, so that no batch is drawn in another's time.
         streams: dict[str, Callable[[], Iterator[TensorDict]]] = {
             "tdstore": lambda: iter(sampler(remote)),
-            "tdstore, one shard on the learner's node": lambda: iter(sampler(mixed)),
-            "tdstore, sample() with nothing ahead": lambda: iter_calls(remote.sample, BATCH),
-            "RayReplayBuffer": lambda: iter_calls(buffers[0].sample),
-            "RayReplayBuffer, on the learner's node": lambda: iter_calls(buffers[1].sample),
-            "RayReplayBuffer, two requests ahead": lambda: with_requests_ahead(buffers[0]),
+            "tdstore, one shard here": lambda: iter(sampler(mixed)),
+            "tdstore, sample()": lambda: iter_calls(remote.sample, BATCH),
+            DEFAULT: lambda: iter_calls(buffers[0].sample),
+            BESIDE: lambda: iter_calls(buffers[1].sample),
+            PIPELINED: lambda: with_requests_ahead(buffers[0]),
         }
 
         def consume(stream: Callable[[], Iterator[TensorDict]]) -> None:
@@ -84,7 +94,16 @@ def sampling(
 
         turns: dict[str, Call] = {name: partial(consume, make) for name, make in streams.items()}
         rest = dict.fromkeys(turns, partial(time.sleep, 0.2))
-        compare(f"{title}: {batches} batches of {BATCH}", turns, 5, before=rest)
+        times = compare(f"{title}: {batches} batches of {BATCH}", turns, 5, before=rest)
+        line = partial(times.record, per=batches)
+        line(DEFAULT, title=f"{title}: iterate over shards on other nodes", must=must)
+        line(PIPELINED, title=f"{title}: the same")
+        line(
+            BESIDE,
+            title=f"{title}: iterate, with one shard on the learner's node",
+            ours="tdstore, one shard here",
+        )
+        line(DEFAULT, title=f"{title}: `sample()`, with nothing ahead", ours="tdstore, sample()")
         for buffer in buffers:
             buffer.close()
 
@@ -94,11 +113,13 @@ def iter_calls(call: Callable[..., TensorDict], *arguments: int) -> Iterator[Ten
 
 
 def state(folder: Path, nodes: list[str]) -> None:
-    sampling("state", folder, nodes, state_rows(50_000), STATE_ROWS, 200)
+    sampling(
+        "state", folder, nodes, state_rows(STATE_ROWS // 20), STATE_ROWS, sized(160, 16), must=3
+    )
 
 
 def pixels(folder: Path, nodes: list[str]) -> None:
-    sampling("pixels", folder, nodes, pixel_rows(500), PIXEL_ROWS, 24)
+    sampling("pixels", folder, nodes, pixel_rows(500), PIXEL_ROWS, sized(24, 4), must=2)
 
 
 def writes(folder: Path, nodes: list[str]) -> None:
@@ -111,43 +132,55 @@ def writes(folder: Path, nodes: list[str]) -> None:
     ):
         os.sync()
         for title, method, data in [("add", "add", batch[0]), ("extend by 1,000", "extend", batch)]:
-            near = {"tdstore": plain, "sharded, on the shard's node": local}
+            near = {"tdstore": local, "a plain store": plain}
             calls = {name: partial(getattr(store, method), data) for name, store in near.items()}
-            compare(f"state: {title}", calls, 200, 100)
-            far = {"tdstore": partial(getattr(remote, method), data)}
-            compare(f"state: {title}, from another node", far, 300)
+            compare(f"state: {title}, on the shard's node", calls, 200, 100).record(
+                "a plain store", must=1.1, cost=True, mean=True
+            )
+            cost(f"State: {title}, from another node", partial(getattr(remote, method), data), 300)
 
 
 def costs(folder: Path, nodes: list[str]) -> None:
     """What the estimates for larger clusters rest on."""
-    pixel_bytes = pixel_rows(1).bytes()
     weights = {"weights": torch.zeros(10_000_000 // 4)}
+    with filled(folder / "state", nodes[1:], state_rows(1000), 100_000) as store:
+        sampler = tdstore.PrioritizedSampler(store, BATCH)
+        batches, ids = iter(sampler), sampler.sample()["index"]
+        cost("`len`, which is one call to each shard", partial(len, store), 300)
+        cost("Prioritized state batch, by `sample()`", sampler.sample, 300)
+        cost("Prioritized state batch, iterated", partial(next, batches), 3200)
+        update = partial(store.update_priority, ids, torch.rand(BATCH))
+        cost(f"`update_priority` of {BATCH} rows", update, 300)
+    with filled(folder / "pixels", nodes[1:], pixel_rows(500), 2000) as store:
+        batches = iter(tdstore.UniformSampler(store, BATCH))
+        size = BATCH * pixel_rows(1).bytes() / 1e6
+        cost(f"Pixel batch of {size:.1f} MB, iterated", partial(next, batches), 50)
     with Params(folder / "weights") as params:
-        for count in (1, 2):
-            with filled(folder / str(count), nodes[1:][:count], state_rows(1000), 100_000) as store:
-                sampler = tdstore.PrioritizedSampler(store, BATCH)
-                batches, ids = iter(sampler), sampler.sample()["index"]
-                print(f"\nremote shards: {count:<32} {'CPU us':>11} {'wall us':>12}")
-                report("one call to each", partial(len, store), 500)
-                report("sample()", sampler.sample, 500)
-                report("an iterated batch", partial(next, batches), 3200)
-                report(
-                    "update_priority", partial(store.update_priority, ids, torch.rand(BATCH)), 500
-                )
-        with filled(folder / "pixels", nodes[1:], pixel_rows(500), 2000) as store:
-            batches = iter(tdstore.UniformSampler(store, BATCH))
-            report(f"pixels, {BATCH * pixel_bytes / 1e6:.1f} MB", partial(next, batches), 50)
-        report("publish 10 MB to three nodes", partial(params.publish, weights), 20)
+        cost("Publish 10 MB of weights to three nodes", partial(params.publish, weights), 20)
 
 
-def report(title: str, call: Call, count: int) -> None:
+def cost(title: str, call: Call, count: int) -> None:
     """Means. The CPU time is that of this process, in all its threads."""
     call()
+    count = sized(count, 3)
     cpu, wall = time.process_time(), time.perf_counter()
     for _ in range(count):
         call()
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    print(f"  {title:44} {cpu / count * 1e6:12,.0f} {wall / count * 1e6:12,.0f}", flush=True)
+    cpu_us, wall_us = (cells.duration(seconds / count * 1e6) for seconds in (cpu, wall))
+    record_row({"Call": title, "The caller's CPU time": cpu_us, "Wall time": wall_us})
+
+
+def example() -> None:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, EXAMPLES / "ray_shards.py"], check=True)
+    taken = cells.duration((time.perf_counter() - start) * 1e6)
+    record_row(
+        {
+            "Program": "[The example](examples/ray_shards.py), with its cluster's start",
+            "Time": taken,
+        }
+    )
 
 
 def main() -> None:
@@ -157,16 +190,15 @@ def main() -> None:
     chosen = parser.parse_args().groups
     if unknown := set(chosen) - set(groups):
         parser.error(f"no group {unknown.pop()!r}")
-    if not chosen:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, EXAMPLES / "ray_shards.py"], check=True)
-        print(f"The example took {time.perf_counter() - start:.0f} s", flush=True)
-    use_one_thread()
     with local_cluster(3, object_store_memory=OBJECT_STORE_BYTES) as cluster:
         nodes = [node.node_id for node in cluster.list_all_nodes()]
-        for name in chosen or groups:
-            with tempfile.TemporaryDirectory() as folder:
-                groups[name](Path(folder), nodes)
+        # These serve every store below. Ray leaves TorchRL's actors one thread, so ours get one.
+        servers = [server_on(node) for node in nodes]
+        one_thread = lambda _: tdstore.set_num_threads(1)  # noqa: E731
+        ray.get([server.actor.__ray_call__.remote(one_thread) for server in servers])
+        run(*(partial(groups[name], nodes=nodes) for name in chosen or groups))
+    if not chosen:
+        example()
 
 
 if __name__ == "__main__":

@@ -15,6 +15,18 @@ def pytest_collection_finish():
     multiprocessing.set_start_method("fork", force=True)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A worker gets whole files, and all of those that share the Ray cluster."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "ray_cluster" if "ray_cluster/" in nodeid else super()._split_scope(nodeid)
+
+    return Scheduling(config, log)
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "buffer"

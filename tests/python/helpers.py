@@ -57,7 +57,7 @@ def raw_bytes(tensor):
 def contents(value):
     """A form that compares equal only for the same structure and the same bits."""
     if is_non_tensor(value):
-        return ("non-tensor", list(value.batch_size), json.dumps(value.tolist()))
+        return ("non-tensor", list(value.batch_size), json.dumps(value.tolist(), default=repr))
     if isinstance(value, LazyStackedTensorDict):
         return ("stack", value.stack_dim, [contents(member) for member in value.tensordicts])
     if isinstance(value, TensorDictBase):

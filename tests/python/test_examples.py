@@ -14,7 +14,7 @@ PROGRAMS = {"c++": ["cpp_example"], "python": [sys.executable, EXAMPLES / "pytho
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text() and page.name != "ray.md"  # test_ray.py gives it a cluster
+    if "```python" in page.read_text() and page.name != "ray.md"  # ray_cluster/ runs that one
 ]
 
 

@@ -10,15 +10,13 @@ from helpers import numbers, rows, running
 
 import tdstore
 from tdstore.ray._layout import Label
-from tdstore.ray._receipts import map_claims
 from tdstore.ray._shard import Address, Write, open_session
-from tdstore.ray._wire import freeze
-from tdstore.ray._writer import Attached
+from tdstore.ray._wire import argument_pieces, freeze
 
 WRITER, OTHER = b"w" * 16, b"o" * 16
 SENT = [10, 11, 12]
-# A write makes three changes to the receipts, and appends between the second and the third.
-DEATHS = [(change, when) for change in range(3) for when in ("before", "after")]
+# A write opens its receipt, appends, and closes the receipt.
+DEATHS = [(change, when) for change in range(2) for when in ("before", "after")]
 
 
 @pytest.fixture
@@ -31,8 +29,12 @@ def address(tmp_path):
     return address
 
 
+def sent(method, data, **options):
+    return argument_pieces(Write(method, freeze(data), freeze(options)))
+
+
 def extend(start, stop):
-    return Write("extend", freeze(rows(start, stop).set("note", np.zeros(stop - start))), {})
+    return sent("extend", rows(start, stop).set("note", np.zeros(stop - start)))
 
 
 def die_in(address, change, when, write=None):
@@ -47,39 +49,36 @@ def die_in(address, change, when, write=None):
                 os.kill(os.getpid(), signal.SIGKILL)
 
         os.pwrite = fatal
-        address.serve().write(WRITER, 1, write or extend(10, 13))
+        address.serve().write(WRITER, 1, *(write or extend(10, 13)))
 
     with running(serve, (), succeed=False) as (process,):
         process.join(30)
         assert process.exitcode == -signal.SIGKILL
 
 
-def write_on_the_node(address, batch, leaves_note):
+def write_on_the_node(address, batch):
+    """Through a plain handle, which knows nothing of receipts."""
     with address.open() as store:
-        ids = store.extend(batch)
-        if leaves_note:
-            Attached(store, map_claims(address.path, address.session), 0).note(ids.start, ids.stop)
+        store.extend(batch)
 
 
 def send_again(address, write=None):
     shard = address.serve()
     try:
-        shard.write(OTHER, 1, extend(50, 51))
-        ids = shard.write(WRITER, 1, write or extend(10, 13))
-        assert shard.write(WRITER, 1, write or extend(10, 13)) == ids
+        shard.write(OTHER, 1, *extend(50, 51))
+        ids = shard.write(WRITER, 1, *(write or extend(10, 13)))
+        assert shard.write(WRITER, 1, *(write or extend(10, 13))) == ids
         return ids, numbers(shard.store[:]), shard.store.write_count
     finally:
         shard.close()
 
 
 @pytest.mark.parametrize(("change", "when"), DEATHS)
-@pytest.mark.parametrize(
-    ("between", "leaves_note"),
-    [([], True), (SENT, True), ([20, 21, 22], False), ([10], False), ([10, 11, 12, 13], True)],
-)
-def test_it_is_stored_once(address, change, when, between, leaves_note):
+@pytest.mark.parametrize("between", [[], SENT, [20, 21, 22], [10], [10, 11, 12, 13]], ids=str)
+def test_it_is_stored_once(address, change, when, between):
+    """Even if another writer gives the ids that it was about to get to the very same bytes."""
     die_in(address, change, when)
-    write_on_the_node(address, rows(0, 30)[torch.tensor(between, dtype=torch.int64)], leaves_note)
+    write_on_the_node(address, rows(0, 30)[torch.tensor(between, dtype=torch.int64)])
     ids, stored, _ = send_again(address)
     assert sorted(stored) == sorted([0, 1, *between, 50, *SENT])
     assert stored[ids.start : ids.stop] == SENT
@@ -89,15 +88,15 @@ def test_it_is_stored_once(address, change, when, between, leaves_note):
 @pytest.mark.parametrize("lapped", [14, 16])
 def test_also_if_the_ring_has_moved_on(address, change, when, lapped):
     die_in(address, change, when)
-    write_on_the_node(address, rows(100, 100 + lapped), True)
+    write_on_the_node(address, rows(100, 100 + lapped))
     assert send_again(address)[2] == 2 + lapped + 1 + len(SENT)
 
 
-@pytest.mark.parametrize("first_death", [(1, "after"), (2, "before")])
-@pytest.mark.parametrize(("change", "when"), DEATHS[:4])
+@pytest.mark.parametrize("first_death", [(0, "after"), (1, "before")])
+@pytest.mark.parametrize(("change", "when"), DEATHS[:2])
 def test_also_after_a_second_death(address, first_death, change, when):
     die_in(address, *first_death)
-    write_on_the_node(address, rows(20, 23), False)
+    write_on_the_node(address, rows(20, 23))
     die_in(address, change, when)
     ids, stored, _ = send_again(address)
     assert sorted(stored) == [0, 1, *SENT, 20, 21, 22, 50]
@@ -105,32 +104,29 @@ def test_also_after_a_second_death(address, first_death, change, when):
 
 
 @pytest.mark.parametrize(
-    ("write", "sent"),
+    ("write", "kept"),
     [
-        (Write("add", freeze(rows(10, 11)[0]), {}), [10]),
-        (Write("add_episode", freeze(rows(10, 13)), {"priority": 3}), SENT),
+        (sent("add", rows(10, 11)[0]), [10]),
+        (sent("add_episode", rows(10, 13), priority=3), SENT),
         (
-            Write(
-                "extend_streams",
-                freeze(rows(10, 14).reshape(2, 2)),
-                freeze({"valid": torch.tensor([[True, False], [True, True]])}),
-            ),
+            sent("extend_streams", rows(10, 14).reshape(2, 2), valid=[[True, False], [True, True]]),
             [10, 12, 13],
         ),
     ],
+    ids=["add", "add_episode", "extend_streams"],
 )
-def test_every_kind_of_write_is_recognised(address, write, sent):
-    die_in(address, 2, "before", write)
+def test_every_kind_of_write_is_answered_with_its_ids(address, write, kept):
+    die_in(address, 1, "before", write)
     ids, stored, _ = send_again(address, write)
-    assert (ids, stored) == (range(2, 2 + len(sent)), [0, 1, *sent, 50])
+    assert (ids, stored) == (range(2, 2 + len(kept)), [0, 1, *kept, 50])
 
 
 def test_a_refused_write_and_a_late_one_store_nothing(address):
     shard = address.serve()
     with pytest.raises(tdstore.SchemaError):
-        shard.write(WRITER, 1, Write("add", {"unknown": 1}, {}))
-    assert shard.write(WRITER, 2, extend(10, 13)) == range(2, 5)
-    shard.write(WRITER, 1, extend(20, 23))
+        shard.write(WRITER, 1, *sent("add", {"unknown": 1}))
+    assert shard.write(WRITER, 2, *extend(10, 13)) == range(2, 5)
+    shard.write(WRITER, 1, *extend(20, 23))
     assert numbers(shard.store[:]) == [0, 1, *SENT]
     shard.close()
     with pytest.raises(tdstore.ClosedError):

@@ -1,12 +1,14 @@
 """Calls to the actor on a node: with a timeout, and sent again when the actor restarts."""
 
+import itertools
 import math
+import os
 import resource
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import ray
@@ -15,7 +17,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tdstore._convert import seconds
 from tdstore._errors import ArgumentError, Error
-from tdstore.ray._wire import count_pieces, from_pieces, to_pieces
+from tdstore.ray._wire import PIECE_BYTES, from_pieces, reply_pieces
+
+_PIECES_IN_CALL = 80
+_MOST_BYTES_IN_PIECES = 64 << 20  # a larger reply goes through the object store
+_MOST_UNFINISHED_REPLIES = 64  # which only callers that die leave behind
 
 
 class ShardLostError(Error, ConnectionError):
@@ -35,11 +41,16 @@ class Target(Protocol):
     def serve(self) -> Any: ...
 
 
+class _ReplyGone(Exception):
+    """The actor that began a reply has died before the last part was asked for."""
+
+
 class _Actor:
     """One thread, so that the calls of one process run in their order."""
 
     def __init__(self) -> None:
         self._served: dict[Target, Any] = {}
+        self._unfinished: dict[bytes, Iterator[bytes]] = {}
         # Ray's buffers are read-only, and are only read here.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -54,8 +65,21 @@ class _Actor:
         served = self._served.pop(target) if method == "close" else self._served[target]
         return getattr(served, method)(*arguments)
 
-    def call_for_pieces(self, count: int, *message: Any) -> list[bytes]:
-        return to_pieces(self.call(*message), count)
+    def call_for_pieces(
+        self, token: bytes, count: int, calls_left: int, *message: Any
+    ) -> Iterator[bytes]:
+        """The next pieces of a reply. Only the first call for it has the message."""
+        if message:
+            pieces = reply_pieces(self.call(*message), count * calls_left)
+        elif token in self._unfinished:
+            pieces = self._unfinished.pop(token)
+        else:
+            raise _ReplyGone
+        if calls_left > 1:
+            self._unfinished[token] = pieces
+            if len(self._unfinished) > _MOST_UNFINISHED_REPLIES:
+                del self._unfinished[next(iter(self._unfinished))]
+        return (piece for piece in itertools.islice(pieces, count))  # Ray needs a true generator
 
 
 _RemoteActor: Any = ray.remote(num_cpus=0, max_restarts=-1)(_Actor)
@@ -107,30 +131,39 @@ class Call:
         self._server = server
         self._target = target
         self._message = (target, method, *arguments)
-        self._pieces = count_pieces(reply_bytes)
+        self._reply_bytes = reply_bytes
         self.attempts = 0
         self.send()
 
     def send(self) -> None:
         self.attempts += 1
-        if self._pieces in (None, 1):
-            self._replies = [self._server.actor.call.remote(*self._message)]
-        else:
-            method = self._server.actor.call_for_pieces.options(num_returns=self._pieces)
-            self._replies = method.remote(self._pieces, *self._message)
+        actor = self._server.actor
+        if not PIECE_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PIECES:
+            self._replies = [[actor.call.remote(*self._message)]]
+            return
+        pieces = self._reply_bytes // PIECE_BYTES + 2
+        calls = -(-pieces // _PIECES_IN_CALL)
+        count, token = -(-pieces // calls), os.urandom(16)
+        method = actor.call_for_pieces.options(num_returns=count)
+        self._replies = [
+            method.remote(token, count, calls - n, *(() if n else self._message))
+            for n in range(calls)
+        ]
 
     @staticmethod
     def fetch(calls: Iterable[object], timeout: float) -> None:
         """Ray leaves a reply in its node's object store until someone waits for it."""
         large = [
-            call._replies[0] for call in calls if isinstance(call, Call) and call._pieces is None
+            call._replies[0][0]
+            for call in calls
+            if isinstance(call, Call) and call._reply_bytes > _MOST_BYTES_IN_PIECES
         ]
         if large:
             ray.wait(large, num_returns=len(large), timeout=ray_timeout(timeout))
 
     def wait(self, timeout: float) -> None:
         """Until this attempt has succeeded or failed."""
-        if not ray.wait(self._replies[:1], timeout=ray_timeout(timeout), fetch_local=False)[0]:
+        if not ray.wait(self._replies[0][:1], timeout=ray_timeout(timeout), fetch_local=False)[0]:
             raise self._timed_out(timeout)
 
     def result(self, timeout: float, since: float | None = None) -> Any:
@@ -138,12 +171,18 @@ class Call:
         deaths, pause = 0, 0.02
         while True:
             try:
-                replies = ray.get(self._replies, timeout=ray_timeout(deadline - time.monotonic()))
+                # In order, since Ray stops at any error, and the first call's is the true one.
+                replies = [
+                    reply
+                    for part in self._replies
+                    for reply in ray.get(part, timeout=ray_timeout(deadline - time.monotonic()))
+                ]
                 return replies[0] if len(replies) == 1 else from_pieces(replies)
             except exceptions.RayTaskError as error:
                 if isinstance(error.cause, Error):
                     raise error.cause from None
-                raise
+                if not isinstance(error.cause, _ReplyGone):
+                    raise
             except exceptions.RayError as error:
                 # Only a call to an actor that will not be restarted is refused twice running.
                 is_dead = isinstance(
@@ -153,7 +192,7 @@ class Call:
                 if deaths == 2 or self._server.node not in live_nodes():
                     self._server.is_lost = True
                     raise ShardLostError(f"{self._place()} is lost") from error
-                if time.monotonic() >= deadline:
+                if isinstance(error, exceptions.GetTimeoutError) or time.monotonic() >= deadline:
                     raise self._timed_out(timeout) from error
             time.sleep(pause := min(2 * pause, 0.5))
             self.send()

@@ -1,44 +1,38 @@
 """Sampling without replacement: one order over the rows of all shards, read by id."""
 
-import os
-import threading
 from typing import Any
 
 import numpy as np
 from tensordict import TensorDict
 
+from tdstore._convert import RaggedAs
 from tdstore._errors import ArgumentError, EmptyError, SchemaError, UnsupportedError
-from tdstore.ray._draws import checked_by_engine
+from tdstore.ray._columns import Columns, merge
 from tdstore.ray._layout import ID_BITS
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import Array, Columns, Entry, merge
+from tdstore.ray._stand_in import StandIn
+from tdstore.ray._wire import Array
 
 
-class Epochs:
-    """Stands in for the engine's sampler, inside a `tdstore.Sampler`, and deals as that does."""
+class Epochs(StandIn):
+    """Deals an epoch as the engine does."""
 
     def __init__(self, shards: Shards, size: int, options: dict[str, Any]) -> None:
-        checked_by_engine("uniform", size, options)
+        super().__init__(shards, "uniform", size, options)
         if "n_step" in options:
             raise UnsupportedError("on a sharded store, n_step needs replacement=True")
-        self._shards = shards
-        self._size = size
-        self._options = options
         self._ranks: int = options["world_size"]
-        # Ranks must deal an epoch alike, so without a seed they take one that all of them know.
-        entropy = bytes.fromhex(shards.plan.label.identity) if self._ranks > 1 else os.urandom(8)
-        self._seed = int.from_bytes(entropy[:8], "little")
-        if options["seed"] is not None:
-            self._seed = options["seed"]
+        if self._ranks > 1 and options["seed"] is None:
+            # Ranks must deal an epoch alike, so they take a seed that all of them know.
+            self._seed = int(shards.plan.label.identity[:16], 16)
         self._epoch = self._rows_done = self._batches_done = 0
         self._ranges: list[range] = []  # each shard's ids; empty between epochs
         self._order: Array | None = None
-        self._lock = threading.RLock()
+        self._row_bytes = 0  # as last seen
 
-    def sample(self, batch_size: int | None, ragged_as: str) -> TensorDict:
-        size = self._size if batch_size is None else batch_size
-        if size < 1 or (size != self._size and self._ranks > 1):
-            raise ArgumentError(f"batch_size must be at least 1, and fixed with ranks, not {size}")
+    def _sample(self, size: int, ragged_as: RaggedAs) -> TensorDict:
+        if size != self._size and self._ranks > 1:
+            raise ArgumentError(f"with ranks, batch_size stays {self._size}, and cannot be {size}")
         with self._lock:
             for _ in range(2):  # the epoch under way may have nothing left
                 self.begin_epoch()
@@ -54,7 +48,7 @@ class Epochs:
                     raise self._too_few()
                 self._ranges = ranges
 
-    def next(self, _ragged_as: str, size: int = 0) -> TensorDict | None:
+    def next(self, ragged_as: RaggedAs, size: int = 0) -> TensorDict | None:
         """A lone sampler fills in for evicted rows from further on. Ranks take fixed pieces."""
         size = size or self._size
         with self._lock:
@@ -77,16 +71,10 @@ class Epochs:
             if is_last or not pieces:
                 self._epoch, self._rows_done, self._batches_done = self._epoch + 1, 0, 0
                 self._ranges, self._order = [], None
-            return self._join(pieces) if pieces else None
+            return self._join(pieces).tensordict(ragged_as) if pieces else None
 
     def batches_per_epoch(self) -> int:
         return self._batch_count(self._ranges or self._live_ranges())
-
-    def set_beta(self, beta: float) -> None:
-        """There are no weights."""
-
-    def mass(self) -> tuple[float, float]:
-        return sum(map(len, self._live_ranges())), 1
 
     def state(self) -> tuple[Any, ...]:
         with self._lock:
@@ -134,7 +122,10 @@ class Epochs:
         asked = {n: (at, own) for n, at, own in self._shards.split(ids) if n in live}
         arguments = self._options["keys"], self._ranks > 1
         calls = {
-            n: self._shards.send(n, "get_live", own, *arguments) for n, (_, own) in asked.items()
+            n: self._shards.send(
+                n, "get_live", own, *arguments, reply_bytes=len(own) * self._row_bytes
+            )
+            for n, (_, own) in asked.items()
         }
         found = np.full(len(ids), -1)
         parts = []
@@ -145,9 +136,10 @@ class Epochs:
             return []
         places = is_there.cumsum() - 1
         rows = merge([(places[at], columns) for at, columns in parts], int(is_there.sum()))
+        self._row_bytes = rows.nbytes // rows.rows + found.itemsize
         return [(found[is_there], rows)]
 
-    def _join(self, pieces: list[tuple[Array, Columns]]) -> TensorDict:
+    def _join(self, pieces: list[tuple[Array, Columns]]) -> Columns:
         ids, rows = pieces[0]
         if len(pieces) > 1:
             ids = np.concatenate([ids for ids, _ in pieces])
@@ -158,5 +150,5 @@ class Epochs:
                 raise SchemaError(f"the store has a key {key!r}; rename the ids with index_key=")
             shape = rows.arrays[0].shape[:-1]
             index = ids.repeat(np.prod(shape[1:], dtype=int)).reshape(shape)
-            rows = Columns([*rows.entries, Entry((key,), False)], [*rows.arrays, index])
-        return rows.tensordict()
+            rows = rows.with_key(key, index)
+        return rows

@@ -1,25 +1,29 @@
 """How shards are named and numbered, and the options that they were all created with."""
 
-import ast
+import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from tdstore._convert import key_list, key_names
-from tdstore._errors import ArgumentError
+from tdstore import _saved
+from tdstore._errors import ArgumentError, CorruptError
 from tdstore._open import temporary
 from tdstore._store import Store
-from tdstore.ray._wire import Columns, not_dense
+from tdstore._variable import PACKED
+from tdstore.ray._columns import Columns
 
 # An id is the shard's number, followed by this many bits of the row's id in that shard.
 ID_BITS = 52
 MAX_SHARDS = 2 ** (63 - ID_BITS)
 
 ATTRIBUTE = "tdstore.ray"
+
+
+def with_shard(ids: range, number: int) -> range:
+    return range(ids.start + (number << ID_BITS), ids.stop + (number << ID_BITS))
 
 
 def shard_path(folder: str, number: int, count: int) -> str:
@@ -35,40 +39,63 @@ class Label(NamedTuple):
     """Saved in each shard's attributes."""
 
     identity: str  # tells this store's shards from another's
-    literal: str  # the options that shape a schema, as Python source, since JSON has no tuples
+    saved_options: dict[str, Any]  # those that shape a schema, as JSON
 
     @classmethod
     def new(cls, options: Mapping[str, Any]) -> "Label":
-        for names in key_list(options.get("ragged") or ()):
-            raise not_dense(names)
-        dtypes = {key: str(dtype) for key, dtype in (options.get("dtypes") or {}).items()}
-        literal = repr({**options, "dtypes": dtypes})
-        try:
-            ast.literal_eval(literal)
-        except (SyntaxError, ValueError):
-            raise ArgumentError(f"options must be plain lists, dicts and keys: {literal}") from None
-        return cls(os.urandom(16).hex(), literal)
+        return cls(os.urandom(16).hex(), {name: _to_json(value) for name, value in options.items()})
+
+    @classmethod
+    def of(cls, store: Store) -> "Label":
+        saved: Any = store.attrs.get(ATTRIBUTE)
+        if not isinstance(saved, dict) or not {"identity", "options"} <= saved.keys():
+            raise CorruptError(f"{str(store.path)!r} is a store, but was not made as a shard")
+        _saved.check_version(saved, f"the shard {str(store.path)!r}")
+        return cls(saved["identity"], saved["options"])
+
+    def save_in(self, store: Store) -> None:
+        saved = {"identity": self.identity, "options": self.saved_options}
+        store.attrs[ATTRIBUTE] = {"version": _saved.VERSION, **saved}
 
     @property
     def options(self) -> dict[str, Any]:
-        options: dict[str, Any] = ast.literal_eval(self.literal)
-        options["dtypes"] = {
-            key: getattr(torch, name.removeprefix("torch."))
-            for key, name in options["dtypes"].items()
-        }
-        return options
+        return {name: _from_json(value) for name, value in self.saved_options.items()}
 
     def scratch(self, example: Any = None) -> Store:
         """A temporary store that treats a write as the shards do."""
         return temporary(example=example, **self.options)
 
 
-def zero_row(store: Store) -> Columns | None:
-    """An example that gives another store this one's schema, if it has one."""
-    if (schema := store.schema) is None:
-        return None
-    for key, column in schema.items():
-        if column.dtype is None or -1 in column.shape:
-            raise not_dense(key_names(key))
-    entries, arrays = Columns.of(store[0:0])
-    return Columns(entries, [np.zeros(array.shape[1:], array.dtype) for array in arrays])
+def _to_json(value: Any) -> Any:
+    """What JSON lacks becomes an object with one member, which names its type."""
+    if value is None or isinstance(value, str | float):
+        return value
+    if isinstance(value, torch.dtype):
+        return {"dtype": str(value).removeprefix("torch.")}
+    if isinstance(value, Mapping):
+        return {"dict": [_to_json(list(item)) for item in value.items()]}
+    if isinstance(value, Iterable):
+        items = list(map(_to_json, value))
+        return {"tuple": items} if isinstance(value, tuple) else items
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"options hold keys, dtypes and numbers, not {value!r:.80}") from None
+
+
+def _from_json(value: Any) -> Any:
+    match value:
+        case {"dtype": name}:
+            return getattr(torch, name)
+        case {"dict": items}:
+            return dict(_from_json(items))
+        case {"tuple": items}:
+            return tuple(_from_json(items))
+        case list():
+            return list(map(_from_json, value))
+    return value
+
+
+def no_rows(store: Store) -> Columns | None:
+    """The store's schema, if it has one, in a form that gives an example."""
+    return None if store.schema is None else Columns.of(store.get([], ragged_as=PACKED))

@@ -9,7 +9,7 @@ from tdstore._convert import integer
 from tdstore._errors import ArgumentError, CorruptError, Error, ExistsError, NotFoundError, warn
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call
-from tdstore.ray._layout import MAX_SHARDS, Label, shard_path, zero_row
+from tdstore.ray._layout import MAX_SHARDS, Label, shard_path
 from tdstore.ray._shard import Address, Opened, discard, open_session
 from tdstore.ray._shards import Plan
 from tdstore.ray._wire import freeze
@@ -43,8 +43,8 @@ def open_shards(
         raise ArgumentError(f"mode must be one of 'a', 'r+', 'x', 'w', not {mode!r}")
     chosen = None if nodes is None else _calls.checked_nodes(nodes)
     label = Label.new({name: value for name, value in options.items() if name != "example"})
-    with label.scratch(options.get("example")) as scratch:
-        zero_row(scratch)  # bad options are refused before anything changes
+    label.scratch(options.get("example")).close()  # bad options are refused before any change
+    options = options | label.options  # since an iterator can be read only once
     # A replaced store must leave nothing behind on other nodes, to be found later.
     searched = chosen if chosen and mode in ("a", "r+") else list(_calls.live_nodes())
     found = _placement.find_shards(folder, searched, settings.timeout)

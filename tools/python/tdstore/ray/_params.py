@@ -135,6 +135,7 @@ class Params:
 
     @property
     def path(self) -> Path:
+        """Absolute."""
         return Path(self._path)
 
     def close(self) -> None:

@@ -1,57 +1,38 @@
-"""What keeps a write that is sent twice from being stored twice.
+"""What makes a write that is sent twice be stored exactly once.
 
 A remote writer numbers its writes, and has one in flight. The shard's actor keeps a receipt for
 each writer's last, in a file that outlives the actor. To write, it:
 
-1. Answers from the receipt, if that has this number and says STORED.
-2. Takes the store's lock, so that it knows the id of the first row.
-3. Claims that id in the file's header, and then writes a BEGUN receipt.
+1. Answers from the receipt, if that has this number and some ids.
+2. Claims its next append, so that the engine records the ids as a part of it.
+3. Writes a receipt that is open.
 4. Appends, which is whole or absent.
-5. Marks the receipt STORED, or ABSENT after an error, and unlocks.
+5. Closes the receipt with the claimed ids, which are none after an error.
 
-A death after step 3 frees the lock, so the claimed id may go to a writer on the node instead. That
-writer notes it in the header. Before its first write, the next actor settles a BEGUN receipt:
-
-6. It is ABSENT if the store still ends at the claimed id, or a writer noted taking it.
-7. Otherwise it is LIKELY: a writer may have died before its note, or opened the shard by its path.
-   When the write is sent again, the rows at the id are compared with it, and it is appended only if
-   they differ.
+So at most one receipt is open, and the last claim is its own. After a death, the next actor does
+step 5 before its first write.
 
 Nothing is synced: a power loss ends the node, and with it the session that the receipts belong to.
 """
 
-import enum
 import fcntl
-import mmap
 import os
 import struct
 import time
-from typing import NamedTuple
+from collections.abc import Callable
 
+from tdstore import _native
 from tdstore._errors import BusyError, ClosedError
+from tdstore._store import Store
 
-# The header and each receipt fill one slot, which never crosses a page, so a kill cannot tear it.
+# The session and each receipt fill one slot, which never crosses a page, so a kill cannot tear it.
 _SLOT = 64
-_HEADER = struct.Struct("=qq16s32x")
-_RECEIPT = struct.Struct("=16sqqqq16x")
+_SESSION = struct.Struct("=16s48x")
+_RECEIPT = struct.Struct("=16sqqq24x")  # the writer, its write's number, and the start and stop
+_OPEN = range(-1, -1)
 _LOCK_SECONDS = 2  # for an actor that is on its way out
 
-CLAIMED, TAKEN = 0, 1
 NO_SESSION = bytes(16)
-
-
-class State(enum.IntEnum):
-    ABSENT = 0
-    BEGUN = 1
-    LIKELY = 2
-    STORED = 3
-
-
-class Receipt(NamedTuple):
-    number: int = 0
-    state: int = State.ABSENT
-    first: int = 0
-    stop: int = 0
 
 
 def receipts_path(shard: str) -> str:
@@ -59,20 +40,14 @@ def receipts_path(shard: str) -> str:
     return os.path.join(folder, f".{name}.receipts")
 
 
-def _closed(shard: str) -> ClosedError:
-    return ClosedError(f"the sharded store of {shard!r} has been closed by its creator")
-
-
-def map_claims(shard: str, session: bytes) -> memoryview:
-    """The header's CLAIMED and TAKEN ids."""
+def check_session(shard: str, session: bytes) -> None:
     try:
-        with open(receipts_path(shard), "r+b") as file:
-            header = mmap.mmap(file.fileno(), _SLOT)
+        with open(receipts_path(shard), "rb") as file:
+            if file.read(_SLOT) == _SESSION.pack(session):
+                return
     except FileNotFoundError:
-        raise _closed(shard) from None
-    if _HEADER.unpack(header)[2] != session:
-        raise _closed(shard)
-    return memoryview(header).cast("q")
+        pass
+    raise ClosedError(f"the sharded store of {shard!r} has been closed by its creator")
 
 
 class Receipts:
@@ -80,8 +55,8 @@ class Receipts:
 
     def __init__(self, shard: str) -> None:
         self._shard = shard
-        self._slots: dict[bytes, int] = {}
-        self._receipts: dict[bytes, Receipt] = {}
+        self._receipts: dict[bytes, tuple[int, int, range]] = {}  # the slot, number and ids
+        self._open: tuple[bytes, int] | None = None  # the writer and number
         descriptor = os.open(receipts_path(shard), os.O_RDWR | os.O_CREAT, 0o666)
         self._file = open(descriptor, "r+b", buffering=0)  # noqa: SIM115
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -99,32 +74,43 @@ class Receipts:
                 time.sleep(0.02)
 
     def begin_session(self, session: bytes) -> None:
-        self._file.truncate(_SLOT)  # never less, since writers may have the header mapped
-        os.pwrite(self._file.fileno(), _HEADER.pack(-1, -1, session), 0)
+        os.pwrite(self._file.fileno(), _SESSION.pack(session), 0)
+        self._file.truncate(_SLOT)
 
-    def resume_session(self, session: bytes, write_count: int) -> None:
-        contents = self._file.readall()
-        if len(contents) < _SLOT or _HEADER.unpack_from(contents)[2] != session:
-            raise _closed(self._shard)
-        taken = _HEADER.unpack_from(contents)[TAKEN]
-        for writer, *fields in _RECEIPT.iter_unpack(contents[_SLOT:]):
-            self._slots[writer] = len(self._slots) + 1
-            self._receipts[writer] = receipt = Receipt(*fields)
-            if receipt.state == State.BEGUN:
-                is_absent = receipt.first in (write_count, taken)
-                self[writer] = receipt._replace(state=State.ABSENT if is_absent else State.LIKELY)
+    def resume_session(self, session: bytes) -> None:
+        check_session(self._shard, session)
+        saved = _RECEIPT.iter_unpack(self._file.readall()[_SLOT:])
+        for slot, (writer, number, start, stop) in enumerate(saved, 1):
+            self._receipts[writer] = slot, number, range(start, stop)
+            if start == _OPEN.start:
+                self._open = writer, number
 
-    def claim(self, first: int) -> None:
-        os.pwrite(self._file.fileno(), struct.pack("=q", first), 8 * CLAIMED)
+    def once(self, writer: bytes, number: int, store: Store, append: Callable[[], object]) -> range:
+        """The ids that `append` gave this write through `store`, now or before."""
+        self._settle(store)
+        _, last_number, ids = self._receipts.get(writer, (0, 0, range(0)))
+        if last_number > number:
+            return range(0)  # held up on its way, and nobody waits for it any more
+        if last_number < number or not ids:
+            _native.claim(store._native)
+            self._save(writer, number, _OPEN)
+            self._open = writer, number
+            try:
+                append()
+            finally:
+                self._settle(store)
+        return self._receipts[writer][2] or range(head := store.write_count, head)
 
-    def __getitem__(self, writer: bytes) -> Receipt:
-        return self._receipts.get(writer, Receipt())
+    def _settle(self, store: Store) -> None:
+        if self._open is not None:
+            self._save(*self._open, range(*_native.claimed_ids(store._native)))
+            self._open = None
 
-    def __setitem__(self, writer: bytes, receipt: Receipt) -> None:
-        slot = self._slots.get(writer, len(self._slots) + 1)
-        os.pwrite(self._file.fileno(), _RECEIPT.pack(writer, *receipt), slot * _SLOT)
-        self._slots[writer] = slot
-        self._receipts[writer] = receipt
+    def _save(self, writer: bytes, number: int, ids: range) -> None:
+        slot = self._receipts.get(writer, (len(self._receipts) + 1,))[0]
+        receipt = _RECEIPT.pack(writer, number, ids.start, ids.stop)
+        os.pwrite(self._file.fileno(), receipt, slot * _SLOT)
+        self._receipts[writer] = slot, number, ids
 
     def close(self) -> None:
         self._file.close()

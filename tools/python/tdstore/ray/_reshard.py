@@ -13,13 +13,15 @@ import torch
 
 import tdstore
 from tdstore._errors import CorruptError, Error, NotFoundError, warn
+from tdstore._variable import PACKED
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server, ShardLostError
-from tdstore.ray._layout import ATTRIBUTE, Label, shard_path, zero_row
+from tdstore.ray._columns import Columns
+from tdstore.ray._layout import Label, no_rows, shard_path
 from tdstore.ray._opening import default_nodes, split_capacity
 from tdstore.ray._shard import Address
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import Array, Columns
+from tdstore.ray._wire import Array
 from tdstore.ray._writer import share_schema
 
 _PIECE_BYTES = 16 << 20
@@ -38,7 +40,8 @@ class Unit(NamedTuple):
 class _Contents(NamedTuple):
     label: Label
     capacity: int | None
-    row: Columns | None
+    schema: Columns | None
+    rows_in_piece: int
     max_priority: float
     units: list[Unit]
 
@@ -59,14 +62,16 @@ class _Reader:
 
     def contents(self) -> _Contents:
         store = self._store
-        row = zero_row(store)
-        if row is not None and store._native.has_episodes():
+        schema = no_rows(store)
+        total_bytes = sum(key.logical_bytes for key in store.usage().values()) if schema else 0
+        in_piece = max(1, _PIECE_BYTES * len(store) // (1 + total_bytes))
+        if schema is not None and store._native.has_episodes():
             units = [Unit(found.id, found.length, found.complete) for found in store.episodes]
         else:
-            ids, block = store.ids, max(1, min(len(store) // _BLOCKS, _rows_in_piece(row)))
+            ids, block = store.ids, max(1, min(len(store) // _BLOCKS, in_piece))
             units = [Unit(first, min(block, ids.stop - first), None) for first in ids[::block]]
-        label = Label(*store.attrs[ATTRIBUTE])
-        return _Contents(label, store.capacity, row, store.max_priority, units)
+        label = Label.of(store)
+        return _Contents(label, store.capacity, schema, in_piece, store.max_priority, units)
 
     def read(self, units: list[Unit]) -> tuple[Columns, Array]:
         ids = torch.cat(
@@ -77,14 +82,11 @@ class _Reader:
                 for first, rows, complete in units
             ]
         )
-        return Columns.of(self._store.get(ids)), self._store.priorities(ids).numpy()
+        rows = self._store.get(ids, ragged_as=PACKED)
+        return Columns.of(rows), self._store.priorities(ids).numpy()
 
     def close(self) -> None:
         self._store.close()
-
-
-def _rows_in_piece(row: Columns | None) -> int:
-    return _PIECE_BYTES // (1 + row.nbytes) if row else 1
 
 
 Move = tuple[int, int, Unit]  # from a shard, to a shard
@@ -119,10 +121,10 @@ class Snapshot:
         capacities = split_capacity(capacity, len(places))
         calls = {number: Call(*source, "contents") for number, source in self._sources.items()}
         self._contents = {number: call.result(self._timeout) for number, call in calls.items()}
-        labels = {shard.label for shard in self._contents.values()}
+        labels = {shard.label.identity: shard.label for shard in self._contents.values()}
         if len(labels) > 1:
             raise CorruptError(f"{self._folder!r} holds shards of several stores; move some away")
-        self.options = labels.pop().options
+        self.options = labels.popitem()[1].options
         weights = [1] * len(places) if None in capacities else list(filter(None, capacities))
         self._moves = _deal(self._contents, weights)
         old = [shard.capacity for shard in self._contents.values()]
@@ -136,12 +138,13 @@ class Snapshot:
         return places, [max(share, needed) for needed in rows]
 
     def copy_to(self, shards: Shards) -> None:
-        row = next((shard.row for shard in self._contents.values() if shard.row), None)
-        if row is None:
+        schema = next((shard.schema for shard in self._contents.values() if shard.schema), None)
+        if schema is None:
             return
-        share_schema(shards, row)
+        share_schema(shards, schema)
         written = [0] * len(shards.plan.servers)
-        for piece in _pieces(self._moves, _rows_in_piece(row)):
+        sizes = [shard.rows_in_piece for shard in self._contents.values() if shard.units]
+        for piece in _pieces(self._moves, min(sizes, default=1)):
             reads = [
                 Call(*self._sources[source], "read", piece[source, dest]) for source, dest in piece
             ]

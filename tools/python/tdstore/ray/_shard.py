@@ -12,20 +12,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import tdstore
-from tdstore._errors import (
-    ArgumentError,
-    CorruptError,
-    EmptyError,
-    EvictedError,
-    ExistsError,
-    StoreWarning,
-)
+from tdstore import _native
+from tdstore._errors import ArgumentError, EmptyError, EvictedError, ExistsError, StoreWarning
 from tdstore._reports import ColumnSpec, RowReport
-from tdstore._samplers import Sampler
 from tdstore._store import Store
-from tdstore.ray._layout import ATTRIBUTE, Label, parse_shard_name, zero_row
-from tdstore.ray._receipts import NO_SESSION, Receipt, Receipts, State, receipts_path
-from tdstore.ray._wire import Array, Columns, from_pieces, thaw
+from tdstore._variable import PACKED
+from tdstore.ray._columns import Columns
+from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, parse_shard_name
+from tdstore.ray._receipts import NO_SESSION, Receipts, receipts_path
+from tdstore.ray._wire import Array, from_pieces, thaw
 
 _MOST_SAMPLERS = 16
 _MOST_WRITERS = 256
@@ -53,10 +48,8 @@ class Write(NamedTuple):
     data: Any
     options: dict[str, Any]
 
-    def apply(self, store: Store) -> range:
-        ids: range | int = getattr(store, self.method)(thaw(self.data), **thaw(self.options))
-        # Both `add` and `add_episode` give the first id, and callers keep other writers out.
-        return ids if isinstance(ids, range) else range(ids, store.write_count)
+    def apply(self, store: Store) -> None:
+        getattr(store, self.method)(thaw(self.data), **thaw(self.options))
 
 
 class Recipe(NamedTuple):
@@ -81,7 +74,7 @@ class Shard:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._samplers: OrderedDict[str, Sampler] = OrderedDict()
+        self._samplers: OrderedDict[str, _native.Sampler] = OrderedDict()
         self._sampling = threading.Lock()
 
     def ids(self) -> range:
@@ -93,7 +86,7 @@ class Shard:
     def draw(self, recipe: Recipe, count: int, seed: int) -> Draw:
         with self._sampling:
             sampler, largest = self._sampler(recipe), self.store.max_priority
-            state = sampler.state_dict() | {"seed": seed, "batches": 0}
+            state = (seed, 0, *sampler.state()[2:])
             # Weights must come with the smallest priority that they were made from. Writers seldom
             # change that, so they are kept out only once they have.
             for needs_lock in (False, True):
@@ -103,26 +96,28 @@ class Shard:
                     total, smallest = sampler.mass()
                     if total == 0 or count == 0:
                         return Draw(total, smallest, largest, None)
-                    sampler.load_state_dict(state)
+                    sampler.set_state(state)
                     try:
-                        batch = sampler.sample(count)
+                        batch = sampler.sample(count, PACKED)
                     except EmptyError:
                         return Draw(0, 1, largest, None)
                     if not recipe.is_weighted or sampler.mass()[1] == smallest:
                         break
         return Draw(total, smallest, largest, Columns.of(batch))
 
-    def _sampler(self, recipe: Recipe) -> Sampler:
+    def _sampler(self, recipe: Recipe) -> _native.Sampler:
         key = repr(recipe)
         if key not in self._samplers:
-            self._samplers[key] = Sampler(self.store, recipe.kind, 1, recipe.options)
+            self._samplers[key] = _native.Sampler(
+                self.store._native, recipe.kind, 1, recipe.options
+            )
             if len(self._samplers) > _MOST_SAMPLERS:
                 self._samplers.popitem(last=False)
         self._samplers.move_to_end(key)
         return self._samplers[key]
 
     def get(self, ids: Array, keys: Any) -> Columns:
-        return Columns.of(self.store.get(ids, keys))
+        return Columns.of(self.store.get(ids, keys, ragged_as=PACKED))
 
     def get_live(self, ids: Array, keys: Any, takes_heirs: bool) -> tuple[Array, Columns]:
         """The ids that were read, with -1 for an evicted row, or else the row now in its slot."""
@@ -137,7 +132,7 @@ class Shard:
                 continue
 
     def episode(self, episode_id: int, keys: Any) -> Columns:
-        return Columns.of(self.store.episode(episode_id, keys))
+        return Columns.of(self.store.episode(episode_id, keys, ragged_as=PACKED))
 
     def priorities(self, ids: Array) -> Array:
         return self.store.priorities(ids).numpy()
@@ -159,7 +154,7 @@ class ServedShard(Shard):
         with ExitStack() as stack:
             super().__init__(stack.enter_context(address.open()))
             self._receipts = stack.enter_context(closing(Receipts(address.path)))
-            self._receipts.resume_session(address.session, self.store.write_count)
+            self._receipts.resume_session(address.session)
             self._resources = stack.pop_all()
         self._address = address
         self._writers: OrderedDict[bytes, Store] = OrderedDict()
@@ -171,50 +166,16 @@ class ServedShard(Shard):
         self._tickets += 1
         return self._tickets - 1
 
-    def fix_schema(self, row: Columns) -> Columns | None:
-        """Returns a row of the schema that the shard has now, which may be an earlier one."""
+    def fix_schema(self, schema: Columns) -> Columns | None:
+        """Returns the schema that the shard has now, which may be an earlier one."""
         with self.store.lock():
             if self.store.schema is None:
-                self._address.open(example=row.tensordict()).close()
-        return zero_row(self.store)
+                self._address.open(example=schema.example()).close()
+        return no_rows(self.store)
 
-    def receive(self, writer: bytes, number: int, *pieces: bytes) -> range:
-        return self.write(writer, number, from_pieces(pieces))
-
-    def write(self, writer: bytes, number: int, write: Write) -> range:
-        """The steps are those of _receipts.py."""
-        receipts = self._receipts
-        receipt = receipts[writer]
-        if receipt.number > number:
-            return range(0)  # held up on its way, and nobody waits for it any more
-        if receipt.number == number:
-            if receipt.state == State.LIKELY and (ids := self._find(write, receipt.first)):
-                receipts[writer] = receipt = Receipt(number, State.STORED, ids.start, ids.stop)
-            if receipt.state == State.STORED:
-                return range(receipt.first, receipt.stop)
+    def write(self, writer: bytes, number: int, *pieces: bytes) -> range:
         store = self._handle_of(writer)
-        with store.lock():
-            first = store.write_count
-            receipts.claim(first)
-            receipts[writer] = Receipt(number, State.BEGUN, first)
-            try:
-                return write.apply(store)
-            finally:
-                # From the store, since an exception can also come after the append.
-                stop = store.write_count
-                state = State.STORED if stop > first else State.ABSENT
-                receipts[writer] = Receipt(number, state, first, stop)
-
-    def _find(self, write: Write, first: int) -> range | None:
-        """The write's ids, if the rows from `first` on are its own, as far as they are live."""
-        row = zero_row(self.store)
-        with Label(*self.store.attrs[ATTRIBUTE]).scratch(row and row.tensordict()) as scratch:
-            ids = range(first, first + len(write.apply(scratch)))
-            if ids.stop > self.store.write_count:
-                return None
-            live, stored = self.get_live(np.arange(ids.start, ids.stop), None, False)
-            written = Columns.of(scratch.get(live[live >= 0] - first))
-        return ids if stored.same_bytes(written) else None
+        return self._receipts.once(writer, number, store, lambda: from_pieces(pieces).apply(store))
 
     def _handle_of(self, writer: bytes) -> Store:
         """Each has its own, since streams belong to a handle."""
@@ -268,13 +229,12 @@ def open_session(
     with closing(Receipts(address.path)) as receipts, warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always", StoreWarning)
         with address.open("a" if create else "r+", capacity=capacity, **thaw(options)) as store:
-            if ATTRIBUTE not in store.attrs:
-                if store.write_count > 0:
-                    raise CorruptError(f"{address.path!r} is a store, but was not made as a shard")
-                store.attrs[ATTRIBUTE] = list(label)
+            if ATTRIBUTE not in store.attrs and store.write_count == 0:
+                label.save_in(store)
+            label = Label.of(store)
             receipts.begin_session(address.session)
             messages = [str(found.message) for found in seen if found.category is StoreWarning]
-            return Opened(Label(*store.attrs[ATTRIBUTE]), store.capacity, messages)
+            return Opened(label, store.capacity, messages)
 
 
 def discard(address: Address, only_checks: bool) -> None:

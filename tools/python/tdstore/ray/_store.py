@@ -12,22 +12,31 @@ import torch
 from tensordict import TensorDict
 
 from tdstore import _convert
-from tdstore._convert import Indices, Key, Numbers, PathLike, integer, path_text, seconds, selection
+from tdstore._convert import (
+    Indices,
+    Key,
+    Numbers,
+    PathLike,
+    RaggedAs,
+    integer,
+    path_text,
+    seconds,
+    selection,
+)
 from tdstore._errors import ArgumentError
 from tdstore._reports import ColumnSpec, RowReport
 from tdstore._samplers import UniformSampler
 from tdstore.ray import _calls
 from tdstore.ray._calls import ShardLostError
+from tdstore.ray._columns import merge
 from tdstore.ray._draws import Draws
 from tdstore.ray._epochs import Epochs
-from tdstore.ray._layout import ID_BITS, shard_path
+from tdstore.ray._layout import ID_BITS, shard_path, with_shard
 from tdstore.ray._opening import Settings, open_shards
-from tdstore.ray._receipts import CLAIMED, TAKEN
 from tdstore.ray._reshard import Snapshot
 from tdstore.ray._shard import check_destination
 from tdstore.ray._shards import Plan, Shards
 from tdstore.ray._updates import PriorityUpdates
-from tdstore.ray._wire import merge
 from tdstore.ray._writer import Writer
 
 
@@ -57,6 +66,8 @@ class ShardedStore:
         timeout: Seconds to wait for a shard, across its actor's restart, before `ShardTimeout`.
         on_lost: "warn" goes on without a lost node's shard. "raise" makes it a `ShardLostError`.
         ahead: The most batches that iterating over a sampler draws before they are wanted.
+        seed: For `sample`, on this handle.
+        lock_timeout, flush_interval: As for `tdstore.open`, on each shard.
         options: Those of `tdstore.open`, such as `example`, `dtypes`, `exclude` and `end_keys`.
     """
 
@@ -150,11 +161,7 @@ class ShardedStore:
         # This and `extend` spell out the write to a shard on this node, for speed.
         if (attached := self._writer.attached) is None:
             return self._writer.write("add", row, stream=stream, priority=priority).start
-        store, claims, offset = attached
-        first = store._native.add(row, stream, priority)
-        if first == claims[CLAIMED]:
-            claims[TAKEN] = first
-        return first + offset
+        return attached.store._native.add(row, stream, priority) + attached.offset
 
     def extend(
         self, batch: Any, *, stream: int | Indices | None = None, priority: Numbers | None = None
@@ -162,7 +169,8 @@ class ShardedStore:
         """Like `Store.extend`."""
         if (attached := self._writer.attached) is None:
             return self._writer.write("extend", batch, stream=stream, priority=priority)
-        return attached.note(*attached.store._native.extend(batch, stream, priority))
+        start, stop = attached.store._native.extend(batch, stream, priority)
+        return range(start + attached.offset, stop + attached.offset)
 
     def extend_streams(
         self,
@@ -203,12 +211,17 @@ class ShardedStore:
         return torch.from_numpy(result.reshape(wanted.shape))
 
     def sample(
-        self, batch_size: int, keys: Iterable[Key] | None = None, *, index_key: str | None = "index"
+        self,
+        batch_size: int,
+        keys: Iterable[Key] | None = None,
+        *,
+        index_key: str | None = "index",
+        ragged_as: RaggedAs = "jagged",
     ) -> TensorDict:
         """Draws rows uniformly, with replacement, from all shards as they are now."""
-        names = selection(keys)
-        if (name := repr((names, index_key))) not in self._samplers:
-            sampler = UniformSampler(self, 1, keys=names, index_key=index_key, seed=self._seed)
+        options: Any = {"keys": selection(keys), "index_key": index_key, "ragged_as": ragged_as}
+        if (name := repr(options)) not in self._samplers:
+            sampler = UniformSampler(self, 1, seed=self._seed, **options)
             if self._seed is not None:
                 self._seed += 1
             self._samplers[name] = sampler
@@ -219,18 +232,22 @@ class ShardedStore:
             return Draws(self._shards, self._updates, kind, size, options)
         return Epochs(self._shards, size, options)
 
-    def get(self, ids: Indices, keys: Iterable[Key] | None = None) -> TensorDict:
+    def get(
+        self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
+    ) -> TensorDict:
         """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
         wanted = _convert.index_vector(ids, "ids")
         parts = self._shards.ask_owners("get", wanted, selection(keys))
-        return merge(parts, len(wanted)).tensordict()
+        return merge(parts, len(wanted)).tensordict(ragged_as)
 
-    def episode(self, episode_id: int, keys: Iterable[Key] | None = None) -> TensorDict:
+    def episode(
+        self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
+    ) -> TensorDict:
         """A copy of the live rows of the episode whose first row had this id."""
         ((shard, _, own),) = self._shards.split(np.array([integer(episode_id, "episode_id")]))
         call = self._shards.send(shard, "episode", int(own[0]), selection(keys))
         rows = call.result(self._shards.plan.timeout)
-        return merge([(np.arange(rows.rows), rows)], rows.rows).tensordict()
+        return merge([(np.arange(rows.rows), rows)], rows.rows).tensordict(ragged_as)
 
     @staticmethod
     def shard_of(ids: Any) -> Any:
@@ -283,7 +300,7 @@ class ShardedStore:
         live = [n for n in range(len(plan.servers)) if not self._shards.is_lost(n)]
         for number, call in {n: self._shards.send(n, "ids") for n in live}.items():
             with suppress(ShardLostError):
-                found[number] = _with_shard(call.result(plan.timeout), number)
+                found[number] = with_shard(call.result(plan.timeout), number)
         return [
             ShardInfo(
                 Path(plan.addresses[n].path),
@@ -302,6 +319,7 @@ class ShardedStore:
 
     @property
     def closed(self) -> bool:
+        """Whether this handle has been closed."""
         return self._shards.is_closed
 
     def flush(self) -> None:
@@ -317,7 +335,7 @@ class ShardedStore:
         count = len(self._shards.plan.servers)
         self._shards.ask_actors(check_destination, folder, count, bool(overwrite))
         reports = self._run_everywhere(folder)
-        dropped = [_with_shard(ids, n) for n, report in reports.items() for ids in report.dropped]
+        dropped = [with_shard(ids, n) for n, report in reports.items() for ids in report.dropped]
         return RowReport(sum(report.rows for report in reports.values()), dropped)
 
     def _run_everywhere(self, folder: str | None) -> dict[int, RowReport]:
@@ -338,7 +356,7 @@ class ShardedStore:
         return results
 
     def close(self) -> None:
-        """Ends this handle's episodes. The creator's also flushes, and ends the other handles."""
+        """Ends this handle's episodes. The creator's also flushes, and stops serving the shards."""
         if self.closed:
             return
         with ExitStack() as stack:
@@ -358,7 +376,3 @@ class ShardedStore:
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"shards={len(self._shards.plan.servers)}"
         return f"<tdstore.ray.ShardedStore {self._shards.plan.path!r}, {state}>"
-
-
-def _with_shard(ids: range, number: int) -> range:
-    return range(ids.start + (number << ID_BITS), ids.stop + (number << ID_BITS))

@@ -9,25 +9,19 @@ from typing import Any, NamedTuple
 from tdstore._errors import ClosedError, Error
 from tdstore._store import Store
 from tdstore.ray._calls import Call, ShardLostError, ShardTimeout
-from tdstore.ray._layout import ID_BITS, zero_row
-from tdstore.ray._receipts import CLAIMED, TAKEN, map_claims
+from tdstore.ray._columns import Columns
+from tdstore.ray._layout import ID_BITS, no_rows, with_shard
+from tdstore.ray._receipts import check_session
 from tdstore.ray._shard import Write
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import Columns, freeze, to_pieces
+from tdstore.ray._wire import argument_pieces, freeze
 
 
 class Attached(NamedTuple):
     """A shard on this node."""
 
     store: Store
-    claims: memoryview
     offset: int  # of its ids
-
-    def note(self, first: int, stop: int) -> range:
-        """Tells the actor if these rows took an id that it had claimed, and puts the shard in."""
-        if first == self.claims[CLAIMED] and stop > first:
-            self.claims[TAKEN] = first
-        return range(first + self.offset, stop + self.offset)
 
 
 class _Unsettled(NamedTuple):
@@ -65,7 +59,8 @@ class Writer:
                 if (attached := self.attached) is None:
                     return range(0)
         ids: range | int = getattr(attached.store, method)(data, **options)
-        return attached.note(*((ids.start, ids.stop) if isinstance(ids, range) else (ids, ids + 1)))
+        start, stop = (ids.start, ids.stop) if isinstance(ids, range) else (ids, ids + 1)
+        return range(start + attached.offset, stop + attached.offset)
 
     def end_episode(self, stream: int) -> None:
         with self._lock:
@@ -102,28 +97,28 @@ class Writer:
             self._has_schema = found[self._home] is not None or self._agree_on_schema(write)
         if self._has_schema and self._home in shards.local:
             address = shards.plan.addresses[self._home]
-            claims = map_claims(address.path, address.session)
-            self.attached = Attached(address.open(), claims, self._home << ID_BITS)
+            check_session(address.path, address.session)
+            self.attached = Attached(address.open(), self._home << ID_BITS)
         return self._has_schema
 
     def _agree_on_schema(self, write: Write) -> bool:
         """Racing writers all ask the shards in order, so the first shard decides for the rest."""
         with self._shards.plan.label.scratch() as scratch:
             write.apply(scratch)
-            if (row := zero_row(scratch)) is None:
+            if (schema := no_rows(scratch)) is None:
                 return False
-        share_schema(self._shards, row)
+        share_schema(self._shards, schema)
         return True
 
     def _send(self, write: Write) -> range:
         assert self._home is not None
         timeout = self._shards.plan.timeout
-        pieces, is_repeat = to_pieces(write), False
+        pieces, is_repeat = argument_pieces(write), False
         if self._unsettled is not None:
             self._unsettled.call.wait(timeout)  # so that a stuck shard has no queue to work off
             is_repeat = self._unsettled.digest == _digest(pieces)
         self._number += not is_repeat
-        call = self._shards.to_actor(self._home, "receive", self._name, self._number, *pieces)
+        call = self._shards.to_actor(self._home, "write", self._name, self._number, *pieces)
         self._unsettled = None
         try:
             ids: range = call.result(timeout)
@@ -131,8 +126,7 @@ class Writer:
             if isinstance(error, ShardTimeout) or not isinstance(error, Error):
                 self._unsettled = _Unsettled(call, _digest(pieces))
             raise
-        offset = self._home << ID_BITS
-        return range(ids.start + offset, ids.stop + offset)
+        return with_shard(ids, self._home)
 
     def close(self) -> None:
         with self._lock:
@@ -144,6 +138,7 @@ class Writer:
                     self._tell_actor("release")
 
 
-def share_schema(shards: Shards, row: Columns) -> None:
+def share_schema(shards: Shards, schema: Columns) -> None:
     for number in shards.live():
-        row = shards.collect({number: shards.to_actor(number, "fix_schema", row)}).get(number, row)
+        call = shards.to_actor(number, "fix_schema", schema)
+        schema = shards.collect({number: call}).get(number, schema)

@@ -1,0 +1,144 @@
+"""Sampling with replacement from shards gives what one store with all their rows would."""
+
+import itertools
+import math
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_whole, contents, numbers, rows
+
+import tdstore
+from ray_cluster.support import draw, fits
+from tdstore._prefetch import _drawer
+
+
+def test_uniform_draws_fit_one_stores(uneven):
+    store, one = uneven
+    batch = draw(tdstore.UniformSampler(store, 500, seed=1), 80)
+    assert fits(numbers(batch), np.ones(len(one)))
+    assert contents(store.get(batch["index"])) == contents(batch.exclude("index"))
+    # The test can fail: it tells these draws from an even split over the shards.
+    sizes = [len(shard.ids) for shard in store.shards]
+    assert not fits(numbers(batch), np.repeat(1 / np.array(sizes), sizes))
+
+
+def test_each_position_of_a_small_batch_fits(uneven):
+    store, _ = uneven
+    batches = torch.stack(list(itertools.islice(tdstore.UniformSampler(store, 2, seed=2), 1500)))
+    for position in range(2):
+        assert fits(store.shard_of(batches["index"][:, position]), [9, 60, 21])
+
+
+def test_prioritized_draws_and_weights_are_one_stores(uneven):
+    store, one = uneven
+    masses = (one.priorities().double() + 1e-8) ** 0.7
+    sampler = tdstore.PrioritizedSampler(store, 500, alpha=0.7, beta=0.5, seed=3)
+    batch = draw(sampler, 120)
+    assert fits(numbers(batch), masses)
+    ratios = (masses / masses.min()).float()
+    torch.testing.assert_close(batch["priority_weight"], ratios[batch["number"]] ** -0.5)
+    batches = iter(sampler)
+    next(batches)
+    sampler.beta = 0.9  # reaches batches that are already drawn
+    batch = next(batches)
+    torch.testing.assert_close(batch["priority_weight"], ratios[batch["number"]] ** -0.9)
+
+
+@pytest.mark.parametrize("by", ["step", "episode", "priority"])
+def test_slices_fit_one_stores(uneven, by):
+    store, one = uneven
+    masses = np.zeros(len(one))
+    for episode in one.episodes:
+        starts = episode.id + np.arange(episode.length - 3)
+        share = {"step": 1, "episode": 1 / max(len(starts), 1)}.get(by)
+        masses[starts] = share or one.priorities(starts).numpy() ** 0.6
+    batch = draw(tdstore.SliceSampler(store, 400, 4, by, seed=4), 80)
+    assert_whole(batch)
+    assert (batch["number"].diff() == 1).all()
+    assert fits(batch["number"][:, 0], masses)
+    if by == "priority":
+        weights = (one.priorities() / one.priorities().min())[batch["number"][:, :1]] ** -0.24
+        torch.testing.assert_close(batch["priority_weight"], weights.expand(-1, 4))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"length": None}, {"length": [2, 7, 2, 5]}, {"length": 8, "pad": True, "burn_in": 2}],
+    ids=str,
+)
+def test_padded_slices_are_ones_that_one_store_gives(uneven, options):
+    def lines(target, count):
+        found = set()
+        for batch in itertools.islice(tdstore.SliceSampler(target, 4, seed=5, **options), count):
+            assert (batch["mask"] == (batch["index"] >= 0)).all()
+            assert batch["mask"][:, -1].any() or "pad" in options
+            for position, line in enumerate(batch.unbind(0)):
+                real = line["number"][line["mask"]]
+                assert (line["number"].clamp(real[0], real[-1]) == line["number"]).all()
+                found.add((position, int(line["mask"].byte().argmax()), tuple(real.tolist())))
+        return found
+
+    store, one = uneven
+    ours = lines(store, 25)
+    assert len(ours) > 20
+    assert ours <= lines(one, 1000)
+
+
+def test_n_step_and_renamed_keys(uneven):
+    store, one = uneven
+    options = {"n_step": 3, "gamma": 0.5, "terminated_key": "done", "index_key": "id"}
+    batch = tdstore.PrioritizedSampler(store, 300, weight_key=None, **options).sample()
+    whole = tdstore.UniformSampler(one, len(one), False, shuffle=False, **options).sample()
+    assert contents(batch.exclude("id")) == contents(whole[batch["number"]].exclude("id"))
+    assert store.get(batch["id"], ["number"])["number"].equal(batch["number"])
+    assert list(store.sample(3, ["obs"], index_key=None).keys()) == ["obs"]
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_seeds_and_states_repeat_the_draws(uneven, replacement):
+    def make(**options):
+        return tdstore.UniformSampler(uneven[0], 4, replacement, **options)
+
+    def take(sampler, count):
+        return [numbers(batch) for batch in itertools.islice(sampler, count)]
+
+    whole = take(make(seed=7), 22)
+    stopped, resumed = make(seed=7), make()
+    assert take(stopped, 5) == whole[:5]
+    resumed.load_state_dict(stopped.state_dict())
+    assert take(resumed, 17) == whole[5:]
+    assert take(make(seed=8), 5) != whole[:5] != take(make(seed=7, rank=1, world_size=2), 5)
+    assert take(pickle.loads(pickle.dumps(make(seed=7))), 5) != whole[:5]
+
+
+def test_a_sample_follows_the_shards_as_they_are_now(store):
+    sampler = tdstore.PrioritizedSampler(store, 4000, alpha=1, eps=0, seed=0)
+    with pytest.raises(tdstore.EmptyError, match="write more"):
+        sampler.sample()
+    assert not store.wait(1, timeout=0.01)
+    here = store.extend(rows(0, 4))
+    assert fits(numbers(sampler.sample()), [1] * 4)
+    there = store.writer(1).extend(rows(4, 10))
+    assert store.wait(10, timeout=0)
+    assert fits(numbers(sampler.sample()), [1] * 10)
+    store.update_priority([there[0], -1, here[0], there[0]], torch.tensor([[2], [50], [0], [9]]))
+    assert fits(numbers(sampler.sample()), [0, 1, 1, 1, 9, 1, 1, 1, 1, 1])
+    # The largest priority was another shard's.
+    assert store.priorities([store.add(rows(10, 11)[0]), there[0]]).tolist() == [9, 9]
+    store.writer(1).add(rows(11, 12)[0], priority=30)
+    sampler.sample()
+    assert store.priorities(store.add(rows(12, 13)[0])) == store.max_priority == 30
+    for ids, priority in [(there[:2], [1, math.nan]), (there[:2], [1, 2, 3]), ([0.5], [1])]:
+        with pytest.raises(tdstore.ArgumentError):
+            store.update_priority(ids, priority)
+    with pytest.raises(tdstore.OutOfRangeError):
+        store.update_priority([5 << 52], [1])
+
+
+def test_prefetch(uneven):
+    sampler = tdstore.PrioritizedSampler(uneven[0], 32)
+    for batch in itertools.islice(tdstore.prefetch(sampler, device="cpu"), 40):
+        assert numbers(batch) == numbers(uneven[0].get(batch["index"]))
+    assert len(_drawer(sampler)(0, 0)[0]) == 32  # as it draws for a GPU

@@ -1,0 +1,94 @@
+"""Creating, reopening and copying a sharded store."""
+
+import shutil
+
+import pytest
+import torch
+from helpers import numbers, rows
+
+import tdstore
+from ray_cluster.support import episode
+from tdstore.ray import ShardedStore, ShardLostError
+
+
+def test_reopening_and_modes(nodes, path):
+    with pytest.raises(FileNotFoundError):
+        ShardedStore(path, "r+")
+    with ShardedStore(path, capacity=21) as store:
+        assert {shard.node for shard in store.shards} == set(nodes[:2])
+        assert [shard.capacity for shard in store.shards] == [11, 10]
+        copies = [store.writer(shard) for shard in range(2)]
+        ids = [*copies[0].extend(rows(0, 3)), *copies[1].extend(rows(3, 5))]
+        store.flush()
+        assert [tdstore.verify(shard.path).rows_checked for shard in store.shards] == [3, 2]
+        with pytest.raises(tdstore.BusyError, match="open ShardedStore"):
+            ShardedStore(path, "w")
+    for closed in (store, copies[0]):
+        with pytest.raises(tdstore.ClosedError):
+            len(closed)
+    for copy in copies:
+        copy.close()
+    with pytest.raises(FileExistsError):
+        ShardedStore(path, "x")
+    with pytest.raises(tdstore.ArgumentError, match="capacity"):
+        ShardedStore(path, capacity=50)
+    with pytest.raises(TypeError, match="capcity"):
+        ShardedStore(path, "w", capcity=50)
+    with ShardedStore(path, "r+", nodes=nodes[1:]) as store:
+        assert (numbers(store.get(ids)), store.capacity) == ([0, 1, 2, 3, 4], 21)
+    shutil.rmtree(path / "shard-0-of-2")
+    with pytest.raises(ShardLostError, match="shard-0-of-2"):
+        ShardedStore(path, on_lost="raise")
+    with pytest.warns(tdstore.StoreWarning, match="1 of 2 shards"), ShardedStore(path) as store:
+        assert len(store) == 2
+    with ShardedStore(path, "w", nodes=nodes[:1]) as store:
+        assert (len(store), store.schema) == (0, None)
+    assert [shard.name for shard in path.glob("shard*")] == ["shard-0-of-1"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"nodes": []}, {"nodes": ["x"]}, {"capacity": 1}, {"capacity": [5]}, {"timeout": 0}],
+    ids=str,
+)
+def test_bad_options_create_nothing(nodes, path, options):
+    with pytest.raises(tdstore.ArgumentError):
+        ShardedStore(path, **options)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("end_keys", [["done"], []])
+def test_a_snapshot_restores_onto_another_number_of_nodes(nodes, tmp_path, count, end_keys):
+    def summary(store):
+        """Each row's priority and episode."""
+        found = []
+        for shard in store.shards:
+            with tdstore.open(shard.path) as plain:
+                found += zip(numbers(plain[:]), plain.priorities().tolist(), strict=True)
+                for known in plain.episodes if end_keys else []:
+                    found.append((*numbers(plain.episode(known.id)), -1, known.complete))
+        return sorted(found)
+
+    saved = tmp_path / "saved"
+    options = {"capacity": [30, 60], "end_keys": end_keys}
+    with ShardedStore(tmp_path / "old", nodes=nodes[:2], **options) as store:
+        for shard, start in [(0, 0), (0, 100), (0, 200), (1, 300), (1, 400)]:
+            pair = torch.stack([episode(start, 7), episode(start + 50, 7)], 1).reshape(-1)
+            with store.writer(shard) as writer:
+                writer.extend(pair, stream=[0, 1] * 7, priority=pair["number"] + 1)
+        assert store.snapshot(saved).rows == len(store) == 58
+        with pytest.raises(FileExistsError, match="overwrite"):
+            store.snapshot(saved)
+        store.add(episode(900, 1)[0])
+        assert store.snapshot(saved, overwrite=True).dropped == []
+        expected, ids = summary(store), [shard.ids for shard in store.shards]
+    with ShardedStore.restore(saved, tmp_path / "new", nodes=nodes[-count:]) as store:
+        assert summary(store) == expected
+        assert all(len(shard.ids) >= 58 / count - 7 for shard in store.shards)
+        assert (len(store.shards), store.capacity, store.max_priority) == (count, 90, 457)
+    with ShardedStore(saved, "r+") as store:
+        assert [shard.ids for shard in store.shards] == ids
+    shutil.rmtree(saved / "shard-1-of-2")
+    with pytest.raises(ShardLostError):
+        ShardedStore.restore(saved, tmp_path / "partial")
