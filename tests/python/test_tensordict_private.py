@@ -9,6 +9,7 @@ from helpers import ROOT, contents
 from tensordict import NonTensorStack, TensorDict, tensorclass
 from tensordict.nn import TensorDictParams
 
+import tdstore
 from tdstore import _tensordict_private as private
 
 
@@ -38,6 +39,18 @@ def test_an_unchecked_tensordict_acts_as_a_checked_one():
     for use in (lambda td: td[1], lambda td: torch.stack([td, td]), lambda td: td.set("d", [1, 2])):
         assert contents(use(ours)) == contents(use(stock))
     assert private.unchecked({}, size, None).device is None
+
+
+def test_tensordicts_from_the_extension_lack_nothing_and_share_nothing_mutable():
+    with tdstore.temporary() as store:
+        store.add({"a": 1})
+        ours = store[:]
+    stock = private.unchecked(dict(ours.items()), ours.batch_size)
+    assert {name: type(value) for name, value in vars(ours).items()} == {
+        name: type(value) for name, value in vars(stock).items()
+    }
+    for value in private.OTHER_ATTRIBUTES.values():
+        assert value is None or isinstance(value, bool | torch.device)
 
 
 def test_a_non_tensor_stack_stops_at_its_dimensions():

@@ -139,7 +139,7 @@ const Library& Library::get() {
                        dense.attr("np").attr("ndarray"),
                        nb::tuple(dense.attr("NUMPY_SCALAR_TYPES")),
                        internals.attr("TensorDict"),
-                       internals.attr("unchecked"),
+                       nb::dict(internals.attr("OTHER_ATTRIBUTES")),
                        nb::str(internals.attr("ENTRIES")),
                        nb::str(internals.attr("BATCH_SIZE")),
                        intern("is_neg"),
@@ -202,7 +202,17 @@ nb::object make_size(std::span<const int64_t> shape) {
 }
 
 nb::object make_tensordict(nb::handle entries, nb::handle batch_size) {
-  return run_python([&] { return Library::get().new_tensordict(entries, batch_size); });
+  const Library& library = Library::get();
+  nb::object made = nb::steal(PyType_GenericNew(
+      reinterpret_cast<PyTypeObject*>(library.tensordict.ptr()), nullptr, nullptr));
+  if (!made.is_valid()) throw nb::python_error();
+  const auto set = [&](nb::handle name, nb::handle value) {
+    if (PyObject_GenericSetAttr(made.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
+  };
+  set(library.entries_name, entries);
+  set(library.batch_size_name, batch_size);
+  for (const auto [name, value] : library.other_attributes) set(name, value);
+  return made;
 }
 
 std::string_view name_of(nb::handle name) {

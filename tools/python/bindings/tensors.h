@@ -23,7 +23,7 @@ struct Library {
   nb::object ndarray;
   nb::tuple numpy_scalar_types;
   nb::object tensordict;
-  nb::object new_tensordict;
+  nb::dict other_attributes;  // of a new TensorDict
   nb::str entries_name, batch_size_name, is_neg_name, is_conj_name, dtype_name, array_struct_name;
   nb::tuple byte_dtypes;
   const dlpack::ExchangeApi* exchange = nullptr;
@@ -45,7 +45,7 @@ Dense from_converted(nb::handle converted);
 
 nb::object make_tensor(DType dtype, std::span<const int64_t> shape, core::Bytes data);
 nb::object make_size(std::span<const int64_t> shape);
-// Without tensordict's checks, which the engine has made already.
+// Without tensordict's checks, which the engine has made already. It keeps the dict `entries`.
 nb::object make_tensordict(nb::handle entries, nb::handle batch_size);
 
 // Throws SchemaError unless it is a string that has a UTF-8 form. Borrowed from `name`.

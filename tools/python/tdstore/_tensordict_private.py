@@ -27,6 +27,14 @@ def unchecked(
     return _new_unsafe(entries, batch_size, device, names, nested=False)
 
 
+# The extension makes a TensorDict by setting attributes, which is quicker than the call above.
+OTHER_ATTRIBUTES = {
+    name: value
+    for name, value in vars(unchecked({}, torch.Size())).items()
+    if name not in (ENTRIES, BATCH_SIZE)
+}
+
+
 def non_tensor_stack(values: list[Any], ndim: int | None) -> NonTensorStack:
     """Stacks the outer `ndim` levels of nested lists. Deeper lists are values."""
     stack: NonTensorStack = NonTensorStack._from_list(values, device=_CPU, ndim=ndim)
