@@ -63,8 +63,8 @@ def pixels(folder: Path, game: str) -> None:
         store.close()
 
 
-def tokens(folder: Path) -> None:
-    lengths = torch.randint(16, 513, (TOKEN_ROWS,), generator=torch.manual_seed(0)).tolist()
+def tokens(folder: Path, longest: int) -> None:
+    lengths = torch.randint(16, longest + 1, (TOKEN_ROWS,), generator=torch.manual_seed(0)).tolist()
     rows = [TensorDict({"tokens": torch.arange(length), "reward": 0.0}) for length in lengths]
     buffers = {
         "`LazyStackStorage`": ReplayBuffer(storage=LazyStackStorage(len(rows)), batch_size=BATCH),
@@ -79,23 +79,32 @@ def tokens(folder: Path) -> None:
             store.add(row)
         store.flush()
 
-        def nested(buffer: ReplayBuffer) -> object:
-            return buffer.sample().get("tokens", as_nested_tensor=True, layout=torch.jagged)
+        def gathered(buffer: ReplayBuffer, **form: object) -> object:
+            return buffer.sample().get("tokens", **form)
 
+        forms = {
+            "as a lazy stack": ReplayBuffer.sample,
+            "jagged": partial(gathered, as_nested_tensor=True, layout=torch.jagged),
+            "padded": partial(gathered, as_padded_tensor=True),
+        }
+        title = f"16 to {longest} tokens: sample 256"
         times = compare(
-            "tokens: sample 256, jagged",
+            f"{title}, jagged",
             {
                 "tdstore": partial(store.sample, BATCH),
                 "padded": partial(store.sample, BATCH, ragged_as="padded"),
             }
-            | {f"TorchRL lazy, {name}": buffer.sample for name, buffer in buffers.items()}
-            | {f"TorchRL jagged, {name}": partial(nested, b) for name, b in buffers.items()},
+            | {
+                f"TorchRL {form}, {name}": partial(sample, buffer)
+                for form, sample in forms.items()
+                for name, buffer in buffers.items()
+            },
             15,
-            40,
+            30,
         )
-        times.record("TorchRL jagged").record("TorchRL lazy")
-        times.record("TorchRL lazy", ours="padded", title="tokens: sample 256, padded")
+        times.record("TorchRL jagged", must=5).record("TorchRL as a lazy stack", must=5)
+        times.record("TorchRL padded", ours="padded", title=f"{title}, padded", must=5)
 
 
 if __name__ == "__main__":
-    run(tokens, partial(pixels, game="Pong"))
+    run(partial(tokens, longest=128), partial(tokens, longest=512), partial(pixels, game="Pong"))

@@ -9,8 +9,8 @@
 namespace tdstore::core {
 namespace {
 
-// Calls `put` with each innermost line of a piece: its offset in a box of shape `box`, and its
-// length, both in elements.
+// Calls `put` with each innermost line of a piece, in order: its offset in a box of shape `box`,
+// and its length, both in elements.
 template <class Put>
 void for_each_line(std::span<const int64_t> sizes, std::span<const int64_t> box, int64_t offset,
                    const Put& put) {
@@ -40,16 +40,22 @@ Bytes pad_column(Batch& batch, size_t index, Entry& entry) {
   const auto elements = static_cast<int64_t>(wanted);
   const Bytes padded = allocate_bytes(elements * element_bytes);
   Bytes mask = allocate_bytes(elements);
-  std::memset(padded.get(), 0, elements * element_bytes);
-  std::memset(mask.get(), 0, elements);
   const std::byte* next = batch.columns[index].get();
+  int64_t done = 0;
+  const auto pad_to = [&](int64_t offset) {
+    std::memset(padded.get() + done * element_bytes, 0, (offset - done) * element_bytes);
+    std::memset(mask.get() + done, 0, offset - done);
+  };
   for (int64_t piece = 0; piece < count && elements > 0; ++piece) {
     for_each_line(sizes_of(piece), box, piece, [&](int64_t offset, int64_t length) {
+      pad_to(offset);
       std::memcpy(padded.get() + offset * element_bytes, next, length * element_bytes);
       std::memset(mask.get() + offset, 1, length);
       next += length * element_bytes;
+      done = offset + length;
     });
   }
+  pad_to(elements);
   batch.columns[index] = padded;
   batch.sizes[index] = nullptr;
   entry = {entry.name, entry.parent, false, entry.dtype, entry.shape};
