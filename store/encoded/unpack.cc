@@ -44,6 +44,9 @@ class Unpacker {
       for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
     }
 
+    const Paging::Read read(session.paging, std::ssize(pieces_), cost, [&](int64_t at) {
+      return Paging::Range(stored_[at], stored_[at] == nullptr ? 0 : places_[at].size);
+    });
     for_each_index(job_.ids.size(), cost, [&](size_t row) {
       const os::RacyReads racy;
       for (size_t at = row * row_pieces_; at < (row + 1) * row_pieces_; ++at) decode(at);
@@ -137,11 +140,13 @@ class Unpacker {
   }
 
   void decode(size_t at) {
-    constexpr size_t kPiecesAhead = 4;
-    if (at + kPiecesAhead < pieces_.size() && stored_[at + kPiecesAhead] != nullptr) {
-      for (int64_t offset = 0; offset < std::min<int64_t>(places_[at + kPiecesAhead].size, 512);
-           offset += 64)
-        __builtin_prefetch(stored_[at + kPiecesAhead] + offset, 0, 2);
+    // The ends of a piece start its page walks, and within it the hardware prefetches.
+
+    constexpr size_t kPiecesAhead = 8;
+    if (const size_t ahead = at + kPiecesAhead;
+        ahead < pieces_.size() && stored_[ahead] != nullptr) {
+      __builtin_prefetch(stored_[ahead], 0, 2);
+      __builtin_prefetch(stored_[ahead] + places_[ahead].size - 1, 0, 2);
     }
     Piece& piece = pieces_[at];
     if (piece.bytes == 0) return;
@@ -173,6 +178,7 @@ class Unpacker {
   }
 
   const Unpack& job_;
+
   size_t row_pieces_ = 0;
   std::vector<size_t> first_piece_;
   std::vector<Place> places_;
@@ -200,7 +206,7 @@ void copy_encoded(Session& session, const LiveState& state, const Window& window
     columns.push_back({&leaf, allocate_bytes(std::ssize(ids) * width)});
     copies.push_back({leaf.column->data(window.extent()), columns.back().rows.get(), width});
   }
-  gather(copies, slots);
+  gather_paged(session.paging, copies, slots);
   std::vector<bool> is_wanted(ids.size());
   const int64_t tail = state.tail_after_reading();
   for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= tail;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "store/episodes/foreign_links.h"
+#include "store/os/pages.h"
 #include "store/os/racy_reads.h"
 
 namespace tdstore::core {
@@ -35,12 +36,19 @@ int64_t Trail::successor(int64_t id) const {
 
 void Trail::prefetch(int64_t id, int64_t steps) const {
   constexpr int64_t kMostRows = 16;
+  constexpr int64_t kMostColdRows = 4096;
   const auto fetch = [&](int64_t row) {
     const Link* link = links_ + slot_(std::min(row, window_.head - 1));
     __builtin_prefetch(link);
     __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
     asm volatile("");  // to GCC a function that only prefetches has no effect
   };
+  if (session_.paging.is_in_doubt()) {
+    const int64_t rows = steps < window_.size() / gap_ ? steps * gap_ + 1 : window_.size();
+    const int64_t count =
+        std::min(window_.run_from(id, window_.head), std::min(rows, kMostColdRows));
+    os::ask_for_pages(std::as_bytes(std::span(links_ + slot_(id), count)));
+  }
   if (gap_ == 1) {
     fetch(id + steps);
   } else {

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "format/text.h"
+#include "store/os/pages.h"
 #include "store/os/process.h"
 
 namespace tdstore::core {

@@ -17,6 +17,7 @@ constexpr int64_t kParallelBytes = int64_t{1} << 20;
 constexpr int64_t kTaskBytes = int64_t{256} << 10;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kSmallRowBytes = 256;
+constexpr int64_t kLongRunRows = 16;
 
 // Forced inline: to GCC a function that only prefetches has no effect, and it drops the call.
 template <int64_t kHead>
@@ -71,15 +72,19 @@ void gather_by_width(const GatherColumn& column, std::span<const int64_t> slots)
   }
 }
 
+bool is_run(std::span<const int64_t> slots) {
+  return slots.size() > 1 && slots.back() - slots[0] + 1 == std::ssize(slots) &&
+         std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
+}
+
 void gather_rows(std::span<const GatherColumn> columns, std::span<const int64_t> slots,
                  int64_t first_index) {
   const os::RacyReads racy;
-  const bool is_run = slots.size() > 1 && slots.back() - slots[0] + 1 == std::ssize(slots) &&
-                      std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
+  const bool is_one_copy = is_run(slots);
   for (GatherColumn column : columns) {
     if (column.row_bytes == 0) continue;
     column.out += first_index * column.row_bytes;
-    if (is_run) {
+    if (is_one_copy) {
       std::memcpy(column.out, column.source + slots[0] * column.row_bytes,
                   slots.size() * column.row_bytes);
     } else {
@@ -104,6 +109,24 @@ void gather(std::span<const GatherColumn> columns, std::span<const int64_t> slot
     const int64_t first = task * task_rows;
     gather_rows(columns, slots.subspan(first, std::min(task_rows, count - first)), first);
   });
+}
+
+bool gather_paged(Paging& paging, std::span<const GatherColumn> columns,
+                  std::span<const int64_t> slots) {
+  const int64_t count = std::ssize(slots);
+  int64_t bytes = 0;
+  for (const GatherColumn& column : columns) bytes += count * column.row_bytes;
+  // A long run is probably part of a scan, which the kernel's readahead serves best.
+  if (bytes == 0 || (count >= kLongRunRows && is_run(slots))) {
+    gather(columns, slots);
+    return false;
+  }
+  const Paging::Read read(paging, count * std::ssize(columns), bytes, [&](int64_t i) {
+    const GatherColumn& column = columns[i / count];
+    return Paging::Range(column.source + slots[i % count] * column.row_bytes, column.row_bytes);
+  });
+  gather(columns, slots);
+  return read.missed();
 }
 
 void gather_row(std::span<const GatherColumn> columns, int64_t slot, int64_t index) {

@@ -122,6 +122,10 @@ void File::release_blocks() const {
   });
 }
 
+void File::drop_cached(int64_t offset, int64_t bytes) const {
+  ::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
+}
+
 void File::start_sync() const {
   before_long_work();
   // Only a hint. Without a WAIT flag it does not consume the errors that sync() must report.
@@ -130,8 +134,13 @@ void File::start_sync() const {
 
 void File::sync() const {
   before_long_work();
-  if (call(Call::sync, path_, descriptor_, [&] { return ::fdatasync(descriptor_); }) != 0)
-    fail_call("sync", path_);
+  const auto sync_data = [&] {
+    // fdatasync holds a page's lock while it waits for an earlier write of that page, which stalls
+    // whoever appends to it. This wait holds none. It consumes the errors of those writes.
+    constexpr unsigned kWait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER;
+    return ::sync_file_range(descriptor_, 0, 0, kWait) != 0 ? -1 : ::fdatasync(descriptor_);
+  };
+  if (call(Call::sync, path_, descriptor_, sync_data) != 0) fail_call("sync", path_);
 }
 
 core::Bytes File::map(Access access, int64_t offset, int64_t bytes) const {

@@ -55,6 +55,8 @@ class File {
   // Gives the file's blocks back even if others have it mapped, who then read zeros. It does
   // nothing on a filesystem that cannot.
   void release_blocks() const;
+  // Advice to drop the range's cached pages that are clean and mapped nowhere.
+  void drop_cached(int64_t offset, int64_t bytes) const;
 
   // Lets the disk work on many files before sync() waits for each.
   void start_sync() const;

@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,8 +60,6 @@ int usable_cores() {
   return ::sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
-
 int64_t wall_clock_us() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
@@ -90,22 +86,5 @@ Machine this_machine() {
   if (Faults* hook = faults.load()) hook->disguise(machine);
   return machine;
 }
-
-int64_t page_faults() {
-  rusage usage{};
-  ::getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-void prefer_huge_pages(void* pages, size_t bytes) { ::madvise(pages, bytes, MADV_HUGEPAGE); }
-
-void* allocate_pages(size_t bytes) {
-  void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
-  prefer_huge_pages(pages, bytes);
-  return pages;
-}
-
-void free_pages(void* pages, size_t bytes) { ::munmap(pages, bytes); }
 
 }  // namespace tdstore::os

@@ -21,22 +21,11 @@ void close_on_fork(int descriptor, bool enabled);
 
 int process_id();  // without a system call
 int usable_cores();
-int64_t memory_bytes();
+
 int64_t wall_clock_us();
 // How far the times of files can lag that clock.
 int64_t file_clock_lag_us();
 uint64_t entropy();
 Machine this_machine();
-
-// The page faults that this thread has taken.
-int64_t page_faults();
-
-inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
-// A hint. In a file's mapping, it makes a fault bring in a whole huge page of the file.
-void prefer_huge_pages(void* pages, size_t bytes);
-
-// Anonymous memory, in huge pages if the kernel will.
-void* allocate_pages(size_t bytes);
-void free_pages(void* pages, size_t bytes);
 
 }  // namespace tdstore::os

@@ -118,7 +118,11 @@ void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Bat
   std::ranges::transform(ids, slots.begin(), format::LiveSlots(window_));
   const auto columns = columns_of(selection, out);
   os::step("read: before copying");
-  gather({columns.data(), columns.size()}, {slots.data(), slots.size()});
+  if (gather_paged(session_.paging, {columns.data(), columns.size()},
+                   {slots.data(), slots.size()})) {
+    for (const Selection::Leaf& leaf : selection.leaves)
+      leaf.column->note_cold_reads(std::ssize(ids));
+  }
   if (selection.has_encoded)
     copy_encoded(session_, state_, window_, selection, ids, {slots.data(), slots.size()}, out);
 }

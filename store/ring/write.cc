@@ -146,10 +146,10 @@ IdRange append(Session& session, const Rows& given, const Marks& marks) {
   if (count == 0) return {session.window().head, session.window().head};
   if (static_cast<double>(count) * static_cast<double>(table.row_bytes) >= os::kLongWorkBytes)
     os::before_long_work();
-  std::optional<Rows> copy;
-  const Rows* rows = has_view(given) ? &copy.emplace(detached(given, table)) : &given;
-  std::optional<Packer> packer;
-  if (table.has_encoded) packer.emplace(session, table, *rows);
+  // Not optionals, which GCC fills with zeros: that took a tenth of the time to add a row.
+  const auto copy = has_view(given) ? std::make_unique<Rows>(detached(given, table)) : nullptr;
+  const Rows* rows = copy ? copy.get() : &given;
+  const auto packer = table.has_encoded ? std::make_unique<Packer>(session, table, *rows) : nullptr;
 
   LiveState& live = session.live();
   const int64_t room = capacity - count;
@@ -161,15 +161,16 @@ IdRange append(Session& session, const Rows& given, const Marks& marks) {
     fail<ArgumentError>("{} has used up its 2^55 row ids", quote(session.path.native()));
   reserve(session, table, std::min(head - window.base, capacity));
   if (marks.links == nullptr && !session.streams.writer) claim_writer_number(session);
-  std::optional<Rows> packed;
-  if (packer) rows = &packed.emplace(packer->write(window.head));
+  const auto packed = packer ? std::make_unique<Rows>(packer->write(window.head)) : nullptr;
+  if (packed) rows = packed.get();
   if (marks.placement.kind == Placement::Kind::episode) live.has_explicit_episodes.set(1);
 
   if (head - capacity > window.tail) live.tail.set_before_writing(head - capacity);
   os::step("append: before the rows");
   const int64_t slot = window.slot(window.head);
-  for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    table.leaves[leaf].column->write_round(slot, rows->columns[leaf], count);
+  const std::byte* const* column = rows->columns.data();
+  for (const Selection::Leaf& leaf : table.leaves) {
+    leaf.column->write_round(slot, *column++, count);
     os::step("append: after a column");
   }
   write_marks(session, table, {capacity, window.base, std::max(window.tail, head - capacity), head},

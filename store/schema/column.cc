@@ -5,7 +5,7 @@
 
 #include "format/limits.h"
 #include "store/memory/buffer_pool.h"
-#include "store/os/process.h"
+#include "store/os/pages.h"
 #include "store/schema/view_registry.h"
 #include "store/tree/source.h"
 #include "tdstore/error.h"
@@ -20,9 +20,19 @@ constexpr int64_t kSystemCallFromBytes = 4096;
 constexpr int64_t kSmallestMappingBytes = int64_t{128} << 20;
 constexpr int64_t kMappingHeadroom = 8;
 constexpr int64_t kNarrowRowBytes = 1024;
+// A disk reads about this much in sequence in the time that one scattered page takes.
+constexpr int64_t kBytesWorthOneRead = int64_t{16} << 10;
 
 int64_t whole_huge_pages(int64_t bytes) {
   return (bytes + os::kHugePageBytes - 1) / os::kHugePageBytes * os::kHugePageBytes;
+}
+
+// Those that begin in the range.
+void touch_huge_pages(const std::byte* first, int64_t offset, int64_t end) {
+  for (int64_t page = whole_huge_pages(offset); page < end; page += os::kHugePageBytes) {
+    [[maybe_unused]] const std::byte touched =
+        *static_cast<const volatile std::byte*>(first + page);
+  }
 }
 
 }  // namespace
@@ -46,6 +56,38 @@ bool Column::wants_huge_pages(int64_t file_bytes) const {
   return use_.is_sampled && row_bytes_ <= kNarrowRowBytes && file_bytes <= largest;
 }
 
+void Column::map_anew(const os::File& file, int64_t slots, int64_t room) {
+  const int64_t bytes = whole_huge_pages(room * row_bytes_);
+  mappings_.push_back(file.map(home_.writable ? os::Access::write : os::Access::read, 0, bytes));
+  if (wants_huge_pages(slots * row_bytes_)) os::prefer_huge_pages(mappings_.back().get(), bytes);
+  slots_mapped_ = room;
+  data_.store(mappings_.back().get(), std::memory_order_release);
+}
+
+// A small page in the cache keeps a huge one out, and so does a page table that once held it. So
+// the pages that were asked for are dropped, and the column gets a new mapping.
+void Column::note_cold_reads(int64_t count) {
+  const int64_t slots = slots_on_disk_.load(std::memory_order_acquire);
+  if (path_.empty() || row_bytes_ == 0) return;
+  const int64_t bytes = slots * row_bytes_;
+  if (bytes < os::kHugePageBytes || !wants_huge_pages(bytes)) return;
+  constexpr int64_t kLoaded = -format::kMaxRows;
+  if (cold_reads_.fetch_add(count) < bytes / kBytesWorthOneRead ||
+      cold_reads_.exchange(kLoaded) < 0)
+    return;
+  with_file([&](const os::File& file) {
+    const std::lock_guard lock(mutex_);
+    for (int64_t at = 0; at + os::kHugePageBytes <= bytes; at += os::kHugePageBytes) {
+      const std::span page(data_.load() + at, os::kHugePageBytes);
+      if (os::is_in_memory(page)) continue;
+      os::unmap_pages(page);
+      file.drop_cached(at, os::kHugePageBytes);
+    }
+    map_anew(file, slots, slots_mapped_);
+  });
+  touch_huge_pages(data_.load(), 0, bytes);
+}
+
 int64_t Column::slots_on_disk() {
   if (row_bytes_ == 0 || path_.empty()) return format::kMaxRows;
   const std::lock_guard lock(mutex_);
@@ -54,13 +96,9 @@ int64_t Column::slots_on_disk() {
   const int64_t slots = std::min(file.status().size / row_bytes_, home_.capacity);
   if (slots_on_disk_ < 0 && home_.on_first_use) home_.on_first_use(file, slots);
   if (slots > slots_mapped_) {
-    const int64_t wanted = std::min(
-        std::max(slots * kMappingHeadroom, kSmallestMappingBytes / row_bytes_), home_.capacity);
-    const int64_t bytes = whole_huge_pages(wanted * row_bytes_);
-    mappings_.push_back(file.map(home_.writable ? os::Access::write : os::Access::read, 0, bytes));
-    if (wants_huge_pages(slots * row_bytes_)) os::prefer_huge_pages(mappings_.back().get(), bytes);
-    slots_mapped_ = wanted;
-    data_.store(mappings_.back().get(), std::memory_order_release);
+    map_anew(file, slots,
+             std::min(std::max(slots * kMappingHeadroom, kSmallestMappingBytes / row_bytes_),
+                      home_.capacity));
   }
   if (use_.keep_open && !file_) file_ = std::move(opened);
   slots_on_disk_.store(slots, std::memory_order_release);
@@ -101,10 +139,7 @@ void Column::write(int64_t slot, const std::byte* rows, int64_t count) {
   if (rows == nullptr) {
     std::memset(out, 0, bytes);
   } else if (bytes < kSystemCallFromBytes) {
-    // Later rows will need these lines, and the unlock that follows them waits for every store.
-    __builtin_prefetch(out + bytes + 128, 1);
-    __builtin_prefetch(out + bytes + 192, 1);
-    std::memcpy(out, rows, bytes);
+    write_near(out, rows, bytes);
   } else if (!write_to_huge_pages(slot * row_bytes_, rows, bytes)) {
     with_file([&](const os::File& file) { file.write(slot * row_bytes_, rows, bytes); });
   }
@@ -117,10 +152,7 @@ bool Column::write_to_huge_pages(int64_t offset, const std::byte* rows, int64_t 
   if (end <= os::kHugePageBytes || !wants_huge_pages(end)) return false;
   std::byte* first = data_.load(std::memory_order_acquire);
   // A system call that came first would fill the page cache with small pages.
-  for (int64_t page = whole_huge_pages(offset); page < end; page += os::kHugePageBytes) {
-    [[maybe_unused]] const std::byte touched =
-        *static_cast<const volatile std::byte*>(first + page);
-  }
+  touch_huge_pages(first, offset, end);
   if (writes_until_trial_-- > 0) {
     if (mapping_is_cheaper_) std::memcpy(first + offset, rows, bytes);
     return mapping_is_cheaper_;

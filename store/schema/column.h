@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "store/memory/copy_short.h"
 #include "store/os/directory.h"
 
 namespace tdstore::core {
@@ -50,11 +51,18 @@ class Column {
   void write(int64_t slot, const std::byte* rows, int64_t count);
   // The same, going on from slot 0 at the ring's end.
   void write_round(int64_t slot, const std::byte* rows, int64_t count) {
+    if (count == 1 && rows != nullptr && row_bytes_ <= kShortCopyBytes) {
+      write_near(data(slot + 1) + slot * row_bytes_, rows, row_bytes_);
+      return;
+    }
     const int64_t before_end = std::min(count, home_.capacity - slot);
     write(slot, rows, before_end);
     if (before_end < count)
       write(0, rows == nullptr ? nullptr : rows + before_end * row_bytes_, count - before_end);
   }
+  // Counts scattered reads that may have gone to the disk. Once they have cost about as much as the
+  // whole column would, a column that belongs in huge pages is read into them.
+  void note_cold_reads(int64_t count);
   // If `generously`, it may take up to a huge page more.
   void reserve(int64_t first_slot, int64_t end_slot, bool generously);
   // A mapping of its own, in which edits stay private.
@@ -64,6 +72,14 @@ class Column {
   void with_file(const std::function<void(const os::File&)>& use);
 
  private:
+  static void write_near(std::byte* out, const std::byte* rows, int64_t bytes) {
+    // Later rows will need these lines, and the unlock that follows them waits for every store.
+    __builtin_prefetch(out + bytes + 128, 1);
+    if (bytes > 64) __builtin_prefetch(out + bytes + 192, 1);
+    copy_short(out, rows, bytes);
+  }
+
+  void map_anew(const os::File& file, int64_t slots, int64_t room);
   void check(int64_t slots);
   int64_t bytes_to_reserve(int64_t slots) const;
   bool wants_huge_pages(int64_t file_bytes) const;
@@ -75,6 +91,7 @@ class Column {
   const Use use_{};
   std::atomic<std::byte*> data_{nullptr};
   std::atomic<int64_t> slots_on_disk_{-1};
+  std::atomic<int64_t> cold_reads_{0};
 
   bool mapping_is_cheaper_ = false;
   int writes_until_trial_ = 0;

@@ -6,6 +6,7 @@
 #include "format/limits.h"
 #include "format/shape.h"
 #include "store/memory/buffer_pool.h"
+#include "store/memory/copy_short.h"
 #include "store/os/waiting.h"
 #include "store/schema/cast.h"
 #include "store/schema/declarations.h"
@@ -175,6 +176,36 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
   if (column == nullptr) column = &kNoElements;
 }
 
+// The usual write gives the schema's dense keys in its order, with its dtypes, and needs none of
+// the rules. False for any other.
+bool match_exactly(Fields fields, Form form, const Schema& schema, Rows& rows) {
+  if (fields.size() != schema.size()) return false;
+  const size_t leading = form == Form::batch ? 1 : 0;
+  const std::byte** column = rows.columns.data();
+  int64_t count = rows.count;
+  const Entry* entry = schema.data() + 1;
+  for (const Field& field : fields.subspan(1)) {
+    const Entry& stored = *entry++;
+    if (field.parent != stored.parent || is_group(field) != stored.is_group ||
+        field.name.size() != stored.name.size() ||
+        !is_equal_short(field.name.data(), stored.name.data(), field.name.size()))
+      return false;
+    if (stored.is_group) continue;
+    if (field.kind > Kind::number || field.dtype != stored.dtype || stored.is_variable() ||
+        field.data == nullptr || field.shape.size() != stored.shape.size() + leading)
+      return false;
+    if (leading > 0 && count < 0) count = field.shape[0];
+    if (leading > 0 && field.shape[0] != count) return false;
+    const int64_t* given = field.shape.data() + leading;
+    for (const int64_t size : stored.shape) {
+      if (*given++ != size) return false;
+    }
+    *column++ = static_cast<const std::byte*>(field.data);
+  }
+  rows.count = count;
+  return true;
+}
+
 // Empty lists look like floats, which would then round integers.
 bool is_only_empty_lists(const Field& field) {
   const int64_t count = format::byte_size(DType::uint8, field.shape);
@@ -274,6 +305,8 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
   }
   rows.columns.resize(table.leaves.size());
   if (table.has_encoded) rows.sizes.resize(table.leaves.size());
+  if (!table.leaves.empty() && match_exactly(fields, form, schema, rows)) return rows;
+  std::ranges::fill(rows.columns, nullptr);
   boost::container::small_vector<int32_t, 32> entry_of(fields.size());
   size_t matched = 0;
   int32_t next = 1;

@@ -8,12 +8,19 @@
 namespace tdstore::core {
 namespace {
 
-std::atomic<size_t> view_count{0};
+// Every view lies between these, so most writes need not take the mutex.
+std::atomic<const std::byte*> lowest_view{nullptr};
+std::atomic<const std::byte*> end_of_views{nullptr};
 
 // From each view's end to its start. Guarded by os::fork_mutex(), and never destroyed.
 std::map<const std::byte*, const std::byte*>& views() {
   static auto* const instance = new std::map<const std::byte*, const std::byte*>;
   return *instance;
+}
+
+void update_bounds() {
+  lowest_view = views().empty() ? nullptr : views().begin()->second;
+  end_of_views = views().empty() ? nullptr : views().rbegin()->first;
 }
 
 }  // namespace
@@ -23,17 +30,22 @@ Bytes register_view(Bytes mapping, int64_t size) {
   {
     const std::lock_guard lock(os::fork_mutex());
     views()[start + size] = start;
-    ++view_count;
+    update_bounds();
   }
   return {start, [owner = std::move(mapping), size](std::byte* first) {
             const std::lock_guard lock(os::fork_mutex());
             views().erase(first + size);
-            --view_count;
+            update_bounds();
           }};
 }
 
 bool is_any_in_view(std::span<const std::byte* const> addresses) {
-  if (view_count.load(std::memory_order_relaxed) == 0) return false;
+  const std::byte* lowest = lowest_view;
+  const std::byte* end = end_of_views;
+  if (std::ranges::none_of(addresses, [&](const std::byte* address) {
+        return std::less()(address, end) && !std::less()(address, lowest);
+      }))
+    return false;
   const std::lock_guard lock(os::fork_mutex());
   return std::ranges::any_of(addresses, [](const std::byte* address) {
     const auto found = views().upper_bound(address);

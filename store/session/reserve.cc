@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "store/os/pages.h"
+
 namespace tdstore::core {
 namespace {
 

@@ -9,6 +9,7 @@
 
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
+#include "store/memory/paging.h"
 #include "store/os/lock_file.h"
 #include "store/os/turn.h"
 #include "store/schema/table.h"
@@ -128,6 +129,7 @@ class Session {
   std::atomic<int64_t> writer_number{-1};
   os::Turn catalogue_turn;
   std::shared_ptr<Catalogue> catalogue;
+  Paging paging;
   Segments segments;
   RecentPieces recent_pieces;
   struct OpenSegment {

@@ -13,7 +13,7 @@
 #include "format/text.h"
 #include "format/zip_records.h"
 #include "store/memory/buffer_pool.h"
-#include "store/os/process.h"
+#include "store/os/pages.h"
 #include "store/os/waiting.h"
 #include "store/tree/source.h"
 

@@ -1,0 +1,84 @@
+"""The slow calls: add and sample beside other writers, during flushes and between them.
+
+Each writer is a process that adds 2,000 rows a second, which is a fast environment's pace. A
+process that never paused would measure the scheduler, once there are more of them than cores.
+"""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+
+import numpy as np
+from measure import Call, record_row, run, sized
+from report import cells
+from workloads import BATCH, STATE_ROWS, fill, state_rows
+
+import tdstore
+
+SECONDS = sized(4.0, 0.2)
+PAUSE = 0.0005
+Spans = np.ndarray  # the start and the end of each call, in seconds
+
+
+def paced(call: Call, pause: float, start: float) -> Spans:
+    """Calls before `start` warm up, and are left out."""
+    spans = []
+    while (before := time.monotonic()) < start + SECONDS:
+        call()
+        spans.append((before, time.monotonic()))
+        time.sleep(pause)
+    return np.array([span for span in spans if span[0] >= start] or spans)
+
+
+def work(path: Path, role: str, start: float, results: SimpleQueue) -> None:
+    with tdstore.open(path, "r+", flush_interval=None) as store:
+        calls: dict[str, tuple[Callable[[], object], float]] = {
+            "add": (partial(store.add, store[0]), PAUSE),
+            "sample": (partial(store.sample, BATCH), PAUSE),
+            "flush": (store.flush, 0.05),
+        }
+        results.put((role, paced(*calls[role], start)))
+
+
+def measure_roles(path: Path, roles: list[str]) -> dict[str, Spans]:
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    start = time.monotonic() + sized(1.0, 0.2)
+    workers = [context.Process(target=work, args=(path, role, start, results)) for role in roles]
+    for worker in workers:
+        worker.start()
+    found = [results.get() for _ in workers]
+    for worker in workers:
+        worker.join()
+    return {role: np.concatenate([s for name, s in found if name == role]) for role in set(roles)}
+
+
+def overlaps(calls: Spans, flushes: Spans) -> np.ndarray:
+    return np.searchsorted(flushes[:, 0], calls[:, 1]) > np.searchsorted(flushes[:, 1], calls[:, 0])
+
+
+def percentiles(calls: Spans) -> str:
+    if len(calls) == 0:
+        return "no calls"
+    times = np.percentile(np.diff(calls) * 1e6, [50, 99])
+    return " / ".join(map(cells.duration, times))
+
+
+def latency(folder: Path) -> None:
+    with tdstore.open(folder / "store", "x", capacity=STATE_ROWS) as store:
+        fill(store.extend, state_rows(1000), STATE_ROWS * 3 // 2)
+    for writers in (1, 4, 16):
+        spans = measure_roles(folder / "store", ["flush", "sample", *["add"] * writers])
+        row = {"Writers": str(writers)}
+        for role in ("add", "sample"):
+            during = overlaps(spans[role], spans["flush"])
+            row[f"`{role}` between flushes"] = percentiles(spans[role][~during])
+            row[f"`{role}` during one"] = percentiles(spans[role][during])
+        record_row(row | {"`flush`": percentiles(spans["flush"])})
+
+
+if __name__ == "__main__":
+    run(latency)
