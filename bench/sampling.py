@@ -37,11 +37,11 @@ def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
     sampler = tdstore.SliceSampler(store, 32, 8)
     variants = {
         "32 slices of 7 or 8": tdstore.SliceSampler(store, 32, [7, 8] * 16),
-        "32 slices of 8, by episode": tdstore.SliceSampler(store, 32, 8, "episode"),
-        "32 slices of 8, by priority": tdstore.SliceSampler(store, 32, 8, "priority"),
+        "32 slices of 8, by episode": tdstore.SliceSampler(store, 32, 8, by="episode"),
+        "32 slices of 8, by priority": tdstore.SliceSampler(store, 32, 8, by="priority"),
         "32 slices of 8, from 16 interleaved envs": tdstore.SliceSampler(interleaved, 32, 8),
         "256 transitions of 3 steps": tdstore.UniformSampler(store, BATCH, n_step=3),
-        "256 rows without replacement": tdstore.UniformSampler(store, BATCH, False),
+        "256 rows without replacement": tdstore.UniformSampler(store, BATCH, replacement=False),
     }
     uniform = "our uniform sample of 256"
     contenders = {"tdstore": sampler.sample, uniform: partial(store.sample, BATCH)}

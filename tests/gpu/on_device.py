@@ -83,7 +83,7 @@ def test_a_stream_of_the_consumers_own_waits_too(source):
 
 @pytest.mark.parametrize("depth", [1, 4])
 def test_a_buffer_is_not_refilled_before_its_copy_ends(source, depth):
-    with tdstore.prefetch(source(), TYPE, depth) as batches:
+    with tdstore.prefetch(source(), TYPE, depth=depth) as batches:
         unread = list(first(batches))
         assert_same(unread, first(source()))
 

@@ -113,7 +113,7 @@ def test_one_stream_for_each_row(store):
     assert summary(store) == [(0, 4, False), (1, 4, True)]
     with pytest.raises(tdstore.ArgumentError, match="stream has 3 values for 8 rows"):
         store.extend(rows, stream=[1, 2, 3])
-    with pytest.raises(tdstore.ArgumentError, match="stream must be int64"):
+    with pytest.raises(tdstore.ArgumentError, match="stream must be 64-bit integers"):
         store.extend(rows, stream=0.5)
     assert len(store) == 8
 

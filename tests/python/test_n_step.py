@@ -9,7 +9,7 @@ from tdstore import PrioritizedSampler, UniformSampler
 
 
 def everything(store, **options):
-    return UniformSampler(store, 10_000, False, shuffle=False, **options).sample()
+    return UniformSampler(store, 10_000, replacement=False, shuffle=False, **options).sample()
 
 
 @pytest.mark.parametrize("n", [1, 2, 5])

@@ -161,7 +161,7 @@ def test_several_writers_beside_every_sampler(path, tmp_path):
     samplers = [
         tdstore.PrioritizedSampler(store, 4),
         tdstore.SliceSampler(store, 2, 3),
-        tdstore.UniformSampler(store, 4, False),
+        tdstore.UniformSampler(store, 4, replacement=False),
     ]
     with running(write, (1000,), (2000,), (3000,)) as writers:
         while any(writer.is_alive() for writer in writers):

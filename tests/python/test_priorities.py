@@ -134,7 +134,7 @@ def test_the_tree_never_drifts(store):
     with pytest.raises(tdstore.EmptyError, match="every priority"):
         sampler.sample()
     store.update_priority([15], [2**-100])
-    assert sampler.mass() == (2**-100, 2**-100)
+    assert sampler._native.mass() == (2**-100, 2**-100)
     assert set(sampler.sample()["index"].tolist()) == {15}
 
 
@@ -145,10 +145,10 @@ def test_a_sampler_far_behind_and_a_store_that_outgrows_its_tree(path):
             sampler = PrioritizedSampler(store, 50, alpha=1, eps=0)
             sampler.sample()
             store.extend(rows(10, 3000))
-            assert sampler.mass().total == 3000
+            assert sampler._native.mass()[0] == 3000
             store.update_priority([7], [5.0])
             store.update_priority(np.tile(np.arange(8, 3000), 400), 0)
-            assert sampler.mass() == (12, 1)
+            assert sampler._native.mass() == (12, 1)
 
 
 def test_several_learners_agree_with_the_store_afterwards(path):
@@ -166,7 +166,10 @@ def test_several_learners_agree_with_the_store_afterwards(path):
     with running(learn, (), (), ()) as learners:
         while any(learner.is_alive() for learner in learners):
             watcher.sample()
-    assert watcher.mass() == (store.priorities().sum().item(), store.priorities().min().item())
+    assert watcher._native.mass() == (
+        store.priorities().sum().item(),
+        store.priorities().min().item(),
+    )
 
 
 def test_a_reader_writes_nothing_and_a_copy_in_use_keeps_flushed_priorities(store, tmp_path):
@@ -175,6 +178,6 @@ def test_a_reader_writes_nothing_and_a_copy_in_use_keeps_flushed_priorities(stor
     shutil.copytree(store.path, tmp_path / "copy")
     before = files_of(tmp_path / "copy")
     copy = tdstore.open(tmp_path / "copy")
-    assert PrioritizedSampler(copy, 4, alpha=1, eps=0).mass().total == 23
+    assert PrioritizedSampler(copy, 4, alpha=1, eps=0)._native.mass()[0] == 23
     assert copy.max_priority == 4
     assert files_of(tmp_path / "copy") == before

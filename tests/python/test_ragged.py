@@ -231,10 +231,10 @@ def test_every_sampler(path, ragged_as):
         )
     for sampler in (
         tdstore.UniformSampler(store, 6, ragged_as=ragged_as),
-        tdstore.UniformSampler(store, 6, False, n_step=2, ragged_as=ragged_as),
+        tdstore.UniformSampler(store, 6, replacement=False, n_step=2, ragged_as=ragged_as),
         tdstore.PrioritizedSampler(store, 6, n_step=3, ragged_as=ragged_as),
         tdstore.SliceSampler(store, 3, 4, ragged_as=ragged_as),
-        tdstore.SliceSampler(store, 2, None, "episode", ragged_as=ragged_as),
+        tdstore.SliceSampler(store, 2, None, by="episode", ragged_as=ragged_as),
     ):
         batch = next(iter(sampler))
         for place in np.ndindex(*batch.shape):

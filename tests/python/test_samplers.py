@@ -16,12 +16,12 @@ from tdstore import PrioritizedSampler, SliceSampler, UniformSampler
 
 KINDS = {
     "uniform": lambda store, **options: UniformSampler(store, 16, **options),
-    "epochs": lambda store, **options: UniformSampler(store, 16, False, **options),
+    "epochs": lambda store, **options: UniformSampler(store, 16, replacement=False, **options),
     "n_step": lambda store, **options: UniformSampler(store, 16, n_step=3, **options),
     "prioritized": lambda store, **options: PrioritizedSampler(store, 16, **options),
     "by_step": lambda store, **options: SliceSampler(store, 16, 3, **options),
-    "by_episode": lambda store, **options: SliceSampler(store, 16, 3, "episode", **options),
-    "by_priority": lambda store, **options: SliceSampler(store, 16, 3, "priority", **options),
+    "by_episode": lambda store, **options: SliceSampler(store, 16, 3, by="episode", **options),
+    "by_priority": lambda store, **options: SliceSampler(store, 16, 3, by="priority", **options),
 }
 every_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
 
@@ -150,7 +150,7 @@ def test_uniform_draws_fit(store):
 def test_rows_with_a_batch_size_of_their_own(path):
     store = tdstore.open(path, "x")
     store.extend(TensorDict({"done": torch.zeros(6, 3, 1, dtype=torch.bool)}, [6, 3]))
-    batch = SliceSampler(store, 4, 2, "priority", pad=True).sample()
+    batch = SliceSampler(store, 4, 2, by="priority", pad=True).sample()
     assert batch.shape == batch["mask"].shape == batch["priority_weight"].shape == (4, 2, 3)
     store.update_priority(batch["index"], torch.ones(4, 2))
     store.update_priority([[2, 2, 2]], [[5, 9, 0.1]])
@@ -158,7 +158,7 @@ def test_rows_with_a_batch_size_of_their_own(path):
 
 
 def test_an_epoch_covers_each_row_once(path):
-    sampler = UniformSampler(filled(path, 1000), 64, False, seed=0)
+    sampler = UniformSampler(filled(path, 1000), 64, replacement=False, seed=0)
     assert len(sampler) == 16
     first, second = ([numbers(batch) for batch in sampler] for _ in range(2))
     assert list(map(len, first)) == [64] * 15 + [40]
@@ -168,7 +168,7 @@ def test_an_epoch_covers_each_row_once(path):
 
 def test_drop_last_no_shuffle_and_rolling_over(path):
     store = filled(path, 10)
-    sampler = UniformSampler(store, 4, False, drop_last=True, shuffle=False)
+    sampler = UniformSampler(store, 4, replacement=False, drop_last=True, shuffle=False)
     assert len(sampler) == 2
     assert draws(sampler, 3) == [[0, 1, 2, 3], [4, 5, 6, 7], [0, 1, 2, 3]]
     assert [numbers(batch) for batch in sampler] == [[4, 5, 6, 7]]
@@ -178,7 +178,7 @@ def test_drop_last_no_shuffle_and_rolling_over(path):
 
 def test_an_epoch_skips_evicted_rows_and_leaves_new_ones_to_the_next(path):
     store = filled(path, 20, capacity=20)
-    batches = iter(UniformSampler(store, 4, False, seed=0))
+    batches = iter(UniformSampler(store, 4, replacement=False, seed=0))
     first = numbers(next(batches))
     store.extend(rows(20, 30))
     rest = [number for batch in batches for number in numbers(batch)]
@@ -186,7 +186,7 @@ def test_an_epoch_skips_evicted_rows_and_leaves_new_ones_to_the_next(path):
 
 
 def test_every_order_of_an_epoch_is_as_likely(path):
-    sampler = UniformSampler(filled(path, 4), 4, False, seed=0, keys=["index"])
+    sampler = UniformSampler(filled(path, 4), 4, replacement=False, seed=0, keys=["index"])
     orders = list(map(tuple, draws(sampler, 12_000)))
     assert_fits(orders, dict.fromkeys(itertools.permutations(range(4)), 1))
 
@@ -198,7 +198,9 @@ def test_ranks_get_disjoint_epochs_with_equal_batch_counts(path, count, size, se
     store.extend(rows(5, 5 + count))
     ranks = [
         pickle.loads(
-            pickle.dumps(UniformSampler(store, size, False, seed=seed, rank=rank, world_size=3))
+            pickle.dumps(
+                UniformSampler(store, size, replacement=False, seed=seed, rank=rank, world_size=3)
+            )
         )
         for rank in range(3)
     ]
@@ -217,7 +219,10 @@ def test_ranks_get_disjoint_epochs_with_equal_batch_counts(path, count, size, se
 
 def test_ranks_stay_disjoint_and_in_step_under_eviction(path):
     store = filled(path, 40, capacity=40)
-    ranks = [iter(UniformSampler(store, 5, False, rank=rank, world_size=2)) for rank in range(2)]
+    ranks = [
+        iter(UniformSampler(store, 5, replacement=False, rank=rank, world_size=2))
+        for rank in range(2)
+    ]
     seen = [numbers(next(rank)) for rank in ranks]
     store.extend(rows(40, 70))
     seen += [numbers(batch) for rank in ranks for batch in rank]
@@ -226,7 +231,7 @@ def test_ranks_stay_disjoint_and_in_step_under_eviction(path):
 
 
 def test_threads_share_an_epoch(path):
-    sampler = UniformSampler(filled(path, 40_000), 2000, False)
+    sampler = UniformSampler(filled(path, 40_000), 2000, replacement=False)
     with ThreadPoolExecutor(4) as pool:
         batches = list(pool.map(lambda _: numbers(sampler.sample()), range(20)))
     assert sorted(itertools.chain(*batches)) == list(range(40_000))

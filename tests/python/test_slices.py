@@ -62,7 +62,7 @@ every_way = pytest.mark.parametrize("by", ["step", "episode", "priority"])
 )
 def test_starts_fit(store, by, length, stride, options):
     batch = SliceSampler(
-        store, 40_000, length, by, stride=stride, seed=0, keys=["name", "step"], **options
+        store, 40_000, length, by=by, stride=stride, seed=0, keys=["name", "step"], **options
     ).sample()
     assert batch.shape == (40_000, length)
     assert_consecutive(batch, stride)
@@ -74,7 +74,9 @@ def test_starts_fit(store, by, length, stride, options):
 @every_way
 def test_a_length_for_each_slice(store, by):
     lengths = torch.tensor([19, 2, 7] * 25_000)
-    batch = SliceSampler(store, len(lengths), lengths, by, seed=0, keys=["name", "step"]).sample()
+    batch = SliceSampler(
+        store, len(lengths), lengths, by=by, seed=0, keys=["name", "step"]
+    ).sample()
     assert_consecutive(batch)
     assert torch.equal(batch["mask"], torch.arange(19) < lengths[:, None])
     for length in (2, 7, 19):
@@ -85,7 +87,7 @@ def test_a_length_for_each_slice(store, by):
 @pytest.mark.parametrize("complete_only", [False, True])
 def test_whole_episodes(store, by, complete_only):
     batch = SliceSampler(
-        store, 20_000, None, by, complete_only=complete_only, seed=0, keys=["name"]
+        store, 20_000, None, by=by, complete_only=complete_only, seed=0, keys=["name"]
     ).sample()
     assert_fits(batch["index"][:, 0], start_weights(store, by, 100, True, complete_only))
     episodes = live_episodes(store)
@@ -96,7 +98,7 @@ def test_whole_episodes(store, by, complete_only):
 @every_way
 @pytest.mark.parametrize("stride", [1, 2])
 def test_burn_in_is_masked_before_the_first_live_step(store, by, stride):
-    batch = SliceSampler(store, 300, 2, by, burn_in=3, stride=stride, seed=0).sample()
+    batch = SliceSampler(store, 300, 2, by=by, burn_in=3, stride=stride, seed=0).sample()
     assert batch.shape == (300, 5)
     assert_consecutive(batch, stride)
     first_live = torch.where(batch["name"] == 0, 4, 0)
@@ -117,7 +119,7 @@ def test_padding_repeats_the_nearest_step_and_flags_are_as_stored(path):
 
 def test_a_slice_has_the_weight_of_its_first_row_after_the_burn_in(store):
     store.update_priority(store.ids[-1], 0.5)  # starts no slice, yet counts toward the minimum
-    batch = SliceSampler(store, 50, 4, "priority", burn_in=2, alpha=0.5, beta=0.7).sample()
+    batch = SliceSampler(store, 50, 4, by="priority", burn_in=2, alpha=0.5, beta=0.7).sample()
     weights = (store.priorities(batch["index"][:, 2]) / 0.5) ** (0.5 * -0.7)
     torch.testing.assert_close(batch["priority_weight"], weights[:, None].expand(50, 6))
     store.update_priority(batch["index"], torch.ones(50, 6))
@@ -126,7 +128,7 @@ def test_a_slice_has_the_weight_of_its_first_row_after_the_burn_in(store):
 @every_way
 def test_five_wraps_never_cross_the_head_and_reach_every_start(path, by):
     store = tdstore.open(path, "x", capacity=100)
-    sampler = SliceSampler(store, 4000, 8, by, seed=0, keys=["name", "step"])
+    sampler = SliceSampler(store, 4000, 8, by=by, seed=0, keys=["name", "step"])
     generator = np.random.default_rng(0)
     write_episodes(store, [10])
     while store.write_count < 600:
@@ -143,7 +145,7 @@ def test_five_wraps_never_cross_the_head_and_reach_every_start(path, by):
 def test_rare_starts_are_found_and_followed(path, by):
     store = tdstore.open(path, "x", capacity=60_000)
     short = steps(0, 0, 3, done=True).repeat(6000)
-    sampler = SliceSampler(store, 3000, 8, by, seed=0)
+    sampler = SliceSampler(store, 3000, 8, by=by, seed=0)
     for name in range(1, 6):
         store.extend(short, priority=1e6)
         store.extend(steps(name, 0, 7 + name, done=True), priority=1e-6)
@@ -158,8 +160,8 @@ def test_no_start_says_why(path, by):
     store = tdstore.open(path, "x")
     store.extend(steps(0, 0, 5))
     with pytest.raises(tdstore.EmptyError, match=r"needs 7 steps.* has 5.*pad=True"):
-        SliceSampler(store, 4, 4, by, stride=2).sample()
-    complete = SliceSampler(store, 4, 2, by, complete_only=True)
+        SliceSampler(store, 4, 4, by=by, stride=2).sample()
+    complete = SliceSampler(store, 4, 2, by=by, complete_only=True)
     with pytest.raises(tdstore.EmptyError, match=r"none of the 1 episodes .* is complete"):
         complete.sample()
     store.end_episode()
@@ -167,7 +169,7 @@ def test_no_start_says_why(path, by):
 
 
 def test_mass_counts_what_there_is_to_draw(store):
-    assert SliceSampler(store, 1, 7).mass().total == len(start_weights(store, "step", 7))
-    assert SliceSampler(store, 1, 7, "episode").mass().total == 4
+    assert SliceSampler(store, 1, 7)._native.mass()[0] == len(start_weights(store, "step", 7))
+    assert SliceSampler(store, 1, 7, by="episode")._native.mass()[0] == 4
     total = sum(start_weights(store, "priority", 7).values())
-    assert SliceSampler(store, 1, 7, "priority").mass().total == pytest.approx(total)
+    assert SliceSampler(store, 1, 7, by="priority")._native.mass()[0] == pytest.approx(total)

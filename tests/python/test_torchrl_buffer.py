@@ -94,7 +94,7 @@ def test_the_engine_draws_what_torchrl_would(name):
         real = real.reshape(part.shape)
         assert part.names == reference.names
         assert part["index"].shape == reference["index"].shape
-        assert torch.equal(part["index"].reshape(part.shape), part["number"].where(real, -1))
+        assert torch.equal(part["index"].reshape(part.shape), part["number"])
         if real.all():  # TorchRL leaves out the mask of a batch that needs none
             part, reference = (rows.exclude(("collector", "mask")) for rows in (part, reference))
         torch.testing.assert_close(*(rows.exclude("index").to_dict() for rows in (part, reference)))
@@ -404,6 +404,110 @@ def test_a_stock_checkpoint_loads_with_its_priorities(tmp_path):
     assert torch.equal(ours.extend(steps(74, 76)), torch.tensor([74, 75]))
     ours.set_sampler(rl.SliceSampler(slice_len=4))
     assert_slices(ours.sample()["number"].view(3, 4))
+
+
+def numbered_episodes(start, stop):
+    """Only "episode" tells them apart."""
+    rows = steps(start, stop, length=10**6).exclude("collector")
+    return rows.set("episode", rows["number"] // 7)
+
+
+@pytest.mark.parametrize("traj_key", [None, "episode"])
+@pytest.mark.parametrize("source", ["on disk", "temporary", "in place", "two envs"])
+def test_an_episode_column_separates_slices_wherever_the_rows_came_from(tmp_path, source, traj_key):
+    def sampler():
+        return rl.SliceSampler(slice_len=4, traj_key=traj_key)
+
+    stock = make_stock()
+    stock.extend(numbered_episodes(0, 42))
+    stock.dumps(tmp_path / "dump")
+    if source == "in place":
+        buffer = make(tmp_path / "dump", sampler, mode="r")
+    elif source == "two envs":
+        buffer = make(None, sampler, ndim=2)
+        rows = numbered_episodes(0, 42).reshape(2, 21)
+        for part in rows.set("episode", rows["episode"] % 3).split(2, 1):
+            buffer.extend(part)
+    else:
+        buffer = make(tmp_path / "buffer" if source == "on disk" else None, sampler)
+        buffer.loads(tmp_path / "dump")
+    assert [episode.length for episode in buffer.store.episodes] == [7] * 6
+    assert_slices(torch.cat([buffer.sample()["number"] for _ in range(10)]).view(-1, 4))
+
+
+def test_a_stock_checkpoint_takes_the_buffers_options(tmp_path):
+    stock = make_stock(prioritized)
+    pixels = torch.arange(31.0)[:, None].expand(31, 64)
+    rows = steps(0, 30).update({"pixels": pixels[:-1], ("next", "pixels"): pixels[1:]})
+    stock.update_priority(stock.extend(rows), torch.arange(1.0, 31))
+    stock.dumps(tmp_path / "dump")
+    options = {"dedup": ["pixels"], "exclude": ["step_count"], "dtypes": {"obs": torch.half}}
+    with make(tmp_path / "buffer", prioritized, **options) as buffer:
+        buffer.loads(tmp_path / "dump")
+        buffer.extend(rows[:2])
+    with make(tmp_path / "buffer", prioritized, **options) as buffer:
+        got = buffer[:]
+        assert got["number"].tolist() == [*range(30), 0, 1]
+        assert torch.equal(got["next", "pixels"][:30], pixels[1:])
+        assert got["obs"].dtype == torch.half
+        assert "step_count" not in got
+        assert buffer.store.priorities()[:30].tolist() == pytest.approx(range(1, 31), rel=1e-4)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["buffer", "dump"]
+
+
+def test_a_stock_checkpoint_of_several_envs_loads_as_steps(tmp_path):
+    stock = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(SIZE, ndim=2))
+    stock.extend(steps(0, 28).reshape(2, 14))
+    stock.dumps(tmp_path / "dump")
+    buffer = ReplayBuffer(capacity=SIZE, ndim=2, sampler=SAMPLERS["slices"]())
+    buffer.loads(tmp_path / "dump")
+    assert sorted(held(buffer)) == list(range(28))
+    assert buffer.write_count == stock.write_count
+    assert_slices(buffer.sample(40)["number"].view(-1, 4))
+
+
+def test_a_snapshot_with_other_episodes_is_refused_before_it_replaces_anything(tmp_path):
+    saved = write(make(), 0, 9)
+    saved.dumps(tmp_path / "dump")
+    buffer = write(make(tmp_path / "buffer", SAMPLERS["by end key"]), 100, 105)
+    with pytest.raises(tdstore.SchemaError, match="other keys"):
+        buffer.loads(tmp_path / "dump")
+    with pytest.raises(tdstore.SchemaError, match="other keys"):
+        buffer.load_state_dict(saved.state_dict())
+    assert held(buffer) == list(range(100, 105))
+
+
+@pytest.mark.filterwarnings("ignore:(The last dimension|include_info)")
+def test_catframes_stacks_frames_as_in_a_stock_buffer():
+    def draw(maker):
+        frames = envs.CatFrames(N=4, dim=-1, in_keys=["obs"], out_keys=["stack"])
+        frames.reset_key = "_reset"
+        transform, sampler = frames.make_rb_transform_and_sampler(12)
+        buffer = maker(sampler=lambda: sampler, transform=transform)
+        return write(buffer, 0, 28).sample(include_info=False)
+
+    ours = draw(make)
+    assert ours.shape == draw(make_stock).shape == (12,)
+    assert torch.equal(ours["stack"], ours["number"][:, None] + torch.arange(-3.0, 1))
+
+
+def test_padding_is_never_taken_for_the_newest_row():
+    sampler = rl.SliceSampler(slice_len=9, strict_length=False, pad_output=True)
+    buffer = write(make(sampler=lambda: sampler, batch_size=90), 0, 14)
+    batch = buffer.sample()
+    index = batch["index"].view(-1)
+    assert torch.equal(buffer[index]["number"], batch["number"])
+    buffer[index[batch["number"] < 7]] = batch[batch["number"] < 7].select("number")
+    assert held(buffer) == list(range(14))
+
+
+def test_mark_update_restores_the_default_priority():
+    buffer = write(make(sampler=prioritized), 0, 3)
+    buffer.update_priority(torch.arange(3), torch.tensor([1.0, 2, 3]))
+    buffer.mark_update(torch.tensor([0]))
+    assert buffer.store.priorities().tolist() == [3, 2, 3]
+    with pytest.raises(tdstore.ArgumentError, match="one index"):
+        buffer[0, 0] = buffer[1]
 
 
 @pytest.mark.parametrize("on_disk", [False, True])

@@ -143,6 +143,12 @@ def test_a_new_buffer_goes_on_after_the_rows_at_its_path(path):
     assert ours.write_count == 80
 
 
+def test_a_plain_buffer_keeps_a_column_named_index():
+    buffer = rl.ReplayBuffer(storage=Storage(None, SIZE))
+    buffer.extend(steps(0, 3).set("index", torch.tensor([70, 80, 90])))
+    assert buffer[:]["index"].tolist() == [70, 80, 90]
+
+
 def test_unrelated_processes_write_every_row_once(path):
     def work(start):
         write(make(Storage(path, 5000)), start, start + 1100)

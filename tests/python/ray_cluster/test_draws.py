@@ -54,7 +54,7 @@ def test_slices_fit_one_stores(uneven, by):
         starts = episode.id + np.arange(episode.length - 3)
         share = {"step": 1, "episode": 1 / max(len(starts), 1)}.get(by)
         masses[starts] = share or one.priorities(starts).numpy() ** 0.6
-    batch = draw(tdstore.SliceSampler(store, 400, 4, by, seed=4), 80)
+    batch = draw(tdstore.SliceSampler(store, 400, 4, by=by, seed=4), 80)
     assert_whole(batch)
     assert (batch["number"].diff() == 1).all()
     assert fits(batch["number"][:, 0], masses)
@@ -90,7 +90,9 @@ def test_n_step_and_renamed_keys(uneven):
     store, one = uneven
     options = {"n_step": 3, "gamma": 0.5, "terminated_key": "done", "index_key": "id"}
     batch = tdstore.PrioritizedSampler(store, 300, weight_key=None, **options).sample()
-    whole = tdstore.UniformSampler(one, len(one), False, shuffle=False, **options).sample()
+    whole = tdstore.UniformSampler(
+        one, len(one), replacement=False, shuffle=False, **options
+    ).sample()
     assert contents(batch.exclude("id")) == contents(whole[batch["number"]].exclude("id"))
     assert store.get(batch["id"], ["number"])["number"].equal(batch["number"])
     assert list(store.sample(3, ["obs"], index_key=None).keys()) == ["obs"]
@@ -99,7 +101,7 @@ def test_n_step_and_renamed_keys(uneven):
 @pytest.mark.parametrize("replacement", [True, False])
 def test_seeds_and_states_repeat_the_draws(uneven, replacement):
     def make(**options):
-        return tdstore.UniformSampler(uneven[0], 4, replacement, **options)
+        return tdstore.UniformSampler(uneven[0], 4, replacement=replacement, **options)
 
     def take(sampler, count):
         return [numbers(batch) for batch in itertools.islice(sampler, count)]

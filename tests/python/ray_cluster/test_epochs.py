@@ -16,7 +16,8 @@ def test_an_epoch_covers_every_row_once(uneven, options):
     seen = []
     for rank in range(options.get("world_size", 1)):
         sampler, plain = (
-            tdstore.UniformSampler(target, 11, False, rank=rank, **options) for target in uneven
+            tdstore.UniformSampler(target, 11, replacement=False, rank=rank, **options)
+            for target in uneven
         )
         assert len(sampler) == len(plain)
         batches = list(sampler)
@@ -35,7 +36,7 @@ def test_an_epoch_skips_evicted_rows(nodes, path):
     with ShardedStore(path, nodes=nodes[:2], capacity=40) as store, store.writer(1) as remote:
         store.extend(rows(0, 20))
         remote.extend(rows(20, 40))
-        batches = iter(tdstore.UniformSampler(store, 8, False, seed=0))
+        batches = iter(tdstore.UniformSampler(store, 8, replacement=False, seed=0))
         first = numbers(next(batches))
         remote.extend(rows(100, 110))
         rest = [numbers(batch) for batch in batches]

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "store/arguments.h"
@@ -52,8 +53,28 @@ struct Numbers {
   std::vector<T> values;
 };
 
-WriteOptions write_options(nb::handle stream, nb::handle priority) {
-  return {Numbers<int64_t>(stream, "stream").values, Numbers<double>(priority, "priority").values};
+// The engine takes a flat list, in which none means the default. So only here can it be seen that
+// the caller gave none, or laid them out unlike the batch.
+template <class T>
+std::vector<T> per_row(nb::handle given, const char* name, const Input& input, bool is_batch) {
+  Numbers<T> numbers(given, name);
+  if (given.is_none() || numbers.values.size() == 1) return std::move(numbers.values);
+  std::span<const int64_t> shape = numbers.shape;
+  while (shape.back() == 1) shape = shape.first(shape.size() - 1);
+  const auto fits = [&](const core::Field& field) {
+    return format::starts_with(field.shape, shape);
+  };
+  const bool is_list = !numbers.values.empty() && shape.back() == std::ssize(numbers.values);
+  if (!is_list && !(is_batch && std::ranges::any_of(input.fields(), fits)))
+    fail<ArgumentError>("{} has shape {}, which is not that of the rows; give one, or one for each",
+                        name, shape_text(numbers.shape));
+  return std::move(numbers.values);
+}
+
+WriteOptions write_options(nb::handle stream, nb::handle priority, const Input& input,
+                           bool is_batch = true) {
+  return {per_row<int64_t>(stream, "stream", input, is_batch),
+          per_row<double>(priority, "priority", input, is_batch)};
 }
 
 template <class T>
@@ -111,16 +132,16 @@ void bind_appends(nb::class_<Store>& type) {
   type.def(
       "add",
       [](Store& self, nb::handle row, nb::handle stream, nb::handle priority) {
-        const WriteOptions options = write_options(stream, priority);
         const Input input = self.input(row, 0);
+        const WriteOptions options = write_options(stream, priority, input, false);
         return self.call([&](Engine& store) { return store.add(input.fields(), options); });
       },
       kAny, kAny, kAny);
   type.def(
       "extend",
       [](Store& self, nb::handle batch, nb::handle stream, nb::handle priority) {
-        const WriteOptions options = write_options(stream, priority);
         const Input input = self.input(batch, 1);
+        const WriteOptions options = write_options(stream, priority, input);
         return to_pair(
             self.call([&](Engine& store) { return store.extend(input.fields(), options); }));
       },
@@ -128,13 +149,13 @@ void bind_appends(nb::class_<Store>& type) {
   type.def(
       "extend_streams",
       [](Store& self, nb::handle batch, nb::handle valid, nb::handle stream, nb::handle priority) {
-        const WriteOptions options = write_options(stream, priority);
         std::optional<Dense> mask = valid.is_none() ? std::nullopt : as_dense(valid);
         if (!mask && !valid.is_none())
           mask = Numbers<int64_t>::converted(valid, "valid", DType::boolean);
         core::Field field;
         if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
         const Input input = self.input(batch, 1);
+        const WriteOptions options = write_options(stream, priority, input);
         return to_pair(self.call([&](Engine& store) {
           return store.extend_streams(input.fields(), mask ? &field : nullptr, options);
         }));
@@ -143,11 +164,10 @@ void bind_appends(nb::class_<Store>& type) {
   type.def(
       "add_episode",
       [](Store& self, nb::handle batch, nb::handle given, bool complete) {
-        const Numbers<double> priority(given, "priority");
         const Input input = self.input(batch, 1);
-        return self.call([&](Engine& store) {
-          return store.add_episode(input.fields(), priority.values, complete);
-        });
+        const std::vector<double> priority = per_row<double>(given, "priority", input, true);
+        return self.call(
+            [&](Engine& store) { return store.add_episode(input.fields(), priority, complete); });
       },
       kAny, kAny, kAny);
   bind_episodes(type);

@@ -1,5 +1,5 @@
 // save and load. Plain TensorDicts and tensors are handled here, and the other kinds of entry by
-// tdstore._trees.
+// tdstore._parts.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
@@ -17,7 +17,7 @@ namespace {
 using core::Node;
 using Kind = Node::Kind;
 
-nb::object helper(const char* name) { return nb::module_::import_("tdstore._trees").attr(name); }
+nb::object helper(const char* name) { return nb::module_::import_("tdstore._parts").attr(name); }
 
 class TreeInput {
  public:

@@ -6,7 +6,7 @@
 
 namespace tdstore::python {
 
-// From a tdstore._open.Options.
+// From a tdstore._options.Options.
 StoreOptions to_options(nb::handle given);
 
 void bind_trees(nb::module_& module);

@@ -111,9 +111,10 @@ Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema) {
   add(data, {.batch_rank = batch_rank, .entry = schema_ == nullptr ? nullptr : schema_->data()},
       true);
   if (fields_[0].kind != FieldKind::group && fields_[0].kind != FieldKind::plain_group) {
-    fail<SchemaError>(
-        "rows must be a TensorDict, a tensorclass or a dict, not {}",
-        fields_[0].kind == FieldKind::other ? fields_[0].what : nb::inst_name(data).c_str());
+    fail<SchemaError>("rows must be a TensorDict, a tensorclass or a dict, not {}",
+                      fields_[0].kind == FieldKind::other && nb::hasattr(data, "batch_size")
+                          ? fields_[0].what
+                          : nb::inst_name(data).c_str());
   }
 }
 
@@ -191,7 +192,7 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
   const auto convert = [&] {
     const nb::object hint = is_variable ? nb::object(nb::bool_(is_values)) : nb::none();
     add(owners_.emplace_back(run_python(
-            [&] { return library.convert.attr("for_store")(value, site.batch_rank, hint); })),
+            [&] { return library.input.attr("for_store")(value, site.batch_rank, hint); })),
         site, false);
   };
   if (is_values && may_convert) {

@@ -131,6 +131,7 @@ const Library& Library::get() {
     if (exchange == nullptr || exchange->describe == nullptr)
       throw nb::import_error("this torch does not speak DLPack 1; upgrade tdstore");
     return new Library{convert,
+                       nb::module_::import_("tdstore._input"),
                        nb::module_::import_("tdstore._variable"),
                        nb::module_::import_("json").attr("loads"),
                        torch,

@@ -14,7 +14,8 @@ namespace tdstore::python {
 struct Library {
   static const Library& get();
 
-  nb::object convert;   // tdstore._convert, which handles everything but the common cases
+  nb::object convert;   // tdstore._convert
+  nb::object input;     // tdstore._input, which handles every form of rows but the common ones
   nb::object variable;  // tdstore._variable
   nb::object parse_json;
   nb::object torch;

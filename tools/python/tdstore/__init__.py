@@ -1,7 +1,7 @@
 """A memory-mapped TensorDict store, in which the live buffer is its own checkpoint."""
 
-import importlib
-from types import ModuleType
+import importlib as _importlib
+import types as _types
 
 from tdstore import _native
 from tdstore._errors import (
@@ -22,13 +22,22 @@ from tdstore._errors import (
     StoreWarning,
     UnsupportedError,
 )
-from tdstore._move import ConvertReport, export_data, import_data
+from tdstore._move import export_data, import_data
 from tdstore._open import open, recover, temporary, verify
 from tdstore._params import Params
 from tdstore._prefetch import Prefetcher, prefetch
-from tdstore._reports import ColumnSpec, Episode, Problem, RowReport, Usage, VerifyReport
+from tdstore._reports import (
+    ColumnSpec,
+    ConvertReport,
+    Episode,
+    Problem,
+    RowReport,
+    Usage,
+    VerifyReport,
+)
 from tdstore._samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from tdstore._store import Store, collate
+from tdstore._threads import get_num_threads, set_num_threads
 from tdstore._trees import load, save
 
 __version__: str = _native.version
@@ -79,18 +88,14 @@ __all__ = [
 ]
 
 
-def set_num_threads(count: int) -> None:
-    """Sets the most threads, the caller's included, that share one large copy."""
-    _native.set_num_threads(count)
+# So that tracebacks show the names that users catch.
+for _error in map(globals().get, __all__):
+    if isinstance(_error, type) and issubclass(_error, Exception):
+        _error.__module__ = __name__
 
 
-def get_num_threads() -> int:
-    """By default, the number of usable cores, up to 8."""
-    return _native.get_num_threads()
-
-
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> _types.ModuleType:
     """Imports an adapter, and with it the library that it adapts, on first use."""
     if name not in ("minari", "ray", "sb3", "torchrl"):
         raise AttributeError(f"module 'tdstore' has no attribute {name!r}")
-    return importlib.import_module(f"tdstore.{name}")
+    return _importlib.import_module(f"tdstore.{name}")

@@ -4,15 +4,16 @@ import json
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from tdstore import _convert, _native
+import numpy as np
+import torch
+
+from tdstore import _native
 from tdstore._errors import ArgumentError, MissingKeyError
+from tdstore._json import json_text
 
 
 class Attrs(MutableMapping[str, Any]):
-    """JSON values that all handles share. Each assignment is atomic and durable.
-
-    Reading gives a copy, so assign a changed list or dict back.
-    """
+    """What `Store.attrs` gives."""
 
     def __init__(self, store: _native.Store) -> None:
         self._store = store
@@ -24,8 +25,10 @@ class Attrs(MutableMapping[str, Any]):
         return json.loads(text)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        text = _convert.json_text(value)
-        if not isinstance(name, str) or _convert.json_text(name) is None:
+        if isinstance(value, np.generic | torch.Tensor) and value.ndim == 0:
+            value = value.item()
+        text = json_text(value)
+        if not isinstance(name, str) or json_text(name) is None:
             raise ArgumentError(
                 f"an attribute's name must be a string of valid Unicode, not {name!r}"
             )
@@ -37,6 +40,7 @@ class Attrs(MutableMapping[str, Any]):
         self._store.set_attr(name, text.decode())
 
     def __delitem__(self, name: str) -> None:
+        self[name]  # raises for any name that is not there, whatever its type
         self._store.set_attr(name, None)
 
     def __iter__(self) -> Iterator[str]:

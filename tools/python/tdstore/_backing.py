@@ -14,11 +14,17 @@ import numpy as np
 import numpy.typing as npt
 
 from tdstore import _open
-from tdstore._convert import PathLike
+from tdstore._convert import PathLike, key_list
 from tdstore._errors import ArgumentError
 from tdstore._store import Store
 
 Files = Mapping[str, npt.NDArray[np.uint8]]
+
+# The options that a store keeps, and that whatever replaces it must therefore have too.
+_LAYOUT = (
+    *("dtypes", "exclude", "end_keys", "episode_key"),
+    *("ragged", "dedup", "frame_stack", "compress"),
+)
 
 
 class Backing:
@@ -26,6 +32,12 @@ class Backing:
 
     def __init__(self, path: PathLike | None, capacity: int | None, **options: Any) -> None:
         self.is_temporary = path is None
+        self.layout: dict[str, Any] = {
+            name: value if isinstance(value, str | tuple | Mapping) else key_list(value)
+            for name, value in options.items()
+            if name in _LAYOUT and value is not None
+        }
+        options |= self.layout
         self._remove_folder: weakref.finalize[..., Backing] | None = None
         if path is None:
             self.store = _open.temporary(capacity, **options)
@@ -74,7 +86,7 @@ class Backing:
             self._remove_folder()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"store": self.store, "is_temporary": False, "_remove_folder": None}
+        return vars(self) | {"is_temporary": False, "_remove_folder": None}
 
 
 def _remove(store: Store, folder: Path, creator: int) -> None:
@@ -101,7 +113,7 @@ def pack(store: Store) -> Files:
 
 
 @contextmanager
-def unpacked(files: Files) -> Iterator[Store]:
+def unpacked(files: Files, **options: Any) -> Iterator[Store]:
     """What `pack` was given, for as long as the block lasts."""
     with tempfile.TemporaryDirectory(prefix="tdstore-") as scratch:
         for name, contents in files.items():
@@ -110,5 +122,5 @@ def unpacked(files: Files) -> Iterator[Store]:
             file = Path(scratch) / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(contents.data)
-        with _open.open(scratch) as store:
+        with _open.open(scratch, **options) as store:
             yield store

@@ -1,131 +1,26 @@
-"""The uncommon forms of input. The extension reads plain TensorDicts, dicts and tensors itself."""
+"""Callers' arguments, checked and in the forms that the extension takes."""
 
-import dataclasses
-import json
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import NonTensorData, TensorDictBase, is_tensorclass
-from tensordict.utils import is_non_tensor
 
-from tdstore._dense import dense_array, dense_tensor
-from tdstore._errors import ArgumentError, SchemaError
-from tdstore._pieces import from_non_tensor, from_rows, is_json
-from tdstore._tensordict_private import tensorclass_parts, unchecked
+from tdstore._errors import ArgumentError
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
 Indices: TypeAlias = torch.Tensor | npt.NDArray[np.integer[Any]] | Sequence[int]
 RaggedAs: TypeAlias = Literal["jagged", "padded", "lazy"]
 Numbers: TypeAlias = torch.Tensor | npt.NDArray[Any] | Sequence[float] | float
+Progress: TypeAlias = Callable[[int, int], object]
+Bounds: TypeAlias = tuple[int | None, int | None, int]
 
-
-def _nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """Turns tuple keys into nesting."""
-    groups: dict[str, list[tuple[tuple[str, ...], Any]]] = {}
-    for key, value in mapping.items():
-        first, *rest = key_names(key, SchemaError)
-        groups.setdefault(first, []).append((tuple(rest), value))
-    nested: dict[str, Any] = {}
-    for name, parts in groups.items():
-        if len(parts) == 1 and not parts[0][0]:
-            nested[name] = parts[0][1]
-        elif all(rest for rest, _ in parts):
-            nested[name] = dict(parts)
-        else:
-            raise SchemaError(f"key {name!r} is given both whole and in parts; give it one way")
-    return nested
-
-
-class _Unset(NamedTuple):
-    """A tensorclass's field that is None, which is written only to a key of non-tensor values."""
-
-    batch_size: torch.Size
-
-
-def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
-    """A plain TensorDict, a dict, Dense or Pieces, None to leave it out, or else its description.
-
-    `is_values` is None unless the store has the key as non-tensor values or as ragged.
-    """
-    if is_non_tensor(value):
-        return from_non_tensor(value)
-    if isinstance(value, torch.Tensor) and not is_values:
-        return from_rows(value, batch_rank, False) if value.is_nested else dense_tensor(value)
-    if isinstance(value, _Unset):
-        return (
-            from_non_tensor(NonTensorData(None, batch_size=value.batch_size)) if is_values else None
-        )
-    if is_tensorclass(value) or isinstance(value, TensorDictBase):
-        try:
-            return unchecked(_entries(value), value.batch_size, None)
-        except KeyError:
-            return "a lazy stack whose members differ in keys"
-    if isinstance(value, Mapping) and not is_values:
-        return _nest(value)
-    if is_values is None:
-        dense = dense_array(value)
-        may_be_pieces = value is None or isinstance(value, str | bytes | list | tuple)
-        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "OSTU"
-        if not isinstance(dense, str) or not (may_be_pieces or is_array):
-            return dense
-    return from_rows(value, batch_rank, is_values)
-
-
-def _entries(data: Any) -> dict[str, Any]:
-    if not is_tensorclass(data):
-        return {key: _entry(data, key) for key in _all_keys(data)}
-    inner, outside = tensorclass_parts(data)
-    members = getattr(inner, "tensordicts", ())
-    entries: dict[str, Any] = {key: _entry(inner, key) for key in list(inner.keys())}
-    # A field that is None in some members is missing from them.
-    for key in {key: None for member in members for key in member.keys() if key not in entries}:  # noqa: SIM118
-        if inner.ndim > 1:
-            raise KeyError(key)
-        entries[key] = [member[key] if key in member.keys() else None for member in members]  # noqa: SIM118
-    unset = dict.fromkeys(field.name for field in dataclasses.fields(data))
-    for key, value in (unset | outside).items():
-        if key not in entries:
-            entries[key] = (
-                _Unset(data.batch_size)
-                if value is None
-                else NonTensorData(value, batch_size=data.batch_size)
-            )
-    return entries
-
-
-def _entry(data: TensorDictBase, key: str) -> Any:
-    """A lazy stack cannot give a key whose shapes differ, so that comes as a list of its rows'."""
-    try:
-        return data.get(key)
-    except (RuntimeError, AttributeError):
-        return [_entry(member, key) for member in data.unbind(0)]
-
-
-def _all_keys(data: TensorDictBase) -> list[str]:
-    """A lazy stack lists only the keys that all of its members have, and would lose the rest."""
-    keys = list(data.keys())
-    for member in getattr(data, "tensordicts", ()):
-        if len(_all_keys(member)) != len(keys):
-            raise KeyError(keys)
-    return keys
-
-
-def json_text(value: object) -> bytes | None:
-    """None if JSON would not give the value back, tuples aside, which come back as lists."""
-    try:
-        return (
-            json.dumps(value, ensure_ascii=False).encode()
-            if is_json(value, (list, tuple))
-            else None
-        )
-    except (RecursionError, ValueError):
-        return None  # it holds itself, or a string that is not Unicode
+# NumPy's kinds that each dtype takes, and what to call them.
+_KINDS = {"int64": ("iu", "64-bit integers"), "float64": ("iuf", "numbers"), "bool": ("b", "bools")}
 
 
 def key_names(key: object, error: type[Exception] = ArgumentError) -> tuple[str, ...]:
@@ -144,6 +39,16 @@ def key_list(keys: str | Iterable[Key]) -> list[tuple[str, ...]]:
     if not isinstance(keys, Iterable):
         raise ArgumentError(f"keys must be a list of keys, not {keys!r}")
     return [key_names(key) for key in ([keys] if isinstance(keys, str) else keys)]
+
+
+def exclusions(keys: str | Iterable[Key] | None) -> list[tuple[str, ...]]:
+    """Misreading these would drop data without a word, as no key has to exist."""
+    if isinstance(keys, tuple) and len(keys) > 1 and all(isinstance(key, str) for key in keys):
+        raise ArgumentError(
+            f"exclude={keys!r} could be one nested key or several keys; "
+            f"write {[keys]!r} or {list(keys)!r}"
+        )
+    return key_list(() if keys is None else keys)
 
 
 def selection(keys: str | Iterable[Key] | None) -> list[tuple[str, ...]] | None:
@@ -168,12 +73,37 @@ def integer(value: Any, name: str) -> int:
     return number
 
 
+def optional_integer(value: Any, name: str) -> int | None:
+    return None if value is None else integer(value, name)
+
+
+def real(value: Any, name: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ArgumentError(f"{name} must be a number, not {value!r}") from None
+
+
 def seconds(value: float | None, name: str) -> float:
     """None is for good."""
-    try:
-        return float("inf" if value is None else value)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"{name} must be a number of seconds, not {value!r}") from None
+    return float("inf") if value is None else real(value, name)
+
+
+def bounds(positions: slice) -> Bounds:
+    def bound(value: Any) -> int:
+        try:
+            return max(-(2**62), min(operator.index(value), 2**62))
+        except TypeError:
+            raise ArgumentError(f"a slice's bounds must be integers, not {value!r}") from None
+
+    start, stop = (None if end is None else bound(end) for end in (positions.start, positions.stop))
+    return start, stop, 1 if positions.step is None else bound(positions.step)
+
+
+def callback(progress: Progress | None) -> Progress | None:
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress must be a function of (done, total), not {progress!r}")
+    return progress
 
 
 def path_text(path: PathLike) -> str:
@@ -187,21 +117,17 @@ def path_text(path: PathLike) -> str:
 
 
 def index_vector(indices: Indices, name: str) -> npt.NDArray[np.int64]:
-    try:
-        array = np.asarray(indices.detach().cpu() if isinstance(indices, torch.Tensor) else indices)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"{name} must be integers in one dimension: {error}") from None
-    if array.size and (
-        array.dtype.kind not in "iu" or (array.dtype == np.uint64 and array.max() >= 2**63)
-    ):
-        raise ArgumentError(f"{name} must be 64-bit integers, not {array.dtype}")
+    array = numbers(indices, name, "int64")
     if array.ndim > 1 and array.size:
         # A sample repeats each id across its row's own batch size.
         rows = array.reshape(len(array), -1)
         if not (rows == rows[:, :1]).all():
-            raise ArgumentError(f"{name} must have one dimension, not shape {list(array.shape)}")
-        array = rows[:, 0]
-    return np.array(array.reshape(-1), dtype=np.int64)
+            raise ArgumentError(
+                f"{name} must have one dimension, not shape {list(array.shape)}; "
+                f"pass {name}.reshape(-1)"
+            )
+        return rows[:, 0].copy()
+    return array.reshape(-1)
 
 
 def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
@@ -209,14 +135,14 @@ def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         values = (values.double() if values.is_floating_point() else values).resolve_neg()
+    kinds, what = _KINDS[dtype]
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ArgumentError(f"{name} must be an array of {dtype}: {error}") from None
-    kinds = {"int64": "iu", "float64": "iuf", "bool": "b"}[dtype]
+        raise ArgumentError(f"{name} must be an array of {what}: {error}") from None
     wraps = dtype == "int64" and array.dtype == np.uint64 and (array >= 2**63).any()
     if array.size and (array.dtype.kind not in kinds or wraps):
-        raise ArgumentError(f"{name} must be {dtype}, or fit in it, but is {array.dtype}")
+        raise ArgumentError(f"{name} must be {what}, not {array.dtype}")
     return np.array(array, dtype=dtype, order="C")
 
 
@@ -224,4 +150,4 @@ def seed_bits(seed: int | None) -> int | None:
     """Any integer will do, as torch's and NumPy's own seeds can pass 63 bits."""
     if seed is None:
         return None
-    return (seed if isinstance(seed, int) else integer(seed, "seed")) % 2**64
+    return (int(seed) if isinstance(seed, int | np.integer) else integer(seed, "seed")) % 2**64

@@ -1,5 +1,6 @@
 """Any tensor or array, as contiguous bytes on the CPU."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,13 +47,18 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
 
 def is_literal(value: object) -> bool:
     """Whether it is Python's own numbers, which have no width to keep."""
-    while isinstance(value, list | tuple) and value:
+    while isinstance(value, Sequence) and not isinstance(value, str) and value:
         value = value[0]
-    return not isinstance(value, np.ndarray | np.generic | torch.Tensor)
+    is_number = isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+    return is_number or isinstance(value, Sequence)
 
 
 def dense_array(value: object) -> Dense | str:
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        return "a masked array with elements missing"
     try:
+        if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):
+            return dense_tensor(torch.stack(value))  # NumPy refuses many tensors
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"

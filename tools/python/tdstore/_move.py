@@ -1,29 +1,18 @@
 """Moving rows between stores and other formats, as `tdstore import` and `tdstore export` do."""
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import torch
 
-from tdstore import _native
-from tdstore._convert import Key, PathLike, integer, key_list, path_text, selection
-from tdstore._errors import ArgumentError, StoreWarning
-from tdstore._open import _encodings, _options
+from tdstore import _convert, _native
+from tdstore._convert import Key, PathLike, Progress, optional_integer, path_text, real
+from tdstore._errors import ArgumentError, warn
+from tdstore._options import checked_options
+from tdstore._reports import ConvertReport
 from tdstore._store import Store
 
 Format: TypeAlias = Literal["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"]
-Progress: TypeAlias = Callable[[int, int], object]
-
-
-@dataclass(frozen=True)
-class ConvertReport:
-    """`rows` is None for tensors without a batch dimension. `capacity` is that of the new store or
-    checkpoint, if it has one."""
-
-    rows: int | None
-    capacity: int | None
 
 
 class Request(NamedTuple):
@@ -31,7 +20,7 @@ class Request(NamedTuple):
 
     keys: list[tuple[str, ...]] | None
     exclude: list[tuple[str, ...]]
-    rows: tuple[int | None, int | None, int]
+    rows: _convert.Bounds
     capacity: int | None
     overwrite: bool
     progress: Progress | None
@@ -60,26 +49,37 @@ def import_data(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
-    """Makes a store at `dest` from a TorchRL checkpoint, a memmap directory, a .tdz archive, a
-    consolidated file, a .npz archive or a safetensors file.
+    """Makes a store at `dest` from another format. After an error or a kill, `dest` is as it was.
 
-    The capacity is by default a checkpoint's own, and otherwise unbounded. The options that follow
-    it are open()'s. `overwrite` replaces a store that is not in use. `progress(done, total)` may
-    raise to cancel. After an error or a kill, `dest` is as it was.
+    Args:
+        source: A TorchRL checkpoint, a memmap directory, a .tdz archive, a consolidated file, a
+            .npz archive or a safetensors file.
+        keys, exclude: The keys to read, by default all, and those to leave out.
+        rows: The positions to read; by default all.
+        capacity: By default a checkpoint's own, and otherwise unbounded.
+        dtypes, end_keys, episode_key, ragged, dedup, frame_stack, compress: As for `open`.
+        overwrite: Replace a store that is at `dest` and not in use.
+        progress: Called with the rows done and their total. It may raise to cancel.
     """
     request = _request(keys, exclude, rows, capacity, overwrite, progress)
-    options = _options(
+    options = checked_options(
         capacity=capacity,
-        example=None,
         dtypes=dtypes,
-        exclude=(),
         end_keys=end_keys,
         episode_key=episode_key,
-        encodings=_encodings(ragged, dedup, frame_stack, compress),
-        lock_timeout=30,
-        seed=None,
+        ragged=ragged,
+        dedup=dedup,
+        frame_stack=frame_stack,
+        compress=compress,
     )
     return _report(_native.import_data(path_text(source), path_text(dest), request, options))
+
+
+def import_as_store(source: PathLike, dest: PathLike, layout: Mapping[str, Any]) -> None:
+    """Gives the store that `open` would with these options, which goes on dropping `exclude`."""
+    request = _request(None, (), None, None, False, None)
+    options = checked_options(**layout)
+    _report(_native.import_data(path_text(source), path_text(dest), request, options))
 
 
 def export_data(
@@ -98,26 +98,26 @@ def export_data(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
-    """Writes a store, which may be in use, or anything that import_data() reads.
+    """Writes a store, which may be in use, or anything that `import_data` reads, in another format.
 
-    The format is by default the one that the extension of `dest` names, and "memmap" if it has
-    none. Rows come oldest first, or episode after episode with `by_episode`. `capacity`,
-    `batch_size`, `alpha` and `beta` go into a "torchrl" checkpoint. `overwrite` replaces a file, or
-    a folder of the same format. A key that the format cannot hold raises SchemaError.
+    A key that the format cannot hold raises `SchemaError`.
+
+    Args:
+        format: By default the one that the extension of `dest` names, and "memmap" if it has none.
+        keys, exclude, rows, progress: As for `import_data`.
+        by_episode: Write episode after episode, instead of oldest first.
+        capacity, batch_size, alpha, beta: What a "torchrl" checkpoint records.
+        overwrite: Replace a file, or a folder of the same format.
     """
     request = _request(keys, exclude, rows, capacity, overwrite, progress)._replace(
         format=None if format is None else str(format),
         by_episode=bool(by_episode),
-        batch_size=_optional_integer(batch_size, "batch_size"),
-        alpha=None if alpha is None else float(alpha),
-        beta=None if beta is None else float(beta),
+        batch_size=optional_integer(batch_size, "batch_size"),
+        alpha=None if alpha is None else real(alpha, "alpha"),
+        beta=None if beta is None else real(beta, "beta"),
     )
     path = source.path if isinstance(source, Store) else source
     return _report(_native.export_data(path_text(path), path_text(dest), request))
-
-
-def _optional_integer(value: int | None, name: str) -> int | None:
-    return None if value is None else integer(value, name)
 
 
 def _request(
@@ -131,21 +131,18 @@ def _request(
     rows = slice(None) if rows is None else rows
     if not isinstance(rows, slice):
         raise ArgumentError(f"rows must be a slice of positions, not {rows!r:.80}")
-    start, stop, step = (
-        _optional_integer(end, "rows") for end in (rows.start, rows.stop, rows.step)
-    )
     return Request(
-        selection(keys),
-        key_list(exclude),
-        (start, stop, 1 if step is None else step),
-        _optional_integer(capacity, "capacity"),
+        _convert.selection(keys),
+        _convert.exclusions(exclude),
+        _convert.bounds(rows),
+        optional_integer(capacity, "capacity"),
         bool(overwrite),
-        progress,
+        _convert.callback(progress),
     )
 
 
 def _report(result: "_native.ConvertResult") -> ConvertReport:
     rows, capacity, messages = result
     for message in messages:
-        warnings.warn(message, StoreWarning, stacklevel=3)
+        warn(message)
     return ConvertReport(rows, capacity)

@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from tdstore._move import Request
-from tdstore._open import Options
+from tdstore._options import Options
 
 _Keys: TypeAlias = list[tuple[str, ...]] | None
 _Ids: TypeAlias = tuple[int, int]

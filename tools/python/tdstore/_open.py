@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 
-from tdstore import _convert, _native, _reports
-from tdstore._convert import Key, PathLike, integer, path_text, seconds
+from tdstore import _native, _reports
+from tdstore._convert import Key, PathLike, Progress, callback, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import Mode
+from tdstore._options import Options, checked_options
 from tdstore._reports import RowReport, VerifyReport
-from tdstore._store import Progress, Store
+from tdstore._store import Store
 
 _MODES = {
     "r": Mode.read,
@@ -37,7 +38,7 @@ def open(
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
     timeout: float | None = 0,
-    lock_timeout: float = 30,
+    lock_timeout: float | None = 30,
     flush_interval: float | None = 5,
     seed: int | None = None,
 ) -> Store:
@@ -61,21 +62,29 @@ def open(
             frame is stored once.
         compress: Keys to compress with zstd, frame by frame or row by row.
         timeout: Seconds to wait for another process to create the store. None waits for good.
-        lock_timeout: Seconds that a write waits for another writer before `LockTimeout`.
+        lock_timeout: Seconds that a write waits for another writer before `LockTimeout`. None waits
+            for good.
         flush_interval: Seconds between background flushes, which bound what a power loss can take.
             None leaves flushing to `flush` and `close`.
         seed: Makes this handle's samples reproducible. Other processes draw afresh.
     """
     if not isinstance(mode, str) or mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
-    encodings = _encodings(ragged, dedup, frame_stack, compress)
-    options = _options(
-        capacity, example, dtypes, exclude, end_keys, episode_key, encodings, lock_timeout, seed
-    )._replace(
-        timeout=seconds(timeout, "timeout"),
-        flush_interval=None
-        if flush_interval is None
-        else seconds(flush_interval, "flush_interval"),
+    options = checked_options(
+        capacity=capacity,
+        example=example,
+        exclude=exclude,
+        dtypes=dtypes,
+        end_keys=end_keys,
+        episode_key=episode_key,
+        ragged=ragged,
+        dedup=dedup,
+        frame_stack=frame_stack,
+        compress=compress,
+        timeout=timeout,
+        lock_timeout=lock_timeout,
+        flush_interval=flush_interval,
+        seed=seed,
     )
     return _wrap(_native.open(path_text(path), _MODES[mode], options), options)
 
@@ -92,7 +101,7 @@ def temporary(
     dedup: Iterable[Key] | Mapping[Key, Key] = (),
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
-    lock_timeout: float = 30,
+    lock_timeout: float | None = 30,
     seed: int | None = None,
     dir: PathLike | None = None,
 ) -> Store:
@@ -100,16 +109,26 @@ def temporary(
 
     It is made under `dir`, by default the system's temporary folder. The rest is as for `open`.
     """
-    encodings = _encodings(ragged, dedup, frame_stack, compress)
-    options = _options(
-        capacity, example, dtypes, exclude, end_keys, episode_key, encodings, lock_timeout, seed
+    options = checked_options(
+        capacity=capacity,
+        example=example,
+        exclude=exclude,
+        dtypes=dtypes,
+        end_keys=end_keys,
+        episode_key=episode_key,
+        ragged=ragged,
+        dedup=dedup,
+        frame_stack=frame_stack,
+        compress=compress,
+        lock_timeout=lock_timeout,
+        seed=seed,
     )
     return _wrap(_native.temporary(None if dir is None else path_text(dir), options), options)
 
 
 def verify(path: PathLike, *, progress: Progress | None = None) -> VerifyReport:
     """Like `Store.verify`, but also for a store too damaged to open."""
-    return _reports.verify_report(_native.verify(path_text(path), progress))
+    return _reports.verify_report(_native.verify(path_text(path), callback(progress)))
 
 
 def recover(
@@ -117,89 +136,8 @@ def recover(
 ) -> RowReport:
     """Copies the whole rows of a damaged store to a new one, with new ids. `path` is left alone."""
     return _reports.row_report(
-        _native.recover(path_text(path), path_text(dest), bool(overwrite), progress)
+        _native.recover(path_text(path), path_text(dest), bool(overwrite), callback(progress))
     )
-
-
-class Encodings(NamedTuple):
-    ragged: list[tuple[str, ...]]
-    dedup: list[list[tuple[str, ...]]]  # each a key and perhaps its partner
-    frame_stack: dict[tuple[str, ...], int]
-    compress: list[tuple[str, ...]]
-
-
-def _encodings(
-    ragged: Iterable[Key],
-    dedup: Iterable[Key] | Mapping[Key, Key],
-    frame_stack: Mapping[Key, int] | None,
-    compress: Iterable[Key],
-) -> Encodings:
-    if not isinstance(frame_stack or {}, Mapping):
-        raise ArgumentError(
-            f"frame_stack maps keys to counts, as {{'pixels': 4}} does, unlike {frame_stack!r}"
-        )
-    if isinstance(dedup, Mapping):
-        pairs = [_convert.key_list(pair) for pair in dedup.items()]
-    else:
-        pairs = [[key] for key in _convert.key_list(dedup or ())]
-    return Encodings(
-        _convert.key_list(ragged or ()),
-        pairs,
-        {
-            _convert.key_names(key): integer(n, "frame_stack")
-            for key, n in (frame_stack or {}).items()
-        },
-        _convert.key_list(compress or ()),
-    )
-
-
-class Options(NamedTuple):
-    """Checked, in the form that the extension reads."""
-
-    capacity: int | None
-    example: Any
-    dtypes: dict[tuple[str, ...], str]
-    exclude: list[tuple[str, ...]]
-    end_keys: list[tuple[str, ...]] | None
-    episode_key: tuple[str, ...] | None
-    encodings: Encodings
-    lock_timeout: float
-    seed: int | None
-    timeout: float = 0
-    flush_interval: float | None = None
-
-
-def _options(
-    capacity: int | None,
-    example: Any,
-    dtypes: Mapping[Key, torch.dtype] | None,
-    exclude: Iterable[Key],
-    end_keys: Iterable[Key] | None,
-    episode_key: Key | None,
-    encodings: Encodings,
-    lock_timeout: float,
-    seed: int | None,
-) -> Options:
-    for key, dtype in (dtypes or {}).items():
-        if not isinstance(dtype, torch.dtype):
-            raise ArgumentError(f"dtypes[{key!r}] must be a torch dtype, not {dtype!r}")
-    return Options(
-        capacity=None if capacity is None else integer(capacity, "capacity"),
-        example=example,
-        dtypes={_convert.key_names(key): str(dtype) for key, dtype in (dtypes or {}).items()},
-        exclude=_convert.key_list(exclude or ()),
-        lock_timeout=seconds(lock_timeout, "lock_timeout"),
-        seed=_convert.seed_bits(seed),
-        end_keys=None if end_keys is None else _convert.key_list(end_keys),
-        episode_key=_episode_key(episode_key),
-        encodings=encodings,
-    )
-
-
-def _episode_key(key: Key | None) -> tuple[str, ...] | None:
-    if key is None:
-        return None
-    return () if key == () else _convert.key_names(key)
 
 
 def _wrap(native: _native.Store, options: Options) -> Store:
@@ -213,4 +151,4 @@ def _wrap(native: _native.Store, options: Options) -> Store:
         end_keys=options.end_keys,  # which a stock directory cannot keep
         episode_key=options.episode_key,
     )
-    return Store(native, reopen)
+    return Store._of(native, reopen)

@@ -34,7 +34,7 @@ class Params:
         weakref.finalize(self, self._native.close)  # also at exit
 
     def publish(self, model: Any) -> int:
-        """Returns the new version, which is whole or absent even if this process is killed."""
+        """Writes a version, whole or not at all even under a kill, and returns its number."""
         if isinstance(model, TensorDictParams):
             model = params_contents(model)
         if not isinstance(model, TensorDictBase) and not is_tensorclass(model):
@@ -77,11 +77,12 @@ class Params:
 
     @property
     def version(self) -> int | None:
-        """The newest, or None before the first."""
+        """The number of the newest version, or None before the first."""
         return self._native.version()
 
     @property
     def path(self) -> Path:
+        """The folder of the weights, as an absolute path."""
         return self._native.path()
 
     def flush(self) -> None:

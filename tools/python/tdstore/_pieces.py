@@ -11,6 +11,7 @@ import torch
 from tensordict import NonTensorStack
 
 from tdstore._dense import Dense, dense_array, dense_tensor, is_literal
+from tdstore._json import is_json
 
 
 class Pieces(NamedTuple):
@@ -21,15 +22,6 @@ class Pieces(NamedTuple):
     sizes: npt.NDArray[np.int64]
     is_values: bool = False
     needs_no_declaration: bool = False
-
-
-def is_json(value: Any, lists: tuple[type, ...] = (list,)) -> bool:
-    """Stricter than json.dumps, which changes other keys and subclasses on the way."""
-    if type(value) is dict:
-        return all(type(key) is str and is_json(item, lists) for key, item in value.items())
-    if type(value) in lists:
-        return all(is_json(item, lists) for item in value)
-    return value is None or type(value) in (str, int, bool) or isinstance(value, float)
 
 
 def _split(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 def prefetch(
-    sampler: Iterable[Batch], device: DeviceLike | None = None, depth: int = 2
+    sampler: Iterable[Batch], device: DeviceLike | None = None, *, depth: int = 2
 ) -> "Prefetcher[Batch]":
     """Iterates once over a sampler, or anything that gives TensorDicts, drawing in a thread.
 
@@ -51,15 +51,29 @@ def prefetch(
         )
     if not 1 <= (depth := integer(depth, "depth")) <= _MAX_DEPTH:
         raise ArgumentError(f"depth must be from 1 to {_MAX_DEPTH}, not {depth}")
-    return Prefetcher(_Worker(sampler, None if device is None else present_device(device), depth))
+    return Prefetcher._of(
+        _Worker(sampler, None if device is None else present_device(device), depth)
+    )
 
 
 class Prefetcher(Generic[Batch]):
-    """What `prefetch` returns. Its thread stops when it is closed, dropped or exhausted."""
+    """What `prefetch` returns: an iterator and a context manager.
 
-    def __init__(self, worker: "_Worker") -> None:
-        self._worker = worker
-        self._stop = weakref.finalize(self, worker.stop)  # also at exit
+    Its thread stops when it is closed, dropped or exhausted.
+    """
+
+    _worker: "_Worker"
+    _stop: Callable[[], object]
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise ArgumentError("call tdstore.prefetch(sampler) to get a Prefetcher")
+
+    @classmethod
+    def _of(cls, worker: "_Worker") -> "Prefetcher[Any]":
+        prefetcher = object.__new__(cls)
+        prefetcher._worker = worker
+        prefetcher._stop = weakref.finalize(prefetcher, worker.stop)  # also at exit
+        return prefetcher
 
     def __iter__(self) -> "Prefetcher[Batch]":
         return self

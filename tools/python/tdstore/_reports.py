@@ -10,38 +10,71 @@ from tdstore._convert import Key, public_key
 
 
 class ColumnSpec(NamedTuple):
-    """One key of a store's schema. `shape` is that of one row, with -1 where it is ragged."""
+    """One key of a store's schema.
 
-    dtype: torch.dtype | None  # None for non-tensor values
+    Attributes:
+        dtype: None for text, bytes and JSON values.
+        shape: That of one row, with -1 where it is ragged.
+    """
+
+    dtype: torch.dtype | None
     shape: torch.Size
 
 
 class Usage(NamedTuple):
-    """The live rows of one key. A piece that rows share counts once."""
+    """The live rows of one key.
+
+    Attributes:
+        stored_bytes: What they take. A frame that rows share counts once.
+        logical_bytes: What they would take as plain tensors.
+        is_estimate: The figures come from a sample of a large store's rows.
+    """
 
     stored_bytes: int
     logical_bytes: int
-    is_estimate: bool  # from a sample of a large store's rows
+    is_estimate: bool
 
 
 class Episode(NamedTuple):
-    """An episode that has live rows. Its id is that of its first row, which may be evicted."""
+    """An episode that has live rows.
+
+    Attributes:
+        id: That of its first row, which may be evicted.
+        length: In live rows.
+        complete: Ended, and not partly evicted.
+        ended: By an end key or a call, or because its handle closed or died.
+        first_step: The step of its oldest live row.
+        first_id, last_id: Its oldest and newest live rows.
+    """
 
     id: int
-    length: int  # in live rows
-    complete: bool  # ended, and not partly evicted
-    ended: bool  # by an end key or a call, or because its handle closed or died
-    first_step: int  # of the oldest live row
-    first_id: int  # the oldest and newest live rows
+    length: int
+    complete: bool
+    ended: bool
+    first_step: int
+    first_id: int
     last_id: int
 
 
 @dataclass(frozen=True)
 class RowReport:
-    """How many rows a snapshot or a recovery kept, and the ids of those that it could not."""
+    """How many `rows` a snapshot or a recovery kept, and the ids of those that it `dropped`."""
 
     rows: int
     dropped: list[range]
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    """What an import or an export wrote.
+
+    Attributes:
+        rows: None for tensors without a batch dimension.
+        capacity: That of the new store or checkpoint, if it has one.
+    """
+
+    rows: int | None
+    capacity: int | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +91,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """Rows that are not flushed have no checksum yet, and are only counted."""
+    """What `verify` found. Rows that are not flushed have no checksum yet, and are only counted."""
 
     rows_checked: int
     rows_unflushed: int
@@ -66,6 +99,7 @@ class VerifyReport:
 
     @property
     def ok(self) -> bool:
+        """There are no problems."""
         return not self.problems
 
 

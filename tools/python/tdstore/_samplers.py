@@ -1,12 +1,12 @@
 """Drawing batches from a store."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from tensordict import TensorDict
 
 from tdstore import _convert, _native
-from tdstore._convert import Indices, Key, RaggedAs, integer
+from tdstore._convert import Indices, Key, RaggedAs, integer, real
 from tdstore._errors import ArgumentError
 from tdstore._store import Store
 
@@ -33,17 +33,12 @@ class _Sharded(Protocol):
 Source: TypeAlias = Store | _Sharded
 
 
-class Mass(NamedTuple):
-    """How much a sampler has to draw from. Draws over several stores are split by these."""
-
-    total: float  # rows, valid starts, episodes, or the sum of (priority + eps) ** alpha
-    smallest: float  # the least term of that sum that is not zero, or else 1
-
-
 class Sampler:
     """What all samplers share. They are thread-safe, and draw afresh in a fork or once pickled.
 
-    Each takes these keywords:
+    Each takes a `Store` or a `tdstore.ray.ShardedStore`, and those of these keywords that apply.
+
+    Args:
         seed: The same seed draws the same batches from the same rows.
         keys: The keys to read; by default all.
         ragged_as: As for `Store.sample`.
@@ -52,20 +47,31 @@ class Sampler:
             sampler adds, or None to leave one out.
     """
 
-    def __init__(self, store: Source, kind: str, size: int, options: dict[str, Any]) -> None:
+    # So that setting an option that is fixed, such as gamma, is an error and not ignored.
+    __slots__ = ("__weakref__", "_arguments", "_native", "_ragged_as", "_store")
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise ArgumentError("make a UniformSampler, a PrioritizedSampler or a SliceSampler")
+
+    def _start(self, store: Source, kind: str, size: int, options: dict[str, Any]) -> None:
         if isinstance(store, Store):
             self._native = _native.Sampler(store._native, kind, size, options)
         elif isinstance(store, _Sharded):
             self._native = store._stand_in_sampler(kind, size, options)
         else:
             raise ArgumentError(f"a sampler needs a tdstore.Store, not a {type(store).__name__}")
-        self.store = store
+        self._store = store
         self._arguments = (kind, size, options)
         self._ragged_as: RaggedAs = options["ragged_as"]
 
     @property
+    def store(self) -> Source:
+        """What it draws from."""
+        return self._store
+
+    @property
     def batch_size(self) -> int:
-        """In rows or slices."""
+        """The rows or slices in a batch."""
         return self._arguments[1]
 
     def sample(self, batch_size: int | None = None) -> TensorDict:
@@ -89,14 +95,12 @@ class Sampler:
     def __bool__(self) -> bool:
         return True
 
-    def mass(self) -> Mass:
-        return Mass(*self._native.mass())
-
     def state_dict(self) -> dict[str, int | float]:
         """Plain numbers, with which another sampler of the same options goes on as this would."""
         return dict(zip(_STATE, self._native.state(), strict=True))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from what `state_dict` gave, in any process or on a snapshot."""
         if not isinstance(state, Mapping) or set(state) != set(_STATE):
             raise ArgumentError(f"a sampler's state has the keys {_STATE}, unlike {state!r:.200}")
         # An epoch over shards has a start and a stop in each.
@@ -104,7 +108,7 @@ class Sampler:
         values: Any = (
             _convert.seed_bits(state["seed"]) or 0,
             integer(state["batches"], "batches") % 2**64,
-            _real(state["beta"], "beta"),
+            real(state["beta"], "beta"),
             *(state[name] if name in listed else integer(state[name], name) for name in _STATE[3:]),
         )
         self._native.set_state(values)
@@ -116,7 +120,7 @@ class Sampler:
         self, saved: tuple[Source, tuple[str, int, dict[str, Any]], dict[str, Any]]
     ) -> None:
         store, (kind, size, options), state = saved
-        Sampler.__init__(self, store, kind, size, options | {"seed": None})
+        self._start(store, kind, size, options | {"seed": None})
         if options["world_size"] > 1 and not options.get("replacement", True):
             self.load_state_dict(state)  # ranks must go on dealing their epochs alike
         else:
@@ -127,9 +131,11 @@ class Sampler:
 
 
 class _Weighted(Sampler):
+    __slots__ = ()
+
     @property
     def alpha(self) -> float:
-        """Fixed. Make another sampler for another value."""
+        """The exponent of the priorities. Make another sampler for another value."""
         return float(self._arguments[2]["alpha"])
 
     @property
@@ -139,7 +145,7 @@ class _Weighted(Sampler):
 
     @beta.setter
     def beta(self, beta: float) -> None:
-        self._native.set_beta(_real(beta, "beta"))
+        self._native.set_beta(real(beta, "beta"))
 
 
 class UniformSampler(Sampler):
@@ -147,19 +153,23 @@ class UniformSampler(Sampler):
 
     Args:
         replacement: Without it, an epoch covers the rows that are live at its start, once each.
+        drop_last, shuffle: For epochs: leave out a last batch that is short; draw in random order.
         n_step: Makes each row a transition over up to this many steps of its episode, and adds
             "gamma" and "steps_to_next_obs". The reward is the discounted sum, and the next keys and
             flags are the last step's. Rows whose future is not written yet are skipped.
+        gamma: The discount for `n_step`.
         reward_key, terminated_key: By default those names, under "next" or else at the root.
         next_keys: By default "next", or else the root's keys that begin with "next_".
     """
+
+    __slots__ = ()
 
     def __init__(
         self,
         store: Source,
         batch_size: int,
-        replacement: bool = True,
         *,
+        replacement: bool = True,
         drop_last: bool = False,
         shuffle: bool = True,
         n_step: int | None = None,
@@ -184,7 +194,7 @@ class UniformSampler(Sampler):
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
         }
-        super().__init__(store, "uniform", integer(batch_size, "batch_size"), options)
+        self._start(store, "uniform", integer(batch_size, "batch_size"), options)
 
 
 class PrioritizedSampler(_Weighted):
@@ -193,6 +203,8 @@ class PrioritizedSampler(_Weighted):
     Its "priority_weight" is (q / min q) ** -beta, with the minimum over all live rows. Priorities
     belong to the store: see `Store.update_priority`. For `n_step`, see `UniformSampler`.
     """
+
+    __slots__ = ()
 
     def __init__(
         self,
@@ -225,7 +237,7 @@ class PrioritizedSampler(_Weighted):
                 index_key=index_key, weight_key=weight_key, gamma_key=gamma_key, steps_key=steps_key
             ),
         }
-        super().__init__(store, "prioritized", integer(batch_size, "batch_size"), options)
+        self._start(store, "prioritized", integer(batch_size, "batch_size"), options)
 
 
 class SliceSampler(_Weighted):
@@ -244,13 +256,15 @@ class SliceSampler(_Weighted):
         burn_in: Rows before the slice, masked where the episode has none.
     """
 
+    __slots__ = ()
+
     def __init__(
         self,
         store: Source,
         num_slices: int,
         length: int | Indices | None,
-        by: Literal["step", "episode", "priority"] = "step",
         *,
+        by: Literal["step", "episode", "priority"] = "step",
         pad: bool = False,
         complete_only: bool = False,
         stride: int = 1,
@@ -290,18 +304,11 @@ class SliceSampler(_Weighted):
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
         }
-        super().__init__(store, "slices", num_slices, options)
-
-
-def _real(value: Any, name: str) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise ArgumentError(f"{name} must be a number, not {value!r}") from None
+        self._start(store, "slices", num_slices, options)
 
 
 def _weighting(alpha: float, beta: float, eps: float) -> dict[str, Any]:
-    return {"alpha": _real(alpha, "alpha"), "beta": _real(beta, "beta"), "eps": _real(eps, "eps")}
+    return {"alpha": real(alpha, "alpha"), "beta": real(beta, "beta"), "eps": real(eps, "eps")}
 
 
 def _shared(
@@ -338,7 +345,7 @@ def _n_step(
         return {}
     return {
         "n_step": integer(n_step, "n_step"),
-        "gamma": _real(gamma, "gamma"),
+        "gamma": real(gamma, "gamma"),
         "next_keys": _convert.selection(next_keys),
         **named,
     }

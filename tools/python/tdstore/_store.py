@@ -1,38 +1,55 @@
 """A handle on a store."""
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, TensorDictBase
 
 from tdstore import _convert, _native, _reports, _summary
 from tdstore._attrs import Attrs
-from tdstore._convert import Indices, Key, Numbers, PathLike, RaggedAs, integer, seconds, selection
-from tdstore._errors import ArgumentError
+from tdstore._convert import (
+    Indices,
+    Key,
+    Numbers,
+    PathLike,
+    Progress,
+    RaggedAs,
+    bounds,
+    integer,
+    seconds,
+    selection,
+)
+from tdstore._errors import ArgumentError, SchemaError
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
-
-Progress: TypeAlias = Callable[[int, int], object]
 
 
 class Store:
     """Rows on disk, shared by every process that opens the same path.
 
-    Made by `tdstore.open` or `tdstore.temporary`. It is thread-safe, survives fork, and pickles as
-    its path. Reads take no lock and return whole rows. A write is whole or absent, even if its
-    process is killed.
+    Made by `tdstore.open` or `tdstore.temporary`. It is a context manager, is thread-safe, survives
+    fork, and pickles as its path. Reads take no lock and return whole rows. A write is whole or
+    absent, even if its process is killed.
 
     Rows have ids, which only count up, and positions, which count from the oldest live row. They
     are written as a TensorDict, a tensorclass, or a nested dict of tensors, arrays and scalars.
+    Reads take `keys`, each with all that is under it, and by default give all.
     """
 
-    def __init__(self, native: _native.Store, reopen: Callable[[], "Store"]) -> None:
-        self._native = native
-        self._reopen = reopen
+    _native: _native.Store
+    _reopen: Callable[[], "Store"]
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise ArgumentError("call tdstore.open(path) or tdstore.temporary() to get a Store")
+
+    @classmethod
+    def _of(cls, native: Any, reopen: Callable[[], "Store"]) -> "Store":
+        store = object.__new__(cls)
+        store._native, store._reopen = native, reopen
+        return store
 
     def add(self, row: Any, *, stream: int | None = None, priority: Numbers | None = None) -> int:
         """Appends one row, and returns its id. The first write fixes the schema."""
@@ -64,13 +81,18 @@ class Store:
             valid: Bools of the batch's size. Steps are left out where it is false, as for
                 Gymnasium's autoreset steps.
             stream: Each environment's stream; by default its position.
+            priority: One number, or numbers of the batch's size.
         """
         return range(*self._native.extend_streams(batch, valid, stream, priority))
 
     def add_episode(
         self, batch: Any, *, priority: Numbers | None = None, complete: bool = True
     ) -> int:
-        """Appends the rows as one episode, apart from every stream, and returns its id."""
+        """Appends the rows as one episode, apart from every stream, and returns its id.
+
+        Args:
+            complete: False if the episode's first steps are missing.
+        """
         return self._native.add_episode(batch, priority, bool(complete))
 
     def end_episode(self, stream: int = 0) -> None:
@@ -79,7 +101,7 @@ class Store:
 
     @property
     def episodes(self) -> list[Episode]:
-        """Those that have live rows, oldest first."""
+        """The episodes that have live rows, oldest first."""
         return list(map(Episode._make, self._native.episodes()))
 
     def episode(
@@ -118,14 +140,22 @@ class Store:
     def update(self, ids: Indices, batch: Any) -> torch.Tensor:
         """Overwrites some or all keys of these rows, atomically.
 
-        Returns a mask that is false where a row had been evicted. Of repeated ids the last wins.
+        Returns a mask that is false where a row had been evicted, or its id is -1. Of repeated ids
+        the last wins. `ids` may be the "index" of any sampler's batch, slices included.
         """
+        if getattr(ids, "ndim", 1) > 1:
+            ids = _convert.numbers(ids, "ids", "int64")
+            shape = ids.shape[: ids.ndim - (self[:0].ndim - 1)]  # less a row's own batch size
+            if len(shape) > 1 and (shape[1] > 1 or getattr(batch, "batch_size", ()) == ids.shape):
+                flat_ids = ids.reshape(-1, *ids.shape[len(shape) :])
+                flat = _with_batch_size(batch, shape).flatten(0, len(shape) - 1)
+                return self.update(flat_ids, flat).view(shape)
         return self._native.update(_convert.index_vector(ids, "ids"), batch)
 
     def __setitem__(self, position: SupportsIndex | slice, data: Any) -> None:
         """Like `update`, by position."""
         if isinstance(position, slice):
-            self._native.assign(_bounds(position), data)
+            self._native.assign(bounds(position), data)
         else:
             self._native.assign_row(_position(position), data)
 
@@ -164,7 +194,7 @@ class Store:
     def __getitem__(self, position: SupportsIndex | slice) -> TensorDict:
         """A copy of the row or rows at these positions, oldest first."""
         if isinstance(position, slice):
-            return self._native.slice(_bounds(position), None, "jagged")
+            return self._native.slice(bounds(position), None, "jagged")
         return self._native.row(_position(position), None, "jagged")
 
     def __getitems__(self, positions: Sequence[int]) -> TensorDict:
@@ -174,6 +204,9 @@ class Store:
     def __iter__(self) -> Iterator[TensorDict]:
         """The rows that are live now, oldest first. `EvictedError` if a writer overtakes it."""
         return (self.get([row_id], ragged_as="lazy")[0] for row_id in self.ids)
+
+    def __contains__(self, _: object) -> NoReturn:
+        raise ArgumentError("ask whether a key is in store.schema, or an id is in store.ids")
 
     def take(
         self,
@@ -201,14 +234,14 @@ class Store:
         Later writes to their slots show through, unless `lock()` keeps them out. Edits stay private
         to the view, and it outlives the store.
         """
-        return self._native.view(_bounds(slice(start, stop)), selection(keys), "jagged")
+        return self._native.view(bounds(slice(start, stop)), selection(keys), "jagged")
 
     def segments(self, keys: Iterable[Key] | None = None) -> list[TensorDict]:
         """All live rows, oldest first, as up to two views."""
         return self._native.segments(selection(keys))
 
     def wait(self, min_len: int = 0, timeout: float | None = None, *, write_count: int = 0) -> bool:
-        """Blocks until both counts are reached. Returns False on timeout."""
+        """Blocks until `len` and `write_count` are at least these. Returns False on timeout."""
         return self._native.wait(
             integer(min_len, "min_len"),
             integer(write_count, "write_count"),
@@ -216,6 +249,7 @@ class Store:
         )
 
     def __len__(self) -> int:
+        """The number of live rows."""
         return len(self.ids)
 
     @property
@@ -230,7 +264,7 @@ class Store:
 
     @property
     def capacity(self) -> int | None:
-        """None for a store that grows."""
+        """The rows in the ring, or None for a store that grows."""
         return self._native.capacity()
 
     @property
@@ -240,7 +274,7 @@ class Store:
 
     @property
     def schema(self) -> dict[Key, ColumnSpec] | None:
-        """None until the first write."""
+        """The dtype and shape of each key, or None until the first write."""
         leaves = self._native.schema()
         if leaves is None:
             return None
@@ -259,21 +293,26 @@ class Store:
         }
 
     @property
-    def attrs(self) -> Attrs:
-        """A saved mapping of JSON values."""
+    def attrs(self) -> MutableMapping[str, Any]:
+        """JSON values that all handles share. Each assignment is atomic and durable.
+
+        Reading gives a copy, so assign a changed list or dict back.
+        """
         return Attrs(self._native)
 
     @property
     def path(self) -> Path:
-        """Absolute."""
+        """The store's folder, as an absolute path."""
         return self._native.path()
 
     @property
     def writable(self) -> bool:
+        """Whether this handle can write."""
         return self._native.writable()
 
     @property
     def closed(self) -> bool:
+        """Whether this handle has been closed."""
         return self._native.closed()
 
     @property
@@ -290,17 +329,17 @@ class Store:
         """Flushes and detaches. Samples and views stay valid. Closing again does nothing."""
         self._native.close()
 
-    def clear(self, schema: bool = False) -> None:
+    def clear(self, *, schema: bool = False) -> None:
         """Drops all rows; ids go on counting. Dropping the `schema` too needs the only handle."""
         self._native.clear(bool(schema))
 
     def resize(self, capacity: int | None) -> None:
         """Rewrites the store, keeping the newest rows that fit. Needs the only handle."""
-        self._native.resize(None if capacity is None else integer(capacity, "capacity"))
+        self._native.resize(_convert.optional_integer(capacity, "capacity"))
 
     def add_key(self, key: Key, example: Any) -> None:
         """Rewrites the store with a new key, `example` in every row. Needs the only handle."""
-        self._native.add_keys({key: example})
+        self._native.add_keys({_convert.key_names(key): example})
 
     def snapshot(
         self, dest: PathLike, *, overwrite: bool = False, progress: Progress | None = None
@@ -312,15 +351,17 @@ class Store:
 
         Args:
             overwrite: Atomically replace a store that is at `dest` and not in use.
-            progress: Called with the rows done and their total.
+            progress: Called with the rows done and their total. It may raise to cancel.
         """
         return _reports.row_report(
-            self._native.snapshot(_convert.path_text(dest), bool(overwrite), progress)
+            self._native.snapshot(
+                _convert.path_text(dest), bool(overwrite), _convert.callback(progress)
+            )
         )
 
     def verify(self, *, progress: Progress | None = None) -> VerifyReport:
         """Checks every file, and every flushed row against its checksum."""
-        return _reports.verify_report(self._native.verify(progress))
+        return _reports.verify_report(self._native.verify(_convert.callback(progress)))
 
     def __enter__(self) -> "Store":
         return self
@@ -345,9 +386,18 @@ class Store:
         printer.text(str(self))
 
 
-def collate(batch: TensorDict) -> TensorDict:
-    """The `collate_fn` for a DataLoader over a store, whose batches are whole already."""
-    return batch
+def collate(batch: TensorDict | list[TensorDict]) -> TensorDict:
+    """The `collate_fn` for a DataLoader over a store, or over a `ConcatDataset` of stores."""
+    return TensorDict.maybe_dense_stack(batch) if isinstance(batch, list) else batch
+
+
+def _with_batch_size(batch: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(batch, TensorDictBase) and batch.batch_size[: len(shape)] == shape:
+        return batch
+    try:
+        return TensorDict(batch, shape)
+    except (KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise SchemaError(f"the batch must have the ids' shape, {list(shape)}: {error}") from None
 
 
 def _position(position: Any) -> int:
@@ -358,14 +408,3 @@ def _position(position: Any) -> int:
             "eviction; both accept keys="
         )
     return integer(position, "the position")
-
-
-def _bounds(positions: slice) -> tuple[int | None, int | None, int]:
-    def bound(value: Any) -> int:
-        try:
-            return max(-(2**62), min(operator.index(value), 2**62))
-        except TypeError:
-            raise ArgumentError(f"a slice's bounds must be integers, not {value!r}") from None
-
-    start, stop = (None if end is None else bound(end) for end in (positions.start, positions.stop))
-    return start, stop, 1 if positions.step is None else bound(positions.step)

@@ -6,6 +6,7 @@ A step becomes a row with TorchRL's keys: "observation", "action" and "info", an
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,10 @@ except ImportError as error:
     raise ImportError(f'{error}; install it with: pip install "tdstore[minari]"') from error
 
 from tdstore import _native
-from tdstore._convert import Key, PathLike, key_list, key_names, path_text
+from tdstore._convert import Key, PathLike, Progress, exclusions, key_names, path_text
 from tdstore._errors import ArgumentError, MissingKeyError, SchemaError
-from tdstore._move import ConvertReport, Progress
 from tdstore._open import open as open_store
+from tdstore._reports import ConvertReport
 from tdstore._store import Store
 
 __all__ = ["export_dataset", "import_dataset"]
@@ -50,7 +51,7 @@ def import_dataset(
 ) -> ConvertReport:
     """Makes a store from a dataset, the id of a local one, or its folder. It downloads nothing.
 
-    `options` are those of tdstore.open(), such as `exclude=["info", ("next", "info")]`. The
+    `options` are those of `tdstore.open`, such as `exclude=["info", ("next", "info")]`. The
     dataset's metadata goes into `attrs["minari"]`. After an error or a kill, `dest` is as it was.
     """
     found = _load(dataset)
@@ -58,7 +59,7 @@ def import_dataset(
     capacity = options.get("capacity")
     if capacity is not None and capacity < total:
         raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
-    exclude = options["exclude"] = key_list(options.get("exclude", ()))
+    exclude = options["exclude"] = exclusions(options.get("exclude", ()))
 
     def fill(folder: Path) -> None:
         with open_store(folder, "x", **options) as store:
@@ -86,7 +87,7 @@ def export_dataset(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> "minari.MinariDataset":
-    """Writes every episode to a local dataset, which minari.load_dataset(dataset_id) then finds.
+    """Writes every episode to a local dataset, which `minari.load_dataset` then finds.
 
     Other keys go into each episode's `infos`. An episode that has no final flag is marked as
     truncated. The spaces are by default those of the dataset that the store was imported from, or
@@ -98,10 +99,10 @@ def export_dataset(
         raise ArgumentError(
             f"{dataset_id!r} is not a Minari id, such as 'walk/expert-v0'"
         ) from None
-    keys = _ExportKeys(key_names(observation_key), key_names(action_key), key_list(exclude))
+    keys = _ExportKeys(key_names(observation_key), key_names(action_key), exclusions(exclude))
 
     def fill(folder: Path) -> None:
-        with open_store(source.path if isinstance(source, Store) else source) as store:
+        with nullcontext(source) if isinstance(source, Store) else open_store(source) as store:
             earlier = store.attrs.get("minari", {})
             if len(store) == 0:
                 raise SchemaError(f"{store.path} has no rows, from which to tell the spaces")

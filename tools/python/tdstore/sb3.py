@@ -101,6 +101,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def store(self) -> tdstore.Store:
+        """The store that holds the rows."""
         return self._backing.store
 
     @property
@@ -117,6 +118,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return len(self.store) // self.n_envs
 
     def reset(self) -> None:
+        """Drops all rows, for every process."""
         self.store.clear()
 
     def close(self) -> None:

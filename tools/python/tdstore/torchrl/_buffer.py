@@ -82,6 +82,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         if any(options.get(name, key) != key for name, key in episodes.items()):
             raise ArgumentError(f"the sampler's keys amount to {episodes}; give them only once")
         self._storage = Storage(path, capacity, **(options | episodes))
+        self._storage._separates_envs = self._ndim > 1
         try:
             self._adopt(sampler)
             super().__init__(
@@ -116,6 +117,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
 
     @property
     def store(self) -> tdstore.Store:
+        """The store that holds the rows."""
         return self._storage.store
 
     def close(self) -> None:
@@ -142,7 +144,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             return torch.zeros((0, 1), dtype=torch.long)
         row_id = self.store.add(
             self._storage._storable(data),
-            stream=self._stream_of(data),
+            stream=self._stream_of(data, 1),
             priority=self._priority_of(data, 1),
         )
         index = row_id - self._storage._numbering.first_id()
@@ -162,8 +164,17 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         rows = self._storage._storable(data)
         shape = data.shape[: self._ndim]
         priority = None if update_priority is False else self._priority_of(data, shape.numel())
+        stream = self._stream_of(data, shape.numel())
         if self._ndim == 1:
-            ids = self.store.extend(rows, stream=self._stream_of(data), priority=priority)
+            ids = self.store.extend(rows, stream=stream, priority=priority)
+        elif stream is not None:
+            envs = shape[:-1].numel()  # each may count its episodes from 0
+            stream = (
+                stream.view(envs, -1) * envs + torch.arange(envs, device=stream.device)[:, None]
+            )
+            ids = self.store.extend(
+                rows.flatten(0, self._ndim - 1), stream=stream.flatten(), priority=priority
+            )
         else:
             ids = self.store.extend_streams(
                 rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows,
@@ -174,12 +185,12 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         set_index(data, index if self._ndim == 1 else index.reshape(shape))
         return index
 
-    def _stream_of(self, rows: TensorDictBase) -> Any:
+    def _stream_of(self, rows: TensorDictBase, count: int) -> Any:
         """Failing traj_ids, which the engine knows, a slice sampler tells episodes by this key."""
-        if isinstance(self._sampler, _samplers.Slices) and self._sampler._traj_key_auto:
+        if count and isinstance(self._sampler, _samplers.Slices) and self._sampler._traj_key_auto:
             episode = rows.get("episode", None)
             if episode is not None and ("collector", "traj_ids") not in rows.keys(True):
-                return episode.reshape(-1).long()
+                return episode.reshape(count, -1)[:, 0].long().contiguous()
         return None
 
     def _priority_of(self, rows: TensorDictBase, count: int) -> torch.Tensor | None:
@@ -213,6 +224,8 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
             self.set_(index, value)
+        elif isinstance(index, tuple) and len(index) > 1:
+            raise ArgumentError(f"rows are assigned whole, so use one index, not {index!r:.80}")
         else:
             super().__setitem__(index, value)
 
@@ -251,7 +264,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             return super().sample(batch_size, return_info, *args, **options)
         # The base class's bookkeeping would take longer than the draw.
         with self._replay_lock:
-            batch, info = self._sampler.draw(self._storage, size)
+            batch, info = self._sampler._batch(self._storage, size)
             self._sample_call_count_value += 1
             self._sampled_item_count_value += batch.shape[: self._sampler._index_dims].numel()
         for key, value in info.items():
@@ -264,7 +277,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     @pin_memory_output  # type: ignore[untyped-decorator]
     def _draw(self, batch_size: int) -> tuple[Any, _samplers.Info]:
         with self._replay_lock:
-            batch, info = self._sampler.draw(self._storage, batch_size)
+            batch, info = self._sampler._batch(self._storage, batch_size)
         info = _samplers.info_of(batch, info)
         batch = self._collate_fn(batch)
         return self._transform(batch) if len(self._transform) else batch, info

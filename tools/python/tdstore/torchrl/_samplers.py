@@ -60,7 +60,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         batch: TensorDict = engine.sample()
         return batch
 
-    def draw(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+    def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
         """A batch with its index and weights, and what is set in it after the transforms."""
         first_id = storage._numbering.first_id()
         try:
@@ -68,26 +68,24 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         except EmptyError as error:
             raise NothingToSampleError(str(error)) from None
         if first_id:
-            batch.set("index", batch.get("index").sub_(first_id).clamp_min_(-1))
+            batch.set("index", batch.get("index").sub_(first_id))
         return batch, {}
 
     def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, Info]:
         """For a ReplayBufferEnsemble, which reads the rows itself."""
         if not (isinstance(storage, Storage) and storage._takes_serials):
             raise ArgumentError("this sampler belongs to a tdstore buffer; make a new one")
-        batch, info = self.draw(storage, batch_size)
+        batch, info = self._batch(storage, batch_size)
         info = info_of(batch, info)
-        index = info.pop("index").reshape(*batch.shape[: self._index_dims], -1)[..., 0]
-        # Padding is read as the step before it.
-        last_real = (torch.arange(index.shape[-1]) * (index >= 0)).cummax(-1).values
-        return index.gather(-1, last_real), info
+        return info.pop("index").reshape(*batch.shape[: self._index_dims], -1)[..., 0], info
 
     @property
     def _index_dims(self) -> int:
         return 1
 
     def mark_update(self, index: Any, *, storage: Any = None) -> None:
-        """The engine has given new rows their priority."""
+        if isinstance(self, stock.PrioritizedSampler):
+            self.update_priority(index, self.default_priority)
 
     def add(self, index: Any) -> None:
         pass
@@ -205,7 +203,8 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
 
 class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
     def _settings(self, batch_size: int) -> dict[str, Any]:
-        length, count = self._adjusted_batch_size(batch_size)
+        # CatFrames sets the multiplier, and makes one row of each slice.
+        length, count = self._adjusted_batch_size(batch_size * (self._batch_size_multiplier or 1))
         pad = not self.strict_length
         return {"num_slices": count, "length": length, "pad": pad, "by": "episode"}
 
@@ -223,8 +222,8 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
             return False
         return True
 
-    def draw(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
-        batch, info = super().draw(storage, batch_size)
+    def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+        batch, info = super()._batch(storage, batch_size)
         shape = batch.shape[:2]
         first, last = np.zeros((2, *shape), np.bool_)
         first[:, 0] = True
@@ -235,6 +234,8 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
             mask: Any = batch.pop(_MASK)
             is_real = mask.numpy().reshape(*shape, -1)[..., 0]
             last[np.arange(shape[0]), is_real.sum(1) - 1] = True
+            # Padding has the index of the step that it repeats. To TorchRL, -1 is the last row.
+            batch.set("index", batch.get("index").cummax(1).values)
 
         if self.output_layout == "batch_time":
             batch = self._set_sample_names(batch)

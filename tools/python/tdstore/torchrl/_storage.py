@@ -1,5 +1,6 @@
 """A store in the place of a TorchRL storage."""
 
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,11 +14,13 @@ import tdstore
 from tdstore._backing import Backing, pack, unpacked
 from tdstore._convert import Key, PathLike
 from tdstore._errors import ArgumentError, EvictedError, UnsupportedError
+from tdstore._move import import_as_store
 from tdstore.torchrl._deferred import Deferred, is_key, whole
 from tdstore.torchrl._numbering import Integers, Numbering
 from tdstore.torchrl._writer import Writer, as_rows, set_index
 
 _ADDED_BY_SAMPLERS = ("index", "priority_weight")
+_EPISODE_OPTIONS = ("end_keys", "episode_key")
 
 
 class Storage(TensorStorage):  # type: ignore[misc]
@@ -48,10 +51,13 @@ class Storage(TensorStorage):  # type: ignore[misc]
             )
         if torch.device(options.pop("device", "cpu")) != self.device:
             raise ArgumentError("a store is on the CPU; move its samples with a transform")
+        if path is not None and options.get("mode") == "r":
+            options = _with_stock_episodes(path, options)
         self._backing = Backing(path, max_size, **options)
         self._attached_entities_list: list[Any] = []
         self._adds_index = False
         self._takes_serials = False
+        self._separates_envs = False
         self._start()
 
     def _start(self) -> None:
@@ -63,6 +69,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @property
     def store(self) -> tdstore.Store:
+        """The store that holds the rows."""
         return self._backing.store
 
     @property
@@ -184,7 +191,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def _storable(self, rows: Any) -> Any:
         """The engine ignores what samplers added, but not in the write that fixes the schema."""
-        if not self._has_schema:
+        if self._adds_index and not self._has_schema:
             self._has_schema = self.store.schema is not None
             if not self._has_schema and is_tensor_collection(rows):
                 return rows.exclude(*_ADDED_BY_SAMPLERS)
@@ -202,11 +209,22 @@ class Storage(TensorStorage):  # type: ignore[misc]
             self.store.snapshot(path, overwrite=True)
 
     def loads(self, path: PathLike) -> None:
+        source, options = Path(path), self._backing.layout
         # A stock checkpoint keeps its cursor and priorities beside the storage.
-        is_stock = (Path(path) / "storage_metadata.json").exists()
-        in_checkpoint = is_stock and (Path(path).parent / "buffer_metadata.json").exists()
-        with tdstore.open(Path(path).parent if in_checkpoint else path) as source:
-            self._replace(source)
+        is_stock = (source / "storage_metadata.json").exists()
+        if is_stock and (source.parent / "buffer_metadata.json").exists():
+            source = source.parent
+        episodes = {name: options[name] for name in _EPISODE_OPTIONS if name in options}
+        needs_conversion = self._separates_envs or episodes != options
+        options = options | _with_stock_episodes(source, episodes)
+        if not (is_stock and needs_conversion):
+            with tdstore.open(source, **options) as saved:
+                self._replace(saved)
+            return
+        with tempfile.TemporaryDirectory(prefix=".tdstore-", dir=self.store.path.parent) as scratch:
+            import_as_store(source, Path(scratch) / "buffer", options)
+            with tdstore.open(Path(scratch) / "buffer") as saved:
+                self._replace(saved)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: torch.from_numpy(data) for name, data in pack(self.store).items()}
@@ -216,7 +234,8 @@ class Storage(TensorStorage):  # type: ignore[misc]
             raise UnsupportedError(
                 "this is a stock storage's state_dict; move it by dumps and loads"
             )
-        with unpacked({name: data.cpu().numpy() for name, data in state_dict.items()}) as source:
+        files = {name: data.cpu().numpy() for name, data in state_dict.items()}
+        with unpacked(files, **self._backing.layout) as source:
             self._replace(source)
 
     def _replace(self, source: tdstore.Store) -> None:
@@ -289,3 +308,16 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"tdstore.torchrl.Storage({self.store!r})"
+
+
+def _with_stock_episodes(path: PathLike, options: dict[str, Any]) -> dict[str, Any]:
+    """Failing traj_ids, TorchRL tells episodes by "episode", which a store must be told to do."""
+    is_told = any(options.get(name) is not None for name in _EPISODE_OPTIONS)
+    if is_told or (Path(path) / ".tdstore").exists():
+        return options
+    with tdstore.open(path, **options) as stock:
+        keys = stock.schema or {}
+    is_tensor = "episode" in keys and keys["episode"].dtype is not None
+    if is_tensor and ("collector", "traj_ids") not in keys:
+        return options | {"episode_key": "episode"}
+    return options

@@ -1,0 +1,121 @@
+"""Arguments as people pass them: each does what was meant, or is refused by name."""
+
+import collections
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from helpers import numbers, rows
+from tensordict import TensorDict
+from torch.utils.data import ConcatDataset, DataLoader
+
+import tdstore
+
+BY_ENV = rows(0, 6).reshape(2, 3)
+REFUSED = {
+    "no stream": ("stream has shape", lambda store: store.extend(rows(0, 3), stream=[])),
+    "no stream for a row": ("stream has", lambda store: store.add(rows(0, 1)[0], stream=[])),
+    "no stream for envs": ("stream has", lambda store: store.extend_streams(BY_ENV, stream=[])),
+    "no priority": ("priority has shape", lambda store: store.extend(rows(0, 3), priority=[])),
+    "none for an episode": ("priority", lambda store: store.add_episode(rows(0, 3), priority=[])),
+    "transposed priority": (
+        r"priority has shape \[3, 2\]",
+        lambda store: store.extend_streams(BY_ENV, priority=torch.ones(3, 2)),
+    ),
+    "a grid of streams": (
+        r"stream has shape \[2, 3\]",
+        lambda store: store.extend(rows(0, 6), stream=np.zeros((2, 3), int)),
+    ),
+    "a list of rows": ("not list", lambda store: store.extend(list(rows(0, 2)))),
+    "missing elements": (
+        "'number' is a masked array",
+        lambda store: store.update([4], {"number": np.ma.array([1], mask=[True])}),
+    ),
+    "a key or two": (
+        r"\[\('next', 'obs'\)\] or \['next', 'obs'\]",
+        lambda store: tdstore.temporary(exclude=("next", "obs")),
+    ),
+    "one dtype": ("dtypes maps", lambda store: tdstore.temporary(dtypes=torch.float32)),
+    "membership": ("store.schema", lambda store: "obs" in store),
+    "a list as a key": ("not a key", lambda store: store.add_key(["a", "b"], 0)),
+    "progress": ("progress must be", lambda store: store.verify(progress=True)),
+    "threads": ("count must be", lambda store: tdstore.set_num_threads("2")),
+    "no such attribute": ("no attribute 1", lambda store: store.attrs.__delitem__(1)),
+    "Store": ("tdstore.open", lambda store: tdstore.Store(store.path)),
+    "Sampler": ("UniformSampler", lambda store: tdstore.Sampler(store, 4)),
+    "Prefetcher": ("tdstore.prefetch", lambda store: tdstore.Prefetcher(store)),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_meant_is_refused_and_changes_nothing(ring, name):
+    message, call = REFUSED[name]
+    with pytest.raises(tdstore.Error, match=message):
+        call(ring)
+    assert numbers(ring[:]) == list(range(4, 12))
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (2, 3, 1), (6, 1)])
+def test_priorities_follow_their_steps(ring, shape):
+    ids = ring.extend_streams(BY_ENV, priority=torch.arange(6.0).view(shape))
+    assert ring.priorities(ids).tolist() == numbers(ring.get(ids))
+    assert not ring.extend(rows(0, 0), stream=[], priority=[])
+
+
+@pytest.mark.parametrize("length", [1, 4])
+@pytest.mark.parametrize("agents", [(), (2,)])
+def test_a_batch_of_slices_is_written_back_without_its_padding(length, agents):
+    store = tdstore.temporary()
+    store.add_episode(TensorDict({"state": torch.zeros(3, *agents, 5)}, [3, *agents]))
+    batch = tdstore.SliceSampler(store, 40, length, pad=True, seed=0).sample()
+    batch["state"] += batch["index"][..., None] + 1
+    written = store.update(batch["index"], batch)
+    assert written.tolist() == [[step < 3 for step in range(length)]] * 40
+    assert store[:]["state"].flatten(1).unique(dim=1).tolist() == [[1], [2], [3]]
+    if length > 1:
+        store.update(batch["index"], {"state": batch["state"] * 2})
+        assert store[:]["state"].flatten(1).unique(dim=1).tolist() == [[2], [4], [6]]
+        with pytest.raises(tdstore.SchemaError, match=r"ids' shape, \[40, 4\]"):
+            store.update(batch["index"], {"state": batch["state"].transpose(0, 1)})
+
+
+class ArrayLike:
+    """As a pandas Series is."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array([0.1])
+
+
+def test_only_pythons_own_floats_are_narrowed():
+    store = tdstore.temporary()
+    learned = [torch.ones(1, dtype=torch.bfloat16, requires_grad=True)] * 2
+    frames = collections.deque([np.array([0.1])])
+    store.add({"series": ArrayLike(), "frames": frames, "learned": learned, "plain": [0.1]})
+    dtypes = [column.dtype for column in store.schema.values()]
+    assert dtypes == [torch.float64, torch.float64, torch.bfloat16, torch.float32]
+    assert store[0]["series"].item() == store[0]["frames"].item() == 0.1
+
+
+def test_numpy_and_torch_scalars_serve_as_attributes_and_seeds(ring):
+    ring.attrs.update(step=np.int64(3), loss=torch.tensor(0.5))
+    assert dict(ring.attrs) == {"step": 3, "loss": 0.5}
+    seed = 2**63 + 1
+    first, second = (tdstore.UniformSampler(ring, 20, seed=s) for s in (seed, np.uint64(seed)))
+    assert numbers(first.sample()) == numbers(second.sample())
+
+
+@pytest.mark.parametrize("option", ["gamma", "eps", "alpha", "batch_size", "store"])
+def test_setting_a_samplers_fixed_option_is_not_ignored(ring, option):
+    with pytest.raises(AttributeError):
+        setattr(tdstore.PrioritizedSampler(ring, 4), option, 1)
+
+
+def test_a_dataloader_joins_stores(ring):
+    loader = DataLoader(ConcatDataset([ring, ring]), batch_size=10, collate_fn=tdstore.collate)
+    assert numbers(next(iter(loader))) == [*range(4, 12), 4, 5]
+
+
+def test_errors_have_their_public_names():
+    assert str(tdstore.SchemaError) == "<class 'tdstore.SchemaError'>"
+    assert type(pickle.loads(pickle.dumps(tdstore.BusyError("held")))) is tdstore.BusyError
