@@ -15,7 +15,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_tensorclass
 from tensordict.utils import is_non_tensor
 
-from tdstore._convert import for_store
+from tdstore._input import for_store
 from tdstore._tensordict_private import unchecked
 
 Array: TypeAlias = npt.NDArray[Any]
