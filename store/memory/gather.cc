@@ -1,6 +1,7 @@
 #include "store/memory/gather.h"
 
 #include <algorithm>
+#include <boost/container/small_vector.hpp>
 #include <cstring>
 
 #include "store/memory/thread_pool.h"
@@ -12,6 +13,8 @@ namespace {
 
 // A small row costs a cache miss and a TLB miss, so the loop's job is to keep many in flight.
 constexpr int64_t kRowsAhead = 64;
+constexpr int64_t kRunsAhead = 32;
+constexpr size_t kLeastRunRows = 4;
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kParallelBytes = int64_t{1} << 20;
 constexpr int64_t kTaskBytes = int64_t{256} << 10;
@@ -72,25 +75,71 @@ void gather_by_width(const GatherColumn& column, std::span<const int64_t> slots)
   }
 }
 
-bool is_run(std::span<const int64_t> slots) {
-  return slots.size() > 1 && slots.back() - slots[0] + 1 == std::ssize(slots) &&
-         std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
+// Where each run of consecutive slots begins, and then the end of the last.
+using Runs = boost::container::small_vector<size_t, 256>;
+
+// False if the runs are too short to be worth copying whole.
+bool find_runs(std::span<const int64_t> slots, Runs& runs) {
+  runs.push_back(0);
+  for (size_t i = 1; i < slots.size(); ++i) {
+    if (slots[i] == slots[i - 1] + 1) continue;
+    // Scattered rows show at once, and one short slice at the start does not count.
+    if (runs.size() * kLeastRunRows > i + 2 * kLeastRunRows) return false;
+    runs.push_back(i);
+  }
+  runs.push_back(slots.size());
+  return (runs.size() - 1) * kLeastRunRows <= slots.size();
+}
+
+// Slices have few runs in each column, so the prefetches go on across columns.
+void gather_runs(std::span<const GatherColumn> columns, std::span<const int64_t> slots,
+                 const Runs& runs, int64_t first_index) {
+  const size_t count = runs.size() - 1;
+  const GatherColumn* coming = columns.data();
+  size_t coming_run = 0;
+  const auto prefetch_next = [&] {
+    if (coming == columns.data() + columns.size()) return;
+    const int64_t width = coming->row_bytes;
+    const std::byte* first = coming->source + slots[runs[coming_run]] * width;
+    const int64_t bytes =
+        std::min<int64_t>((runs[coming_run + 1] - runs[coming_run]) * width, 1024);
+    for (int64_t offset = 0; offset < bytes; offset += kLineBytes)
+      __builtin_prefetch(first + offset, 0, 2);
+    if (bytes > 0) __builtin_prefetch(first + bytes - 1, 0, 2);
+    if (++coming_run == count) {
+      coming_run = 0;
+      ++coming;
+    }
+  };
+  for (int64_t i = 0; i < kRunsAhead; ++i) prefetch_next();
+  for (const GatherColumn& column : columns) {
+    const int64_t width = column.row_bytes;
+    for (size_t run = 0; run < count; ++run) {
+      prefetch_next();
+      if (width == 0) continue;
+      std::memcpy(column.out + (first_index + runs[run]) * width,
+                  column.source + slots[runs[run]] * width, (runs[run + 1] - runs[run]) * width);
+    }
+  }
 }
 
 void gather_rows(std::span<const GatherColumn> columns, std::span<const int64_t> slots,
                  int64_t first_index) {
   const os::RacyReads racy;
-  const bool is_one_copy = is_run(slots);
+  if (Runs runs; find_runs(slots, runs)) {
+    gather_runs(columns, slots, runs, first_index);
+    return;
+  }
   for (GatherColumn column : columns) {
     if (column.row_bytes == 0) continue;
     column.out += first_index * column.row_bytes;
-    if (is_one_copy) {
-      std::memcpy(column.out, column.source + slots[0] * column.row_bytes,
-                  slots.size() * column.row_bytes);
-    } else {
-      gather_by_width<1>(column, slots);
-    }
+    gather_by_width<1>(column, slots);
   }
+}
+
+bool is_long_run(std::span<const int64_t> slots) {
+  return std::ssize(slots) >= kLongRunRows && slots.back() - slots[0] + 1 == std::ssize(slots) &&
+         std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
 }
 
 }  // namespace
@@ -117,7 +166,7 @@ bool gather_paged(Paging& paging, std::span<const GatherColumn> columns,
   int64_t bytes = 0;
   for (const GatherColumn& column : columns) bytes += count * column.row_bytes;
   // A long run is probably part of a scan, which the kernel's readahead serves best.
-  if (bytes == 0 || (count >= kLongRunRows && is_run(slots))) {
+  if (bytes == 0 || is_long_run(slots)) {
     gather(columns, slots);
     return false;
   }
