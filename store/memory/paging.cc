@@ -42,6 +42,8 @@ bool Paging::prepare(int64_t count, const std::function<Range(int64_t)>& range_a
   if (reads_left > 0) {
     os::before_long_work();
     ask_for_all(count, range_at);
+  } else {
+    disk_faults_seen_.store(os::disk_faults(), std::memory_order_relaxed);
   }
   return missed;
 }
