@@ -3,6 +3,17 @@
 #include <fmt/ranges.h>
 
 namespace tdstore::format {
+namespace {
+
+// The code point, if these bytes break a line or turn the text after them round. Otherwise 0.
+unsigned layout_control(std::string_view bytes) {
+  if (bytes[0] != '\xE2') return 0;
+  const bool is_control = (bytes >= "\xE2\x80\xA8" && bytes <= "\xE2\x80\xAE") ||
+                          (bytes >= "\xE2\x81\xA6" && bytes <= "\xE2\x81\xA9");
+  return is_control ? 0x2000U | (bytes[1] & 0x3FU) << 6 | (bytes[2] & 0x3FU) : 0;
+}
+
+}  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
@@ -14,6 +25,9 @@ std::string printable(std::string_view text) {
     } else if (byte == 0xC2 && next >= 0x80 && next < 0xA0) {  // the C1 controls, in UTF-8
       result += fmt::format("\\u{:04x}", next);
       ++i;
+    } else if (const unsigned control = layout_control(text.substr(i, 3))) {
+      result += fmt::format("\\u{:04x}", control);
+      i += 2;
     } else {
       result += text[i];
     }

@@ -164,6 +164,17 @@ Node read_npy(const SharedArchive& archive, const core::Archive::Item& item) {
           .data = streamed(std::move(read))};
 }
 
+[[noreturn]] void fail_other_zip(const std::string& path,
+                                 const std::vector<core::Archive::Item>& items) {
+  const bool is_torch_save =
+      std::ranges::any_of(items, [](const auto& item) { return item.name.ends_with("/data.pkl"); });
+  fail<UnsupportedError>("{} is {}", quote(path),
+                         is_torch_save ? "a pickle from torch.save, which is never opened; load it "
+                                         "in Python, and write it with tdstore.save"
+                                       : "a zip archive without .npy arrays or a meta.json at its "
+                                         "top; if it is a zipped folder, unzip it");
+}
+
 std::optional<Tree> read_npz(const os::File& file) {
   const SharedArchive archive = core::archive_source(file);
   std::vector<core::Archive::Item> items = archive->items();
@@ -172,7 +183,10 @@ std::optional<Tree> read_npz(const os::File& file) {
   });
   const auto is_array = [](const auto& item) { return item.name.ends_with(format::kNpySuffix); };
   if (archive->has_file(format::kMetaFile) && !file.path().ends_with(".npz")) return std::nullopt;
-  if (!items.empty() && std::ranges::none_of(items, is_array)) return std::nullopt;
+  if (!items.empty() && std::ranges::none_of(items, is_array)) {
+    if (archive->has_file(format::kMetaFile)) return std::nullopt;
+    fail_other_zip(file.path(), items);
+  }
   NamedNodes named;
   for (const core::Archive::Item& item : items) {
     if (is_array(item)) {

@@ -92,6 +92,26 @@ class ImportBatch {
     field.sizes = items_[index].sizes.data();
     field.rank = static_cast<int32_t>(leaf.rank);
     field.needs_no_declaration = true;
+    if (leaf.shape.size() < batch_size.size() && leaf.shape.size() + leaf.rank > batch_size.size())
+      split_pieces(index, batch_size, field);
+  }
+
+  // Stock ragged tensors have one piece to a row, and a store one to each element of the batch.
+  void split_pieces(size_t index, const Shape& batch_size, core::Field& field) {
+    const Leaf& leaf = source_.leaves()[index];
+    const auto inner = std::span(batch_size).subspan(leaf.shape.size());
+    const int64_t parts = format::byte_size(DType::uint8, inner);
+    Shape& sizes = shapes_.emplace_back();
+    for (int64_t piece = 0; piece < rows_ * leaf.pieces_in_item(); ++piece) {
+      const std::span<const int64_t> shape = items_[index].piece_shape(leaf, piece);
+      if (!format::starts_with(shape, inner))
+        refuse_key(leaf.key, kStoreTarget, "it is ragged in a batch dimension");
+      for (int64_t i = 0; i < parts; ++i)
+        sizes.insert(sizes.end(), shape.begin() + std::ssize(inner), shape.end());
+    }
+    field.shape = batch_shape(batch_size);
+    field.sizes = sizes.data();
+    field.rank -= static_cast<int32_t>(inner.size());
   }
 
   Source& source_;

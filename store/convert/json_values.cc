@@ -68,6 +68,14 @@ bool has_plain_values(DType dtype) {
          core::can_cast(dtype, DType::complex128);
 }
 
+std::string repeated(const std::string& value, std::span<const int64_t> shape) {
+  if (shape.empty()) return value;
+  const std::string inner = repeated(value, shape.subspan(1));
+  std::string text = "[";
+  for (int64_t i = 0; i < shape[0]; ++i) text.append(i > 0 ? "," : "") += inner;
+  return text + "]";
+}
+
 void append_element(std::string& out, DType dtype, const std::byte* data, const ValueStyle& style) {
   std::array<double, 2> parts{};
   if (dtype == DType::boolean) {

@@ -37,6 +37,9 @@ class ItemWriter {
   int64_t offset_ = 0;
 };
 
+// Nested lists of `shape`, each element of which is the JSON `value`.
+std::string repeated(const std::string& value, std::span<const int64_t> shape);
+
 void append_element(std::string& out, DType dtype, const std::byte* data,
                     const ValueStyle& style = {});
 

@@ -7,6 +7,7 @@
 #include "format/limits.h"
 #include "format/shape.h"
 #include "store/convert/items.h"
+#include "store/convert/json_values.h"
 #include "store/convert/suggest.h"
 #include "store/convert/trees.h"
 
@@ -84,6 +85,24 @@ Node stack_tensors(const std::vector<const Node*>& members) {
       .kind = Kind::ragged, .shape = {count}, .dtype = first.dtype, .children = {values, table}};
 }
 
+// A stack has a value for each element, so a member's one value for its whole batch is repeated.
+std::optional<Node> stack_values(const std::vector<const Node*>& members) {
+  const Shape& inner = members[0]->shape;
+  double elements = 1;
+  for (const int64_t size : inner) elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  double added_bytes = 0;
+  Node values{.kind = Kind::value_stack, .shape = format::with_rows(std::ssize(members), inner)};
+  for (const Node* member : members) {
+    const bool is_shared = member->kind == Kind::value;
+    if (is_shared) added_bytes += (elements - 1) * static_cast<double>(member->text.size() + 1);
+    if (added_bytes > format::kMaxJsonBytes) return std::nullopt;
+    values.text += values.text.empty() ? "[" : ",";
+    values.text += is_shared ? repeated(member->text, inner) : member->text;
+  }
+  values.text += "]";
+  return values;
+}
+
 std::optional<Node> stack_members(const std::vector<const Node*>& members) {
   const Node& first = *members[0];
   for (const Node* member : members) {
@@ -94,13 +113,7 @@ std::optional<Node> stack_members(const std::vector<const Node*>& members) {
       return std::nullopt;
   }
   if (first.kind == Kind::tensor) return stack_tensors(members);
-  if (first.kind == Kind::value) {
-    Node values{.kind = Kind::value_stack, .shape = {std::ssize(members)}};
-    for (const Node* member : members)
-      values.text += (values.text.empty() ? "[" : ",") + member->text;
-    values.text += "]";
-    return values;
-  }
+  if (first.kind == Kind::value || first.kind == Kind::value_stack) return stack_values(members);
   if (first.kind != Kind::dict) return std::nullopt;
   std::map<std::string_view, std::vector<const Node*>> by_name;
   for (const Node* member : members) {
@@ -168,7 +181,8 @@ void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& 
           near ? fmt::format("did you mean {}?", quote(*near)) : "`tdstore ls` lists its keys");
     }
   }
-  Pruner(keys, exclude).prune(root, {}, keys.empty());
+  if (!Pruner(keys, exclude).prune(root, {}, keys.empty()))
+    fail<ArgumentError>("every chosen key of {} is excluded; exclude fewer", quote(path.native()));
 }
 
 void restack(Node& node) {

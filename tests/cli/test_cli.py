@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -117,7 +118,7 @@ def test_every_fixture_can_be_inspected(name):
 @pytest.mark.parametrize("verb", ["info", "ls", "show", "stats"])
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_text_cannot_drive_the_terminal(tmp_path, verb, form):
-    hostile = "\x1b[2J\x9b\x7f\r"
+    hostile = "\x1b[2J\x9b\x7f\r\u2028\u202e\u2066"
     folder = tmp_path / (hostile + os.fsdecode(b"\x9b"))
     tdstore.save(TensorDict({hostile: NonTensorData(hostile), hostile * 2: torch.ones(1)}), folder)
     for result in (cli(verb, folder, *form), cli(verb, folder / "missing", *form, status=2)):
@@ -228,6 +229,23 @@ def test_colour_is_only_for_terminals_that_want_it(ring):
     assert "\x1b[1mKEY" in on_a_terminal("ls", ring.path)
     plain = on_a_terminal("ls", ring.path, NO_COLOR="1").replace("\r", "")
     assert plain == cli("ls", ring.path).stdout
+
+
+def test_progress_keeps_to_one_line_and_is_gone_after_ctrl_c(tmp_path):
+    tdstore.save(
+        TensorDict(x=torch.zeros(30_000_000, dtype=torch.uint8)), tmp_path / "rows", sync=False
+    )
+    ours, theirs = pty.openpty()
+    command = ["tdstore", "export", tmp_path / "rows", tmp_path / "out.jsonl"]
+    settings = {"PATH": os.environ["PATH"], "TERM": "xterm"}
+    with subprocess.Popen(command, stderr=theirs, env=settings) as exporter:
+        os.close(theirs)
+        shown = os.read(ours, 4096)
+        exporter.terminate()  # which unwinds as Ctrl-C does, and is never ignored
+    shown += os.read(ours, 4096)
+    os.close(ours)
+    line = rb"\r\x1b\[\?7lexporting: \d+ of 30000000 rows \(\d+%\)\x1b\[K\x1b\[\?7h"
+    assert re.fullmatch(rb"(%s)+\r\x1b\[K" % line, shown)
 
 
 def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not(ring):

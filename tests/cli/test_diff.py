@@ -3,7 +3,7 @@ import pytest
 import torch
 from command import cli, cli_json
 from helpers import rows
-from tensordict import NonTensorStack, TensorDict
+from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 import tdstore
 
@@ -76,6 +76,15 @@ def test_chosen_rows_that_one_side_lacks_are_a_difference(differences, chosen, s
 )
 def test_tolerance(differences, a, b, options, same):
     assert bool(differences({"x": np.array([a])}, {"x": np.array([b])}, *options)) != same
+
+
+def test_one_value_for_a_batch_equals_that_value_in_each_element(tmp_path, path):
+    for name in ("maze", "race"):
+        task = NonTensorData(name, batch_size=[2, 3])
+        TensorDict(x=torch.ones(2, 3), task=task, batch_size=[2, 3]).memmap(tmp_path / name)
+    cli("import", tmp_path / "maze", path)
+    assert not found_between(tmp_path / "maze", path)
+    assert set(found_between(path, tmp_path / "race")) == {("task", "values")}
 
 
 def test_weights_ragged_tensors_and_text(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -14,7 +15,7 @@ import torch
 from command import cli, cli_json, refusal
 from helpers import FIXTURES, FORK, contents, files_of, numbers, raw_bytes, rows, running
 from safetensors.torch import load_file, save_file
-from tensordict import NonTensorStack, TensorDict, lazy_stack
+from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 
 import tdstore
 
@@ -182,6 +183,45 @@ def test_archives_can_be_read_in_any_order(tmp_path, name):
     assert np.array_equal(np.load(out)["x"], ids.flip(0))
     cli("export", source, out, "--by-episode", "--force")
     assert np.array_equal(np.load(out)["x"], ids.view(-1, 5000).T.flatten())
+
+
+@pytest.mark.parametrize("widths", [(2, 2), (1, 3)])
+def test_a_lazy_stack_of_trajectories_converts_whole(tmp_path, path, widths):
+    members = [
+        TensorDict(
+            x=torch.arange(3.0 * width).view(3, width) + i,
+            task=NonTensorData(f"task {i}", batch_size=[3]),
+            said=NonTensorStack(*(f"{i}.{step}" for step in range(3))),
+            batch_size=[3],
+        )
+        for i, width in enumerate(widths)
+    ]
+    source = tmp_path / "stack"
+    lazy_stack(members).memmap(source)
+    cli("import", source, path)
+    cli("export", source, tmp_path / "out", "--rows", "0:2")
+    TensorDict.load_memmap(tmp_path / "out")
+    for converted in (path, tmp_path / "out"):
+        assert cli_json("show", converted)["data"] == {
+            "x": [member["x"].tolist() for member in members],
+            "task": [["task 0"] * 3, ["task 1"] * 3],
+            "said": [["0.0", "0.1", "0.2"], ["1.0", "1.1", "1.2"]],
+        }
+
+
+def test_other_zip_files_are_named_for_what_they_are(tmp_path, path):
+    rows(0, 4).memmap(tmp_path / "saved")
+    zipped = shutil.make_archive(tmp_path / "saved", "zip", tmp_path, "saved")
+    assert "unzip it" in refusal("import", zipped, path)
+    torch.save({"x": torch.ones(3)}, tmp_path / "rows.pt")
+    assert "torch.save" in refusal("import", tmp_path / "rows.pt", path)
+
+
+def test_a_choice_that_leaves_no_key_replaces_nothing(ring, tmp_path):
+    cli("export", ring.path, tmp_path / "out.npz")
+    options = ["--force", "--keys", "next/obs", "--exclude", "next"]
+    assert "is excluded" in refusal("export", ring.path, tmp_path / "out.npz", *options)
+    cli("diff", ring.path, tmp_path / "out.npz")
 
 
 def test_weights_have_no_rows_and_still_convert(tmp_path):

@@ -60,6 +60,12 @@ std::string canonical(const std::string& text) {
   return value.dump();
 }
 
+// One value for the whole batch, as the other side would hold it in a row.
+std::string in_each_element(const std::string& value, const convert::Leaf& leaf,
+                            const convert::Leaf& other) {
+  return leaf.shape.empty() ? convert::repeated(value, other.item_shape()) : value;
+}
+
 // One key that both sides have.
 class KeyComparison {
  public:
@@ -67,7 +73,8 @@ class KeyComparison {
       : a_(a), b_(b), atol_(arguments.atol), rtol_(arguments.rtol) {}
 
   void compare(convert::Positions positions, const convert::Items& a, const convert::Items& b) {
-    if (a_.dtype == b_.dtype && a.bytes == b.bytes && a.sizes == b.sizes && a.values == b.values &&
+    if (a_.shape.size() == b_.shape.size() && a_.dtype == b_.dtype && a.bytes == b.bytes &&
+        a.sizes == b.sizes && a.values == b.values &&
         (a.bytes == 0 || std::memcmp(a.data.get(), b.data.get(), a.bytes) == 0))
       return;
     const int64_t pieces = a_.form == Form::ragged ? a_.pieces_in_item() : 1;
@@ -75,9 +82,10 @@ class KeyComparison {
     const std::byte* right = b.data.get();
     for (int64_t i = 0; i < a.count; ++i) {
       if (a_.form == Form::values) {
-        const std::string& other = b.values[i];
-        if (a.values[i] != other && canonical(a.values[i]) != canonical(other))
-          note(positions[i], [&] { return std::pair(a.values[i], other); });
+        const std::string ours = in_each_element(a.values[i], a_, b_);
+        const std::string theirs = in_each_element(b.values[i], b_, a_);
+        if (ours != theirs && canonical(ours) != canonical(theirs))
+          note(positions[i], [&] { return std::pair(ours, theirs); });
         continue;
       }
       for (int64_t piece = i * pieces; piece < (i + 1) * pieces; ++piece) {

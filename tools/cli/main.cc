@@ -114,7 +114,7 @@ class CommandLine {
   }
   void episode_marks() {
     keys("--end-keys", arguments_.end_keys,
-         "Flags that end an episode, if not done, terminated or truncated");
+         "Flags that end an episode, if not done,\nterminated or truncated");
     text("--episode-key", arguments_.episode_key, "KEY",
          "A key whose value names each row's episode");
   }
@@ -138,13 +138,13 @@ class CommandLine {
     text("--png", arguments_.png, "FILE", "Draw the image keys as a contact sheet");
     flag("-f,--force", arguments_.force, "Replace the PNG if it exists");
 
-    verb("stats", stats, "Range, mean, deviation, NaNs and histogram of each key",
+    verb("stats", stats, "Range, mean, deviation, NaNs and histogram by key",
          {"buffer", "buffer --keys next/reward --rows=-10000: --histograms"});
     subset_or_episode();
     flag("--histograms", arguments_.histograms, "Print each histogram in full");
 
     verb("episodes", episodes, "Length, return and completeness of each episode",
-         {"buffer", "buffer --complete --length 100: --sort return --reverse --limit 5"});
+         {"buffer", "buffer --length 100: --sort return --reverse --limit 5"});
     text("-s,--sort", arguments_.sort, "BY", "By id unless given")
         ->check(CLI::IsMember({"id", "length", "return"}));
     flag("--reverse", arguments_.reverse, "Newest or largest first");
@@ -196,15 +196,14 @@ class CommandLine {
     subset();
     flag("--by-episode", arguments_.by_episode,
          "Keep each episode's rows together, and label them");
-    text("--format", arguments_.format, "NAME",
-         "memmap, tdz, npz, safetensors, jsonl or torchrl; by default DEST's extension, or memmap");
+    text(
+        "--format", arguments_.format, "NAME",
+        "memmap, tdz, npz, safetensors, jsonl or torchrl;\nby default DEST's extension, or memmap");
     text("--capacity", arguments_.capacity, "ROWS",
          "For torchrl: that of the buffer that will load it");
     text("--batch-size", arguments_.batch_size, "ROWS", "For torchrl: the buffer's batch size");
-    text("--alpha", arguments_.alpha, "NUMBER",
-         "For torchrl: the prioritized sampler's, 0.6 by default");
-    text("--beta", arguments_.beta, "NUMBER",
-         "For torchrl: the prioritized sampler's, 0.4 by default");
+    text("--alpha", arguments_.alpha, "NUMBER", "For torchrl: the sampler's, 0.6 by default");
+    text("--beta", arguments_.beta, "NUMBER", "For torchrl: the sampler's, 0.4 by default");
   }
 
   void add_repairing() {

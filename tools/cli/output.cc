@@ -162,8 +162,10 @@ Progress ProgressLine::callback() {
     last_shown_ = now;
     needs_clearing_ = rewrites;
     const double percent = 100.0 * static_cast<double>(done) / static_cast<double>(total);
-    fmt::print(stderr, "{}: {} of {} rows ({:.0f}%){}", action_, done, total, percent,
-               rewrites ? "\x1b[K\r" : "\n");
+    const std::string text =
+        fmt::format("{}: {} of {} rows ({:.0f}%)", action_, done, total, percent);
+    // Wrapping is off meanwhile, or a narrow terminal would gain a line each time.
+    std::fputs((rewrites ? "\r\x1b[?7l" + text + "\x1b[K\x1b[?7h" : text + "\n").c_str(), stderr);
   };
 }
 
