@@ -51,7 +51,8 @@ class Store {
   int64_t add_episode(const TensorDict& batch, const EpisodeOptions& options = {});
   void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
-  // Overwrites some or all keys, atomically. The mask is false where a row had been evicted.
+  // Overwrites some or all keys, atomically. `ids` may be the "index" of any sampler's batch,
+  // slices included. The mask is false where a row had been evicted, or its id is -1.
   at::Tensor update(const at::Tensor& ids, const TensorDict& batch);
   // The same by position: Python's store[10:20] = batch.
   void assign(int64_t position, const TensorDict& row);

@@ -5,12 +5,22 @@
 
 #include "format/text.h"
 #include "store/arguments.h"
+#include "store/torch/contents.h"
 #include "store/torch/convert.h"
 
 namespace tdstore {
 namespace {
 
-std::vector<int64_t> to_indices(const at::Tensor& tensor) {
+// A sample repeats each id across its row's own batch size.
+at::Tensor without_repeats(const at::Tensor& ids) {
+  if (ids.dim() <= 1) return ids;
+  if (ids.numel() == 0) return ids.reshape(-1);
+  const at::Tensor rows = ids.flatten(1);
+  return rows.eq(rows.narrow(1, 0, 1)).all().item<bool>() ? rows.select(1, 0) : ids;
+}
+
+std::vector<int64_t> to_indices(const at::Tensor& given) {
+  const at::Tensor tensor = without_repeats(given);
   if (tensor.dim() > 1 || !at::isIntegralType(tensor.scalar_type(), false)) {
     fail<ArgumentError>("ids and positions must be integers in one dimension, not {} of shape {}",
                         c10::getDtypeNames(tensor.scalar_type()).first,
@@ -86,6 +96,14 @@ at::Tensor Store::priorities(const std::optional<at::Tensor>& given) const {
 IdRange Store::allocate(int64_t rows) { return after_warnings(engine_.allocate(rows)); }
 
 at::Tensor Store::update(const at::Tensor& ids, const TensorDict& batch) {
+  const std::shared_ptr<const core::Schema> entries = ids.dim() > 1 ? engine_.schema() : nullptr;
+  const int64_t slice_dims = entries ? ids.dim() - std::ssize(entries->front().shape) : 0;
+  if (slice_dims > 1 && begins_with(batch.batch_size(), ids.sizes().slice(0, slice_dims))) {
+    const at::Tensor flat = ids.flatten(0, slice_dims - 1);
+    Shape rows(batch.batch_size().begin() + slice_dims - 1, batch.batch_size().end());
+    rows[0] = flat.size(0);
+    return update(flat, batch.reshape(rows)).view(ids.sizes().slice(0, slice_dims));
+  }
   const std::vector<bool> is_live = engine_.update(to_indices(ids), Input(batch).fields());
   at::Tensor mask = at::empty({std::ssize(is_live)}, at::kBool);
   std::ranges::copy(is_live, mask.mutable_data_ptr<bool>());

@@ -92,6 +92,11 @@ TEST(Modules, WeightsGoInAndComeBackWithTheirTies) {
   EXPECT_TRUE(model.forward(x).equal(before));
 }
 
+TEST(Modules, ALayerWithoutABiasHasNoSuchKey) {
+  const torch::nn::Linear layer(torch::nn::LinearOptions(3, 2).bias(false));
+  EXPECT_EQ(TensorDict::from_module(*layer).keys(), Keys{"weight"});
+}
+
 TEST(Modules, AFunctionalCallHasTheGradientsOfTheRealOne) {
   Tied model, other;
   const at::Tensor x = torch::rand({2, 3});

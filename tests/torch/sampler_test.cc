@@ -58,6 +58,23 @@ TEST(Samplers, PrioritiesSteerDrawsAndASamplerMayOutliveItsStore) {
   EXPECT_THROW(sampler.sample(), ClosedError);
 }
 
+TEST(Samplers, AnyBatchIsUpdatedByItsIndex) {
+  for (const Shape& size : {Shape{3}, Shape{3, 2}}) {  // the latter has two agents in a row
+    Store store = temporary();
+    store.add_episode(TensorDict({{"value", at::ones(size)}}, size));
+    TensorDict slices = SliceSampler(store, 2, {.length = {4}, .pad = true}).sample();
+    slices["value"].fill_(5);
+    const at::Tensor is_live = store.update(slices["index"], slices.select({"value"}));
+    EXPECT_TRUE(is_live.equal(at::arange(4).lt(3).expand({2, 4})));
+    EXPECT_TRUE(store[Slice{}]["value"].equal(at::full(size, 5.0F)));
+
+    const TensorDict drawn = store.sample(8);
+    store.update(drawn["index"], drawn.select({"value"}).zero_());
+    EXPECT_TRUE(store.get(drawn["index"]).equal(drawn.select({"value"})));
+    EXPECT_THROW(store.get(at::arange(2).view({1, 2})), ArgumentError);
+  }
+}
+
 TEST(Samplers, RaggedRowsValuesAndSharedFramesComeBack) {
   Store store = temporary(
       {.encodings = {.ragged = {"tokens"}, .dedup = {{"pixels"}}, .compress = {"pixels"}}});
