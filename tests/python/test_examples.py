@@ -1,4 +1,4 @@
-"""The examples and the manual's code run as they stand."""
+"""The examples run as they stand."""
 
 import re
 import subprocess
@@ -11,11 +11,6 @@ import tdstore
 
 EXAMPLES = ROOT / "docs" / "examples"
 PROGRAMS = {"c++": ["cpp_example"], "python": [sys.executable, EXAMPLES / "python_store.py"]}
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text() and page.name != "ray.md"  # ray_cluster/ runs that one
-]
 
 
 def output_of(*command):
@@ -42,11 +37,3 @@ def test_the_demo_trains_and_resumes(tmp_path):
     assert "updates" in second
     assert re.search(r"^rows +12000$", second, re.MULTILINE)
     assert tdstore.verify(tmp_path / "buffer").rows_checked == 12_000
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
-    assert list(tmp_path.iterdir())

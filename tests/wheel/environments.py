@@ -19,10 +19,11 @@ TESTED_EXTRAS = ["torchrl", "sb3", "minari"]
 
 # Words in the names of tests. The first need the checkout's build tree, or a Ray cluster.
 NOT_HERE = (
-    "test_install or cpp_package or test_protocol_model or one_language or fake_device"
-    " or test_ray or ray.md"
+    "test_install or cpp_package or test_protocol_model or one_language or fake_device or test_ray"
 )
-OF_EXTRAS = "test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari or pages_code"
+OF_EXTRAS = (
+    "test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari or test_manual"
+)
 
 
 def pythons():
@@ -59,7 +60,14 @@ def check(wheel, folder, python, extras, versions, tests):
     suites = [ROOT / "tests" / name for name in ("wheel/installed.py", "python", "interop", "cli")]
     chosen = f"installed.py or (({tests}) and not ({NOT_HERE}))"
     run(
-        "pytest", "-q", "-p", "no:cacheprovider", "--ignore-glob=*/test_ray*", "-k", chosen, *suites
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--ignore-glob=*/ray_cluster",
+        "-k",
+        chosen,
+        *suites,
     )
 
 

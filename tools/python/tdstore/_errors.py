@@ -63,7 +63,9 @@ class ClosedError(Error, ValueError):
 
 
 class IoError(Error, OSError):
-    """A system call failed, with `errno`."""
+    """A system call failed. By its `errno`, it may also be a `FileNotFoundError`, a
+    `FileExistsError` or a `PermissionError`.
+    """
 
 
 class NoSpaceError(IoError):

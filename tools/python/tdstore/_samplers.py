@@ -198,10 +198,10 @@ class UniformSampler(Sampler):
 
 
 class PrioritizedSampler(_Weighted):
-    """Draws a row in proportion to q = (priority + eps) ** alpha.
+    """Draws a row in proportion to `q = (priority + eps) ** alpha`.
 
-    Its "priority_weight" is (q / min q) ** -beta, with the minimum over all live rows. Priorities
-    belong to the store: see `Store.update_priority`. For `n_step`, see `UniformSampler`.
+    Its "priority_weight" is `(q / min q) ** -beta`, with the minimum over all live rows.
+    Priorities belong to the store: see `Store.update_priority`. For `n_step`, see `UniformSampler`.
     """
 
     __slots__ = ()

@@ -161,7 +161,7 @@ class Store:
 
     @contextmanager
     def lock(self, timeout: float | None = None) -> Iterator[None]:
-        """Keeps other threads' and processes' writes out. It is re-entrant.
+        """A context manager that keeps other threads' and processes' writes out. It is re-entrant.
 
         Raises `LockTimeout`, naming the holder, after `timeout` or else `lock_timeout`.
         """

@@ -106,11 +106,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def pos(self) -> int:  # type: ignore[override]
+        """Where SB3's own buffer would write next."""
         steps = self.store.write_count if self.full else len(self.store)
         return steps // self.n_envs % self.buffer_size
 
     @property
     def full(self) -> bool:  # type: ignore[override]
+        """Whether the next step evicts one."""
         return self.size() == self.buffer_size
 
     def size(self) -> int:

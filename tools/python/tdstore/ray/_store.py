@@ -268,6 +268,7 @@ class ShardedStore:
             pause = min(2 * pause, 0.1)
 
     def __len__(self) -> int:
+        """The live rows of the shards that are not lost."""
         return sum(map(len, self._shards.ask_all("ids").values()))
 
     @property

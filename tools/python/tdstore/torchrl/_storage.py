@@ -270,6 +270,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @property
     def max_size(self) -> int:
+        """The capacity, or 2**55 for a store that grows."""
         return self._numbering.capacity
 
     @property
