@@ -85,6 +85,28 @@ Encodings parse_encodings(const Json& object) {
   return encodings;
 }
 
+[[noreturn]] void fail_unknown(const Json& item, std::string_view what, std::string_view name) {
+  fail<UnsupportedError>("key {} has the {} {}, which this release does not know; upgrade tdstore",
+                         quote(item.at("name").as_string()), what, quote(name));
+}
+
+// All of an entry says how to read its bytes, so nothing in it can be passed over.
+void check_understood(const Json& item) {
+  const auto check_members = [&](const Json& object, std::initializer_list<std::string_view> all) {
+    for (const Json& member : object.as_object()) {
+      if (std::ranges::count(all, member.name) == 0) fail_unknown(item, "setting", member.name);
+    }
+  };
+  const std::string& kind = item.at("kind").as_string();
+  if (kind != "group" && std::ranges::count(kKindNames, kind) == 0)
+    fail_unknown(item, "kind", kind);
+  if (const Json* dtype = item.find("dtype"); dtype != nullptr && !parse_dtype(dtype->as_string()))
+    fail_unknown(item, "dtype", dtype->text);
+  check_members(item, {"name", "parent", "kind", "shape", "dtype", "encoding"});
+  if (const Json* encoding = item.find("encoding"))
+    check_members(*encoding, {"rank", "frames", "dedup", "compress"});
+}
+
 void parse_encoding(const Json& object, core::Entry& entry) {
   entry.rank = static_cast<int32_t>(std::min<int64_t>(object.at("rank").as_count(), INT32_MAX));
   entry.frames = object.at("frames").as_count();
@@ -206,10 +228,9 @@ Json write_entry(const core::Entry& entry) {
 }
 
 core::Entry parse_entry(const Json& item) {
+  check_understood(item);
   const std::string& kind = item.at("kind").as_string();
   const auto* known = std::ranges::find(kKindNames, kind);
-  if (kind != "group" && known == kKindNames.end())
-    fail<UnsupportedError>("it has a column of kind {}; upgrade tdstore", quote(kind));
   core::Entry entry{
       .name = item.at("name").as_string(),
       .parent = static_cast<int32_t>(std::min<int64_t>(item.at("parent").as_count(), INT32_MAX)),

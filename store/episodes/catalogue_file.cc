@@ -51,6 +51,8 @@ void write_catalogue_file(Session& session, const Catalogue& catalogue) {
 
 int64_t read_catalogue_file(Session& session, const Window& window,
                             const std::function<void(EpisodeRecord&&)>& take) {
+  // The file leaves out rows that were evicted as it was written, which a recovery may bring back.
+  if (session.recovery && session.believed == nullptr) return 0;
   const std::optional<SealedDatabase> file =
       SealedDatabase::open(session.folder, format::kEpisodesFile, seal_of(session));
   const std::string_view head_bytes = file ? file->get(kHeadKey).value_or("") : "";

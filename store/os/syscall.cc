@@ -1,5 +1,7 @@
 #include "store/os/syscall.h"
 
+#include <fcntl.h>
+
 #include <system_error>
 
 #include "format/text.h"
@@ -14,5 +16,7 @@ void fail_call(std::string_view action, std::string_view path, int64_t bytes) {
   if (bytes > 0) message += fmt::format(" ({} more bytes needed)", bytes);
   throw NoSpaceError(code, message + "; free some space and try again");
 }
+
+void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
 }  // namespace tdstore::os

@@ -27,6 +27,9 @@ auto call(Call kind, std::string_view path, int descriptor, const Function& func
 // Throws IoError or NoSpaceError for errno: "cannot <action> '<path>': <reason>".
 [[noreturn]] void fail_call(std::string_view action, std::string_view path, int64_t bytes = 0);
 
+// For a descriptor that a library has opened.
+void close_on_exec(int descriptor);
+
 // statx. Empty if there is no such name.
 std::optional<Status> status_at(int directory, const char* name, int flags,
                                 const std::string& path);

@@ -37,11 +37,42 @@ class Gate {
   os::LockFile& file_;
 };
 
+// Releases whose run-time files differ cannot follow each other's writes. Each takes its own byte
+// before it looks for others', so of two that come together at least one is refused.
+void refuse_other_releases(const Session& session) {
+  os::LockFile& locks = *session.commit_file;
+  locks.try_lock(layout_byte(kLiveLayout, session.options.writable), LockKind::shared);
+  for (const int byte : locks.bytes_held_by_others(kFirstLayoutByte, kFirstWriterNumberByte)) {
+    const int layout = (byte - kFirstLayoutByte) / 2;
+    if (layout != kLiveLayout && (session.options.writable || byte == layout_byte(layout, true))) {
+      fail<BusyError>(
+          "{} is open in another release of tdstore; close it there, or use one release in every "
+          "process",
+          quote(session.path.native()));
+    }
+  }
+}
+
+bool is_stamped_here(const Session& session) {
+  return session.live_mapping && session.live().epoch.get() != 0 &&
+         session.live().stamp.get() == session.stamp;
+}
+
+// After a mere kill, only the run-time file knows of the unflushed rows, which recovery would drop.
+void refuse_rows_of_another_release(const Session& session, const Commit& commit) {
+  if (commit.dirty == 0 || session.options.salvage || !is_stamped_here(session)) return;
+  const Word& layout = session.live().layout;
+  if (!layout.is_sound() || layout.get() == kLiveLayout) return;
+  fail<UnsupportedError>(
+      "another release of tdstore did not close {}; open it for writing with that one and close "
+      "it, or remove {} to keep only the flushed rows",
+      quote(session.path.native()), quote(session.folder.path_of(format::kLiveFile)));
+}
+
 // Reads the commit record between two looks at the run-time file, since writers may be moving both.
 bool can_believe_live(const Session& session, Commit& commit) {
   const LiveState* live = session.live_mapping ? &session.live() : nullptr;
-  const bool was_stamped =
-      live != nullptr && live->epoch.get() != 0 && live->stamp.get() == session.stamp;
+  const bool was_stamped = is_stamped_here(session);
   const int64_t earlier_sequence = was_stamped ? live->sequence.get() : 0;
   commit = session.read_commit();
   return was_stamped && live->is_sound() && live->generation.get() == commit.generation &&
@@ -65,7 +96,8 @@ void attach_reader(Session& session) {
       session.believed = nullptr;
     }
   }
-  if (has_writers) fail_elsewhere(session, "on another machine, or by another release");
+  if (has_writers) fail_elsewhere(session, "on another machine");
+  refuse_rows_of_another_release(session, commit);
   recover_in_memory(session, commit);
 }
 
@@ -77,6 +109,7 @@ void map_live_for_writing(Session& session) {
 }
 
 void reset_live(Session& session, Commit commit, const os::Machine& machine) {
+  refuse_rows_of_another_release(session, commit);
   recover_in_memory(session, commit);
   check_files(session, session.window());
   map_live_for_writing(session);
@@ -86,6 +119,7 @@ void reset_live(Session& session, Commit commit, const os::Machine& machine) {
   if (commit.dirty != 0) commit = write_recovery(session, commit);
   live.reset_to(commit, session.directory_id);
   live.reset_locks(machine.pid_namespace);
+  live.layout.set(kLiveLayout);
   live.stamp.set(session.stamp);
   os::step("open: before the epoch");
   live.epoch.set(static_cast<int64_t>(os::entropy() & Word::kMask) | 1);
@@ -125,7 +159,7 @@ void attach_writer(Session& session, const os::Machine& machine) {
   } else if (is_alone) {
     reset_live(session, commit, machine);
   } else {
-    fail_elsewhere(session, "on another machine, or by another release");
+    fail_elsewhere(session, "on another machine");
   }
   session.believed = &session.live();
   if (is_alone) {
@@ -195,6 +229,7 @@ std::unique_ptr<Session> try_attach(const Path& path, const SessionOptions& opti
   if (!root.is_at(root.path())) return nullptr;
   session->commit_file->try_lock(process_byte(os::process_id(), options.writable),
                                  LockKind::shared);
+  refuse_other_releases(*session);
 
   session->undo_file = options.salvage ? folder.find_file(format::kUndoFile)
                                        : folder.open_file(format::kUndoFile, options.writable);

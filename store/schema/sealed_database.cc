@@ -31,6 +31,8 @@ std::shared_ptr<MDB_env> open_environment(const os::File& file, unsigned flags, 
   const std::string path = fmt::format("/proc/self/fd/{}", file.descriptor());
   if (result == 0)
     result = mdb_env_open(raw, path.c_str(), flags | MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS, 0666);
+  // LMDB leaves its data file open across exec.
+  if (int own = -1; result == 0 && mdb_env_get_fd(raw, &own) == 0) os::close_on_exec(own);
   return result == 0 ? environment : nullptr;
 }
 

@@ -6,8 +6,10 @@
 namespace tdstore::core {
 
 bool LiveState::is_sound() const {
+  if (layout.get() != kLiveLayout) return false;
   for (const Word* word : {&epoch,
                            &stamp,
+                           &layout,
                            &generation,
                            &sequence,
                            &dirty,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "format/commit_record.h"
@@ -46,7 +47,7 @@ class Word {
 
 // Lines of cache are shared by fields that change together.
 struct LiveState {
-  static constexpr int kVersion = 3;
+  static constexpr int kVersion = 1;  // raise it with any change to the fields or to their use
   static constexpr int64_t kFileBytes = 4096;
 
   // `head` is read first, so that no row in the result has been overwritten or is still unwritten.
@@ -70,14 +71,16 @@ struct LiveState {
   int64_t open_segment() const { return after_open_segment.get() - 1; }  // or -1
   bool is_sound() const;
 
-  // Takes all but `epoch`, `stamp` and the locks from a commit record.
+  // Takes all but the first three words and the locks from a commit record.
   void reset_to(const Commit& commit, uint64_t directory_id);
   // Follows a new commit record, which also empties the undo log.
   void adopt(const Commit& commit);
   void reset_locks(uint64_t namespace_id);
 
-  Word epoch;  // random for each reset, and zero during one
-  Word stamp;  // of the run-time version, the boot, the directory and this file
+  // These three are the same in every release.
+  Word epoch;   // random for each reset, and zero during one
+  Word stamp;   // of the boot, the directory and this file
+  Word layout;  // the kLiveLayout of the release that reset it
   Word generation;
   Word sequence;  // of the last commit record that is known to be durable
   Word dirty;
@@ -127,6 +130,10 @@ struct LiveState {
   uint64_t pid_namespace;
   int32_t first_writer_pid;
 };
-static_assert(sizeof(LiveState) <= LiveState::kFileBytes);
+static_assert(sizeof(LiveState) <= LiveState::kFileBytes && offsetof(LiveState, layout) == 16);
+
+// The last field's place also tells apart builds whose mutexes differ in size.
+inline constexpr int kLiveLayout =
+    LiveState::kVersion * LiveState::kFileBytes + offsetof(LiveState, first_writer_pid);
 
 }  // namespace tdstore::core

@@ -29,7 +29,7 @@ void Session::map_live_read_only() {
 
 void Session::map_live(const os::File& file, os::Access access) {
   const os::Status status = file.status();
-  const std::array<uint64_t, 4> place{LiveState::kVersion, directory_id, status.id, status.device};
+  const std::array<uint64_t, 3> place{directory_id, status.id, status.device};
   stamp = static_cast<int64_t>(
       format::checksum(boot_id, format::checksum(place.data(), sizeof(place))) & Word::kMask);
   live_mapping = file.map(access, 0, LiveState::kFileBytes);
@@ -45,6 +45,7 @@ const LiveState& Session::state_if_a_writer_came() {
   const int64_t shared_stamp = live().stamp.get();
   if (live().epoch.get() != epoch) return own_state;
   if (shared_stamp != stamp) fail_elsewhere(*this, "on another machine");
+  if (live().layout.get() != kLiveLayout) fail_elsewhere(*this, "by another release of tdstore");
   believed = &live();
   return live();
 }

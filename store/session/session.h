@@ -51,6 +51,12 @@ constexpr int process_byte(int pid, bool writable) {
   return kFirstProcessByte + 2 * pid + (writable ? 1 : 0);
 }
 
+// Every handle shares a byte that stands for its release's run-time layout.
+inline constexpr int kFirstLayoutByte = 1 << 29;
+constexpr int layout_byte(int layout, bool writable) {
+  return kFirstLayoutByte + 2 * layout + (writable ? 1 : 0);
+}
+
 // A handle that has written holds the byte this far past its writer number.
 inline constexpr int kFirstWriterNumberByte = 1 << 30;
 

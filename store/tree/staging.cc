@@ -6,6 +6,7 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/meta_json.h"
+#include "format/store_files.h"
 #include "store/os/waiting.h"
 
 namespace tdstore::core {
@@ -51,6 +52,17 @@ void check_only_layout_files(const os::Directory& folder, const Path& root, size
                name != "json_types.json") {
       refuse(root, fmt::format("{} is not one of its own files", quote(folder.path_of(name))));
     }
+  }
+}
+
+// This release cannot tell which of a newer store's files are its own, or whether it is in use.
+void refuse_newer_store(const os::Directory& folder) {
+  try {
+    const os::File file =
+        folder.open_file(format::join(format::kStoreFolder, format::kManifestFile));
+    format::parse_file(file.path(),
+                       [&] { format::parse_manifest(file.read_all(format::kMaxJsonBytes)); });
+  } catch (const CorruptError&) {  // NOLINT(bugprone-empty-catch): a damaged one may be replaced
   }
 }
 
@@ -185,7 +197,9 @@ Contents inspect_destination(const Path& path) {
   }
   if (std::ranges::all_of(folder.list(), is_disposable)) return Contents::nothing;
   const bool is_store = folder.status(format::kStoreFolder).has_value();
-  if (!is_store) {
+  if (is_store) {
+    refuse_newer_store(folder);
+  } else {
     const os::File meta = folder.find_file(format::kMetaFile);
     if (!meta) refuse(path, "it is not empty, and holds neither a save nor a store");
     try {

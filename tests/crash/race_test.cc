@@ -166,6 +166,32 @@ TEST_F(Race, WritableSnapshotHoldsWritersOff) {
   EXPECT_EQ(observe(space.copy_path).values, count_from(1, 8));
 }
 
+// The flush leaves out of episodes.mdb the rows that an append takes meanwhile. If the power then
+// fails before that append reaches the disk, they are back.
+TEST(RaceWithAFlush, RowsThatAPowerLossBringsBackAreInTheirEpisodes) {
+  constexpr int64_t kRows = 1 << 16;
+  Workspace space(1);
+  core::Store store = space.open(Mode::create, kRows);
+  store.add_episode(TestRows::range(0, 10, 1).batch());
+  store.add_episode(TestRows::range(10, kRows - 10, 1).batch());
+  space.hook.on_call = [&](os::Call, std::string_view step) {
+    if (step != "commit: before it is adopted") return 0;
+    std::filesystem::copy(space.store_path, space.copy_path,
+                          std::filesystem::copy_options::recursive);
+    store.extend(TestRows::range(kRows, 15, 1).batch());
+    return 0;
+  };
+  store.flush();
+  space.hook.on_call = nullptr;
+  const Path catalogue = ".tdstore/episodes.mdb";
+  std::filesystem::copy(space.store_path / catalogue, space.copy_path / catalogue);
+
+  const std::vector<Episode> episodes = core::Store::open(space.copy_path).episodes();
+  ASSERT_EQ(episodes.size(), 2);
+  EXPECT_EQ(episodes[0].length, 10);
+  EXPECT_EQ(episodes[1].length, kRows - 10);
+}
+
 std::string name_of(const ::testing::TestParamInfo<std::string>& info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(, AnyRead, ::testing::Values("sample", "take", "slice", "get"), name_of);

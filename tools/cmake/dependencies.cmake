@@ -13,7 +13,7 @@ if(PkgConfig_FOUND)
   pkg_check_modules(libpng IMPORTED_TARGET libpng)
   pkg_check_modules(zlib IMPORTED_TARGET zlib)
   pkg_check_modules(zstd IMPORTED_TARGET libzstd)
-  pkg_check_modules(xxhash libxxhash)
+  pkg_check_modules(xxhash libxxhash>=0.8)  # XXH3 gave other hashes before that
 endif()
 
 foreach(package IN ITEMS PkgConfig Boost fmt nlohmann_json CLI11 lmdb libzip libpng zlib zstd xxhash)
