@@ -8,6 +8,7 @@ from tensordict import TensorDict
 from tdstore import _convert, _native
 from tdstore._convert import Indices, Key, RaggedAs, integer, real
 from tdstore._errors import ArgumentError
+from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
 
 _SLICE_BY = ("step", "episode", "priority")
@@ -97,11 +98,13 @@ class Sampler:
 
     def state_dict(self) -> dict[str, int | float]:
         """Plain numbers, with which another sampler of the same options goes on as this would."""
-        return dict(zip(_STATE, self._native.state(), strict=True))
+        return {"version": VERSION, **dict(zip(_STATE, self._native.state(), strict=True))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from what `state_dict` gave, in any process or on a snapshot."""
-        if not isinstance(state, Mapping) or set(state) != set(_STATE):
+        if isinstance(state, Mapping):
+            check_version(state, "the sampler's state")
+        if not isinstance(state, Mapping) or set(state) - {"version"} != set(_STATE):
             raise ArgumentError(f"a sampler's state has the keys {_STATE}, unlike {state!r:.200}")
         # An epoch over shards has a start and a stop in each.
         listed = () if isinstance(self.store, Store) else ("epoch_start", "epoch_stop")

@@ -19,6 +19,7 @@ import tdstore
 from tdstore._backing import Backing, Files, pack, unpacked
 from tdstore._convert import PathLike, integer
 from tdstore._errors import ArgumentError, EmptyError, UnsupportedError, warn
+from tdstore._saved import VERSION, check_version
 
 __all__ = ["DictReplayBuffer", "ReplayBuffer"]
 
@@ -226,14 +227,16 @@ class ReplayBuffer(buffers.ReplayBuffer):
         store = self.store
         return {name: value for name, value in vars(self).items() if name not in handles} | {
             "path": None if self._backing.is_temporary else str(store.path),
-            "version": (store.generation, store.ids),
+            "version": VERSION,
+            "rows": (store.generation, store.ids),
             "files": pack(store),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        path, version, files = (state.pop(name) for name in ("path", "version", "files"))
+        check_version(state, "the saved buffer")
+        _, path, rows, files = (state.pop(name) for name in ("version", "path", "rows", "files"))
         self.__dict__.update(state)
-        self._attach(_restore(path, version, files))
+        self._attach(_restore(path, rows, files))
 
 
 class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):
@@ -264,7 +267,7 @@ def _fit(values: Any, dtype: Any, shape: tuple[int, ...]) -> npt.NDArray[Any]:
     return array if array.shape == shape else array.reshape(shape)
 
 
-def _restore(path: str | None, version: tuple[int, range], files: Files) -> Backing:
+def _restore(path: str | None, rows: tuple[int, range], files: Files) -> Backing:
     """Gives the saved rows, at their old path if that overwrites nothing."""
     if path is None:
         return _copy(None, files)
@@ -278,7 +281,7 @@ def _restore(path: str | None, version: tuple[int, range], files: Files) -> Back
         except tdstore.Error as error:
             obstacle = str(error)
         else:
-            if (live.store.generation, live.store.ids) == version or _refill(live.store, files):
+            if (live.store.generation, live.store.ids) == rows or _refill(live.store, files):
                 return live
             live.close()
             obstacle = f"{path!r} has changed since this buffer was saved, and is left alone"

@@ -112,7 +112,8 @@ class Epochs(StandIn):
             )
             if self._options["shuffle"]:
                 seeds = np.random.SeedSequence(self._seed, spawn_key=(self._epoch,))
-                np.random.default_rng(seeds).shuffle(ids)
+                # A saved state needs the same order for good, which only RandomState promises.
+                np.random.RandomState(np.random.PCG64(seeds)).shuffle(ids)
             self._order = np.ascontiguousarray(ids[self._options["rank"] :: self._ranks])
         return self._order
 

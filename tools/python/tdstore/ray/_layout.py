@@ -48,9 +48,10 @@ class Label(NamedTuple):
     @classmethod
     def of(cls, store: Store) -> "Label":
         saved: Any = store.attrs.get(ATTRIBUTE)
+        if isinstance(saved, dict):
+            _saved.check_version(saved, f"the shard {str(store.path)!r}")
         if not isinstance(saved, dict) or not {"identity", "options"} <= saved.keys():
             raise CorruptError(f"{str(store.path)!r} is a store, but was not made as a shard")
-        _saved.check_version(saved, f"the shard {str(store.path)!r}")
         return cls(saved["identity"], saved["options"])
 
     def save_in(self, store: Store) -> None:

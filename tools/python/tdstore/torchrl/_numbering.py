@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tdstore._errors import OutOfRangeError
+from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
 
 Integers = npt.NDArray[np.int64]
@@ -42,6 +43,7 @@ class Numbering:
         # Emptying takes the oldest id past all that were seen, so the file is seldom read.
         if live.start >= self._live.stop:
             saved = self.store.attrs.get(_ATTRIBUTE, {})
+            check_version(saved, f"the attribute {_ATTRIBUTE!r} of {str(self.store.path)!r}")
             first_id = min(saved.get("first_id", 0), live.start)
             if first_id != self._first_id:
                 self._first_id = self._id_of_slot_0 = first_id
@@ -61,7 +63,11 @@ class Numbering:
         with self.store.lock():
             head = self._refresh().stop
             counted_from = head if restart_count else self._counted_from
-            self.store.attrs[_ATTRIBUTE] = {"first_id": head, "counted_from": counted_from}
+            self.store.attrs[_ATTRIBUTE] = {
+                "version": VERSION,
+                "first_id": head,
+                "counted_from": counted_from,
+            }
             self.store.clear()
             if restart_count:
                 self.other_writes = 0

@@ -17,8 +17,11 @@ from torchrl.data.replay_buffers import samplers as stock
 import tdstore
 from tdstore._convert import key_names
 from tdstore._errors import ArgumentError, EmptyError
+from tdstore._saved import VERSION, check_version
 from tdstore._tensordict_private import unchecked
 from tdstore.torchrl._storage import Storage
+
+_WEIGHTING = ("_alpha", "_beta", "_eps")
 
 Info = dict[Any, torch.Tensor]
 Marks = npt.NDArray[np.bool_]
@@ -100,7 +103,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pass
+        check_version(state_dict, "the sampler's state")
 
     def dumps(self, path: Path) -> None:
         if state := self.state_dict():
@@ -146,9 +149,10 @@ class WithoutReplacement(InEngine, stock.SamplerWithoutReplacement):  # type: ig
         self._epoch, self._ran_out = None, False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self._epoch, "_ran_out": self._ran_out}
+        return {"version": VERSION, "epoch": self._epoch, "_ran_out": self._ran_out}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
         self._epoch, self._ran_out = state_dict.get("epoch"), bool(state_dict.get("_ran_out"))
 
     def __repr__(self) -> str:
@@ -194,11 +198,12 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
         return torch.device("cpu")
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: float(getattr(self, name)) for name in ("_alpha", "_beta", "_eps")}
+        return {"version": VERSION} | {name: float(getattr(self, name)) for name in _WEIGHTING}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for name, value in self.state_dict().items():
-            setattr(self, name, state_dict.get(name, value))
+        super().load_state_dict(state_dict)
+        for name in _WEIGHTING:
+            setattr(self, name, state_dict.get(name, getattr(self, name)))
 
 
 class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
