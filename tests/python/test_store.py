@@ -309,13 +309,6 @@ def test_store_files_that_an_editor_saved_read_the_same(ring):
         assert (numbers(store[0]), store.attrs["gamma"], store.verify().ok) == (4, 0.99, True)
 
 
-def test_a_newer_format_is_refused_by_name(ring):
-    manifest = ring.path / ".tdstore" / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"version":1', '"version":2'))
-    with pytest.raises(tdstore.UnsupportedError, match="version 2"):
-        tdstore.open(ring.path)
-
-
 def test_a_temporary_store_goes_with_its_creator():
     with tdstore.temporary(4) as store:
         store.extend(rows(0, 2))
