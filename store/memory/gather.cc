@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
 #include <cstring>
+#include <vector>
 
 #include "store/memory/thread_pool.h"
 #include "store/os/racy_reads.h"
@@ -142,21 +143,35 @@ bool is_long_run(std::span<const int64_t> slots) {
          std::ranges::adjacent_find(slots, std::greater_equal()) == slots.end();
 }
 
+int64_t cost_of(const GatherColumn& column) { return std::max(column.row_bytes, kLineBytes); }
+
+struct GatherTask {
+  size_t column;
+  int64_t first_row;
+  int64_t rows;
+};
+
 }  // namespace
 
 void gather(std::span<const GatherColumn> columns, std::span<const int64_t> slots) {
   int64_t row_cost = 1;
-  for (const GatherColumn& column : columns) row_cost += std::max(column.row_bytes, kLineBytes);
+  for (const GatherColumn& column : columns) row_cost += cost_of(column);
   const int64_t count = std::ssize(slots);
   if (count >= os::kLongWorkBytes / row_cost) os::before_long_work();
   if (count < kParallelBytes / row_cost) {
     gather_rows(columns, slots, 0);
     return;
   }
-  const int64_t task_rows = std::max<int64_t>(kTaskBytes / row_cost, 1);
-  parallel_for((count + task_rows - 1) / task_rows, [&](int64_t task) {
-    const int64_t first = task * task_rows;
-    gather_rows(columns, slots.subspan(first, std::min(task_rows, count - first)), first);
+  // A task keeps to one column. A few rows of each of many would leave nothing to prefetch.
+  std::vector<GatherTask> tasks;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const int64_t rows = std::max<int64_t>(kTaskBytes / cost_of(columns[i]), 1);
+    for (int64_t first = 0; first < count; first += rows)
+      tasks.push_back({i, first, std::min(rows, count - first)});
+  }
+  parallel_for(std::ssize(tasks), [&](int64_t number) {
+    const auto [column, first, rows] = tasks[number];
+    gather_rows(columns.subspan(column, 1), slots.subspan(first, rows), first);
   });
 }
 
