@@ -106,6 +106,8 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
 };
 
 std::string string_literal(std::string_view text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, is_plain)) return fmt::format("\"{}\"", text);
   try {
     return nlohmann::json(text).dump();
   } catch (const nlohmann::json::type_error&) {

@@ -84,7 +84,7 @@ Directory Directory::open_directory(const std::string& name) const {
   return directory;
 }
 
-File Directory::find_file(const std::string& name, bool writable) const {
+File Directory::find_file(const std::string& name, bool writable, int64_t* size) const {
   // O_NONBLOCK keeps a FIFO from hanging the open.
   const int flags = O_CLOEXEC | O_NONBLOCK | (writable ? O_RDWR | O_NOFOLLOW : O_RDONLY);
   std::string path = path_of(name);
@@ -95,12 +95,14 @@ File Directory::find_file(const std::string& name, bool writable) const {
     fail_call(errno == ELOOP && writable ? "write through the symbolic link" : "open", path);
   }
   File file(descriptor, std::move(path));
-  if (!file.status().is_file) fail<CorruptError>("{} is not a regular file", quote(file.path()));
+  const Status status = file.status();
+  if (!status.is_file) fail<CorruptError>("{} is not a regular file", quote(file.path()));
+  if (size != nullptr) *size = status.size;
   return file;
 }
 
-File Directory::open_file(const std::string& name, bool writable) const {
-  File file = find_file(name, writable);
+File Directory::open_file(const std::string& name, bool writable, int64_t* size) const {
+  File file = find_file(name, writable, size);
   if (!file) fail_missing(path_of(name));
   return file;
 }

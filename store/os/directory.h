@@ -28,10 +28,11 @@ class Directory {
 
   Directory find_directory(const std::string& name) const;
   // Only regular files open, and writing never goes through a symbolic link.
-  File find_file(const std::string& name, bool writable = false) const;
+  // `size`, if given, is set to the file's, which the check has looked up anyway.
+  File find_file(const std::string& name, bool writable = false, int64_t* size = nullptr) const;
   // These throw CorruptError for a missing name.
   Directory open_directory(const std::string& name) const;
-  File open_file(const std::string& name, bool writable = false) const;
+  File open_file(const std::string& name, bool writable = false, int64_t* size = nullptr) const;
 
   std::optional<Status> status(const std::string& name, bool follow_links = true) const;
   std::vector<std::string> list() const;  // sorted

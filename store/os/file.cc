@@ -101,12 +101,16 @@ void File::write(int64_t offset, const void* data, int64_t bytes) const {
   }
 }
 
-void File::allocate(int64_t offset, int64_t bytes) const {
-  if (bytes == 0) return;
+bool File::try_allocate(int64_t offset, int64_t bytes) const {
   if (call(Call::allocate, path_, descriptor_,
            [&] { return ::fallocate(descriptor_, 0, offset, bytes); }) == 0)
-    return;
+    return true;
   if (errno != EOPNOTSUPP) fail_call("reserve space for", path_, bytes);
+  return false;
+}
+
+void File::allocate(int64_t offset, int64_t bytes) const {
+  if (bytes == 0 || try_allocate(offset, bytes)) return;
   // Not posix_fallocate, whose emulation also rewrites bytes that are already in the file.
   const std::string zeros(1 << 20, '\0');
   for (int64_t end = status().size; end < offset + bytes; end += std::ssize(zeros)) {

@@ -35,8 +35,9 @@ class DirectorySource final : public Source {
   }
 
   Bytes map(const std::string& name, int64_t bytes, DType /*dtype*/, bool wanted) override {
-    const os::File file = root_.open_file(name, write_through_);
-    if (const int64_t size = file.status().size; size < bytes) fail_short(file.path(), size, bytes);
+    int64_t file_bytes = 0;
+    const os::File file = root_.open_file(name, write_through_, &file_bytes);
+    if (file_bytes < bytes) fail_short(file.path(), file_bytes, bytes);
     if (!wanted) return nullptr;
     if (write_through_) return file.map(os::Access::write, 0, bytes);
     if (++mapped_ <= kAlwaysMapped || bytes > kSmallBytes)

@@ -12,6 +12,11 @@ namespace {
 
 using Kind = Node::Kind;
 
+// A kernel that zeroes new pages of the page cache leaves this many in the CPU's cache for the
+// copy.
+constexpr int64_t kWriteBytes = int64_t{256} << 10;
+constexpr int64_t kBytesBetweenPauses = int64_t{64} << 20;
+
 class Writer {
  public:
   Writer(const os::Directory& root, bool sync) : root_(root), sync_(sync) {}
@@ -80,12 +85,19 @@ class Writer {
   }
 
   void write(const std::string& path, const std::byte* data, int64_t bytes) {
-    constexpr int64_t kPieceBytes = int64_t{64} << 20;
     const os::File file = root_.create_file(path);
-    if (data == nullptr && bytes > 0) file.allocate(0, bytes);
-    for (int64_t done = 0; data != nullptr && done < bytes; done += kPieceBytes) {
-      if (done > 0) os::check_interrupt();
-      file.write(done, data + done, std::min(kPieceBytes, bytes - done));
+    if (data == nullptr) {
+      file.allocate(0, bytes);
+    } else {
+      // One reservation costs less than the write's own, which it makes block by block.
+      if (bytes >= kWriteBytes) file.try_allocate(0, bytes);
+      for (int64_t done = 0; done < bytes; done += kWriteBytes) {
+        if (done > 0 && done % kBytesBetweenPauses == 0) {
+          os::check_interrupt();
+          if (sync_) file.start_sync();
+        }
+        file.write(done, data + done, std::min(kWriteBytes, bytes - done));
+      }
       if (sync_) file.start_sync();
     }
     files_.push_back(path);

@@ -104,11 +104,11 @@ class TreeReader {
     };
     bool found_raw = false;
     for (const Node& entry : dict.children) {
+      if (is_folder(entry) != of_folders) continue;
       const std::string escaped = format::escape_name(entry.name);
       const bool has_no_file =
           entry.kind == Kind::tensor && format::byte_size(entry.dtype, entry.shape) == 0;
-      if (is_folder(entry) != of_folders || escaped == entry.name || has_no_file || exists(escaped))
-        continue;
+      if (escaped == entry.name || has_no_file || exists(escaped)) continue;
       if (!format::is_safe_unescaped(entry.name, of_folders) || !exists(entry.name)) return false;
       found_raw = true;
     }
@@ -121,6 +121,7 @@ class TreeReader {
     const bool raw_folders = !lists_folders || uses_raw_names(folder, dict, true);
     add_unlisted(folder, dict, lists_folders);
     std::vector<Node> listed = std::exchange(dict.children, {});
+    dict.children.reserve(listed.size());
     for (Node& entry : listed) {
       KeyFilter* inner = filter.enter(entry.name);
       if (inner == nullptr) continue;
