@@ -129,6 +129,12 @@ def large(folder: Path) -> None:
         "`import torch`": partial(execute, sys.executable, "-c", "import torch"),
     }
     compare("`info` on 10 GB of state rows", contenders, rounds=3).record("`import")
+    readers = {
+        "tdstore": partial(execute, "tdstore", "stats", path),
+        "`cat` of its columns": partial(execute, "cat", *path.rglob("*.memmap")),
+    }
+    cold = dict.fromkeys(readers, partial(drop_from_cache, path))
+    compare("`stats` on those, cold cache", readers, 1, before=cold).record("`cat", cost=True)
 
 
 if __name__ == "__main__":

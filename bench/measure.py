@@ -112,8 +112,13 @@ def compare(
     rounds: int,
     calls: int = 1,
     before: Mapping[str, Call] | None = None,
+    *,
+    keep: bool = False,
 ) -> Times:
-    """Times each call. `before` has untimed steps, which precede each of a contender's rounds."""
+    """Times each call, and the freeing of its result unless `keep`.
+
+    `before` has untimed steps, which precede each of that contender's rounds.
+    """
     taken: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(sized(rounds, 1)):
         for name, call in contenders.items():
@@ -121,8 +126,11 @@ def compare(
                 before[name]()
             for _ in range(sized(calls, min(calls, 3))):
                 start = time.perf_counter_ns()
-                call()
+                result = call()
+                if not keep:
+                    result = None
                 taken[name].append((time.perf_counter_ns() - start) / 1000)
+                del result
     times = Times(title, taken)
     print(f"\n{title:54} {'median':>10} {'mean':>10}")
     for name, median in times.items():

@@ -73,20 +73,23 @@ def main(folder: Path) -> None:
     ).record("TorchRL", must=20, aim=100, mean=True)
     store.close()
 
-    def reopen() -> None:
-        with tdstore.open(folder / "store", "r+") as reopened:
-            reopened.sample(BATCH)
+    def reopen() -> tdstore.Store:
+        reopened = tdstore.open(folder / "store", "r+")
+        reopened.sample(BATCH)
+        return reopened
 
-    def reload() -> None:
+    def reload() -> ReplayBuffer:
         loaded = ReplayBuffer(storage=LazyMemmapStorage(PIXEL_ROWS), batch_size=BATCH)
         loaded.loads(folder / "dump")
         loaded.sample()
+        return loaded
 
     compare(
         "pixels: reopen and sample once",
         {"tdstore": reopen, "TorchRL loads": reload},
         5,
         before={"tdstore": os.sync},
+        keep=True,
     ).record("TorchRL", must=100, aim=1000)
 
 

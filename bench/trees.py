@@ -26,7 +26,7 @@ def load(folder: Path) -> None:
     tdstore.save(wide_rows(sized(1000, 10)), folder / "save", sync=False)
     loaders = {"tdstore": tdstore.load, "`load_memmap`": TensorDict.load_memmap}
     calls = {name: partial(call, folder / "save") for name, call in loaders.items()}
-    compare("load 1,000 keys", calls, 15).record("`load", must=4, aim=10)
+    compare("load 1,000 keys", calls, 15, keep=True).record("`load", must=4, aim=10)
 
 
 def open_wide(folder: Path) -> None:
@@ -63,7 +63,7 @@ def save(folder: Path) -> None:
     savers = {"tdstore": partial(tdstore.save, tree, path, sync=False), **peers}
     savers["plain `write`"] = plain_write
     title = "save an `nn.Transformer`, unsynced"
-    times = compare(title, savers, 11, before=dict.fromkeys(savers, start_afresh))
+    times = compare(title, savers, 15, before=dict.fromkeys(savers, start_afresh))
     for peer in peers:
         times.record(peer, must=1, mean=True)
     times.record("plain", cost=True, mean=True)
