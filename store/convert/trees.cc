@@ -3,9 +3,11 @@
 #include "store/convert/trees.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "format/limits.h"
+#include "format/shape.h"
 #include "format/torchrl_checkpoint.h"
 #include "store/convert/items.h"
 #include "store/tree/tree_reader.h"
@@ -46,14 +48,27 @@ class StreamingArchive final : public core::Source {
   std::set<std::string> compressed_;
 };
 
+// With environments, each of them has its slot as the first of its coordinates.
+bool holds_slots(const Node& column, int64_t rows) {
+  if (column.kind != Node::Kind::tensor || column.dtype != DType::int64 || column.shape.empty() ||
+      column.shape[0] != rows)
+    return false;
+  const int64_t row_bytes = format::byte_size(column.dtype, std::span(column.shape).subspan(1));
+  if (!column.data) return rows == 0;
+  for (int64_t slot = 0; slot < rows && row_bytes > 0; ++slot) {
+    int64_t value = 0;
+    std::memcpy(&value, column.data.get() + slot * row_bytes, sizeof(value));
+    if (value != slot) return false;
+  }
+  return true;
+}
+
 Tree read_checkpoint(core::Foreign foreign, const Path& path) {
   Tree tree{std::move(foreign.description)};
   Node& root = tree.description.root;
   if (!tree.description.capacity) return tree;
   const int64_t rows = tree.description.rows.value_or(0);
   if (root.kind != Node::Kind::dict) restack(root);
-  // TorchRL's own column of slot numbers, which means nothing in another order or buffer.
-  std::erase_if(root.children, [](const Node& child) { return child.name == "index"; });
   if (rows > 0 && rows == tree.description.capacity)
     tree.first_slot = foreign.cursor.value_or(0) % rows;
   set_rows(root, rows);
@@ -62,6 +77,11 @@ Tree read_checkpoint(core::Foreign foreign, const Path& path) {
     return format::parse_storage_metadata(file.read_all(format::kMaxJsonBytes)).elements;
   });
   if (elements != rows && root.shape.size() > 1) tree.environments = root.shape[1];
+  // TorchRL's own column of slot numbers means nothing in another order or buffer. But a plain
+  // ReplayBuffer adds none, so there the key is the user's.
+  std::erase_if(root.children, [&](const Node& child) {
+    return child.name == "index" && holds_slots(child, rows);
+  });
   add_buffer_state(tree, path, tree.first_slot);
   return tree;
 }

@@ -56,6 +56,26 @@ def test_every_form_imports_oldest_first(tmp_path, path, form, written, environm
         assert "tdstore import" in refusal("verify", tmp_path / "checkpoint")
 
 
+def test_torchrls_index_is_left_out_however_rows_were_written(tmp_path):
+    buffer = stock_buffer(6)
+    buffer.add(steps(1)[0])
+    buffer.extend(steps(4))
+    buffer.extend(buffer.sample(3))
+    buffer.add(buffer[0].clone())
+    buffer.dumps(tmp_path / "checkpoint")
+    assert "index" not in cli_json("show", tmp_path / "checkpoint")["data"]
+
+
+def test_a_users_own_index_is_kept(tmp_path, path):
+    buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(6))
+    buffer.extend(TensorDict(index=torch.tensor([0, 1, 0]), x=torch.ones(3), batch_size=[3]))
+    buffer.dumps(tmp_path / "checkpoint")
+    cli("import", tmp_path / "checkpoint", path)
+    assert cli_json("show", path)["data"]["index"] == [0, 1, 0]
+    cli("export", path, tmp_path / "again", "--format", "torchrl")
+    cli("diff", path, tmp_path / "again")
+
+
 def test_plain_tensors_and_pytrees(tmp_path):
     values = torch.arange(7.0)[:, None]
     forms = {"_-single-tensor-_": values, ("b", "c"): {"a": values + 1, "b": {"c": values}}}
