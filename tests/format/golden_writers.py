@@ -1,7 +1,7 @@
 """Writes the golden files with the installed tdstore.
 
-As `tools/dev golden`, it adds those that the committed set lacks. It never replaces one: they stand for
-what users have on their disks.
+As `tools/dev golden`, it adds those that the committed set lacks. It never replaces one: they
+stand for what users have on their disks.
 """
 
 import ctypes

@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -112,7 +113,7 @@ def test_it_recovers_copies_of_a_store_in_use_as_tdstore_does(seed, path):
             store.update(ids, {"number": torch.tensor(ids) + 100 * turn})
             store.update_priority(ids, [turn] * 3)
             copies.append(shutil.copytree(path, path.parent / str(turn)))
-    for earlier, copy in reversed(list(zip(copies, copies[1:], strict=False))):
+    for earlier, copy in reversed(list(pairwise(copies))):
         stale = chance.choice(["successors", "priorities", "checksums", "links", "undo"])
         shutil.copyfile(earlier / ".tdstore" / stale, copy / ".tdstore" / stale)
         expected = spec_reader.Store(copy).contents()
