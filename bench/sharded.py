@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -75,8 +76,11 @@ def sampling(
         filled(folder / "remote", others, piece, rows) as remote,
         filled(folder / "mixed", [here, others[0]], piece, rows) as mixed,
     ):
-        buffers = [torchrl_buffer(node, piece, rows) for node in (others[0], here)]
-        os.sync()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(os.sync)
+            buffers = list(
+                pool.map(partial(torchrl_buffer, piece=piece, rows=rows), [others[0], here])
+            )
         sampler = partial(tdstore.UniformSampler, batch_size=BATCH)
         # Each turn starts afresh, so that no batch is drawn in another's time.
         streams: dict[str, Callable[[], Iterator[TensorDict]]] = {
@@ -93,7 +97,7 @@ def sampling(
                 pass
 
         turns: dict[str, Call] = {name: partial(consume, make) for name, make in streams.items()}
-        rest = dict.fromkeys(turns, partial(time.sleep, 0.2))
+        rest = dict.fromkeys(turns, partial(time.sleep, 0.1))
         times = compare(f"{title}: {batches} batches of {BATCH}", turns, 5, before=rest)
         line = partial(times.record, per=batches)
         line(DEFAULT, title=f"{title}: iterate over shards on other nodes", must=must)

@@ -1,5 +1,6 @@
 """Calls to the actor on a node: with a timeout, and sent again when the actor restarts."""
 
+import ctypes
 import itertools
 import math
 import os
@@ -20,8 +21,11 @@ from tdstore._errors import ArgumentError, Error
 from tdstore.ray._wire import PIECE_BYTES, from_pieces, reply_pieces
 
 _PIECES_IN_CALL = 80
+_PIECES_AT_ONCE = 10
 _MOST_BYTES_IN_PIECES = 64 << 20  # a larger reply goes through the object store
 _MOST_UNFINISHED_REPLIES = 64  # which only callers that die leave behind
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, for mallopt(3).
+_MALLOC_OPTIONS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 class ShardLostError(Error, ConnectionError):
@@ -55,6 +59,9 @@ class _Actor:
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        # Or glibc hands the memory of each large reply back, and faults it in for the next.
+        for option in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(*option)
 
     def call(self, target: Target, method: str | Callable[..., Any], *arguments: Any) -> Any:
         """A function runs without the target's object, which it may be about to create."""
@@ -139,22 +146,23 @@ class Call:
         self.attempts += 1
         actor = self._server.actor
         if not PIECE_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PIECES:
-            self._replies = [[actor.call.remote(*self._message)]]
+            self._replies = [actor.call.remote(*self._message)]
             return
         pieces = self._reply_bytes // PIECE_BYTES + 2
         calls = -(-pieces // _PIECES_IN_CALL)
         count, token = -(-pieces // calls), os.urandom(16)
         method = actor.call_for_pieces.options(num_returns=count)
         self._replies = [
-            method.remote(token, count, calls - n, *(() if n else self._message))
+            reply
             for n in range(calls)
+            for reply in method.remote(token, count, calls - n, *(() if n else self._message))
         ]
 
     @staticmethod
     def fetch(calls: Iterable[object], timeout: float) -> None:
         """Ray leaves a reply in its node's object store until someone waits for it."""
         large = [
-            call._replies[0][0]
+            call._replies[0]
             for call in calls
             if isinstance(call, Call) and call._reply_bytes > _MOST_BYTES_IN_PIECES
         ]
@@ -163,7 +171,7 @@ class Call:
 
     def wait(self, timeout: float) -> None:
         """Until this attempt has succeeded or failed."""
-        if not ray.wait(self._replies[0][:1], timeout=ray_timeout(timeout), fetch_local=False)[0]:
+        if not ray.wait(self._replies[:1], timeout=ray_timeout(timeout), fetch_local=False)[0]:
             raise self._timed_out(timeout)
 
     def result(self, timeout: float, since: float | None = None) -> Any:
@@ -171,13 +179,9 @@ class Call:
         deaths, pause = 0, 0.02
         while True:
             try:
-                # In order, since Ray stops at any error, and the first call's is the true one.
-                replies = [
-                    reply
-                    for part in self._replies
-                    for reply in ray.get(part, timeout=ray_timeout(deadline - time.monotonic()))
-                ]
-                return replies[0] if len(replies) == 1 else from_pieces(replies)
+                if len(self._replies) == 1:
+                    return next(self._arrivals(deadline))
+                return from_pieces(self._arrivals(deadline), len(self._replies))
             except exceptions.RayTaskError as error:
                 if isinstance(error.cause, Error):
                     raise error.cause from None
@@ -196,6 +200,13 @@ class Call:
                     raise self._timed_out(timeout) from error
             time.sleep(pause := min(2 * pause, 0.5))
             self.send()
+
+    def _arrivals(self, deadline: float) -> Iterator[Any]:
+        """The first comes alone, since Ray stops at any error, and its error is the true one."""
+        yield ray.get(self._replies[0], timeout=ray_timeout(deadline - time.monotonic()))
+        for start in range(1, len(self._replies), _PIECES_AT_ONCE):
+            some = self._replies[start : start + _PIECES_AT_ONCE]
+            yield from ray.get(some, timeout=ray_timeout(deadline - time.monotonic()))
 
     def _place(self) -> str:
         return f"{self._target.path!r} on node {self._server.node}"

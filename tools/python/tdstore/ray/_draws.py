@@ -104,7 +104,11 @@ class Draws(StandIn):
     def _next_chunk(self) -> Columns:
         self._chunk_batches = self._chunk_batches or self._batches_per_request()
         first = self._iterated // self._chunk_batches
-        while len(self._in_flight) <= min(_REQUESTS_IN_FLIGHT, self._shards.plan.ahead):
+        # One large request keeps the way busy, and more would only crowd the cache.
+        is_large = self._size * self._splits[-1].row_bytes > _REQUEST_BYTES
+        while len(self._in_flight) <= min(
+            1 if is_large else _REQUESTS_IN_FLIGHT, self._shards.plan.ahead
+        ):
             key = (1, first + len(self._in_flight))
             self._in_flight.append(self._send(self._chunk_batches, self._size, key))
         return self._finish(self._in_flight.popleft(), self._chunk_batches, self._size)

@@ -174,8 +174,8 @@ class ServedShard(Shard):
         return no_rows(self.store)
 
     def write(self, writer: bytes, number: int, *pieces: bytes) -> range:
-        store = self._handle_of(writer)
-        return self._receipts.once(writer, number, store, lambda: from_pieces(pieces).apply(store))
+        store, write = self._handle_of(writer), from_pieces(pieces, len(pieces))
+        return self._receipts.once(writer, number, store, lambda: write.apply(store))
 
     def _handle_of(self, writer: bytes) -> Store:
         """Each has its own, since streams belong to a handle."""

@@ -7,9 +7,10 @@ call with many small values is faster, until the values are too many.
 
 import pickle
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import numpy.typing as npt
 import torch
 from tensordict import TensorDict, TensorDictBase, is_tensorclass
@@ -124,8 +125,14 @@ def argument_pieces(value: Any) -> list[bytes]:
     return list(_cut(parts, count if count <= _MOST_ARGUMENT_PIECES else 1))
 
 
-def from_pieces(pieces: Sequence[bytes]) -> Any:
-    data = memoryview(bytearray().join(pieces))
+def from_pieces(pieces: Iterable[bytes], count: int) -> Any:
+    """Takes them one at a time, so that each can be dropped while it is in the cache."""
+    data, filled = np.empty(count * PIECE_BYTES, np.uint8).data, 0
+    for piece in pieces:
+        if filled + len(piece) > len(data):  # only the last can be that long
+            data = memoryview(bytearray().join([data[:filled], piece]))
+        else:
+            data[filled : (filled := filled + len(piece))] = piece
     (count,) = struct.unpack_from("<q", data)
     parts, stop = [], 8 * (1 + count)
     for size in struct.unpack_from(f"<{count}q", data, 8):
