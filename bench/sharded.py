@@ -101,7 +101,7 @@ def sampling(
         times = compare(f"{title}: {batches} batches of {BATCH}", turns, 5, before=rest)
         line = partial(times.record, per=batches)
         line(DEFAULT, title=f"{title}: iterate over shards on other nodes", must=must)
-        line(PIPELINED, title=f"{title}: the same")
+        line(PIPELINED, title=f"{title}: iterate, against requests sent by hand")
         line(
             BESIDE,
             title=f"{title}: iterate, with one shard on the learner's node",

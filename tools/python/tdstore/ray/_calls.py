@@ -1,6 +1,5 @@
 """Calls to the actor on a node: with a timeout, and sent again when the actor restarts."""
 
-import ctypes
 import itertools
 import math
 import os
@@ -24,8 +23,6 @@ _PIECES_IN_CALL = 80
 _PIECES_AT_ONCE = 10
 _MOST_BYTES_IN_PIECES = 64 << 20  # a larger reply goes through the object store
 _MOST_UNFINISHED_REPLIES = 64  # which only callers that die leave behind
-# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, for mallopt(3).
-_MALLOC_OPTIONS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 class ShardLostError(Error, ConnectionError):
@@ -59,9 +56,6 @@ class _Actor:
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        # Or glibc hands the memory of each large reply back, and faults it in for the next.
-        for option in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(*option)
 
     def call(self, target: Target, method: str | Callable[..., Any], *arguments: Any) -> Any:
         """A function runs without the target's object, which it may be about to create."""

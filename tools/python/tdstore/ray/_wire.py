@@ -5,6 +5,7 @@ other goes through the object stores of both nodes, which takes more messages an
 call with many small values is faster, until the values are too many.
 """
 
+import functools
 import pickle
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -82,6 +83,16 @@ def thaw(value: Any) -> Any:
     return list(map(thaw, value)) if type(value) is list else value
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Or glibc hands the memory of each batch's pieces back, and faults it in for the next.
+
+    It keeps twice the largest block that has been freed, if that is under 32 MiB: see
+    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and a user's own setting holds.
+    """
+    np.empty((32 << 20) - (64 << 10), np.uint8)
+
+
 def _to_parts(value: Any) -> list[memoryview]:
     """A table of sizes, the pickle, and its buffers, which are not copied. Each is aligned."""
     buffers: list[memoryview] = []
@@ -116,6 +127,7 @@ def _cut(parts: list[memoryview], count: int) -> Iterator[bytes]:
 
 def reply_pieces(value: Any, count: int) -> Iterator[bytes]:
     """Any count will do: spare pieces are empty, and the last takes whatever is left."""
+    _keep_freed_memory()
     return _cut(_to_parts(value), count)
 
 
@@ -127,6 +139,7 @@ def argument_pieces(value: Any) -> list[bytes]:
 
 def from_pieces(pieces: Iterable[bytes], count: int) -> Any:
     """Takes them one at a time, so that each can be dropped while it is in the cache."""
+    _keep_freed_memory()
     data, filled = np.empty(count * PIECE_BYTES, np.uint8).data, 0
     for piece in pieces:
         if filled + len(piece) > len(data):  # only the last can be that long
