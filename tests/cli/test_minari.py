@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from minari.data_collector import EpisodeBuffer
+from tensordict import TensorDict
 
 import tdstore
 from tdstore.minari import export_dataset, import_dataset
@@ -118,6 +119,22 @@ def test_a_cancelled_import_leaves_nothing(dataset, path, tmp_path):
     with pytest.raises(tdstore.ArgumentError, match="capacity of 7"):
         import_dataset(dataset, path, capacity=7)
     assert os.listdir(tmp_path) == ["datasets"]
+
+
+def test_an_absent_dataset_is_named(path):
+    with pytest.raises(FileNotFoundError, match="'walk/absent-v0' is neither"):
+        import_dataset("walk/absent-v0", path)
+    assert not path.exists()
+
+
+def test_a_stock_directory_exports_the_episodes_that_it_was_opened_with(path):
+    step = torch.arange(4.0)
+    after = {"observation": step + 1, "reward": step, "stop": step % 2 == 1}
+    tdstore.save(TensorDict({"observation": step, "action": step, "next": after}, [4]), path)
+    with tdstore.open(path, end_keys=[("next", "stop")]) as store:
+        exported = export_dataset(store, "walk/stock-v0")
+        assert not store.closed
+    assert [episode.observations.tolist() for episode in exported] == [[0, 1, 2], [2, 3, 4]]
 
 
 def test_text_observations(path):

@@ -477,6 +477,20 @@ def test_a_snapshot_with_other_episodes_is_refused_before_it_replaces_anything(t
     assert held(buffer) == list(range(100, 105))
 
 
+@pytest.mark.parametrize("text", ["", '{"_beta": 1,}', '{"_beta": NaN}', '{"_beta": "1"}', "[1]"])
+def test_a_bad_edit_of_the_samplers_file_is_named_before_any_row_changes(tmp_path, text):
+    write(make(sampler=prioritized), 0, 9).dumps(tmp_path / "dump")
+    file = tmp_path / "dump" / "sampler" / "sampler_metadata.json"
+    buffer = write(make(sampler=prioritized), 100, 102)
+    file.write_text(text)
+    with pytest.raises(tdstore.CorruptError, match=file.name):
+        buffer.loads(tmp_path / "dump")
+    assert held(buffer) == [100, 101]
+    file.write_text('{\r\n  "_beta": 1\r\n}\r\n', encoding="utf-8-sig")
+    buffer.loads(tmp_path / "dump")
+    assert (buffer.sampler.beta, len(buffer)) == (1, 9)
+
+
 @pytest.mark.filterwarnings("ignore:(The last dimension|include_info)")
 def test_catframes_stacks_frames_as_in_a_stock_buffer():
     def draw(maker):

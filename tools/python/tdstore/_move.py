@@ -105,7 +105,8 @@ def export_data(
     Args:
         format: By default the one that the extension of `dest` names, and "memmap" if it has none.
         keys, exclude, rows, progress: As for `import_data`.
-        by_episode: Write episode after episode, instead of oldest first.
+        by_episode: Write episode after episode, instead of oldest first. A stock directory's are
+            found by the default keys, whatever it was opened with; for others, export a snapshot.
         capacity, batch_size, alpha, beta: What a "torchrl" checkpoint records.
         overwrite: Replace a file, or a folder of the same format.
     """

@@ -4,7 +4,7 @@ A step becomes a row with TorchRL's keys: "observation", "action" and "info", an
 "observation", "reward", "done", "terminated", "truncated" and "info".
 """
 
-import os
+import errno
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,8 +27,16 @@ except ImportError as error:
     raise ImportError(f'{error}; install it with: pip install "tdstore[minari]"') from error
 
 from tdstore import _native
-from tdstore._convert import Key, PathLike, Progress, exclusions, key_names, path_text
-from tdstore._errors import ArgumentError, MissingKeyError, SchemaError
+from tdstore._convert import (
+    Key,
+    PathLike,
+    Progress,
+    exclusions,
+    key_names,
+    optional_integer,
+    path_text,
+)
+from tdstore._errors import ArgumentError, MissingKeyError, NotFoundError, SchemaError
 from tdstore._open import open as open_store
 from tdstore._reports import ConvertReport
 from tdstore._store import Store
@@ -56,7 +64,7 @@ def import_dataset(
     """
     found = _load(dataset)
     total = int(found.total_steps)
-    capacity = options.get("capacity")
+    capacity = optional_integer(options.get("capacity"), "capacity")
     if capacity is not None and capacity < total:
         raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
     exclude = options["exclude"] = exclusions(options.get("exclude", ()))
@@ -71,7 +79,7 @@ def import_dataset(
                     progress(store.write_count, total)
 
     _native.build_folder(path_text(dest), True, bool(overwrite), fill)
-    return ConvertReport(total, None if capacity is None else int(capacity))
+    return ConvertReport(total, capacity)
 
 
 def export_dataset(
@@ -141,7 +149,14 @@ def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDat
     for folder in (Path(path_text(dataset)) / "data", Path(path_text(dataset))):
         if (folder / "metadata.json").is_file():
             return minari.MinariDataset(folder)
-    return minari.load_dataset(os.fsdecode(dataset))
+    try:
+        return minari.load_dataset(path_text(dataset))
+    except FileNotFoundError:
+        raise NotFoundError(
+            errno.ENOENT,
+            f"{path_text(dataset)!r} is neither a Minari dataset's folder nor the id of a local "
+            "one; minari.download_dataset fetches one",
+        ) from None
 
 
 def _leaves(value: Any, names: _Names) -> Iterator[tuple[_Names, Any]]:

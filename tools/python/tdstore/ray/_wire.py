@@ -105,9 +105,9 @@ def _to_parts(value: Any) -> list[memoryview]:
     buffers.insert(0, memoryview(pickle.dumps(value, 5, buffer_callback=stays_inside)))
     table = struct.pack(f"<{1 + len(buffers)}q", len(buffers), *map(len, buffers))
     return [
-        memoryview(part)
-        for buffer in (table, *buffers)
-        for part in (buffer, bytes(-len(buffer) % _ALIGNMENT))
+        part
+        for buffer in (memoryview(table), *buffers)
+        for part in (buffer, memoryview(bytes(-len(buffer) % _ALIGNMENT)))
     ]
 
 

@@ -334,6 +334,11 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         super().__setstate__(state)
         self.shared = shared
 
+    def loads(self, path: PathLike) -> None:
+        if self._in_engine:
+            _samplers.saved_state(Path(path) / "sampler")  # raises before the rows are replaced
+        super().loads(path)
+
     def _dump_prefetch_state(self, path: Path, prefetch_state: Any) -> None:
         """Left out, so that a checkpoint has no pickle to run."""
 

@@ -5,6 +5,7 @@ it go on reaching the sampler that draws. Their indices are serials; see `Number
 """
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
 from tdstore._convert import key_names
-from tdstore._errors import ArgumentError, EmptyError
+from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
 from tdstore._tensordict_private import unchecked
 from tdstore.torchrl._storage import Storage
@@ -111,8 +112,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
             (Path(path) / "sampler_metadata.json").write_text(json.dumps(state))
 
     def loads(self, path: Path) -> None:
-        file = Path(path) / "sampler_metadata.json"
-        self.load_state_dict(json.loads(file.read_bytes()) if file.exists() else {})
+        self.load_state_dict(saved_state(path))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rng": None, "_made": (None, None)}
@@ -328,6 +328,19 @@ def adopt(sampler: Any, storage: Storage) -> None:
         sampler._sum_tree = sampler._min_tree = None
         sampler._storage = storage
     sampler.__class__ = _IN_ENGINE.get(type(sampler), type(sampler))
+
+
+def saved_state(folder: Path) -> dict[str, Any]:
+    """What a sampler's `dumps` wrote, or a stock prioritized one's."""
+    file = Path(folder) / "sampler_metadata.json"
+    try:
+        state = dict(json.loads(file.read_bytes())) if file.exists() else {}
+        for name in state.keys() & {"_alpha", "_beta", "_eps"}:
+            if type(state[name]) not in (int, float) or not 0 <= state[name] < math.inf:
+                raise ValueError(f"{name} is {state[name]!r}, not a number of 0 or more")
+    except (TypeError, ValueError) as error:
+        raise CorruptError(f"{str(file)!r} is not a sampler's state: {error}") from None
+    return state
 
 
 def info_of(batch: TensorDict, info: Info) -> Info:
