@@ -46,6 +46,26 @@ TEST(Gather, GivesTheSameRowsForAnyWidthAndAnyMixOfRuns) {
   }
 }
 
+TEST(Gather, SharesALargeCopyOfUnlikeColumnsAmongTasks) {
+  constexpr int64_t kSlots = 100;
+  std::mt19937_64 random(1);
+  std::vector<int64_t> slots(5000);
+  for (int64_t& slot : slots) slot = static_cast<int64_t>(random() % kSlots);
+  const std::vector<std::byte> source = random_bytes(kSlots * 700, random);
+  std::vector<std::vector<std::byte>> outs;
+  std::vector<GatherColumn> columns;
+  for (const int64_t width : {1, 700, 0, 68})
+    columns.push_back({source.data(), outs.emplace_back(slots.size() * width).data(), width});
+  gather(columns, slots);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const int64_t width = columns[i].row_bytes;
+    std::vector<std::byte> expected;
+    for (const int64_t slot : slots)
+      std::copy_n(source.begin() + slot * width, width, std::back_inserter(expected));
+    EXPECT_TRUE(outs[i] == expected) << width;
+  }
+}
+
 TEST(ShortCopies, CoverEveryByteAndNoOther) {
   std::mt19937_64 random(1);
   for (int64_t bytes = 0; bytes <= kShortCopyBytes; ++bytes) {
