@@ -19,6 +19,9 @@ from tdstore._convert import seconds
 from tdstore._errors import ArgumentError, Error
 from tdstore.ray._wire import PIECE_BYTES, from_pieces, reply_pieces
 
+# Ray takes about 65 s to give up on a silent node, and a call must outlast that to see the loss.
+DEFAULT_TIMEOUT = 120
+
 _PIECES_IN_CALL = 80
 _PIECES_AT_ONCE = 10
 _MOST_BYTES_IN_PIECES = 64 << 20  # a larger reply goes through the object store

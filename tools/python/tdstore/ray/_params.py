@@ -68,7 +68,11 @@ class Params:
     """
 
     def __init__(
-        self, path: PathLike, *, nodes: Iterable[str] | None = None, timeout: float | None = 60
+        self,
+        path: PathLike,
+        *,
+        nodes: Iterable[str] | None = None,
+        timeout: float | None = _calls.DEFAULT_TIMEOUT,
     ) -> None:
         chosen = None if nodes is None else _calls.checked_nodes(nodes)
         servers = {node: _calls.server_on(node) for node in chosen or _calls.live_nodes()}

@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -40,7 +41,8 @@ from tdstore.ray._updates import PriorityUpdates
 from tdstore.ray._writer import Writer
 
 
-class ShardInfo(NamedTuple):
+@dataclass(frozen=True)
+class ShardInfo:
     """One shard, which is an ordinary store at `path` on that node's disk."""
 
     path: Path
@@ -78,7 +80,7 @@ class ShardedStore:
         *,
         capacity: int | Sequence[int | None] | None = None,
         nodes: Iterable[str] | None = None,
-        timeout: float | None = 60,
+        timeout: float | None = _calls.DEFAULT_TIMEOUT,
         on_lost: Literal["warn", "raise"] = "warn",
         ahead: int = 48,
         seed: int | None = None,
@@ -124,7 +126,7 @@ class ShardedStore:
         source, folder = (os.path.abspath(path_text(given)) for given in (snapshot, path))
         if os.path.realpath(source) == os.path.realpath(folder):
             raise ArgumentError(f"{folder!r} is the snapshot itself; restore to another folder")
-        timeout = _calls.checked_timeout(settings.get("timeout", 60))
+        timeout = _calls.checked_timeout(settings.get("timeout", _calls.DEFAULT_TIMEOUT))
         with ExitStack() as stack:
             saved = Snapshot(source, timeout, allows_loss=settings.get("on_lost") == "warn")
             stack.callback(saved.close)
