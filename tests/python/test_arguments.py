@@ -32,10 +32,6 @@ REFUSED = {
         "'number' is a masked array",
         lambda store: store.update([4], {"number": np.ma.array([1], mask=[True])}),
     ),
-    "a key or two": (
-        r"\[\('next', 'obs'\)\] or \['next', 'obs'\]",
-        lambda store: tdstore.temporary(exclude=("next", "obs")),
-    ),
     "one dtype": ("dtypes maps", lambda store: tdstore.temporary(dtypes=torch.float32)),
     "membership": ("store.schema", lambda store: "obs" in store),
     "a list as a key": ("not a key", lambda store: store.add_key(["a", "b"], 0)),
@@ -78,6 +74,74 @@ def test_a_batch_of_slices_is_written_back_without_its_padding(length, agents):
         assert store[:]["state"].flatten(1).unique(dim=1).tolist() == [[2], [4], [6]]
         with pytest.raises(tdstore.SchemaError, match=r"ids' shape, \[40, 4\]"):
             store.update(batch["index"], {"state": batch["state"].transpose(0, 1)})
+
+
+TAKE_KEYS = {
+    "exclude": lambda store, keys: tdstore.temporary(exclude=keys),
+    "end_keys": lambda store, keys: tdstore.temporary(end_keys=keys),
+    "ragged": lambda store, keys: tdstore.temporary(ragged=keys),
+    "dedup": lambda store, keys: tdstore.temporary(dedup=keys),
+    "compress": lambda store, keys: tdstore.temporary(compress=keys),
+    "keys": lambda store, keys: store.take([0], keys),
+    "next_keys": lambda store, keys: tdstore.UniformSampler(store, 1, n_step=2, next_keys=keys),
+}
+
+
+@pytest.mark.parametrize("name", TAKE_KEYS)
+@pytest.mark.parametrize("keys", [("next", "obs"), ("next", ("agents", "obs"))])
+def test_a_tuple_is_not_guessed_to_be_one_key_or_several(ring, name, keys):
+    with pytest.raises(tdstore.ArgumentError) as error:
+        TAKE_KEYS[name](ring, keys)
+    assert str(error.value).startswith(f"{name}=")
+    assert str(error.value).endswith(f"write {[keys]} or {list(keys)}")
+
+
+@pytest.mark.parametrize("agents", [(), (2,)])
+def test_the_shape_of_a_read_does_not_depend_on_its_ids(agents):
+    store = tdstore.temporary()
+    store.extend(TensorDict({"x": torch.zeros(3, *agents)}, [3, *agents]))
+    for read in (store.take, store.get):
+        assert read([[1], [2]]).shape == (2, *agents)
+        assert read(store.sample(5)["index"]).shape == (5, *agents)
+        for ids in ([[1, 1, 1]], [[1, 2]], [[[1, 1], [1, 1]]], [[]], *[[[1, 1]]] * (not agents)):
+            with pytest.raises(tdstore.ArgumentError, match="one dimension"):
+                read(ids)
+
+
+BIG = 2**63 + 5
+
+
+@pytest.mark.parametrize("options", [{}, {"dtypes": {"x": torch.uint64}}])
+def test_lists_of_large_integers_are_exact(options):
+    dense, ragged = tdstore.temporary(**options), tdstore.temporary(ragged=["x"], **options)
+    dense.extend({"x": [BIG, 7]})
+    dense.extend({"x": [np.uint64(2**60 + 1), 0]})
+    assert dense[:]["x"].tolist() == [BIG, 7, 2**60 + 1, 0]
+    lists = [[BIG, 7], [1], [], [BIG]]
+    ragged.extend({"x": lists})
+    assert [row["x"].tolist() for row in ragged] == lists
+
+
+@pytest.mark.parametrize(
+    ("values", "ragged"),
+    [
+        ([BIG, -7], []),
+        ([[BIG], [-7]], ["x"]),
+        ([[BIG, -7]], ["x"]),
+        ([torch.tensor(2**24 + 1), torch.tensor(0.5)], []),
+    ],
+)
+def test_integers_that_no_dtype_holds_together_are_refused(values, ragged):
+    with pytest.raises(tdstore.SchemaError, match="'x'"):
+        tdstore.temporary(ragged=ragged).extend({"x": values})
+
+
+def test_lists_written_to_slices_keep_their_width():
+    store = tdstore.temporary(dtypes={"time": torch.float64, "hash": torch.uint64})
+    store.extend({"time": [0.0, 0.0], "hash": [0, 0]})
+    values = {"time": [1700000000.123, 0.1], "hash": [BIG, 7]}
+    store.update(torch.tensor([[0, 1]]), {key: [row] for key, row in values.items()})
+    assert {key: store[:][key].tolist() for key in values} == values
 
 
 class ArrayLike:

@@ -35,9 +35,9 @@ def test_episodes_are_listed_and_read(store):
     write_episodes(store, [3, 5])
     store.extend(steps(2, 0, 2))
     assert store.episodes == [
-        (0, 3, True, True, 0, 0, 2),
-        (3, 5, True, True, 0, 3, 7),
-        (8, 2, False, False, 0, 8, 9),
+        tdstore.Episode(0, 3, True, True, 0, 0, 2),
+        tdstore.Episode(3, 5, True, True, 0, 3, 7),
+        tdstore.Episode(8, 2, False, False, 0, 8, 9),
     ]
     assert store.episode(3)["step"].tolist() == [0, 1, 2, 3, 4]
     assert list(store.episode(3, keys=["obs"]).keys()) == ["obs"]
@@ -46,9 +46,17 @@ def test_episodes_are_listed_and_read(store):
         store.episode(4)
 
 
+def test_records_that_may_gain_fields_cannot_be_unpacked(store):
+    write_episodes(store, [3])
+    for record in (store.episodes[0], store.usage()["obs"]):
+        assert pickle.loads(pickle.dumps(record)) == record
+        with pytest.raises(TypeError):
+            tuple(record)
+
+
 def test_eviction_shortens_and_then_removes(store):
     write_episodes(store, [10, 40, 40, 25])
-    assert store.episodes[0] == (10, 35, False, True, 5, 15, 49)
+    assert store.episodes[0] == tdstore.Episode(10, 35, False, True, 5, 15, 49)
     assert store.episode(10)["step"].tolist() == list(range(5, 40))
     with pytest.raises(tdstore.EvictedError, match="episode 0"):
         store.episode(0)

@@ -33,7 +33,7 @@ class Backing:
     def __init__(self, path: PathLike | None, capacity: int | None, **options: Any) -> None:
         self.is_temporary = path is None
         self.layout: dict[str, Any] = {
-            name: value if isinstance(value, str | tuple | Mapping) else key_list(value)
+            name: value if isinstance(value, str | tuple | Mapping) else key_list(value, name)
             for name, value in options.items()
             if name in _LAYOUT and value is not None
         }

@@ -1,5 +1,6 @@
 """Callers' arguments, checked and in the forms that the extension takes."""
 
+import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -35,28 +36,28 @@ def public_key(names: Sequence[str]) -> Key:
     return names[0] if len(names) == 1 else tuple(names)
 
 
-def key_list(keys: str | Iterable[Key]) -> list[tuple[str, ...]]:
+def key_list(keys: str | Iterable[Key], name: str) -> list[tuple[str, ...]]:
     if not isinstance(keys, Iterable):
-        raise ArgumentError(f"keys must be a list of keys, not {keys!r}")
+        raise ArgumentError(f"{name} must be a list of keys, not {keys!r}")
+    # Tuples inside it settle nothing, since ("next", ("agents", "obs")) is one key too.
+    if isinstance(keys, tuple) and len(keys) > 1:
+        raise ArgumentError(
+            f"{name}={keys!r} could be one nested key or several keys; "
+            f"write {[keys]!r} or {list(keys)!r}"
+        )
     return [key_names(key) for key in ([keys] if isinstance(keys, str) else keys)]
 
 
 def exclusions(keys: str | Iterable[Key] | None) -> list[tuple[str, ...]]:
-    """Misreading these would drop data without a word, as no key has to exist."""
-    if isinstance(keys, tuple) and len(keys) > 1 and all(isinstance(key, str) for key in keys):
-        raise ArgumentError(
-            f"exclude={keys!r} could be one nested key or several keys; "
-            f"write {[keys]!r} or {list(keys)!r}"
-        )
-    return key_list(() if keys is None else keys)
+    return key_list(() if keys is None else keys, "exclude")
 
 
-def selection(keys: str | Iterable[Key] | None) -> list[tuple[str, ...]] | None:
+def selection(keys: str | Iterable[Key] | None, name: str = "keys") -> list[tuple[str, ...]] | None:
     if keys is None:
         return None
-    names = key_list(keys)
+    names = key_list(keys, name)
     if not names:
-        raise ArgumentError("keys is empty; name at least one, or pass None for all")
+        raise ArgumentError(f"{name} is empty; name at least one, or pass None for all")
     return names
 
 
@@ -116,18 +117,22 @@ def path_text(path: PathLike) -> str:
     return text
 
 
-def index_vector(indices: Indices, name: str) -> npt.NDArray[np.int64]:
+def index_vector(
+    indices: Indices, name: str, row_size: Callable[[], Sequence[int]] | None = None
+) -> npt.NDArray[np.int64]:
+    """Also takes a sample's ids, which repeat across a row's own batch size, `row_size()`."""
     array = numbers(indices, name, "int64")
-    if array.ndim > 1 and array.size:
-        # A sample repeats each id across its row's own batch size.
-        rows = array.reshape(len(array), -1)
-        if not (rows == rows[:, :1]).all():
-            raise ArgumentError(
-                f"{name} must have one dimension, not shape {list(array.shape)}; "
-                f"pass {name}.reshape(-1)"
-            )
-        return rows[:, 0].copy()
-    return array.reshape(-1)
+    if array.ndim <= 1:
+        return array.reshape(-1)
+    extra = [size for size in array.shape[1:] if size != 1]
+    fits = not extra or row_size is None or extra == [size for size in row_size() if size != 1]
+    rows = array.reshape(len(array), math.prod(extra))
+    if not (fits and rows.shape[1] and (rows == rows[:, :1]).all()):
+        raise ArgumentError(
+            f"{name} must have one dimension, not shape {list(array.shape)}; "
+            f"pass {name}.reshape(-1)"
+        )
+    return rows[:, 0].copy()
 
 
 def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:

@@ -11,6 +11,8 @@ from tensordict import MemoryMappedTensor
 PLAIN_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
 NUMPY_SCALAR_TYPES = (np.number, np.bool_)
 
+TOO_WIDE = "a list of integers that fit neither int64 nor uint64"
+
 _UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 
 
@@ -53,18 +55,45 @@ def is_literal(value: object) -> bool:
     return is_number or isinstance(value, Sequence)
 
 
+def _is_integral(value: Any) -> bool:
+    if isinstance(value, int | float):
+        return isinstance(value, int)
+    if isinstance(value, Sequence) and not isinstance(value, memoryview):
+        return all(map(_is_integral, value))
+    return np.asarray(value).dtype.kind in "biu"
+
+
+def _stacked(tensors: Sequence[torch.Tensor]) -> Dense | str:
+    stacked = torch.stack(list(tensors))
+    for i, given in enumerate(tensors):
+        is_integer = given.dtype != stacked.dtype and not (
+            given.is_floating_point() or given.is_complex()
+        )
+        if is_integer and not torch.equal(stacked[i].to(given.dtype), given):
+            return f"a list of tensors whose common dtype, {stacked.dtype}, rounds its integers"
+    return dense_tensor(stacked)
+
+
 def dense_array(value: object) -> Dense | str:
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         return "a masked array with elements missing"
     try:
         if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):
-            return dense_tensor(torch.stack(value))  # NumPy refuses many tensors
+            return _stacked(value)  # NumPy refuses many tensors
         array = np.asarray(value)
+        # NumPy makes floats of int64 and uint64 together.
+        if array.dtype.kind == "f" and array.size and _is_integral(value):
+            exact = [int(number) for number in np.array(value, object).flat]
+            if min(exact) < 0 and max(exact) >= 2**63:
+                return TOO_WIDE
+            dtype = "int64" if max(exact) < 2**63 else "uint64"
+            array = np.array(exact, dtype).reshape(array.shape)
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
-    array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    # By name, for the native byte order. NumPy has two equal uint64s, and torch knows only one.
+    array = np.array(array, dtype=array.dtype.name, order="C").view(array.dtype.name)
     return Dense(
         torch.from_numpy(array) if array.dtype.kind == "c" else array,
         array.dtype.name,

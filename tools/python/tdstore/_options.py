@@ -59,13 +59,13 @@ def checked_options(
         example=example,
         dtypes=_dtypes(dtypes or {}),
         exclude=_convert.exclusions(exclude),
-        end_keys=None if end_keys is None else key_list(end_keys),
+        end_keys=None if end_keys is None else key_list(end_keys, "end_keys"),
         episode_key=episode_key,
         encodings=Encodings(
-            key_list(ragged or ()),
+            key_list(ragged or (), "ragged"),
             _pairs(dedup or ()),
             _frames(frame_stack or {}),
-            key_list(compress or ()),
+            key_list(compress or (), "compress"),
         ),
         timeout=seconds(timeout, "timeout"),
         lock_timeout=seconds(lock_timeout, "lock_timeout"),
@@ -87,8 +87,8 @@ def _dtypes(dtypes: Mapping[Key, torch.dtype]) -> dict[_Names, str]:
 
 def _pairs(dedup: Iterable[Key] | Mapping[Key, Key]) -> list[list[_Names]]:
     if isinstance(dedup, Mapping):
-        return [key_list(pair) for pair in dedup.items()]
-    return [[key] for key in key_list(dedup)]
+        return [list(map(key_names, pair)) for pair in dedup.items()]
+    return [[key] for key in key_list(dedup, "dedup")]
 
 
 def _frames(frame_stack: Mapping[Key, int]) -> dict[_Names, int]:

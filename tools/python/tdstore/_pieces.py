@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 from tensordict import NonTensorStack
 
-from tdstore._dense import Dense, dense_array, dense_tensor, is_literal
+from tdstore._dense import TOO_WIDE, Dense, dense_array, dense_tensor, is_literal
 from tdstore._json import is_json
 
 
@@ -82,8 +82,13 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         return "ragged rows that are scalars or differ in their number of dimensions"
     # An empty list has no dtype to speak of.
     filled = [tensor.detach().reshape(-1) for tensor in tensors if tensor.numel()]
-    if len({tensor.dtype for tensor in filled}) > 1 and not are_literal:
-        return "ragged rows that differ in dtype"
+    if len(dtypes := {tensor.dtype for tensor in filled}) > 1:
+        if not are_literal:
+            return "ragged rows that differ in dtype"
+        if torch.uint64 in dtypes:  # which torch does not promote
+            if isinstance(dense := dense_array([n for row in filled for n in row.tolist()]), str):
+                return dense
+            filled = [torch.as_tensor(dense.array)]
     flat = torch.cat(filled) if filled else (tensors or [torch.empty(0)])[0].reshape(-1)
     if isinstance(data := dense_tensor(flat), str):
         return data
@@ -129,7 +134,7 @@ def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | s
         return f"a {type(value).__name__} that does not have an item for each row"
     if is_values is None:
         if split[1] and all(type(item) in (int, float) for item in split[1]):
-            return "a list with an integer of more than 64 bits"
+            return TOO_WIDE
         is_values = batch_rank == 0 or not all(
             _is_array(item)
             or (isinstance(item, list | tuple) and not isinstance(dense_array(item), str))

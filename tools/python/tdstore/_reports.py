@@ -10,7 +10,7 @@ from tdstore._convert import Key, public_key
 
 
 class ColumnSpec(NamedTuple):
-    """One key of a store's schema.
+    """One key of a store's schema. It is always a pair, and so may be unpacked.
 
     Attributes:
         dtype: None for text, bytes and JSON values.
@@ -21,7 +21,8 @@ class ColumnSpec(NamedTuple):
     shape: torch.Size
 
 
-class Usage(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Usage:
     """The live rows of one key.
 
     Attributes:
@@ -35,7 +36,8 @@ class Usage(NamedTuple):
     is_estimate: bool
 
 
-class Episode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Episode:
     """An episode that has live rows.
 
     Attributes:

@@ -349,6 +349,6 @@ def _n_step(
     return {
         "n_step": integer(n_step, "n_step"),
         "gamma": real(gamma, "gamma"),
-        "next_keys": _convert.selection(next_keys),
+        "next_keys": _convert.selection(next_keys, "next_keys"),
         **named,
     }
