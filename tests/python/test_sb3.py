@@ -223,6 +223,21 @@ def test_a_model_and_its_buffer_are_saved_loaded_and_trained_on(tmp_path, on_dis
     assert (model.replay_buffer.store.path == tmp_path / "buffer") == on_disk
 
 
+def test_a_saved_buffer_is_not_mistaken_for_one_whose_rows_were_updated(tmp_path):
+    key = "next", "reward"
+    ours = ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, path=tmp_path / "buffer")
+    fill(make_envs(BOX), 27, ours)
+    ours.store.add_key("note", "old")
+    ours.store[0] = {"next": {"reward": [float("nan")]}}
+    saved, before = pickle.dumps(ours), ours.store[-1][key]
+    assert pickle.loads(saved).store.path == ours.store.path
+    ours.store[-1] = {key: [77.0]}
+    with pytest.warns(tdstore.StoreWarning, match="has changed"):
+        loaded = pickle.loads(saved)
+    assert loaded.store[-1][key] == before
+    assert ours.store[-1][key] != before
+
+
 def test_a_saved_buffer_keeps_its_rows_whatever_becomes_of_the_path(tmp_path):
     path = tmp_path / "run" / "buffer"
     options = {"n_steps": 3, "gamma": 0.9}

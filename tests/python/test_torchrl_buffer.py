@@ -195,6 +195,48 @@ def test_priorities_come_from_writes_and_updates_and_skip_evicted_rows():
     assert priorities() == [1, 3]
 
 
+@pytest.mark.parametrize("emptied", [False, True])
+@pytest.mark.parametrize("written", [SIZE, SIZE + 3, 3 * SIZE + 3])
+def test_an_index_below_the_length_is_a_slot_for_priorities_too(written, emptied):
+    buffer = make(sampler=prioritized)
+    if emptied:
+        write(buffer, 0, 7).empty()
+    write(buffer, 0, written)
+    slots = torch.arange(SIZE)
+    buffer.update_priority(slots, buffer[slots]["number"].float())
+    buffer.update_priority(torch.tensor([-1]), torch.tensor([0.5]))
+    assert buffer.store.priorities().tolist() == buffer.store[:]["number"].tolist()
+
+
+def test_only_an_index_of_the_first_lap_outlives_its_row():
+    buffer = write(make(sampler=prioritized), 0, SIZE)
+    first = buffer[[1]]["index"]
+    write(buffer, SIZE, 2 * SIZE)
+    second = buffer[[1]]["index"]
+    write(buffer, 2 * SIZE, 3 * SIZE)
+    buffer.update_priority(second, 9.0)
+    buffer[second] = TensorDict({"number": [-1]}, [1])
+    assert (buffer[1]["number"], buffer.store.priorities().max()) == (2 * SIZE + 1, 1)
+    buffer[first] = TensorDict({"number": [-1]}, [1])
+    assert buffer[1]["number"] == -1
+
+
+class OwnSlices(rl.SliceSampler):
+    pass
+
+
+@pytest.mark.parametrize("remedy", ["flag", "subclass"])
+def test_episodes_whose_ids_are_used_again_can_be_kept_apart(remedy):
+    kind = OwnSlices if remedy == "subclass" else rl.SliceSampler
+    buffer = make(sampler=lambda: kind(slice_len=4, traj_key="episode"), batch_size=400)
+    for start in (0, 100):
+        step = torch.arange(10)
+        done = (step % 5 == 4) & (remedy == "flag")
+        rows = {"number": start + step, "episode": step // 5, "next": {"done": done[:, None]}}
+        buffer.extend(TensorDict(rows, [10]))
+    assert_slices(buffer.sample()["number"].view(-1, 4), 5)
+
+
 def test_schedulers_reach_the_sampler_that_draws():
     sampler = prioritized()
     buffer = write(make(sampler=lambda: sampler), 0, 2)

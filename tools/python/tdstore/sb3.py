@@ -281,12 +281,35 @@ def _restore(path: str | None, rows: tuple[int, range], files: Files) -> Backing
         except tdstore.Error as error:
             obstacle = str(error)
         else:
-            if (live.store.generation, live.store.ids) == rows or _refill(live.store, files):
+            if _is_unchanged(live.store, rows, files) or _refill(live.store, files):
                 return live
             live.close()
             obstacle = f"{path!r} has changed since this buffer was saved, and is left alone"
     warn(f"{obstacle}; the saved rows go to a temporary store, so new ones will not be kept")
     return _copy(None, files)
+
+
+def _is_unchanged(store: tdstore.Store, rows: tuple[int, range], files: Files) -> bool:
+    """Compares the values too, since an update leaves the ids as they were."""
+    if (store.generation, store.ids) != rows:
+        return False
+    with unpacked(files) as saved:
+        if store.schema != saved.schema or store.ids != saved.ids:
+            return False
+        # Text and ragged keys cannot be updated.
+        columns = (saved.schema or {}).items()
+        keys = [key for key, (dtype, shape) in columns if dtype is not None and -1 not in shape]
+        for start in range(0, len(saved), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            ours, theirs = store[part], saved[part]
+            if not all(torch.equal(_bits(ours[key]), _bits(theirs[key])) for key in keys):
+                return False
+        return store.ids == saved.ids
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """So that a NaN equals itself."""
+    return tensor.reshape(-1).view(torch.uint8)
 
 
 def _copy(path: str | None, files: Files) -> Backing:

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 from tdstore._errors import OutOfRangeError
 from tdstore._saved import VERSION, check_version
@@ -97,7 +98,11 @@ class Numbering:
             self.changed()
 
     def ids_of(self, index: Integers, *, or_serials: bool) -> Integers:
-        """Takes slots, which count from the end if negative."""
+        """Takes slots, which count from the end if negative.
+
+        With `or_serials`, a number is a slot only if it is below the length and no live row has it
+        as its serial. So the first lap's serials turn into slots as their rows are evicted.
+        """
         live = self.live()
         is_slot = (index >= -len(live)) & (index < len(live))
         if not or_serials and not is_slot.all():
@@ -110,6 +115,11 @@ class Numbering:
             return ids
         by_serial = index + self._first_id
         return np.where(is_slot & (by_serial < live.start), ids, by_serial)
+
+    def may_have_slots(self, index: torch.Tensor) -> bool:
+        """Whether `ids_of` could take any as a slot. It is as of the last look at the store."""
+        reach = min(self._live.start - self._first_id, len(self._live))
+        return bool(reach > 0 and len(index) and index.numpy().min() < reach)
 
     def revision(self) -> int:
         """Rises by one for each write of this process, and by more if another's came between."""

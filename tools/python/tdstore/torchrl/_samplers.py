@@ -16,7 +16,7 @@ from tensordict import TensorDict
 from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
-from tdstore._convert import key_names
+from tdstore._convert import key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
 from tdstore._tensordict_private import unchecked
@@ -181,9 +181,19 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
         """The store keeps raw priorities."""
 
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        self._update(index, priority, or_slots=True)
+
+    def _update(self, index: Any, priority: Any, *, or_slots: bool) -> None:
+        """With `or_slots`, the rows are those that `buffer[index]` gives. Negatives are skipped."""
         index = torch.as_tensor(index, device="cpu").reshape(-1)
         priority = torch.as_tensor(priority).detach().reshape(-1)
-        if first_id := self._storage._numbering.first_id():
+        numbering = self._storage._numbering
+        first_id = numbering.first_id()
+        if or_slots and numbering.may_have_slots(index):
+            given = numbers(index, "index", "int64")
+            ids = numbering.ids_of(given, or_serials=True)
+            index = torch.from_numpy(np.where(given < 0, given, ids))
+        elif first_id:
             index = torch.where(index < 0, index, index + first_id)
         self._storage.store.update_priority(
             index, priority.expand(len(index)) if len(priority) == 1 else priority
