@@ -20,8 +20,9 @@ INTRODUCTION = """\
 
 These are all the public names, and so all that is [promised](compatibility.md).
 `tools/dev reference` writes this page from the docstrings. The package has the arguments' types.
+`tdstore.__version__` is its version, as a string.
 
-- A key is a string, or a tuple of strings if it is nested. Give several in a list.
+- A key is a string, or a tuple of strings if it is nested. Give several in a list, not a tuple.
 - A path is a `str` or an `os.PathLike`. A time is in seconds.
 - Ids, positions and priorities are tensors on any device, NumPy arrays or lists.
 - An adapter also has the methods of the class that it extends.
