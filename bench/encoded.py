@@ -59,7 +59,10 @@ def pixels(folder: Path, game: str) -> None:
     contenders = {name: partial(store.sample, BATCH) for name, store in stores.items()}
     times = compare(f"{game}: sample 256", contenders | {"TorchRL memmap": buffer.sample}, 8, 10)
     for name, store in stores.items():
-        times.record("TorchRL", ours=name, title=f"{game}, {name}: sample 256")
+        line = partial(times.record, ours=name, title=f"{game}, {name}: sample 256")
+        line("TorchRL", must=1 if name == "compressed" else None)
+        if name == "deduplicated":
+            line("plain", must=1.5, cost=True)
         store.close()
 
 

@@ -85,9 +85,14 @@ Encodings parse_encodings(const Json& object) {
   return encodings;
 }
 
-[[noreturn]] void fail_unknown(const Json& item, std::string_view what, std::string_view name) {
+[[noreturn]] void fail_unknown_part(std::string_view quoted_key, std::string_view what,
+                                    std::string_view name) {
   fail<UnsupportedError>("key {} has the {} {}, which this release does not know; upgrade tdstore",
-                         quote(item.at("name").as_string()), what, quote(name));
+                         quoted_key, what, quote(name));
+}
+
+[[noreturn]] void fail_unknown(const Json& item, std::string_view what, std::string_view name) {
+  fail_unknown_part(quote(item.at("name").as_string()), what, name);
 }
 
 // All of an entry says how to read its bytes, so nothing in it can be passed over.
@@ -198,7 +203,11 @@ Manifest parse_manifest(std::string_view text) {
   const Json body = unseal(std::move(file));
   Manifest manifest{.temporary = body.at("temporary").as_bool()};
   for (const Json& item : body.at("dtypes").as_array()) {
-    manifest.dtypes[parse_key(item.at("key"))] = parse_dtype_field(item.at("dtype"));
+    const Key key = parse_key(item.at("key"));
+    const std::string& name = item.at("dtype").as_string();
+    const std::optional<DType> dtype = parse_dtype(name);
+    if (!dtype) fail_unknown_part(quote_key(key), "dtype", name);
+    manifest.dtypes[key] = *dtype;
   }
   manifest.exclude = parse_keys(body.at("exclude"));
   if (const Json& keys = body.at("end_keys"); !keys.is(Json::Type::null))

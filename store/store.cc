@@ -206,6 +206,14 @@ std::vector<float> Store::priorities(std::span<const int64_t> ids) const {
   return read_priorities(*Use(*handle_), ids);
 }
 
+std::vector<float> Store::priorities() const { return read_all_priorities(*Use(*handle_)); }
+
+int64_t Store::update_count() const {
+  const Use session(*handle_);
+  const LiveState& state = session->state();
+  return state.epoch.get() + state.undo_done.get();
+}
+
 bool Store::has_episodes() const { return core::has_episodes(*Use(*handle_)); }
 
 std::vector<Episode> Store::episodes() const { return list_episodes(*Use(*handle_)); }

@@ -34,18 +34,23 @@ class Listing {
 // Two listings side by side, for a loop such as `for (const auto& [key, value] : td.items())`.
 template <class First, class Second>
 struct PairListing {
-  struct Iterator {
+  class Iterator {
+   public:
     std::pair<const First&, const Second&> operator*() const {
-      return {pairs->keys[position], pairs->values[position]};
+      return {pairs_->keys[position_], pairs_->values[position_]};
     }
     Iterator& operator++() {
-      ++position;
+      ++position_;
       return *this;
     }
     bool operator==(const Iterator&) const = default;
 
-    const PairListing* pairs;
-    size_t position;
+   private:
+    friend PairListing;
+    Iterator(const PairListing* pairs, size_t position) : pairs_(pairs), position_(position) {}
+
+    const PairListing* pairs_;
+    size_t position_;
   };
 
   Iterator begin() const { return {this, 0}; }

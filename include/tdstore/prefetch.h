@@ -30,7 +30,6 @@ class Prefetcher {
     using value_type = TensorDict;
     using difference_type = std::ptrdiff_t;
 
-    explicit Iterator(Prefetcher& owner) : owner_(&owner) { ++*this; }
     const TensorDict& operator*() const { return *batch_; }
     Iterator& operator++() {
       batch_ = owner_->next();
@@ -40,6 +39,9 @@ class Prefetcher {
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
 
    private:
+    friend class Prefetcher;
+    explicit Iterator(Prefetcher& owner) : owner_(&owner) { ++*this; }
+
     Prefetcher* owner_;
     std::optional<TensorDict> batch_;
   };

@@ -45,10 +45,6 @@ class Sampler {
   std::optional<int64_t> batches_per_epoch() const { return engine_.batches_per_epoch(); }
 
   int64_t batch_size() const { return batch_size_; }  // in rows or slices
-  // The exponents of a sampler that draws by priority. Set beta to anneal it.
-  double alpha() const { return alpha_; }
-  double beta() const { return engine_.beta(); }
-  void set_beta(double beta) { engine_.set_beta(beta); }
 
   SamplerState state_dict() const { return engine_.state_dict(); }
   void load_state_dict(const SamplerState& state) { engine_.load_state_dict(state); }
@@ -56,15 +52,29 @@ class Sampler {
  protected:
   template <class Kind>
   Sampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
-      : engine_(store.engine_, size, kind, options), batch_size_(size) {
-    if constexpr (requires { kind.alpha; }) alpha_ = kind.alpha;
-  }
+      : engine_(store.engine_, size, kind, options), batch_size_(size) {}
 
  private:
   friend class Prefetcher;
+  friend class WeightedSampler;
   core::Sampler engine_;
   int64_t batch_size_;
-  double alpha_ = 0;
+};
+
+// One that can draw by priority.
+class WeightedSampler : public Sampler {
+ public:
+  double alpha() const { return alpha_; }
+  double beta() const { return engine_.beta(); }
+  void set_beta(double beta) { engine_.set_beta(beta); }  // to anneal it
+
+ protected:
+  template <class Kind>
+  WeightedSampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
+      : Sampler(store, size, kind, options), alpha_(kind.alpha) {}
+
+ private:
+  double alpha_;
 };
 
 // Each takes the options of its kind, and then those of every sampler:
@@ -76,16 +86,16 @@ struct UniformSampler : Sampler {
       : Sampler(store, batch_size, uniform, options) {}
 };
 
-struct PrioritizedSampler : Sampler {
+struct PrioritizedSampler : WeightedSampler {
   PrioritizedSampler(const Store& store, int64_t batch_size,
                      const PrioritizedOptions& prioritized = {}, const SamplerOptions& options = {})
-      : Sampler(store, batch_size, prioritized, options) {}
+      : WeightedSampler(store, batch_size, prioritized, options) {}
 };
 
-struct SliceSampler : Sampler {
+struct SliceSampler : WeightedSampler {
   SliceSampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
                const SamplerOptions& options = {})
-      : Sampler(store, num_slices, slices, options) {}
+      : WeightedSampler(store, num_slices, slices, options) {}
 };
 
 }  // namespace tdstore

@@ -11,6 +11,11 @@
 
 namespace tdstore {
 
+// Between LibTorch's dtypes and those of StoreOptions::dtypes. Both throw UnsupportedError for one
+// that the other side lacks.
+DType dtype_of(at::ScalarType type);
+at::ScalarType scalar_type_of(DType dtype);
+
 // One key of a store's schema.
 struct ColumnSpec {
   bool operator==(const ColumnSpec&) const = default;

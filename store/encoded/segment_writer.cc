@@ -175,7 +175,7 @@ void sync_segments(Session& session, int64_t head, int64_t open_segment) {
   for_each_segment(session,
                    [&](int64_t /*name*/, const os::File& file) { session.sync_rows(file); },
                    {live.first_unsynced_segment, head});
-  session.sync_rows(session.folder.file());
+  session.sync_rows(session.folder);
   // Later rows write to that segment, or to one that they start.
   if (open_segment >= 0) live.first_unsynced_segment = std::min(open_segment, head);
 }

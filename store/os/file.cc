@@ -24,6 +24,11 @@ struct Mappable {
   int descriptor;
 };
 
+bool is_unsupported(int error) {
+  constexpr int kKernelsOwn = 524;  // ENOTSUPP, which some versions of Lustre let out
+  return error == EOPNOTSUPP || error == ENOSYS || error == kKernelsOwn;
+}
+
 }  // namespace
 
 std::optional<Status> status_at(int directory, const char* name, int flags,
@@ -101,16 +106,13 @@ void File::write(int64_t offset, const void* data, int64_t bytes) const {
   }
 }
 
-bool File::try_allocate(int64_t offset, int64_t bytes) const {
-  if (call(Call::allocate, path_, descriptor_,
-           [&] { return ::fallocate(descriptor_, 0, offset, bytes); }) == 0)
-    return true;
-  if (errno != EOPNOTSUPP) fail_call("reserve space for", path_, bytes);
-  return false;
-}
+void File::expect(int64_t bytes) const { ::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, bytes); }
 
 void File::allocate(int64_t offset, int64_t bytes) const {
-  if (bytes == 0 || try_allocate(offset, bytes)) return;
+  if (bytes == 0 || call(Call::allocate, path_, descriptor_,
+                         [&] { return ::fallocate(descriptor_, 0, offset, bytes); }) == 0)
+    return;
+  if (!is_unsupported(errno)) fail_call("reserve space for", path_, bytes);
   // Not posix_fallocate, whose emulation also rewrites bytes that are already in the file.
   const std::string zeros(1 << 20, '\0');
   for (int64_t end = status().size; end < offset + bytes; end += std::ssize(zeros)) {
@@ -140,9 +142,12 @@ void File::sync() const {
   before_long_work();
   const auto sync_data = [&] {
     // fdatasync holds a page's lock while it waits for an earlier write of that page, which stalls
-    // whoever appends to it. This wait holds none. It consumes the errors of those writes.
+    // whoever appends to it. This wait holds none. It consumes the errors of those writes. Some
+    // sandboxes refuse it.
     constexpr unsigned kWait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER;
-    return ::sync_file_range(descriptor_, 0, 0, kWait) != 0 ? -1 : ::fdatasync(descriptor_);
+    const bool lost_a_write = ::sync_file_range(descriptor_, 0, 0, kWait) != 0 &&
+                              !is_unsupported(errno) && errno != EPERM && errno != EINVAL;
+    return lost_a_write ? -1 : ::fdatasync(descriptor_);
   };
   if (call(Call::sync, path_, descriptor_, sync_data) != 0) fail_call("sync", path_);
 }

@@ -52,8 +52,9 @@ class File {
   // Gives the range disk blocks, so that a mapped write to it cannot raise SIGBUS. It lengthens the
   // file and keeps its bytes. The caller keeps other writers away from the file's end.
   void allocate(int64_t offset, int64_t bytes) const;
-  // The same, but false where the filesystem has no such call and zeros would have to be written.
-  bool try_allocate(int64_t offset, int64_t bytes) const;
+  // Advice that so many bytes will be written. The size stays, so that a file whose writes were
+  // lost is short, and not zeros.
+  void expect(int64_t bytes) const;
   // Gives the file's blocks back even if others have it mapped, who then read zeros. It does
   // nothing on a filesystem that cannot.
   void release_blocks() const;

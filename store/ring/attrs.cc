@@ -13,6 +13,7 @@ Attrs read_attrs(const Session& session) {
 }
 
 void change_attrs(Session& session, const std::function<void(Attrs&)>& change) {
+  if (Table* table = session.table()) table->whole();  // refuses a later release's keys
   const Held held = lock_writers(session, session.options.lock_timeout);
   Attrs attrs = read_attrs(session);
   change(attrs);

@@ -117,6 +117,18 @@ std::vector<float> read_priorities(Session& session, std::span<const int64_t> id
   return values;
 }
 
+std::vector<float> read_all_priorities(Session& session) {
+  const Reading reading(session);
+  const Window& window = reading.window();
+  if (window.size() == 0) return {};
+  const PriorityReader reader(session, window);
+  std::vector<float> values(window.size());
+  for (int64_t id = window.tail; id < window.head; ++id) values[id - window.tail] = reader.at(id);
+  const int64_t evicted = std::min(reading.state().tail_after_reading(), window.head) - window.tail;
+  values.erase(values.begin(), values.begin() + evicted);
+  return values;
+}
+
 // Updating priorities, under the write mutex, so that no row is evicted in between:
 //  1. Put the live rows' ids in the log, and advance `priority_log_begun`.
 //  2. Store each priority.

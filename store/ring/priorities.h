@@ -41,6 +41,8 @@ class PriorityReader {
 
 // Throws EvictedError or OutOfRangeError.
 std::vector<float> read_priorities(Session& session, std::span<const int64_t> ids);
+// Oldest first, without the rows that were evicted meanwhile.
+std::vector<float> read_all_priorities(Session& session);
 
 // Each priority goes to an equal share of `ids`. Evicted rows and -1 are skipped.
 void update_priorities(Session& session, std::span<const int64_t> ids,

@@ -118,10 +118,13 @@ void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Bat
   std::ranges::transform(ids, slots.begin(), format::LiveSlots(window_));
   const auto columns = columns_of(selection, out);
   os::step("read: before copying");
-  if (gather_paged(session_.paging, {columns.data(), columns.size()},
-                   {slots.data(), slots.size()})) {
-    for (const Selection::Leaf& leaf : selection.leaves)
-      leaf.column->note_cold_reads(std::ssize(ids));
+  const bool was_cold =
+      gather_paged(session_.paging, {columns.data(), columns.size()}, {slots.data(), slots.size()});
+  // Loading drops clean pages, which after a failed sync may be the only copy of their rows.
+  if (was_cold && state_.sync_failed.get() == 0) {
+    std::vector<Column*> cold(selection.leaves.size());
+    std::ranges::transform(selection.leaves, cold.begin(), &Selection::Leaf::column);
+    Column::note_cold_reads(cold, std::ssize(ids));
   }
   if (selection.has_encoded)
     copy_encoded(session_, state_, window_, selection, ids, {slots.data(), slots.size()}, out);

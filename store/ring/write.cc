@@ -176,6 +176,7 @@ IdRange append(Session& session, const Rows& given, const Marks& marks) {
   write_marks(session, table, {capacity, window.base, std::max(window.tail, head - capacity), head},
               window.head, {rows->columns.data(), rows->columns.size()}, marks);
   if (session.has_claim.load(std::memory_order_relaxed)) {
+    session.has_claim.store(false, std::memory_order_relaxed);
     live.claim_start.set(window.head);
     live.claim_stop.set(head);
   } else if (live.claim_start.get() == window.head) {

@@ -6,6 +6,7 @@
 #include "format/limits.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/pages.h"
+#include "store/os/waiting.h"
 #include "store/schema/view_registry.h"
 #include "store/tree/source.h"
 #include "tdstore/error.h"
@@ -25,6 +26,15 @@ constexpr int64_t kBytesWorthOneRead = int64_t{16} << 10;
 
 int64_t whole_huge_pages(int64_t bytes) {
   return (bytes + os::kHugePageBytes - 1) / os::kHugePageBytes * os::kHugePageBytes;
+}
+
+// Not a function's static: a child forked while another thread set that would wait for good.
+constinit std::atomic<int64_t> known_memory_bytes{0};
+
+int64_t memory_for_huge_pages() {
+  if (known_memory_bytes.load(std::memory_order_relaxed) == 0)
+    known_memory_bytes.store(os::memory_bytes(), std::memory_order_relaxed);
+  return known_memory_bytes.load(std::memory_order_relaxed);
 }
 
 // Those that begin in the range.
@@ -52,8 +62,8 @@ Column::Column(const ColumnHome& home, Bytes rows, int64_t row_bytes)
 // A third of the time to sample narrow rows goes to TLB misses, which huge pages avoid. In a column
 // that may not stay in memory, each miss of the page cache would read far too much.
 bool Column::wants_huge_pages(int64_t file_bytes) const {
-  static const int64_t largest = os::memory_bytes() / 16;
-  return use_.is_sampled && row_bytes_ <= kNarrowRowBytes && file_bytes <= largest;
+  return use_.is_sampled && row_bytes_ <= kNarrowRowBytes &&
+         file_bytes <= memory_for_huge_pages() / 16;
 }
 
 void Column::map_anew(const os::File& file, int64_t slots, int64_t room) {
@@ -64,17 +74,32 @@ void Column::map_anew(const os::File& file, int64_t slots, int64_t room) {
   data_.store(mappings_.back().get(), std::memory_order_release);
 }
 
+int64_t Column::bytes_worth_loading() const {
+  if (path_.empty() || row_bytes_ == 0) return 0;
+  const int64_t bytes = slots_on_disk_.load(std::memory_order_acquire) * row_bytes_;
+  return bytes >= os::kHugePageBytes && wants_huge_pages(bytes) ? bytes : 0;
+}
+
+void Column::note_cold_reads(std::span<Column* const> columns, int64_t count) {
+  int64_t all_bytes = 0;
+  for (const Column* column : columns) all_bytes += column->bytes_worth_loading();
+  if (all_bytes > memory_for_huge_pages() / 2) return;
+  constexpr int64_t kLoaded = -format::kMaxRows;
+  for (Column* column : columns) {
+    const int64_t bytes = column->bytes_worth_loading();
+    if (bytes == 0 || column->cold_reads_.fetch_add(count) < bytes / kBytesWorthOneRead ||
+        column->cold_reads_.exchange(kLoaded) < 0)
+      continue;
+    try {
+      column->load_into_huge_pages(bytes);
+    } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the old mapping still serves
+    }
+  }
+}
+
 // A small page in the cache keeps a huge one out, and so does a page table that once held it. So
 // the pages that were asked for are dropped, and the column gets a new mapping.
-void Column::note_cold_reads(int64_t count) {
-  const int64_t slots = slots_on_disk_.load(std::memory_order_acquire);
-  if (path_.empty() || row_bytes_ == 0) return;
-  const int64_t bytes = slots * row_bytes_;
-  if (bytes < os::kHugePageBytes || !wants_huge_pages(bytes)) return;
-  constexpr int64_t kLoaded = -format::kMaxRows;
-  if (cold_reads_.fetch_add(count) < bytes / kBytesWorthOneRead ||
-      cold_reads_.exchange(kLoaded) < 0)
-    return;
+void Column::load_into_huge_pages(int64_t bytes) {
   with_file([&](const os::File& file) {
     const std::lock_guard lock(mutex_);
     for (int64_t at = 0; at + os::kHugePageBytes <= bytes; at += os::kHugePageBytes) {
@@ -83,9 +108,13 @@ void Column::note_cold_reads(int64_t count) {
       os::unmap_pages(page);
       file.drop_cached(at, os::kHugePageBytes);
     }
-    map_anew(file, slots, slots_mapped_);
+    map_anew(file, bytes / row_bytes_, slots_mapped_);
   });
-  touch_huge_pages(data_.load(), 0, bytes);
+  constexpr int64_t kBytesBetweenPauses = int64_t{64} << 20;
+  for (int64_t at = 0; at < bytes; at += kBytesBetweenPauses) {
+    os::check_interrupt();
+    touch_huge_pages(data_.load(), at, std::min(at + kBytesBetweenPauses, bytes));
+  }
 }
 
 int64_t Column::slots_on_disk() {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -61,8 +62,9 @@ class Column {
       write(0, rows == nullptr ? nullptr : rows + before_end * row_bytes_, count - before_end);
   }
   // Counts scattered reads that may have gone to the disk. Once they have cost about as much as the
-  // whole column would, a column that belongs in huge pages is read into them.
-  void note_cold_reads(int64_t count);
+  // whole column would, a column that belongs in huge pages is read into them, if all such columns
+  // together fit in half of memory.
+  static void note_cold_reads(std::span<Column* const> columns, int64_t count);
   // If `generously`, it may take up to a huge page more.
   void reserve(int64_t first_slot, int64_t end_slot, bool generously);
   // A mapping of its own, in which edits stay private.
@@ -81,6 +83,8 @@ class Column {
 
   void map_anew(const os::File& file, int64_t slots, int64_t room);
   void check(int64_t slots);
+  int64_t bytes_worth_loading() const;
+  void load_into_huge_pages(int64_t bytes);
   int64_t bytes_to_reserve(int64_t slots) const;
   bool wants_huge_pages(int64_t file_bytes) const;
   bool write_to_huge_pages(int64_t offset, const std::byte* rows, int64_t bytes);

@@ -156,6 +156,7 @@ std::map<int32_t, Entry> Table::find_entries(const Keys& keys, std::span<const A
       at = *child;
       add(at, 0);
     }
+    if (!found.at(at).is_group) continue;
     // In depth-first order, a subtree lasts while parents stay inside it.
     for (int32_t next = at + 1; add(next, at);) ++next;
   }

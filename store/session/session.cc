@@ -124,16 +124,19 @@ void Session::check_no_sync_failed() const {
                                  quote(path.native())));
 }
 
-void Session::sync_rows(const os::File& file) const {
+template <class FileOrFolder>
+void Session::sync_rows(const FileOrFolder& holder) const {
   if (!is_durable()) return;
   check_no_sync_failed();
   try {
-    file.sync();
+    holder.sync();
   } catch (const IoError&) {
     live().sync_failed.set(1);
     throw;
   }
 }
+template void Session::sync_rows(const os::File&) const;
+template void Session::sync_rows(const os::Directory&) const;
 
 void Session::fail_read_only() const {
   fail<ReadOnlyError>("{} is open read-only; {}", quote(path.native()),

@@ -98,7 +98,8 @@ class Session {
   void map_live(const os::File& file, os::Access access);
   // A failed sync may have dropped its pages, and the kernel reports that only once. So from then
   // on every call fails, in all handles.
-  void sync_rows(const os::File& file) const;
+  template <class FileOrFolder>
+  void sync_rows(const FileOrFolder& holder) const;
   void check_no_sync_failed() const;
   void check_writable() const {
     if (!options.writable) fail_read_only();

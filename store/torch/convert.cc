@@ -60,6 +60,12 @@ TensorDict build_group(const core::Batch& batch, bool as_row, size_t& next) {
 
 }  // namespace
 
+DType dtype_of(at::ScalarType type) {
+  const std::optional<DType> dtype = dtype_table().at(static_cast<size_t>(type));
+  if (!dtype) fail<UnsupportedError>("a store cannot hold the dtype {}", c10::toString(type));
+  return *dtype;
+}
+
 at::ScalarType scalar_type_of(DType dtype) {
   const auto& table = dtype_table();
   const auto* found = std::ranges::find(table, dtype);

@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "tdstore/core/batch.h"
-#include "tdstore/tensordict.h"
+#include "tdstore/store.h"
 
 namespace tdstore {
 
@@ -39,7 +38,6 @@ NonTensor from_pieces(const core::Node& pieces, const Key& key);
 // With `as_row`, the batch has one row and loses that dimension.
 TensorDict from_batch(const core::Batch& batch, bool as_row = false);
 
-at::ScalarType scalar_type_of(DType dtype);
 // Empty for a tensor that the format cannot hold.
 std::optional<DType> storable_dtype(const at::Tensor& tensor);
 // On the CPU, contiguous, and with no lazy negation or the like.

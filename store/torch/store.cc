@@ -87,10 +87,9 @@ void Store::update_priority(const at::Tensor& ids, const at::Tensor& priority) {
                           {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
 }
 
-at::Tensor Store::priorities(const std::optional<at::Tensor>& given) const {
-  const IdRange live = given ? IdRange() : engine_.ids();
-  const at::Tensor ids = given ? *given : at::arange(live.start, live.stop, at::kLong);
-  return tensor_of(engine_.priorities(to_indices(ids.reshape(-1)))).view(ids.sizes());
+at::Tensor Store::priorities(const std::optional<at::Tensor>& ids) const {
+  if (!ids) return tensor_of(engine_.priorities());
+  return tensor_of(engine_.priorities(to_indices(ids->reshape(-1)))).view(ids->sizes());
 }
 
 IdRange Store::allocate(int64_t rows) { return after_warnings(engine_.allocate(rows)); }

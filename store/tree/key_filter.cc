@@ -4,6 +4,13 @@
 #include "format/text.h"
 
 namespace tdstore::core {
+namespace {
+
+// It has no children to visit and already wants all, so enter() never writes to it. Not a
+// function's static, which a fork can leave half made.
+KeyFilter all_keys_filter{Keys()};
+
+}  // namespace
 
 KeyFilter::KeyFilter(const Keys& keys) : wants_all_(keys.empty()) {
   for (const Key& key : keys) {
@@ -23,9 +30,7 @@ KeyFilter* KeyFilter::enter(const std::string& name) {
     return &found->second;
   }
   if (!wants_all_) return nullptr;
-  // It has no children to visit and already wants all, so enter() never writes to it.
-  static KeyFilter everything{Keys()};
-  return &everything;
+  return &all_keys_filter;
 }
 
 void KeyFilter::prune(Node& node) {

@@ -90,7 +90,7 @@ class Writer {
       file.allocate(0, bytes);
     } else {
       // One reservation costs less than the write's own, which it makes block by block.
-      if (bytes >= kWriteBytes) file.try_allocate(0, bytes);
+      if (bytes >= kWriteBytes) file.expect(bytes);
       for (int64_t done = 0; done < bytes; done += kWriteBytes) {
         if (done > 0 && done % kBytesBetweenPauses == 0) {
           os::check_interrupt();

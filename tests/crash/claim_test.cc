@@ -29,5 +29,13 @@ TEST(Claim, HasIdsOnlyIfItsAppendHappened) {
   }
 }
 
+TEST(Claim, CoversOneAppend) {
+  Workspace space;
+  space.run({op::open(Mode::create, 4), op::append(0, 1)});
+  space.handle->claim();
+  space.run({op::append(1, 1), op::append(2, 1)});
+  EXPECT_EQ(space.handle->claimed_ids(), (IdRange{1, 2}));
+}
+
 }  // namespace
 }  // namespace tdstore::testing

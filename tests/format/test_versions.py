@@ -8,6 +8,7 @@ import re
 import struct
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import golden_writers
 import pytest
@@ -123,11 +124,23 @@ def test_a_key_that_is_stored_in_an_unknown_way_is_refused_by_name(change, named
     for call in (
         lambda: tdstore.open(path)[0],
         lambda: tdstore.open(path, "r+").add(to_tensordict(encoded_row(0))),
+        lambda: tdstore.open(path, "r+").attrs.update(seed=1),
         lambda: tdstore.verify(path),
         lambda: tdstore.recover(path, path.parent / "out"),
     ):
         with pytest.raises(tdstore.UnsupportedError, match=f"'tokens'.*'{named}'.*upgrade"):
             call()
+    assert files_of(path) == before
+
+
+def test_a_declared_dtype_that_is_unknown_is_not_taken_for_damage(path):
+    declared = [{"key": ["a"], "dtype": "torch.float6"}]
+    manifest = copy_of("episodes", path) / ".tdstore" / "manifest.json"
+    edit(manifest, lambda members: members.update(dtypes=declared))
+    before = files_of(path)
+    for mode in ("r", "r+", "w"):
+        with pytest.raises(tdstore.UnsupportedError, match=r"'a'.*'torch.float6'.*upgrade"):
+            tdstore.open(path, mode)
     assert files_of(path) == before
 
 
@@ -137,6 +150,23 @@ def word(value):
     for byte in value.to_bytes(7, "little"):
         check ^= byte
     return struct.pack("<Q", value << 8 | check)
+
+
+def test_the_run_time_file_has_the_size_and_the_stamp_that_every_release_expects(path):
+    def identity(file):
+        text = subprocess.check_output(["stat", "--format=%.9W", file], text=True)
+        seconds, nanoseconds = map(int, re.findall(r"\d+", text))
+        return xxh3(
+            struct.pack("<4Q", 0 if seconds else device, file.stat().st_ino, seconds, nanoseconds)
+        )
+
+    live = path / ".tdstore" / "live"
+    with create(path, 4, pair_row, range(3)):
+        device = os.major(live.stat().st_dev) << 32 | os.minor(live.stat().st_dev)
+        seed = xxh3(struct.pack("<3Q", identity(path), identity(live), device))
+        boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
+        assert live.read_bytes()[8:16] == word(xxh3(boot, seed) % 2**56)
+        assert live.stat().st_size == 4096
 
 
 def change_layout(path):

@@ -42,6 +42,7 @@ TEST(Sharing, FourWritersAndTwoReadersOnASmallRingSeeNoTornRow) {
       ASSERT_EQ(values_of(store.sample(64)).size(), 64);
       ASSERT_EQ(values_of(reader.take(std::array<int64_t, 3>{0, -1, 20})).size(), 3);
       ASSERT_GE(values_of(reader.slice({})).size(), 42);
+      ASSERT_THAT(reader.priorities(), ::testing::Each(1));
     }
   });
 }

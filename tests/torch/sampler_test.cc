@@ -45,6 +45,14 @@ TEST(Samplers, AnEpochEndsAndTransitionsSpanSteps) {
   EXPECT_EQ(sampler.batches_per_epoch(), 5);
 }
 
+TEST(DTypes, GoFromLibTorchToAStoreAndBack) {
+  const Store store =
+      temporary({.dtypes = {{"x", dtype_of(at::kHalf)}}}, TensorDict({{"x", at::ones({2})}}, {}));
+  EXPECT_EQ(store.schema().value().at("x").dtype, at::kHalf);
+  EXPECT_EQ(scalar_type_of(DType::boolean), at::kBool);
+  EXPECT_THROW(dtype_of(at::kQInt8), UnsupportedError);
+}
+
 TEST(Samplers, PrioritiesSteerDrawsAndASamplerMayOutliveItsStore) {
   std::optional<Store> store = two_episodes();
   PrioritizedSampler sampler(*store, 8, {.eps = 0}, {.seed = 1});

@@ -57,7 +57,7 @@ class Store {
   float max_priority() const;
   void raise_max_priority(double priority);
   // For one process at a time, whose successor must know whether its last append happened. After
-  // claim(), claimed_ids() gives, in any process, this handle's latest append, or no ids.
+  // claim(), claimed_ids() gives, in any process, this handle's next append, or no ids.
   void claim();
   IdRange claimed_ids() const;
   // Overwrites some or all keys, atomically. The result is false where a row was evicted.
@@ -73,6 +73,7 @@ class Store {
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
   Batch get(std::span<const int64_t> ids, const Keys& keys = {}) const;
   std::vector<float> priorities(std::span<const int64_t> ids) const;
+  std::vector<float> priorities() const;  // of the live rows, oldest first
 
   // Without episodes, the others throw SchemaError and say what to pass.
   bool has_episodes() const;
@@ -91,6 +92,8 @@ class Store {
   IdRange ids() const;
   int64_t size() const { return ids().size(); }
   int64_t write_count() const { return ids().stop; }
+  // Changes when any handle's update ends or is rolled back. It starts from a random number.
+  int64_t update_count() const;
   std::optional<int64_t> capacity() const;
   int64_t generation() const;
   std::shared_ptr<const Schema> schema() const;  // null until the first write

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "format/limits.h"
 #include "format/text.h"
 #include "store/os/process.h"
 #include "store/torch/convert.h"
@@ -12,16 +13,15 @@
 
 namespace tdstore {
 
-constexpr int64_t kMaxPrefetchDepth = 1024;
-
 class Prefetcher::Impl {
  public:
   Impl(Sampler* sampler, BatchSource source, const PrefetchOptions& options)
       : sampler_(sampler != nullptr ? &sampler->engine_ : nullptr),
         source_(std::move(source)),
         options_(options) {
-    if (options.depth < 1 || options.depth > kMaxPrefetchDepth) {
-      fail<ArgumentError>("depth must be from 1 to {}, not {}", kMaxPrefetchDepth, options.depth);
+    if (options.depth < 1 || options.depth > format::kMaxPrefetchDepth) {
+      fail<ArgumentError>("depth must be from 1 to {}, not {}", format::kMaxPrefetchDepth,
+                          options.depth);
     }
     if (options.device) check_present(*options.device);
   }

@@ -117,11 +117,19 @@ void bind_priorities(nb::class_<Store>& type) {
         self.call([&](Engine& store) { store.update_priority(ids.values, priority.values); });
       },
       kAny, kAny);
-  type.def("priorities", [](Store& self, nb::handle given_ids) {
-    const Numbers<int64_t> ids(given_ids, "ids");
-    return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
-                       DType::float32, ids.shape);
-  });
+  type.def(
+      "priorities",
+      [](Store& self, nb::handle given_ids) {
+        if (given_ids.is_none()) {
+          std::vector<float> all = self.call([](Engine& store) { return store.priorities(); });
+          const Shape shape{std::ssize(all)};
+          return tensor_from(std::move(all), DType::float32, shape);
+        }
+        const Numbers<int64_t> ids(given_ids, "ids");
+        return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
+                           DType::float32, ids.shape);
+      },
+      kAny);
   type.def("max_priority", method<>(&Engine::max_priority));
   type.def("raise_max_priority", method<double>(&Engine::raise_max_priority));
 }

@@ -216,6 +216,7 @@ void bind_reads(nb::class_<Store>& type) {
       kAny, kAny, kAny);
   type.def("ids", method<>([](Engine& store) { return to_pair(store.ids()); }));
   type.def("capacity", method<>(&Engine::capacity));
+  type.def("update_count", method<>(&Engine::update_count));
   type.def("generation", method<>(&Engine::generation));
   type.def("path", method<>(&Engine::path));
   type.def("writable", method<>(&Engine::writable));

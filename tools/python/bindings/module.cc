@@ -1,5 +1,6 @@
 #include "tools/python/bindings/module.h"
 
+#include "format/limits.h"
 #include "tdstore/options.h"
 #include "tools/python/bindings/tensors.h"
 
@@ -18,5 +19,6 @@ NB_MODULE(_native, module) {
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);
   module.def("is_dtype", [](const char* name) { return tdstore::parse_dtype(name).has_value(); });
+  module.attr("max_prefetch_depth") = tdstore::format::kMaxPrefetchDepth;
   module.attr("version") = TDSTORE_VERSION;
 }
