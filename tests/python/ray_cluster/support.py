@@ -26,6 +26,12 @@ def episode(start, length):
     return batch
 
 
+def steps(start, length):
+    """Rows with no key that ends an episode."""
+    number = torch.arange(start, start + length)
+    return {"number": number, "reward": torch.ones(length), "next": {"number": number + 1}}
+
+
 def draw(sampler, batches):
     """Half are iterated, and half are asked for one by one."""
     iterated = list(itertools.islice(sampler, batches // 2))

@@ -36,6 +36,8 @@ def test_what_is_sent_is_stored_as_a_plain_store_would(nodes, path, tmp_path):
         assert store.schema == plain.schema
         assert contents(everything(store)) == contents(plain[:])
         assert contents(store.episode(10)) == contents(plain.episode(10))
+        with pytest.raises(tdstore.ArgumentError, match="one dimension"):
+            store.get([[0, 0], [1, 1]])
         assert store.sample(5)["agents"].batch_size == (5, 2)
 
 

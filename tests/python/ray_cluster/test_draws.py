@@ -10,8 +10,9 @@ import torch
 from helpers import assert_whole, contents, numbers, rows
 
 import tdstore
-from ray_cluster.support import draw, fits
+from ray_cluster.support import draw, fits, steps
 from tdstore._prefetch import _drawer
+from tdstore.ray import ShardedStore
 
 
 def test_uniform_draws_fit_one_stores(uneven):
@@ -144,3 +145,50 @@ def test_prefetch(uneven):
     for batch in itertools.islice(tdstore.prefetch(sampler, device="cpu"), 40):
         assert numbers(batch) == numbers(uneven[0].get(batch["index"]))
     assert len(_drawer(sampler)(0, 0)[0]) == 32  # as it draws for a GPU
+
+
+@pytest.mark.parametrize("reader", ["sample", "iterate", "n_step", "episode"])
+def test_one_shards_explicit_episode_gives_all_shards_episodes(store, reader):
+    def read():
+        if reader == "episode":
+            return store.episode(first)
+        if reader == "n_step":
+            return tdstore.UniformSampler(store, 200, n_step=2, seed=0).sample()
+        sampler = tdstore.SliceSampler(store, 200, 2, seed=0)
+        return (sampler.sample() if reader == "sample" else next(iter(sampler)))[:, 0]
+
+    with store.writer(1) as remote:
+        first = remote.extend(steps(0, 3)).start
+        with pytest.raises(tdstore.SchemaError, match="no episodes"):
+            read()
+        store.add_episode(steps(10, 3))
+        expected = {"episode": {0, 1, 2}, "n_step": {0, 1, 10, 11, 12}}.get(reader, {0, 1, 10, 11})
+        assert set(read()["number"].tolist()) == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"complete_only": True}], ids=str)
+def test_slice_weights_count_a_shard_that_has_no_slice(store, options):
+    store.add_episode(steps(0, 6), priority=4)
+    sampler = tdstore.SliceSampler(store, 3, 4, by="priority", alpha=1, beta=1, eps=0, **options)
+    assert (sampler.sample()["priority_weight"] == 1).all()
+    with store.writer(1) as remote:
+        remote.extend(steps(10, 4 if options else 2), priority=0.5)
+        assert (sampler.sample()["priority_weight"] == 0.125).all()
+
+
+def test_mixed_lengths_leave_a_stored_mask_alone(store):
+    store.add_episode(steps(0, 6) | {"mask": torch.full((6,), 5)})
+    with pytest.raises(tdstore.SchemaError, match="mask_key="):
+        tdstore.SliceSampler(store, 2, [2, 4]).sample()
+    batch = tdstore.SliceSampler(store, 2, [2, 4], mask_key="real").sample()
+    assert (batch["mask"] == 5).all() and batch["real"].sum(1).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+def test_updates_skip_padding_and_evicted_rows(nodes, path, shard):
+    with ShardedStore(path, nodes=nodes[:2], capacity=4) as store, store.writer(shard) as writer:
+        evicted, live = writer.extend(rows(0, 2)), writer.extend(rows(2, 4))
+        store.update_priority([evicted[0], live[0], -1], [1000, 2, math.nan])
+        assert store.priorities(live).tolist() == [2, 1]
+        with store.writer(1 - shard) as other:
+            assert store.priorities(other.add(rows(4, 5)[0])) == store.max_priority == 2

@@ -1,13 +1,14 @@
 """Creating, reopening and copying a sharded store."""
 
 import shutil
+import time
 
 import pytest
 import torch
 from helpers import numbers, rows
 
 import tdstore
-from ray_cluster.support import episode
+from ray_cluster.support import episode, everything, steps
 from tdstore.ray import ShardedStore, ShardLostError
 
 
@@ -92,3 +93,81 @@ def test_a_snapshot_restores_onto_another_number_of_nodes(nodes, tmp_path, count
     shutil.rmtree(saved / "shard-1-of-2")
     with pytest.raises(ShardLostError):
         ShardedStore.restore(saved, tmp_path / "partial")
+
+
+def episodes_of(store):
+    found = []
+    for shard in store.shards:
+        with tdstore.open(shard.path) as plain:
+            found += [plain.episode(known.id)["number"].tolist() for known in plain.episodes]
+    return sorted(found)
+
+
+def test_restore_never_joins_unrelated_rows(nodes, tmp_path):
+    def restore(name):
+        return ShardedStore.restore(tmp_path / name, tmp_path / "new", "w", nodes=nodes[:1])
+
+    with ShardedStore(tmp_path / "old", nodes=nodes[:2]) as store, store.writer(1) as remote:
+        remote.extend(steps(0, 4), stream=[0, 1, 0, 1])
+        store.snapshot(tmp_path / "none")
+        store.add_episode(steps(10, 3))
+        store.flush()
+        shutil.copytree(tmp_path / "old", tmp_path / "some")
+        store.snapshot(tmp_path / "all")
+    with restore("all") as store:
+        assert episodes_of(store) == [[0, 2], [1, 3], [10, 11, 12]]
+    with restore("none") as store:
+        store.add_episode(steps(10, 3))
+        assert episodes_of(store) == [[0], [1], [2], [3], [10, 11, 12]]
+    with pytest.warns(tdstore.StoreWarning, match="only some shards"), restore("some") as store:
+        assert episodes_of(store) == [[0], [1], [2], [3], [10, 11, 12]]
+
+
+def test_restore_keeps_the_rows_that_fit_and_warns_of_others(nodes, tmp_path):
+    def restore(capacity):
+        paths = tmp_path / "old", tmp_path / "new"
+        return ShardedStore.restore(*paths, "w", nodes=nodes, capacity=capacity)
+
+    with ShardedStore(tmp_path / "old", nodes=nodes[:1]) as store:
+        for start in range(0, 40, 10):
+            store.add_episode(steps(start, 10))
+    for capacity in (40, 45):
+        with restore(capacity) as store:
+            assert sorted(everything(store)["number"].tolist()) == list(range(40))
+            assert store.capacity == capacity
+    for capacity, lost in [(39, 7), ([13, 13, 14], 6)]:
+        with pytest.warns(tdstore.StoreWarning, match=f"{lost} of the 40"):
+            store = restore(capacity)
+        with store:
+            assert len(store) == 40 - lost
+
+
+def test_a_stale_handle_cannot_reach_the_next_store_at_its_path(nodes, path):
+    with ShardedStore(path, nodes=nodes[:2]) as store:
+        here, there = store.writer(0), store.writer(1)
+        there.extend(rows(0, 3))
+    with ShardedStore(path, "w", nodes=nodes[:2]) as store, here, there:
+        store.extend(rows(100, 103))
+        for call in (
+            lambda: here.get([0]),
+            lambda: here.update_priority([0], [7]),
+            lambda: here.extend(rows(0, 1)),
+            lambda: there.extend(rows(0, 1)),
+        ):
+            with pytest.raises(tdstore.ClosedError):
+                call()
+        started = time.monotonic()
+        there.close()
+        assert time.monotonic() - started < 2  # as long as the actor would wait for the lock
+        assert store.priorities([0, 1, 2]).tolist() == [1, 1, 1]
+
+
+def test_a_dropped_creator_serves_its_copies_until_the_path_is_opened_again(nodes, path):
+    store = ShardedStore(path, nodes=nodes[:2])
+    store.extend(rows(0, 3))
+    store.sample(1)
+    with store.writer(1) as copy:
+        del store
+        copy.extend(rows(3, 5))
+    with ShardedStore(path, nodes=nodes[:2]) as store:
+        assert numbers(everything(store)) == list(range(5))

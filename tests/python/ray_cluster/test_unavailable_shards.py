@@ -15,6 +15,7 @@ import pytest
 import ray
 import torch
 from helpers import assert_whole, numbers, rows
+from tensordict import NonTensorStack
 
 import tdstore
 from ray_cluster.support import actor_pid, everything, fits
@@ -38,6 +39,60 @@ def test_a_stuck_shard_holds_writers_back_and_a_repeat_is_stored_once(nodes, pat
         assert store.extend(rows(2, 4)) == range(2, 4)
         assert store.extend(rows(2, 4)) == range(4, 6)
         assert numbers(everything(store)) == [0, 1, 2, 3, 2, 3]
+
+
+def test_a_repeat_is_known_by_its_data_and_not_its_objects(nodes, path):
+    def batch(last=1.0):
+        parts = [torch.ones(2), torch.full((3,), last)]
+        jagged = torch.nested.nested_tensor(parts, layout=torch.jagged)
+        return {"jagged": jagged, "tuple": tuple(parts), "text": NonTensorStack("a", "b")}
+
+    with ShardedStore(path, nodes=nodes[1:2], ragged=["jagged", "tuple"]) as store:
+        store.extend(batch())
+        plan, kept = store._shards.plan, batch()
+        for retry, total in [(batch(), 4), (batch(2.0), 8)]:
+            store._shards.plan = plan._replace(timeout=0.2)
+            with (
+                tdstore.open(path / "shard-0-of-1", "r+") as plain,
+                plain.lock(),
+                pytest.raises(ShardTimeout),
+            ):
+                store.extend(kept)
+            store._shards.plan = plan
+            assert store.extend(retry) == range(total - 2, total)
+
+
+def test_priority_updates_during_a_snapshot_hold_nobody_up(nodes, path, tmp_path):
+    def pause(*_):
+        is_pinned.set()
+        assert goes_on.wait(60)
+
+    is_pinned, goes_on = threading.Event(), threading.Event()
+    with (
+        ShardedStore(path, nodes=nodes[1:2]) as store,
+        tdstore.open(path / "shard-0-of-1", "r+") as plain,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        last = store.extend({"x": torch.zeros(1500, 4096, dtype=torch.uint8)})[-1]
+        store._shards.plan = store._shards.plan._replace(timeout=10)
+        try:
+            # The shard's own snapshot lasts for as long as this one keeps the rows pinned.
+            jobs = [pool.submit(plain.snapshot, tmp_path / "first", progress=pause)]
+            assert is_pinned.wait(60)
+            jobs.append(pool.submit(store.snapshot, tmp_path / "second"))
+            while not (tmp_path / "second").exists() and not jobs[1].done():
+                time.sleep(0.01)
+            for priority in range(40, 1, -1):
+                store.update_priority([last], [priority])
+            assert (len(store.sample(3)), store.max_priority) == (3, 40)
+            store.update_priority([last + 1], [1])
+            with pytest.raises(tdstore.OutOfRangeError):
+                store.max_priority  # noqa: B018
+            jobs.append(pool.submit(store.priorities, last))
+            time.sleep(0.1)
+        finally:
+            goes_on.set()
+        assert [jobs[0].result().rows, jobs[1].result().rows, jobs[2].result()] == [1500, 1500, 2]
 
 
 def test_killed_actors_lose_and_repeat_no_row(nodes, path, tmp_path):
@@ -118,6 +173,11 @@ def test_sampling_goes_on_without_a_lost_node(cluster, nodes, tmp_path):
         strict.extend(rows(0, 5))
         batches = iter(tdstore.UniformSampler(store, 200, seed=0))
         assert max(numbers(next(batches))) >= 50
+        options = {"replacement": False, "drop_last": True, "world_size": 2, "seed": 0}
+        ranks = [
+            iter(tdstore.UniformSampler(writers[0], 2, rank=rank, **options)) for rank in range(2)
+        ]
+        assert [len(next(rank)) for rank in ranks] == [2, 2]
         doomed = next(node for node in cluster.worker_nodes if node.node_id == nodes[2])
         actor = actor_pid(store, 2)
         cluster.remove_node(doomed, allow_graceful=False)
@@ -127,6 +187,9 @@ def test_sampling_goes_on_without_a_lost_node(cluster, nodes, tmp_path):
             later = torch.cat(list(itertools.islice(batches, 100))[50:])
         assert len(warned) == 1
         assert fits(numbers(later), np.ones(20))
+        with pytest.warns(tdstore.StoreWarning):
+            steps = [[numbers(batch) for batch in rank] for rank in ranks]
+        assert np.shape(steps) == (2, 16, 2) and np.max(steps) < 20
         assert numbers(everything(store)) == list(range(20))
         assert [shard.lost for shard in store.shards] == [False, False, True]
         store.update_priority([ids[2][0], ids[1][0]], [5, 6])

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from tensordict import TensorDict
 
 from tdstore import _convert
 from tdstore._convert import RaggedAs
-from tdstore._errors import ArgumentError, EmptyError
+from tdstore._errors import ArgumentError, EmptyError, SchemaError
 from tdstore.ray._calls import Call
 from tdstore.ray._columns import Columns, merge
 from tdstore.ray._layout import ID_BITS
@@ -60,7 +61,8 @@ class Draws(StandIn):
         if size != self._size and len(self._lengths) > 1:
             raise ArgumentError(f"length has {len(self._lengths)} values for {size} slices")
         with self._lock:
-            batch = self._finish(self._send(1, size, (0, self._sampled)), 1, size)
+            key = (0, self._sampled)
+            batch = self._with_episodes(lambda: self._finish(self._send(1, size, key), 1, size))
             self._sampled += 1
             return self._deliver(batch, ragged_as)
 
@@ -75,7 +77,7 @@ class Draws(StandIn):
             self._shards.check_open()
             if self._chunk is None:
                 try:
-                    self._chunk = self._next_chunk()
+                    self._chunk = self._with_episodes(self._next_chunk)
                 except BaseException:
                     self._restart()
                     raise
@@ -100,6 +102,16 @@ class Draws(StandIn):
     def _restart(self) -> None:
         self._chunk = None
         self._in_flight.clear()
+
+    def _with_episodes(self, draw: Callable[[], Columns]) -> Columns:
+        """A shard refuses slices and n_step until it hears that another has episodes."""
+        try:
+            return draw()
+        except SchemaError:
+            if not self._shards.share_episodes():
+                raise
+        self._in_flight.clear()
+        return draw()
 
     def _next_chunk(self) -> Columns:
         self._chunk_batches = self._chunk_batches or self._batches_per_request()
@@ -184,10 +196,16 @@ class Draws(StandIn):
                 widths.append(used.arrays[0].shape[1])
             else:
                 widths.append(np.nonzero(is_real)[1].max() + 1)
+        is_masked = not self._lengths or self._options["pad"] or self._options["burn_in"]
         padded = []
         for part in parts:
             columns = part.columns
-            if mask_key is not None and columns.find(mask_key) is None:
+            if mask_key is not None and not is_masked:
+                if columns.find(mask_key) is not None:
+                    raise SchemaError(
+                        f"the batch has a key {mask_key!r} already, so the sampler's needs "
+                        "another name: pass mask_key="
+                    )
                 columns = columns.with_key(mask_key, np.ones(columns.arrays[0].shape[:-1], bool))
             width = columns.arrays[0].shape[1]
             steps = np.minimum(np.arange(max(widths)), width - 1)

@@ -59,7 +59,7 @@ class Epochs(StandIn):
             if self._ranks > 1:
                 later = self._batch_count(self._ranges) - self._batches_done - 1
                 stop = min(done + size, len(order) - later)
-                pieces, done, is_last = self._read(order[done:stop]), stop, later <= 0
+                pieces, done, is_last = self._read_all(order[done:stop]), stop, later <= 0
             else:
                 pieces = []
                 while (missing := size - sum(len(ids) for ids, _ in pieces)) and done < len(order):
@@ -116,6 +116,30 @@ class Epochs(StandIn):
                 np.random.RandomState(np.random.PCG64(seeds)).shuffle(ids)
             self._order = np.ascontiguousarray(ids[self._options["rank"] :: self._ranks])
         return self._order
+
+    def _read_all(self, ids: Array) -> list[tuple[Array, Columns]]:
+        """Ranks must stay in step, so random rows of other shards fill in for a lost one's."""
+        while True:
+            live = self._shards.live()
+            if len(live) < len(self._ranges):
+                is_lost = ~np.isin(ids >> ID_BITS, live)
+                ids = ids.copy()
+                ids[is_lost] = self._any_rows(int(is_lost.sum()), live)
+            pieces = self._read(ids)
+            if not any(map(self._shards.is_lost, live)):
+                return pieces
+
+    def _any_rows(self, count: int, live: list[int]) -> Array:
+        ranges = self._ranges if any(self._ranges[n] for n in live) else self._live_ranges()
+        sizes = np.array([len(ranges[n]) for n in live])
+        if not sizes.any():
+            raise self._too_few()
+        key = (self._epoch, self._options["rank"], self._batches_done)
+        random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=key))
+        picked = random.choice(len(live), count, p=sizes / sizes.sum())
+        firsts = np.array([ranges[n].start + (n << ID_BITS) for n in live])
+        ids: Array = firsts[picked] + random.integers(sizes[picked])
+        return ids
 
     def _read(self, ids: Array) -> list[tuple[Array, Columns]]:
         """The ids and rows, in order, of those that are still there. Empty if none is."""

@@ -1,6 +1,8 @@
 """Creating or reopening the shards of a store."""
 
+import gc
 import os
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ from typing import Any, NamedTuple
 from tdstore._convert import integer
 from tdstore._errors import ArgumentError, CorruptError, Error, ExistsError, NotFoundError, warn
 from tdstore.ray import _calls, _placement
-from tdstore.ray._calls import Call
+from tdstore.ray._calls import Call, Server
 from tdstore.ray._layout import MAX_SHARDS, Label, shard_path
 from tdstore.ray._shard import Address, Opened, discard, open_session
 from tdstore.ray._shards import Plan
@@ -23,6 +25,42 @@ class Settings(NamedTuple):
     ahead: int
     lock_timeout: float
     flush_interval: float | None
+
+
+class _Session(NamedTuple):
+    """One that this process began. It keeps neither the creator nor the actors alive."""
+
+    creator: weakref.ref[Any]
+    shards: list[tuple[weakref.ref[Server], Address]]
+
+
+_sessions: dict[str, _Session] = {}  # by real path
+
+
+def note_creator(creator: object, plan: Plan) -> None:
+    pairs = zip(plan.servers, plan.addresses, strict=True)
+    shards = [(weakref.ref(server), address) for server, address in pairs if server]
+    _sessions[os.path.realpath(plan.path)] = _Session(weakref.ref(creator), shards)
+
+
+def forget_creator(plan: Plan) -> None:
+    _sessions.pop(os.path.realpath(plan.path), None)
+
+
+def _end_abandoned(folder: str, timeout: float) -> None:
+    """Ends the session of a creator that was dropped unclosed, which shared actors would keep.
+
+    A finalizer would be too early, since the creator's copies may still be at work.
+    """
+    if (session := _sessions.get(os.path.realpath(folder))) is None:
+        return
+    gc.collect()  # a store and its samplers refer to each other
+    if session.creator() is None:
+        live = _calls.live_nodes()
+        for reference, address in session.shards:
+            if (server := reference()) and not server.is_lost and server.node in live:
+                with suppress(Error):
+                    Call(server, address, "close").result(timeout)
 
 
 def default_nodes() -> list[str]:
@@ -52,6 +90,7 @@ def open_shards(
         raise ExistsError(f"{folder!r} already holds a sharded store; open it with 'a', or 'w'")
     if not found and mode == "r+":
         raise NotFoundError(f"no node has a shard in {folder!r}; create the store with 'a'")
+    _end_abandoned(folder, settings.timeout)
     is_new = not found or mode == "w"
     places = list(chosen or default_nodes()) if is_new else _placement.place(folder, found)
     if len(places) > MAX_SHARDS:

@@ -43,6 +43,7 @@ class _Contents(NamedTuple):
     schema: Columns | None
     rows_in_piece: int
     max_priority: float
+    has_episodes: bool
     units: list[Unit]
 
 
@@ -65,13 +66,15 @@ class _Reader:
         schema = no_rows(store)
         total_bytes = sum(key.logical_bytes for key in store.usage().values()) if schema else 0
         in_piece = max(1, _PIECE_BYTES * len(store) // (1 + total_bytes))
-        if schema is not None and store._native.has_episodes():
+        if has_episodes := store._native.has_episodes():
             units = [Unit(found.id, found.length, found.complete) for found in store.episodes]
         else:
             ids, block = store.ids, max(1, min(len(store) // _BLOCKS, in_piece))
             units = [Unit(first, min(block, ids.stop - first), None) for first in ids[::block]]
         label = Label.of(store)
-        return _Contents(label, store.capacity, schema, in_piece, store.max_priority, units)
+        return _Contents(
+            label, store.capacity, schema, in_piece, store.max_priority, has_episodes, units
+        )
 
     def read(self, units: list[Unit]) -> tuple[Columns, Array]:
         ids = torch.cat(
@@ -127,15 +130,35 @@ class Snapshot:
         self.options = labels.popitem()[1].options
         weights = [1] * len(places) if None in capacities else list(filter(None, capacities))
         self._moves = _deal(self._contents, weights)
-        old = [shard.capacity for shard in self._contents.values()]
-        if capacity is not None or None in old:
-            return places, capacities
-        # More than an even share where whole episodes would not fit in that.
         rows = [0] * len(places)
         for _, dest, unit in self._moves:
             rows[dest] += unit.rows
-        share = math.ceil(sum(filter(None, old)) / len(places))
-        return places, [max(share, needed) for needed in rows]
+        old = [shard.capacity for shard in self._contents.values()]
+        if capacity is None and None not in old:
+            # More than an even share where whole episodes would not fit in that.
+            share = math.ceil(sum(filter(None, old)) / len(places))
+            capacities = [max(share, needed) for needed in rows]
+        elif capacity is not None and not isinstance(capacity, Sequence):
+            capacities = [*_shift_room(weights, rows)]
+        self._warn_of_losses(rows, capacities)
+        return places, capacities
+
+    def _warn_of_losses(self, rows: list[int], capacities: list[int | None]) -> None:
+        pairs = zip(rows, capacities, strict=True)
+        if dropped := sum(max(needed - room, 0) for needed, room in pairs if room):
+            warn(
+                f"the capacity leaves out the oldest {dropped} of the {sum(rows)} rows of "
+                f"{self._folder!r}; to keep all, raise it or leave it out"
+            )
+        shards = self._contents.values()
+        if any(shard.has_episodes for shard in shards) and any(
+            shard.units and not shard.has_episodes for shard in shards
+        ):
+            warn(
+                f"only some shards of {self._folder!r} list episodes, so each row of the others "
+                "becomes an episode by itself; to keep theirs, open it as a ShardedStore and "
+                "restore a snapshot of that"
+            )
 
     def copy_to(self, shards: Shards) -> None:
         schema = next((shard.schema for shard in self._contents.values() if shard.schema), None)
@@ -159,6 +182,7 @@ class Snapshot:
                 written[dest] += rows.rows
             for call in writes.values():
                 call.result(self._timeout)
+        shards.share_episodes()
         largest = max(shard.max_priority for shard in self._contents.values())
         shards.ask_actors("raise_max_priority", largest)
 
@@ -185,6 +209,19 @@ def _deal(contents: dict[int, _Contents], weights: list[int]) -> list[Move]:
     return moves
 
 
+def _shift_room(shares: list[int], rows: list[int]) -> list[int]:
+    """Moves capacity to the shards whose episodes overflow their share, if the sum can stay."""
+    least = [max(needed, 1) for needed in rows]
+    if sum(least) > sum(shares):
+        return shares
+    capacities = list(map(max, shares, least))
+    excess = sum(capacities) - sum(shares)
+    for done, n in enumerate(sorted(range(len(rows)), key=lambda n: capacities[n] - least[n])):
+        taken = min(capacities[n] - least[n], math.ceil(excess / (len(rows) - done)))
+        capacities[n], excess = capacities[n] - taken, excess - taken
+    return capacities
+
+
 def _pieces(moves: list[Move], most_rows: int) -> Iterator[dict[tuple[int, int], list[Unit]]]:
     piece: dict[tuple[int, int], list[Unit]] = defaultdict(list)
     rows = units = 0
@@ -208,6 +245,7 @@ def _append(
                 start = stop - unit.rows
                 batch, priority = rows.cut(start, stop).tensordict(), priorities[start:stop]
                 if unit.complete is None:
-                    store.extend(batch, priority=priority)
+                    # Neighbours may come from different streams, so none may be linked.
+                    store.extend(batch, stream=np.arange(start, stop), priority=priority)
                 else:
                     store.add_episode(batch, priority=priority, complete=unit.complete)

@@ -1,10 +1,11 @@
 """One shard, on its own node: as any process there uses it, and as its actor serves it."""
 
+import math
 import os
 import shutil
 import threading
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from typing import Any, Literal, NamedTuple
@@ -13,13 +14,20 @@ import numpy as np
 
 import tdstore
 from tdstore import _native
-from tdstore._errors import ArgumentError, EmptyError, EvictedError, ExistsError, StoreWarning
+from tdstore._errors import (
+    ArgumentError,
+    EmptyError,
+    EvictedError,
+    ExistsError,
+    OutOfRangeError,
+    StoreWarning,
+)
 from tdstore._reports import ColumnSpec, RowReport
 from tdstore._store import Store
 from tdstore._variable import PACKED
 from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, parse_shard_name
-from tdstore.ray._receipts import NO_SESSION, Receipts, receipts_path
+from tdstore.ray._receipts import NO_SESSION, Receipts, check_session, receipts_path
 from tdstore.ray._wire import Array, from_pieces, thaw
 
 _MOST_SAMPLERS = 16
@@ -33,9 +41,18 @@ class Address(NamedTuple):
     lock_timeout: float
     flush_interval: float | None
 
-    def open(self, mode: Literal["r+", "a", "x"] = "r+", **options: Any) -> Store:
+    def open(self, mode: Literal["r+", "a"] = "r+", **options: Any) -> Store:
         options = {"flush_interval": self.flush_interval} | options
         return tdstore.open(self.path, mode, lock_timeout=self.lock_timeout, **options)
+
+    def attach(self, **options: Any) -> Store:
+        """Opens the shard only during this session, since another store may follow at its path."""
+        check_session(self.path, self.session)
+        with ExitStack() as on_failure:
+            store = on_failure.enter_context(self.open(**options))
+            check_session(self.path, self.session)  # only now is it safe from being replaced
+            on_failure.pop_all()
+        return store
 
     def serve(self) -> "ServedShard":
         return ServedShard(self)
@@ -64,7 +81,7 @@ class Draw(NamedTuple):
     """Rows with their shard's own ids, and weights as for a beta of 1."""
 
     total: float
-    smallest: float
+    smallest: float  # of all rows, even if none can be drawn; infinite if there is none
     largest: float  # the store's `max_priority`
     columns: Columns | None
 
@@ -83,6 +100,12 @@ class Shard:
     def schema(self) -> dict[Any, ColumnSpec] | None:
         return self.store.schema
 
+    def has_episodes(self) -> bool:
+        return self.store._native.has_episodes()
+
+    def turn_on_episodes(self) -> None:
+        self.store.end_episode()  # which ends none, since this handle never appends
+
     def draw(self, recipe: Recipe, count: int, seed: int) -> Draw:
         with self._sampling:
             sampler, largest = self._sampler(recipe), self.store.max_priority
@@ -94,16 +117,25 @@ class Shard:
                     if needs_lock:
                         stack.enter_context(self.store.lock())
                     total, smallest = sampler.mass()
-                    if total == 0 or count == 0:
+                    if total == 0:
+                        return Draw(0, self._smallest_of_rows(recipe), largest, None)
+                    if count == 0:
                         return Draw(total, smallest, largest, None)
                     sampler.set_state(state)
                     try:
                         batch = sampler.sample(count, PACKED)
                     except EmptyError:
-                        return Draw(0, 1, largest, None)
+                        return Draw(0, smallest, largest, None)
                     if not recipe.is_weighted or sampler.mass()[1] == smallest:
                         break
         return Draw(total, smallest, largest, Columns.of(batch))
+
+    def _smallest_of_rows(self, recipe: Recipe) -> float:
+        """Rows that start no slice still count in weights, but a mass of 0 comes without them."""
+        if not recipe.is_weighted:
+            return math.inf
+        total, smallest = self._sampler(recipe._replace(kind="prioritized")).mass()
+        return smallest if total else math.inf
 
     def _sampler(self, recipe: Recipe) -> _native.Sampler:
         key = repr(recipe)
@@ -134,11 +166,13 @@ class Shard:
     def episode(self, episode_id: int, keys: Any) -> Columns:
         return Columns.of(self.store.episode(episode_id, keys, ragged_as=PACKED))
 
-    def priorities(self, ids: Array) -> Array:
+    def priorities(self, ids: Array) -> Array | None:
         return self.store.priorities(ids).numpy()
 
-    def update_priority(self, ids: Array, priorities: Array) -> None:
+    def update_priority(self, ids: Array, priorities: Array) -> float:
+        """Returns `max_priority`, which evicted rows do not raise."""
         self.store.update_priority(ids, priorities)
+        return self.store.max_priority
 
     def max_priority(self) -> float:
         return self.store.max_priority
@@ -152,7 +186,7 @@ class ServedShard(Shard):
 
     def __init__(self, address: Address) -> None:
         with ExitStack() as stack:
-            super().__init__(stack.enter_context(address.open()))
+            super().__init__(stack.enter_context(address.attach()))
             self._receipts = stack.enter_context(closing(Receipts(address.path)))
             self._receipts.resume_session(address.session)
             self._resources = stack.pop_all()
@@ -160,7 +194,34 @@ class ServedShard(Shard):
         self._writers: OrderedDict[bytes, Store] = OrderedDict()
         self._tickets = 0
         self._jobs: dict[bytes, Future[RowReport | None]] = {}
-        self._pool = ThreadPoolExecutor()
+        self._flusher = ThreadPoolExecutor()
+        # Runs snapshots in turn, each followed by the priority updates that came during it.
+        self._copier = ThreadPoolExecutor(1)
+        self._snapshot: Future[RowReport | None] | None = None  # the latest
+        self._deferred: deque[Future[None]] = deque()
+
+    def update_priority(self, ids: Array, priorities: Array) -> float:
+        """The engine would wait for a snapshot to pass these rows, and every caller with it."""
+        if not self._has_deferred() and (self._snapshot is None or self._snapshot.done()):
+            return super().update_priority(ids, priorities)
+        live = self.store.ids
+        if (newest := ids.max()) >= live.stop:
+            raise OutOfRangeError(f"{self._address.path!r} has not given out the id {newest}")
+        self.raise_max_priority(float(priorities[ids >= live.start].max(initial=0)))
+        # Copies, so that Ray's buffers are not held for so long.
+        update = self._copier.submit(self.store.update_priority, ids.copy(), priorities.copy())
+        self._deferred.append(update)
+        return self.store.max_priority
+
+    def priorities(self, ids: Array) -> Array | None:
+        """None while updates wait for a snapshot. Ask again."""
+        return None if self._has_deferred() else super().priorities(ids)
+
+    def _has_deferred(self) -> bool:
+        """Raises the errors of those that are done."""
+        while self._deferred and self._deferred[0].done():
+            self._deferred.popleft().result()
+        return bool(self._deferred)
 
     def ticket(self) -> int:
         self._tickets += 1
@@ -196,9 +257,13 @@ class ServedShard(Shard):
     def job(self, token: bytes, dest: str | None) -> tuple[bool, RowReport | None]:
         """Flushes, or takes a snapshot, beside other calls. Repeat it until it says it is done."""
         if token not in self._jobs:
-            self._jobs[token] = self._pool.submit(self._work, dest)
+            pool = self._copier if self._has_deferred() or dest is not None else self._flusher
+            self._jobs[token] = pool.submit(self._work, dest)
+            if dest is not None:
+                self._snapshot = self._jobs[token]
         if not wait([self._jobs[token]], _JOB_WAIT_SECONDS).done:
             return False, None
+        self._has_deferred()
         return True, self._jobs.pop(token).result()
 
     def _work(self, dest: str | None) -> RowReport | None:
@@ -209,7 +274,8 @@ class ServedShard(Shard):
         return self.store.snapshot(dest, overwrite=True)
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._copier.shutdown()
+        self._flusher.shutdown()
         with self._resources:
             self._receipts.begin_session(NO_SESSION)
             for writer in list(self._writers):

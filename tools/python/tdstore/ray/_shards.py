@@ -96,7 +96,7 @@ class Shards:
         with self._lock:
             self.check_open()
             if number not in self._attached:
-                store = self.plan.addresses[number].open(flush_interval=None)
+                store = self.plan.addresses[number].attach(flush_interval=None)
                 self._attached[number] = Shard(store)
             return _LocalCall(getattr(self._attached[number], method), arguments)
 
@@ -119,6 +119,14 @@ class Shards:
 
     def ask_actors(self, method: str | Callable[..., Any], *arguments: Any) -> dict[int, Any]:
         return self.collect({n: self.to_actor(n, method, *arguments) for n in self.live()})
+
+    def share_episodes(self) -> bool:
+        """Whether any shard has episodes. Then all do, as `add_episode` means for one store."""
+        found = self.ask_all("has_episodes")
+        if has_some := any(found.values()):
+            lacking = [n for n in self.live() if not found[n]]
+            self.collect({n: self.send(n, "turn_on_episodes") for n in lacking})
+        return has_some
 
     def split(self, ids: Array) -> Iterator[tuple[int, Array, Array]]:
         """Each shard that `ids` name, with their positions and its own ids."""

@@ -11,6 +11,7 @@ A request, for one batch or several, usually takes one round trip:
    the weights from the shard's smallest priority to the smallest of all.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -82,8 +83,8 @@ class Split:
             for n in short:
                 # Keeping the total keeps the split, unless the shard has nothing left to give.
                 total = draws.pop(n).total
-                if n in again and again[n].columns:
-                    draws[n] = again[n]._replace(total=total)
+                if n in again:
+                    draws[n] = again[n]._replace(total=total if again[n].columns else 0)
         raise EmptyError(
             f"no shard of {self._shards.plan.path!r} has a row or slice for this sampler; "
             "write more first, or wait() for it"
@@ -105,6 +106,6 @@ class Split:
         totals[list(draws)] = [draw.total for draw in draws.values()]
         self._is_changing = not np.array_equal(totals, self.totals)
         self.totals = totals
-        self.smallest = min((draw.smallest for draw in draws.values() if draw.total), default=1)
+        self.smallest = min((draw.smallest for draw in draws.values()), default=math.inf)
         self.largest = {draw.largest for draw in draws.values()}
         return bool(totals.any())

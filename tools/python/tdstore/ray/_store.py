@@ -24,7 +24,7 @@ from tdstore._convert import (
     seconds,
     selection,
 )
-from tdstore._errors import ArgumentError
+from tdstore._errors import ArgumentError, SchemaError
 from tdstore._reports import ColumnSpec, RowReport
 from tdstore._samplers import UniformSampler
 from tdstore.ray import _calls
@@ -33,7 +33,7 @@ from tdstore.ray._columns import merge
 from tdstore.ray._draws import Draws
 from tdstore.ray._epochs import Epochs
 from tdstore.ray._layout import ID_BITS, shard_path, with_shard
-from tdstore.ray._opening import Settings, open_shards
+from tdstore.ray._opening import Settings, forget_creator, note_creator, open_shards
 from tdstore.ray._reshard import Snapshot
 from tdstore.ray._shard import check_destination
 from tdstore.ray._shards import Plan, Shards
@@ -57,7 +57,7 @@ class ShardedStore:
 
     Pass it to tasks and actors, and to any of the samplers. Each copy is a handle of its own, and
     is thread-safe. A handle writes to one shard: its node's, by path, or else one that it is dealt.
-    The shards' actors last until the creator closes the store or dies.
+    The shards are served until the creator closes the store or dies.
 
     Args:
         path: A folder that is on each node's own disk, or on one that they share.
@@ -98,6 +98,7 @@ class ShardedStore:
         folder = os.path.abspath(path_text(path))
         self.__setstate__((open_shards(folder, mode, capacity, nodes, settings, options), None))
         self._is_creator, self._seed = True, seed
+        note_creator(self, self._shards.plan)
         try:
             self._shards.live()
         except Exception:
@@ -208,7 +209,12 @@ class ShardedStore:
         self._updates.settle()
         wanted = _convert.numbers(ids, "ids", "int64")
         result = np.empty(wanted.size, np.float32)
-        for positions, part in self._shards.ask_owners("priorities", wanted.reshape(-1)):
+        while True:
+            parts = self._shards.ask_owners("priorities", wanted.reshape(-1))
+            if all(part is not None for _, part in parts):
+                break
+            time.sleep(0.02)  # updates are waiting for a snapshot
+        for positions, part in parts:
             result[positions] = part
         return torch.from_numpy(result.reshape(wanted.shape))
 
@@ -238,7 +244,7 @@ class ShardedStore:
         self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
     ) -> TensorDict:
         """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
-        wanted = _convert.index_vector(ids, "ids")
+        wanted = _convert.index_vector(ids, "ids", lambda: self.get([]).batch_size[1:])
         parts = self._shards.ask_owners("get", wanted, selection(keys))
         return merge(parts, len(wanted)).tensordict(ragged_as)
 
@@ -247,8 +253,13 @@ class ShardedStore:
     ) -> TensorDict:
         """A copy of the live rows of the episode whose first row had this id."""
         ((shard, _, own),) = self._shards.split(np.array([integer(episode_id, "episode_id")]))
-        call = self._shards.send(shard, "episode", int(own[0]), selection(keys))
-        rows = call.result(self._shards.plan.timeout)
+        message = "episode", int(own[0]), selection(keys)
+        try:
+            rows = self._shards.send(shard, *message).result(self._shards.plan.timeout)
+        except SchemaError:
+            if not self._shards.share_episodes():
+                raise
+            rows = self._shards.send(shard, *message).result(self._shards.plan.timeout)
         return merge([(np.arange(rows.rows), rows)], rows.rows).tensordict(ragged_as)
 
     @staticmethod
@@ -337,6 +348,7 @@ class ShardedStore:
         folder = os.path.abspath(path_text(dest))
         count = len(self._shards.plan.servers)
         self._shards.ask_actors(check_destination, folder, count, bool(overwrite))
+        self._shards.share_episodes()  # for `restore`, which only reads
         reports = self._run_everywhere(folder)
         dropped = [with_shard(ids, n) for n, report in reports.items() for ids in report.dropped]
         return RowReport(sum(report.rows for report in reports.values()), dropped)
@@ -365,6 +377,7 @@ class ShardedStore:
         with ExitStack() as stack:
             stack.callback(self._shards.close)
             if self._is_creator:
+                stack.callback(forget_creator, self._shards.plan)
                 stack.callback(self._shards.close_actors)
             stack.callback(self._writer.close)
             with suppress(ShardLostError):

@@ -19,6 +19,7 @@ class PriorityUpdates:
         self._shards = shards
         self._in_flight: dict[int, deque[Call]] = defaultdict(deque)
         self._largest = 0.0  # that every shard has been told of
+        self._reported = 0.0  # the largest in a reply; only a shard knows which rows are evicted
         self._lock = threading.RLock()
 
     def update(self, given_ids: Any, given: Any) -> None:
@@ -32,21 +33,21 @@ class PriorityUpdates:
             raise ArgumentError(
                 f"priority has shape {list(priorities.shape)}, but ids have {list(ids.shape)}"
             )
-        is_sound = (priorities >= 0) & (priorities <= np.finfo(np.float32).max)
-        if not is_sound.all():
-            raise ArgumentError(
-                f"a priority must be finite and not negative, but is {priorities[~is_sound][0]}"
-            )
         ids = ids.reshape(-1)
         is_row = ids != -1
         if not is_row.any():
             return
         priorities = priorities.repeat(ids.size // priorities.size)[is_row]
+        is_sound = (priorities >= 0) & (priorities <= np.finfo(np.float32).max)
+        if not is_sound.all():
+            raise ArgumentError(
+                f"a priority must be finite and not negative, but is {priorities[~is_sound][0]}"
+            )
         with self._lock:
             self._shards.live()
             for number, positions, own_ids in list(self._shards.split(ids[is_row])):
                 self._send(number, "update_priority", own_ids, priorities[positions])
-            self.raise_largest(float(priorities.max()))
+            self.raise_largest(self._reported)
 
     def raise_largest(self, priority: float) -> None:
         """New rows get the largest priority that any shard has seen."""
@@ -61,6 +62,9 @@ class PriorityUpdates:
         with self._lock:
             for number in self._in_flight:
                 self._settle(number, 0)
+            if self._reported > self._largest:
+                self.raise_largest(self._reported)
+                self.settle()
 
     def _send(self, number: int, method: str, *arguments: Any) -> None:
         self._settle(number, _MOST_IN_FLIGHT - 1)
@@ -69,7 +73,10 @@ class PriorityUpdates:
             if isinstance(call, Call):
                 self._in_flight[number].append(call)
             else:
-                call.result(0)
+                self._note(call.result(0))
+
+    def _note(self, largest: float | None) -> None:
+        self._reported = max(self._reported, largest or 0)
 
     def _settle(self, number: int, most: int) -> None:
         calls = self._in_flight[number]
@@ -77,7 +84,7 @@ class PriorityUpdates:
             call = calls.popleft()
             attempts = call.attempts
             try:
-                self._shards.collect({number: call})
+                self._note(self._shards.collect({number: call}).get(number))
             except ShardTimeout:
                 calls.appendleft(call)
                 raise

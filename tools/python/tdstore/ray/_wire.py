@@ -6,6 +6,7 @@ call with many small values is faster, until the values are too many.
 """
 
 import functools
+import hashlib
 import pickle
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -81,6 +82,33 @@ def thaw(value: Any) -> Any:
     if type(value) is dict:
         return {key: thaw(item) for key, item in value.items()}
     return list(map(thaw, value)) if type(value) is list else value
+
+
+def digest(value: Any) -> bytes:
+    """Equal for equal data. A pickle is not: it tells objects apart, and tensors by address."""
+    if is_non_tensor(value):
+        value = ["non-tensor", tuple(value.batch_size), value.tolist()]
+    elif isinstance(value, torch.Tensor) and value.is_nested:
+        value = ["nested", value.dtype, value.unbind()]
+    elif isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        value = ["sparse", value.to_dense()]
+    elif isinstance(value, torch.Tensor | TensorDictBase) or is_tensorclass(value):
+        value = freeze(value)
+    hashed = hashlib.sha256(type(value).__name__.encode() + b":")
+    parts: Iterable[Any]
+    if isinstance(value, np.ndarray):
+        hashed.update(repr((value.dtype, value.shape)).encode())
+        parts = [value.tolist() if value.dtype.hasobject else value.tobytes()]
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif isinstance(value, Mapping) and not isinstance(value, TensorDictBase):
+        parts = sorted(map(digest, value.items()))
+    else:
+        parts = ()
+        hashed.update(value if isinstance(value, bytes) else pickle.dumps(value, 5))
+    for part in parts:
+        hashed.update(digest(part))
+    return hashed.digest()
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """A handle's writes, which all go to one shard so that its episodes do."""
 
-import hashlib
 import os
 import threading
 from contextlib import suppress
@@ -11,10 +10,9 @@ from tdstore._store import Store
 from tdstore.ray._calls import Call, ShardLostError, ShardTimeout
 from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ID_BITS, no_rows, with_shard
-from tdstore.ray._receipts import check_session
 from tdstore.ray._shard import Write
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import argument_pieces, freeze
+from tdstore.ray._wire import argument_pieces, digest, freeze
 
 
 class Attached(NamedTuple):
@@ -29,10 +27,6 @@ class _Unsettled(NamedTuple):
 
     call: Call
     digest: bytes
-
-
-def _digest(pieces: list[bytes]) -> bytes:
-    return hashlib.sha256(b"".join(pieces)).digest()
 
 
 class Writer:
@@ -96,9 +90,8 @@ class Writer:
                 return self._prepare(write)
             self._has_schema = found[self._home] is not None or self._agree_on_schema(write)
         if self._has_schema and self._home in shards.local:
-            address = shards.plan.addresses[self._home]
-            check_session(address.path, address.session)
-            self.attached = Attached(address.open(), self._home << ID_BITS)
+            store = shards.plan.addresses[self._home].attach()
+            self.attached = Attached(store, self._home << ID_BITS)
         return self._has_schema
 
     def _agree_on_schema(self, write: Write) -> bool:
@@ -116,7 +109,7 @@ class Writer:
         pieces, is_repeat = argument_pieces(write), False
         if self._unsettled is not None:
             self._unsettled.call.wait(timeout)  # so that a stuck shard has no queue to work off
-            is_repeat = self._unsettled.digest == _digest(pieces)
+            is_repeat = self._unsettled.digest == digest(write)
         self._number += not is_repeat
         call = self._shards.to_actor(self._home, "write", self._name, self._number, *pieces)
         self._unsettled = None
@@ -124,7 +117,7 @@ class Writer:
             ids: range = call.result(timeout)
         except BaseException as error:
             if isinstance(error, ShardTimeout) or not isinstance(error, Error):
-                self._unsettled = _Unsettled(call, _digest(pieces))
+                self._unsettled = _Unsettled(call, digest(write))
             raise
         return with_shard(ids, self._home)
 
