@@ -149,6 +149,18 @@ def test_a_plain_buffer_keeps_a_column_named_index():
     assert buffer[:]["index"].tolist() == [70, 80, 90]
 
 
+@pytest.mark.parametrize("own_update_follows", [False, True])
+def test_a_column_shows_another_handles_update(path, own_update_follows):
+    storage = Storage(path, SIZE)
+    buffer = write(make(storage), 0, 10)
+    assert storage[:]["number"].tolist() == list(range(10))
+    with tdstore.open(path, "r+") as other:
+        other.update([3], {"number": torch.tensor([-3])})
+    if own_update_follows:
+        buffer[4] = steps(4, 5)[0]
+    assert storage[:]["number"][2:5].tolist() == [2, -3, 4]
+
+
 def test_unrelated_processes_write_every_row_once(path):
     def work(start):
         write(make(Storage(path, 5000)), start, start + 1100)

@@ -27,7 +27,7 @@ from tdstore._staging import (
 
 Batch = TypeVar("Batch")
 
-_MAX_DEPTH = 1024
+_MAX_DEPTH = _native.max_prefetch_depth
 # How long stopping waits for a draw that is under way, since a source may block for good.
 _PATIENCE_SECONDS = 1.0
 

@@ -126,8 +126,6 @@ class Store:
 
     def priorities(self, ids: int | Indices | None = None) -> torch.Tensor:
         """The raw priorities of these rows, by default all. `EvictedError` if one is gone."""
-        if ids is None:
-            ids = torch.arange(*self._native.ids())
         return self._native.priorities(ids)
 
     @property

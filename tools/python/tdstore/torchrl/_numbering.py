@@ -1,6 +1,7 @@
 """TorchRL's two ways to number rows, in terms of a store's ids."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -35,6 +36,7 @@ class Numbering:
         self.other_writes = 0
         self._revision = 0
         self._revised = range(0)
+        self._revised_updates: int | None = None
 
     def exclusive(self) -> AbstractContextManager[None]:
         return self.store.lock() if self.store.writable else nullcontext()
@@ -95,7 +97,7 @@ class Numbering:
         live = self.live()
         if len(live) == self.capacity:
             self._id_of_slot_0 = live.start - slot
-            self.changed()
+            self._revision += 1
 
     def ids_of(self, index: Integers, *, or_serials: bool) -> Integers:
         """Takes slots, which count from the end if negative.
@@ -123,9 +125,10 @@ class Numbering:
 
     def revision(self) -> int:
         """Rises by one for each write of this process, and by more if another's came between."""
-        live = self.store.ids
-        if (live.stop, len(live)) != (self._revised.stop, len(self._revised)):
-            self._revised = live
+        live, updates = self.store.ids, self.store._native.update_count()
+        known = self._revised.stop, len(self._revised), self._revised_updates
+        if (live.stop, len(live), updates) != known:
+            self._revised, self._revised_updates = live, updates
             self._revision += 2
         return self._revision
 
@@ -134,5 +137,10 @@ class Numbering:
             self._revised = range(max(self._revised.start, ids.stop - self.capacity), ids.stop)
             self._revision += 1
 
-    def changed(self) -> None:
+    def update(self, ids: Integers, rows: Any) -> None:
+        """Call it under the store's lock, so that no other update comes between the counts."""
+        is_current = self.store._native.update_count() == self._revised_updates
+        self.store.update(ids, rows)
+        if is_current:
+            self._revised_updates = self.store._native.update_count()
         self._revision += 1

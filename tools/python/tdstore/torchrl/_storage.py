@@ -177,8 +177,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             old = np.delete(np.arange(len(numbers)), new)
             ids = self._ids(numbers[old], or_serials=not isinstance(cursor, slice))
             if len(old):
-                self.store.update(ids, rows[old] if len(new) else rows)
-                self._numbering.changed()
+                self._numbering.update(ids, rows[old] if len(new) else rows)
             if len(new):
                 self._numbering.appended(self.store.extend(self._storable(rows[new])))
 
