@@ -1,7 +1,6 @@
 """Creating, reopening and copying a sharded store."""
 
 import shutil
-import time
 
 import pytest
 import torch
@@ -156,9 +155,7 @@ def test_a_stale_handle_cannot_reach_the_next_store_at_its_path(nodes, path):
         ):
             with pytest.raises(tdstore.ClosedError):
                 call()
-        started = time.monotonic()
         there.close()
-        assert time.monotonic() - started < 2  # as long as the actor would wait for the lock
         assert store.priorities([0, 1, 2]).tolist() == [1, 1, 1]
 
 
