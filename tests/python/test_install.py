@@ -26,4 +26,4 @@ def test_pip_installs_the_package_and_the_command(tmp_path):
     assert result.stdout == f"{tmp_path}/site/tdstore/__init__.py\n", result.stderr
     assert (tmp_path / "site" / "tdstore" / "py.typed").exists()
     command = [tmp_path / "site" / "bin" / "tdstore", "verify", tmp_path / "buffer"]
-    assert subprocess.check_output(command, text=True) == "ok: 1 rows checked\n"
+    assert subprocess.check_output(command, text=True) == "ok: 1 row checked\n"

@@ -212,7 +212,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             # An index that repeats across a row's own batch size stands for one row.
             count = data.shape[: max(data.ndim - self._storage._dims_of_a_row, 0)].numel()
             priority = self._priority_of(data, count)
-            self._sampler._update(
+            self._sampler._set_priorities(
                 index.reshape(count, -1)[:, 0],
                 self._sampler.default_priority if priority is None else priority,
                 or_slots=False,  # a batch's index is always a serial

@@ -181,9 +181,9 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
         """The store keeps raw priorities."""
 
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
-        self._update(index, priority, or_slots=True)
+        self._set_priorities(index, priority, or_slots=True)
 
-    def _update(self, index: Any, priority: Any, *, or_slots: bool) -> None:
+    def _set_priorities(self, index: Any, priority: Any, *, or_slots: bool) -> None:
         """With `or_slots`, the rows are those that `buffer[index]` gives. Negatives are skipped."""
         index = torch.as_tensor(index, device="cpu").reshape(-1)
         priority = torch.as_tensor(priority).detach().reshape(-1)
