@@ -8,7 +8,7 @@ from pathlib import Path
 from measure import compare, run
 from peers import memmap_buffer
 from torchrl.data import LazyMemmapStorage, ReplayBuffer
-from workloads import BATCH, PIXEL_ROWS, fill, pixel_rows
+from workloads import BATCH, PIXEL_ROWS, fill, pixel_rows, read_into_cache
 
 import tdstore
 
@@ -31,15 +31,28 @@ def main(folder: Path) -> None:
         buffers.append(memmap_buffer(PIXEL_ROWS, folder / "scratch"))
         os.sync()
 
+    def new_files() -> None:
+        shutil.rmtree(folder / "plain", ignore_errors=True)
+        (folder / "plain").mkdir()
+        os.sync()
+
+    def write_files() -> None:
+        for number, column in enumerate(piece.values(include_nested=True, leaves_only=True)):
+            with (folder / "plain" / str(number)).open("wb", buffering=0) as file:
+                for _ in range(PIXEL_ROWS // len(piece)):
+                    file.write(column.numpy())
+
     compare(
         "pixels: first fill",
         {
             "tdstore": lambda: fill(stores[0].extend, piece, PIXEL_ROWS),
             "TorchRL memmap": lambda: fill(buffers[0].extend, piece, PIXEL_ROWS),
+            "plain `write`": write_files,
         },
-        rounds=3,
-        before={"tdstore": new_store, "TorchRL memmap": new_buffer},
-    ).record("TorchRL", must=3, aim=8, mean=True)
+        rounds=7,
+        before={"tdstore": new_store, "TorchRL memmap": new_buffer, "plain `write`": new_files},
+    ).record("TorchRL", must=3, aim=8, mean=True).record("plain", cost=True)
+    new_files()
     (store,), (buffer,) = stores, buffers
     for target in (store, buffer):
         fill(target.extend, piece, PIXEL_ROWS // 2)
@@ -84,11 +97,18 @@ def main(folder: Path) -> None:
         loaded.sample()
         return loaded
 
+    def settle(path: Path) -> None:
+        os.sync()
+        read_into_cache(path)
+
     compare(
         "pixels: reopen and sample once",
         {"tdstore": reopen, "TorchRL loads": reload},
         5,
-        before={"tdstore": os.sync},
+        before={
+            "tdstore": partial(settle, folder / "store"),
+            "TorchRL loads": partial(settle, folder / "dump"),
+        },
         keep=True,
     ).record("TorchRL", must=100, aim=1000)
 

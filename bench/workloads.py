@@ -1,6 +1,7 @@
 """The rows that the groups share."""
 
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -51,6 +52,14 @@ def fill(extend: Callable[[TensorDict], object], piece: TensorDict, rows: int) -
 
 def bytes_on_disk(folder: Path) -> int:
     return sum(file.stat().st_blocks * 512 for file in folder.rglob("*"))
+
+
+def read_into_cache(folder: Path) -> None:
+    """Some virtual machines drop pages that lie idle, even with memory to spare."""
+    with open(os.devnull, "wb") as nowhere:
+        for file in filter(Path.is_file, folder.rglob("*")):
+            with file.open("rb") as stream:
+                shutil.copyfileobj(stream, nowhere)
 
 
 def drop_from_cache(folder: Path) -> None:
