@@ -1,5 +1,6 @@
 """The manual's code runs as it stands, its links lead somewhere, and its reference is current."""
 
+import dataclasses
 import importlib
 import re
 import runpy
@@ -156,7 +157,8 @@ def test_the_reference_has_every_public_name():
             if f"### {module.__name__}.{name}\n" not in text and f"| `{name}` |" not in text:
                 missing.append(name)
             bases = [base for base in getattr(value, "__bases__", ()) if base.__name__[0] != "_"]
-            if bases and not hasattr(value, "_fields"):
+            is_record = hasattr(value, "_fields") or dataclasses.is_dataclass(value)
+            if bases and not is_record:
                 own = set(dir(value)) - {member for base in bases for member in dir(base)}
                 missing += [
                     f"{name}.{member}"
