@@ -51,7 +51,7 @@ class Player:
 def train(folder: Path, rounds: int) -> None:
     network = q_network()
     target = copy.deepcopy(network)
-    optimizer = torch.optim.Adam(network.parameters(), lr=2e-3)
+    optimizer = torch.optim.Adam(network.parameters(), lr=1e-2)
     with ShardedStore(folder / "buffer", capacity=100_000) as store, Params(folder / "q") as params:
         params.publish(network)
         players = [
