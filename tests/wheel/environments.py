@@ -65,6 +65,8 @@ def check(wheel, folder, python, extras, versions, tests):
         "-p",
         "no:cacheprovider",
         "--ignore-glob=*/ray_cluster",
+        # Deselecting is not enough: these do not import beside a TorchRL that is too old.
+        *([] if extras else ["--ignore-glob=*/test_torchrl_*"]),
         "-k",
         chosen,
         *suites,
