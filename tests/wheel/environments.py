@@ -23,6 +23,7 @@ NOT_HERE = (
 )
 OF_EXTRAS = (
     "test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari or test_manual"
+    " or test_checkpoints"
 )
 
 
@@ -64,9 +65,9 @@ def check(wheel, folder, python, extras, versions, tests):
         "-q",
         "-p",
         "no:cacheprovider",
-        "--ignore-glob=*/ray_cluster",
+        f"--ignore-glob={ROOT}/*/ray_cluster",
         # Deselecting is not enough: these do not import beside a TorchRL that is too old.
-        *([] if extras else ["--ignore-glob=*/test_torchrl_*"]),
+        *([] if extras else [f"--ignore-glob={ROOT}/*/test_torchrl_*"]),
         "-k",
         chosen,
         *suites,
