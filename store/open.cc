@@ -8,7 +8,7 @@
 #include "store/ring/attach.h"
 #include "store/ring/copy.h"
 #include "store/schema/declarations.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::core {

@@ -11,7 +11,7 @@
 #include "store/handle.h"
 #include "store/ring/attach.h"
 #include "store/ring/read.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::core {

@@ -1,10 +1,10 @@
-// Where a conversion writes: out of sight until it is whole. See store/tree/staging.h.
+// Where a conversion writes: out of sight until it is whole. See store/tree/draft.h.
 #pragma once
 
 #include <optional>
 #include <string_view>
 
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 namespace tdstore::convert {
 
@@ -17,7 +17,7 @@ class Destination {
   Destination(const Path& path, Kind kind, bool overwrite);
 
   const Path& path() const { return path_; }
-  const os::Directory& folder() const { return staging_.directory(); }
+  const os::Directory& folder() const { return draft_.directory(); }
   os::File create_file() const;  // for Kind::file
 
   // Throws NoSpaceError now, rather than after filling the disk.
@@ -32,7 +32,7 @@ class Destination {
   Kind kind_;
   bool overwrite_;
   std::optional<os::LockFile> old_store_;
-  core::Staging staging_;
+  core::Draft draft_;
 };
 
 // Throws ArgumentError if one path is the other or is inside it.

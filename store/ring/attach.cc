@@ -8,7 +8,7 @@
 #include "store/ring/undo_log.h"
 #include "store/ring/verify.h"
 #include "store/ring/write.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 namespace tdstore::core {
 namespace {
@@ -275,7 +275,7 @@ std::unique_ptr<Session> attach(const Path& path, const SessionOptions& options)
     const os::Directory root = find_published(path);
     if (!root) continue;
     if (options.writable && root.path() != path) {
-      const Staging puts_it_back(path, true, options.lock_timeout);
+      const Draft puts_it_back(path, true, options.lock_timeout);
       continue;
     }
     try {

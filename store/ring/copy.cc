@@ -13,7 +13,7 @@
 #include "store/ring/scan.h"
 #include "store/ring/write.h"
 #include "store/schema/merge.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 namespace tdstore::core {
 namespace {
@@ -32,7 +32,7 @@ class Builder {
   enum class Existing : uint8_t { refuse, replace, claimed };
 
   Builder(const Path& destination, const Blueprint& blueprint, Existing existing)
-      : staging_(destination, !blueprint.manifest.temporary, blueprint.lock_timeout),
+      : draft_(destination, !blueprint.manifest.temporary, blueprint.lock_timeout),
         contents_(inspect_destination(destination)) {
     if (contents_ == Contents::save ||
         (contents_ == Contents::store && existing == Existing::refuse)) {
@@ -49,7 +49,7 @@ class Builder {
         claim(old_store_.emplace(folder, format::kCommitFile, os::LockFile::Open::write),
               destination);
     }
-    const os::Directory& root = staging_.directory();
+    const os::Directory& root = draft_.directory();
     root.make_directory(format::kStoreFolder);
     write_store_files(root.open_directory(format::kStoreFolder), blueprint);
     session_ = attach(root.path(), {.writable = true});
@@ -59,14 +59,14 @@ class Builder {
 
   void publish() {
     detach(*session_);
-    if (session_->is_durable()) staging_.directory().sync();
+    if (session_->is_durable()) draft_.directory().sync();
     session_.reset();
-    staging_.publish(contents_);
+    draft_.publish(contents_);
   }
 
  private:
   std::optional<os::LockFile> old_store_;
-  Staging staging_;
+  Draft draft_;
   Contents contents_;
   std::unique_ptr<Session> session_;
 };

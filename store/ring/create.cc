@@ -6,7 +6,7 @@
 #include "store/ring/attach.h"
 #include "store/ring/locks.h"
 #include "store/ring/stock_meta.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 namespace tdstore::core {
 namespace {
@@ -66,7 +66,7 @@ void write_store_files(const os::Directory& folder, const Blueprint& blueprint) 
   if (!blueprint.manifest.temporary) folder.sync();
 }
 
-// Only .tdstore/ is staged, so the folder itself may be a mount point or someone's working
+// Only .tdstore/ is drafted, so the folder itself may be a mount point or someone's working
 // directory.
 bool create_store(const Path& path, const Blueprint& blueprint) {
   const auto is_free = [&] {
@@ -78,11 +78,11 @@ bool create_store(const Path& path, const Blueprint& blueprint) {
                                       quote(path.native())));
   };
   if (!is_free()) return false;
-  Staging staging(path / format::kStoreFolder, !blueprint.manifest.temporary,
+  Draft draft(path / format::kStoreFolder, !blueprint.manifest.temporary,
                   blueprint.lock_timeout);
   if (!is_free()) return false;
-  write_store_files(staging.directory(), blueprint);
-  staging.publish(Contents::nothing);
+  write_store_files(draft.directory(), blueprint);
+  draft.publish(Contents::nothing);
   return true;
 }
 

@@ -11,7 +11,7 @@
 #include "format/torchrl_checkpoint.h"
 #include "store/os/waiting.h"
 #include "store/tree/key_filter.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::core {

@@ -1,11 +1,11 @@
-// Saving: check every key, write the tree into a staging folder, sync it, and swap it in.
+// Saving: check every key, write the tree into a draft folder, sync it, and swap it in.
 
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/meta_json.h"
 #include "format/shape.h"
 #include "store/os/waiting.h"
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 namespace tdstore::core {
 namespace {
@@ -124,16 +124,16 @@ void save(const Node& root, const Path& path, const SaveOptions& options) {
         quote(destination.native()));
   }
   constexpr Seconds kLongestOtherSave{600};
-  Staging staging(destination, options.sync, kLongestOtherSave);
+  Draft draft(destination, options.sync, kLongestOtherSave);
   const Contents contents = inspect_destination(destination);
   if (contents == Contents::store) {
     throw IoError(EEXIST, fmt::format("will not replace {}: it is a store; choose another path",
                                       quote(destination.native())));
   }
-  Writer writer(staging.directory(), options.sync);
+  Writer writer(draft.directory(), options.sync);
   writer.write_folder(root, {});
   writer.finish();
-  staging.publish(contents);
+  draft.publish(contents);
 }
 
 }  // namespace tdstore::core

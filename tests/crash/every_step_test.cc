@@ -167,7 +167,7 @@ class Attempt {
     writer_.reset();
     if (has_litter(space_.scratch.path())) {
       space_.run(rebuild());
-      require(!has_litter(space_.scratch.path()), "a staging folder outlived the next rebuild");
+      require(!has_litter(space_.scratch.path()), "a draft outlived the next rebuild");
       require_same(observe(space_.copy_path), space_.models.copy, "the next copy");
     }
     space_.run(op::close());

@@ -20,13 +20,13 @@ enum class Contents : uint8_t { nothing, save, store };
 //  5. Remove the sibling, which now holds the old tree. Mappings of its files stay valid.
 // Where the filesystem cannot exchange, step 4 first renames NAME to "old". If a kill comes between
 // the two renames, readers use "old" and the next builder puts it back.
-class Staging {
+class Draft {
  public:
   // `destination` comes from os::resolve. Throws LockTimeout if another builder keeps it.
-  Staging(const Path& destination, bool sync, Seconds timeout);
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging();
+  Draft(const Path& destination, bool sync, Seconds timeout);
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft();
 
   const os::Directory& directory() const { return built_; }
   // `seen` is what the caller agreed to replace. If that was nothing, whatever has appeared since

@@ -1,4 +1,4 @@
-#include "store/tree/staging.h"
+#include "store/tree/draft.h"
 
 #include <algorithm>
 
@@ -68,7 +68,7 @@ void refuse_newer_store(const os::Directory& folder) {
 
 }  // namespace
 
-Staging::Staging(const Path& destination, bool sync, Seconds timeout)
+Draft::Draft(const Path& destination, bool sync, Seconds timeout)
     : name_(destination.filename()),
       sibling_name_(sibling_name(name_)),
       sync_(sync),
@@ -118,15 +118,15 @@ Staging::Staging(const Path& destination, bool sync, Seconds timeout)
   }
 }
 
-Staging::~Staging() { clean_up(); }
+Draft::~Draft() { clean_up(); }
 
-void Staging::restore_old() {
+void Draft::restore_old() {
   if (sibling_.status(kOld) && is_vacant(parent_.find_directory(name_)))
     sibling_.rename(kOld, parent_, name_);
 }
 
 // A plain rename replaces an empty folder and no other.
-void Staging::rename_onto_nothing() {
+void Draft::rename_onto_nothing() {
   if (const os::Directory empty = parent_.find_directory(name_)) {
     for (const std::string& name : empty.list()) {
       if (is_litter(name)) empty.remove(name);
@@ -143,7 +143,7 @@ void Staging::rename_onto_nothing() {
   }
 }
 
-void Staging::clean_up() noexcept {
+void Draft::clean_up() noexcept {
   if (!lock_) return;
   try {
     restore_old();
@@ -156,7 +156,7 @@ void Staging::clean_up() noexcept {
   }
 }
 
-void Staging::publish(Contents seen) {
+void Draft::publish(Contents seen) {
   const std::optional<os::Status> existing = parent_.status(name_);
   if (existing) built_.copy_permissions(*existing);
   if (seen == Contents::nothing || !existing) {
