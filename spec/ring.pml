@@ -5,6 +5,11 @@
  *   -DNO_UNDO           the reader does not lay the log's old bytes over its copy
  *   -DNO_ORIGIN_CHECK   the reader does not read `undo_origin` again
  *   -DNO_ROLLBACK       the next lock holder does not write a dead updater's old bytes back
+ *   -DNO_TORN_CHECK     the updater logs rows that an append overwrote while it copied them
+ *   -DNO_PLACE_CHECK    the updater uses its record even if a flush or an update got in first
+ *
+ * With -DLETTING_GO an updater may let go of the flush mutex after it has written its record. There
+ * is then no reader, to keep the search small. A reader sees that as it sees a killed updater.
  *
  * A cell holds its row's id and the number of the update that last wrote it, or 0.
  */
@@ -13,6 +18,17 @@
 #define CELLS 4 /* two columns */
 #ifndef CALLS
 #define CALLS 3 /* by both writers together */
+#endif
+
+#ifdef NO_TORN_CHECK
+#define TORN_CHECK false
+#else
+#define TORN_CHECK true
+#endif
+#ifdef NO_PLACE_CHECK
+#define PLACE_CHECK false
+#else
+#define PLACE_CHECK true
 #endif
 
 #define AT(id, column) (((id) % CAPACITY) * 2 + (column))
@@ -31,6 +47,9 @@ byte cell[CELLS] = {0, 0, 8, 8};
 
 /* The undo log. A record saves the rows from log_first up to log_stop, by slot. */
 byte log_first[CALLS], log_stop[CALLS], log_cell[CALLS * CELLS];
+
+/* Stands for the sequence and the count of records: the writer whose record can still be used. */
+byte record_owner;
 
 /* The commit record is newer than the run-time file. */
 bool commit_ahead;
@@ -52,12 +71,11 @@ byte calls;
 
 inline adopt() {
   STEP(undo_origin = undo_end);
-  STEP(commit_ahead = false)
+  STEP(commit_ahead = false; record_owner = FREE)
 }
 
 /* FlushLock's constructor. */
-inline lock_flush() {
-  LOCK(flush_mutex);
+inline repair() {
   if
   :: commit_ahead -> adopt()
   :: else
@@ -77,11 +95,19 @@ inline lock_flush() {
   fi
 }
 
+inline lock_flush() {
+  LOCK(flush_mutex);
+  repair()
+}
+
 inline lock_writers() {
   LOCK(write_mutex);
+  /* An unfinished update is rolled back by this writer, or by whoever has the flush mutex. */
   if
-  :: undo_done != undo_end -> lock_flush(); STEP(flush_mutex = FREE)
-  :: else
+  :: d_step { undo_done != undo_end && flush_mutex == FREE; flush_mutex = ME };
+    repair();
+    STEP(flush_mutex = FREE)
+  :: undo_done == undo_end
   fi;
   /* Every write that returned is there, and a killed one is whole or absent. */
   d_step {
@@ -99,7 +125,7 @@ inline take_effect() {
 }
 
 active [2] proctype writer() {
-  byte first, stop, number, record, i;
+  byte first, stop, chosen_stop, number, record, i;
 
 next_call:
 end:
@@ -113,21 +139,34 @@ end:
     STEP(head = stop; take_effect());
     write_mutex = FREE
 
-  :: /* Update every live row. */
-    lock_writers();
+  :: /* Update every live row. Appends go on while the record is made. */
     lock_flush();
+    STEP(write_mutex == FREE; first = tail; chosen_stop = head);
+    STEP(record = undo_end - undo_origin; record_owner = ME;
+         log_first[record] = first; log_stop[record] = chosen_stop; first = 0;
+         for (i : 0 .. CELLS - 1) { log_cell[record * CELLS + i] = cell[i] }; i = 0;
+         /* An append advances `tail` before it copies, so this one step misses no torn row. */
+         if
+         :: TORN_CHECK && tail > log_first[record] -> log_first[record] = tail
+         :: else
+         fi;
+         record = 0);
+#ifdef LETTING_GO
     if
-    :: tail < head ->
-      STEP(first = tail; stop = head; number = undo_end + 1; record = undo_end - undo_origin;
-           log_first[record] = first; log_stop[record] = stop);
-      STEP(for (i : 0 .. CELLS - 1) { log_cell[record * CELLS + i] = cell[i] }; i = 0; record = 0);
-      STEP(undo_end++);
+    :: true
+    :: flush_mutex = FREE; lock_flush() /* The write mutex is slow to come, or rows are pinned. */
+    fi;
+#endif
+    LOCK(write_mutex);
+    if
+    :: PLACE_CHECK && record_owner != ME -> chosen_stop = 0 /* It starts again, as a new call. */
+    :: else ->
+      STEP(first = tail; stop = chosen_stop; chosen_stop = 0;
+           number = undo_end + 1; undo_end++; record_owner = FREE);
       EACH_CELL(cell[NEXT_CELL] = VALUE(NEXT_ID, number));
       STEP(undo_done = undo_end; take_effect())
-    :: else
     fi;
-    STEP(flush_mutex = FREE);
-    write_mutex = FREE
+    d_step { write_mutex = FREE; flush_mutex = FREE }
 
   :: /* Flush, without the write mutex. */
     lock_flush();
@@ -142,11 +181,13 @@ killed:
   atomic {
     write_mutex = (write_mutex == ME -> FREE : write_mutex);
     flush_mutex = (flush_mutex == ME -> FREE : flush_mutex);
-    first = 0; stop = 0; number = 0; record = 0; i = 0
+    record_owner = (record_owner == ME -> FREE : record_owner);
+    first = 0; stop = 0; chosen_stop = 0; number = 0; record = 0; i = 0
   }
   goto next_call
 }
 
+#ifndef LETTING_GO
 /* One attempt to read the whole window. A failed attempt carries nothing into the next. */
 active proctype reader() {
   byte position, first, stop, last, origin, record, id, i;
@@ -217,3 +258,4 @@ again:
     position = 0; first = 0; stop = 0; last = 0; origin = 0; i = 0
   }
 }
+#endif

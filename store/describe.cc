@@ -2,24 +2,24 @@
 
 #include "format/file_names.h"
 #include "format/store_files.h"
-#include "store/ring/attach.h"
+#include "store/lifecycle/attach.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::core {
 namespace {
 
 StoreState state_of(Session& session, const Window& window) {
-  const LiveState& live = session.state();
-  os::LockFile& locks = *session.commit_file;
+  Ring& ring = session.ring();
+  os::LockFile& locks = ring.commit_file().locks();
   const std::string manifest =
-      session.folder.open_file(format::kManifestFile).read_all(format::kMaxJsonBytes);
+      session.home().folder.open_file(format::kManifestFile).read_all(format::kMaxJsonBytes);
   StoreState state{.ids = window.ids(),
-                   .flushed_ids_stop = live.flushed_head.get(),
-                   .generation = live.generation.get(),
+                   .flushed_ids_stop = ring.flushed_head(),
+                   .generation = ring.generation(),
                    .has_writers = locks.is_held_by_others(kWritersByte),
-                   .is_clean = live.dirty.get() == 0,
+                   .is_clean = !ring.is_dirty(),
                    .format_version = format::Json::parse(manifest).at("version").as_int()};
-  state.last_flush += std::chrono::microseconds(session.read_commit().time_us);
+  state.last_flush += std::chrono::microseconds(ring.commit_file().read().time_us);
   for (const int byte :
        locks.bytes_held_by_others(kFirstProcessByte, process_byte(kMostProcessIds, false))) {
     const int pid = (byte - kFirstProcessByte) / 2;
@@ -42,9 +42,9 @@ Description describe(const Path& path) {
           .root = table == nullptr ? Node{.shape = {0}}
                                    : format::schema_tree(*table->schema(), window.size()),
           .rows = window.size(),
-          .capacity = session->ring_capacity(),
+          .capacity = session->ring().capacity(),
           .store = state_of(*session, window),
-          .warnings = session->options.warnings->take()};
+          .warnings = session->home().options.warnings->take()};
 }
 
 }  // namespace tdstore::core

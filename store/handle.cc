@@ -1,7 +1,7 @@
 #include "store/handle.h"
 
-#include "store/episodes/linking.h"
-#include "store/ring/attach.h"
+#include "store/lifecycle/attach.h"
+#include "store/lifecycle/foreign.h"
 
 namespace tdstore::core {
 
@@ -53,9 +53,9 @@ Handle::Use::~Use() {
 }
 
 Handle::Handle(std::unique_ptr<Session> session, bool removes_on_close)
-    : path(session->path),
-      options(session->options),
-      is_foreign_(session->is_foreign()),
+    : path(session->home().path),
+      options(session->home().options),
+      is_foreign_(session->home().is_foreign()),
       attachment_(new Attachment{session.release(), removes_on_close}) {}
 
 Handle::~Handle() {
@@ -68,7 +68,7 @@ Handle::~Handle() {
 }
 
 std::unique_ptr<Session> Handle::attach_again() const {
-  SessionOptions fresh = options;
+  AttachOptions fresh = options;
   fresh.seed.reset();
   return is_foreign_ ? attach_foreign(path, fresh) : attach(path, fresh);
 }
@@ -110,7 +110,7 @@ void Handle::finish(Attachment& attachment) {
   if (attachment.removes_on_close) {
     session.reset();
     os::Directory::open(path.parent_path()).remove(path.filename());
-  } else if (options.writable && session->folder.status(format::kCommitFile)) {
+  } else if (options.writable && session->home().folder.status(format::kCommitFile)) {
     // Otherwise the store has been deleted, and there is nothing left to flush to.
     detach(*session);
   }
@@ -151,13 +151,14 @@ void Handle::replace_session(const std::function<void(Session&)>& rebuild) {
   const Use* nobody = nullptr;
   if (uses_on_this_thread(current) > 1 ||
       !current.rebuilder.compare_exchange_strong(nobody, &use)) {
-    fail<BusyError>("{} is in the middle of another call that this one would undercut",
-                    quote(path.native()));
+    fail<BusyError>(
+        "cannot rebuild {} while another call on this handle is running; wait for it to return",
+        quote(path.native()));
   }
   const auto resume = [](Attachment* paused) { paused->rebuilder = nullptr; };
   const std::unique_ptr<Attachment, decltype(resume)> paused(&current, resume);
   for (const os::Deadline forever({}); current.users > 1;) forever.pause();
-  const bool was_in_place = !is_foreign_ && use->root.is_at(path);
+  const bool was_in_place = !is_foreign_ && use->home().root.is_at(path);
   std::exception_ptr failure;
   try {
     rebuild(*use);
@@ -166,11 +167,11 @@ void Handle::replace_session(const std::function<void(Session&)>& rebuild) {
   }
   // A failure can also come after the swap. Writing on to the old store would then lose rows.
   try {
-    if (!failure || (was_in_place && !use->root.is_at(path))) {
-      Streams streams = std::move(use->streams);
+    if (!failure || (was_in_place && !use->home().root.is_at(path))) {
+      Streams streams = use->episodes().give_up_streams();
       delete current.session.exchange(nullptr);
       current.session = attach(path, options).release();
-      adopt_streams(*current.session, std::move(streams));
+      current.session.load()->episodes().continue_streams(std::move(streams));
     }
   } catch (...) {
     current.is_closed = true;

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "store/session/session.h"
+#include "store/rows/session.h"
 
 namespace tdstore::core {
 
@@ -45,7 +45,7 @@ class Handle {
   bool closed() const;
 
   const Path path;
-  const SessionOptions options;
+  const AttachOptions options;
 
  private:
   Attachment& attachment();

@@ -1,8 +1,8 @@
 // load(), for stores and foreign data alike.
 
 #include "format/text.h"
-#include "store/ring/attach.h"
-#include "store/ring/views.h"
+#include "store/lifecycle/attach.h"
+#include "store/rows/views.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::core {

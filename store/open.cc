@@ -5,8 +5,9 @@
 #include "format/file_names.h"
 #include "store/arguments.h"
 #include "store/handle.h"
-#include "store/ring/attach.h"
-#include "store/ring/copy.h"
+#include "store/lifecycle/attach.h"
+#include "store/lifecycle/foreign.h"
+#include "store/lifecycle/rebuild.h"
 #include "store/schema/declarations.h"
 #include "store/tree/draft.h"
 #include "tdstore/core/store.h"
@@ -28,7 +29,7 @@ Blueprint make_blueprint(const StoreOptions& options, bool temporary) {
   return blueprint;
 }
 
-SessionOptions session_options(const StoreOptions& options, bool writable) {
+AttachOptions attach_options(const StoreOptions& options, bool writable) {
   check_timeout(options.timeout, "timeout");
   check_timeout(options.lock_timeout, "lock_timeout");
   if (options.flush_interval && !(options.flush_interval->count() > 0)) {
@@ -50,9 +51,9 @@ std::optional<Schema> schema_of(Fields example, const format::Manifest& manifest
 
 std::optional<DType> stored_dtype(Session& session, const Key& key) {
   if (session.table() == nullptr) {
-    const auto declared = session.manifest.dtypes.find(key);
-    return declared == session.manifest.dtypes.end() ? std::nullopt
-                                                     : std::optional(declared->second);
+    const auto declared = session.home().manifest.dtypes.find(key);
+    return declared == session.home().manifest.dtypes.end() ? std::nullopt
+                                                            : std::optional(declared->second);
   }
   const std::shared_ptr<const Schema> found = session.table()->select({key})->schema;
   return found->size() == key.names.size() + 1 && !found->back().is_group
@@ -63,14 +64,14 @@ std::optional<DType> stored_dtype(Session& session, const Key& key) {
 // Naming what the defaults chose is no contradiction.
 void check_episode_options(Session& session, const StoreOptions& options) {
   if (!options.end_keys && !options.episode_key) return;
-  format::Manifest asked = session.manifest;
+  format::Manifest asked = session.home().manifest;
   if (options.end_keys) asked.end_keys = options.end_keys;
   if (options.episode_key) asked.episode_key = options.episode_key;
-  bool agrees = asked.end_keys == session.manifest.end_keys &&
-                asked.episode_key == session.manifest.episode_key;
+  bool agrees = asked.end_keys == session.home().manifest.end_keys &&
+                asked.episode_key == session.home().manifest.episode_key;
   if (Table* table = session.table()) {
     const EpisodeRule rule(table->whole(), asked);
-    const EpisodeRule& kept = session.episode_rule();
+    const EpisodeRule& kept = session.episodes().rule();
     agrees =
         rule.label_leaf == kept.label_leaf &&
         std::ranges::is_permutation(rule.end_flags, kept.end_flags, {}, &Flag::leaf, &Flag::leaf);
@@ -79,16 +80,16 @@ void check_episode_options(Session& session, const StoreOptions& options) {
     fail<SchemaError>(
         "{} records its episodes by other keys, which were fixed when it was created; leave "
         "end_keys and episode_key out, or write its rows to a new store",
-        quote(session.path.native()));
+        session.home().name());
   }
 }
 
 void check_agreement(Session& session, const StoreOptions& options) {
-  const std::string path = quote(session.path.native());
-  if (options.capacity && options.capacity != session.ring_capacity()) {
+  const std::string path = session.home().name();
+  if (options.capacity && options.capacity != session.ring().capacity()) {
     fail<ArgumentError>(
         "{} has {}, not capacity {}; leave capacity out, or resize() it", path,
-        session.ring_capacity() ? fmt::format("capacity {}", session.capacity) : "no bound",
+        session.ring().capacity() ? fmt::format("capacity {}", session.ring().slots()) : "no bound",
         *options.capacity);
   }
   for (const auto& [key, dtype] : options.dtypes) {
@@ -98,9 +99,9 @@ void check_agreement(Session& session, const StoreOptions& options) {
                         stored ? dtype_name(*stored) : "undeclared", dtype_name(dtype));
     }
   }
-  check_encodings_agree(options.encodings, session.manifest.encodings, session.path);
+  check_encodings_agree(options.encodings, session.home().manifest.encodings, session.home().path);
   for (const Key& key : options.exclude) {
-    if (!is_excluded(key, session.manifest))
+    if (!is_excluded(key, session.home().manifest))
       fail<SchemaError>("{} was not created to exclude {}; leave exclude out", path,
                         quote_key(key));
   }
@@ -108,10 +109,10 @@ void check_agreement(Session& session, const StoreOptions& options) {
 
 void apply_example(Session& session, Fields example) {
   if (example.empty()) return;
-  if (session.table() == nullptr && session.options.writable)
-    fix_schema(session, Trial(example, Form::row, session.manifest).schema());
+  if (session.table() == nullptr && session.home().options.writable)
+    fix_schema(session, Trial(example, Form::row, session.home().manifest).schema());
   if (Table* table = session.table())
-    match(example, Form::row, Coverage::all_keys, table->whole(), session.manifest);
+    match(example, Form::row, Coverage::all_keys, table->whole(), session.home().manifest);
 }
 
 bool has_foreign_data(const Path& path) {
@@ -123,7 +124,7 @@ bool has_foreign_data(const Path& path) {
   return has_data && !is_store(path);
 }
 
-std::unique_ptr<Session> open_existing(const Path& path, const SessionOptions& options,
+std::unique_ptr<Session> open_existing(const Path& path, const AttachOptions& options,
                                        Seconds timeout) {
   for (const os::Deadline deadline(timeout); !is_store(path);) {
     if (has_foreign_data(path)) {
@@ -143,7 +144,7 @@ std::unique_ptr<Session> open_existing(const Path& path, const SessionOptions& o
 Store Store::open(const Path& given_path, Mode mode, const StoreOptions& options, Fields example) {
   os::before_long_work();
   const Path path = os::resolve(given_path);
-  const SessionOptions attachment = session_options(options, mode != Mode::read);
+  const AttachOptions attachment = attach_options(options, mode != Mode::read);
   const Blueprint blueprint = make_blueprint(options, false);
   if (mode == Mode::create || mode == Mode::replace || (mode == Mode::append && !is_store(path))) {
     // First, so that a bad example creates and replaces nothing.
@@ -166,7 +167,7 @@ Store Store::open(const Path& given_path, Mode mode, const StoreOptions& options
 
 Store Store::temporary(const StoreOptions& options, Fields example, const Path& parent) {
   os::before_long_work();
-  const SessionOptions attachment = session_options(options, true);
+  const AttachOptions attachment = attach_options(options, true);
   const Blueprint blueprint = make_blueprint(options, true);
   schema_of(example, blueprint.manifest);
   const Path path = os::resolve(parent.empty() ? std::filesystem::temp_directory_path() : parent) /

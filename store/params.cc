@@ -9,8 +9,8 @@
 #include "format/file_names.h"
 #include "store/arguments.h"
 #include "store/handle.h"
-#include "store/ring/attach.h"
-#include "store/ring/read.h"
+#include "store/lifecycle/attach.h"
+#include "store/rows/driver.h"
 #include "store/tree/draft.h"
 #include "tdstore/core/store.h"
 
@@ -144,12 +144,11 @@ struct Params::State {
     const Selection& all = session.table()->whole();
     std::exception_ptr interrupt;
     for (Store::Lock lock;;) {
-      const Reading reading(session);
+      const Reading reading(session.ring());
       if (reading.window().size() == 0)
         fail<EmptyError>("{} was cleared during the fetch; fetch again", quote(path.native()));
       const int64_t id = reading.window().head - 1;
-      reading.copy(all, {&id, 1}, out);
-      if (id >= reading.state().tail_after_reading() && reading.finish(all, {&id, 1}, out)) {
+      if (session.copy(reading, all, {&id, 1}, out) && reading.is_whole(id)) {
         if (interrupt) std::rethrow_exception(interrupt);
         return id + 1;
       }

@@ -76,7 +76,7 @@ class Sampler::Impl {
   }
 
   void prepare(Session& session) {
-    if (local_->session_serial == session.serial) return;
+    if (local_->session_serial == session.serial()) return;
     if (by_epochs() != nullptr) {
       local_->format.emplace(session, options, by_epochs()->n_step, false);
     } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
@@ -86,7 +86,7 @@ class Sampler::Impl {
     } else {
       local_->policy = slice_policy(session, std::get<SliceOptions>(kind), options);
     }
-    local_->session_serial = session.serial;
+    local_->session_serial = session.serial();
   }
 
   std::optional<Batch> next(Session& session, int64_t size, const Allocator& allocator) {
@@ -148,19 +148,20 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
   if (batch_size) impl_->check_batch_size(*batch_size);
   const int64_t size = batch_size.value_or(impl_->batch_size);
   return impl_->with_session([&](Session& session) {
+    if (impl_->by_epochs() == nullptr) return std::move(*impl_->next(session, size, allocator));
     // The epoch under way may have nothing left, and a writer may lap a new one.
-    for (const os::Deadline deadline(session.options.lock_timeout);;
-         retry_or_fail(session, deadline)) {
+    return retry(session, [&](const Reading& reading, const Retries& /*retries*/) {
       const bool is_fresh = impl_->state.epoch_ids.size() == 0;
-      if (impl_->by_epochs() != nullptr) impl_->epochs(session, size).begin();
+      impl_->epochs(session, size).begin();
       const int64_t oldest = impl_->state.epoch_ids.start;
-      if (std::optional<Batch> batch = impl_->next(session, size, allocator))
-        return std::move(*batch);
-      if (is_fresh && session.window().tail == oldest) break;
-    }
-    fail<EmptyError>(
-        "{} has too few rows for a batch whose n-step future is written; write more first",
-        quote(session.path.native()));
+      std::optional<Batch> batch = impl_->next(session, size, allocator);
+      if (!batch && is_fresh && reading.is_whole(oldest)) {
+        fail<EmptyError>(
+            "{} has too few rows for a batch whose n-step future is written; write more first",
+            session.home().name());
+      }
+      return batch;
+    });
   });
 }
 

@@ -1,24 +1,21 @@
-// core::Store: each method takes the session for one call, and hands it to a protocol.
+// core::Store: each method takes the session for one call, and passes the call on.
 
 #include "tdstore/core/store.h"
 
 #include "store/arguments.h"
 #include "store/encoded/usage.h"
-#include "store/episodes/episodes.h"
-#include "store/episodes/linking.h"
-#include "store/episodes/stream_batch.h"
 #include "store/handle.h"
-#include "store/ring/attach.h"
-#include "store/ring/attrs.h"
-#include "store/ring/copy.h"
-#include "store/ring/flush.h"
-#include "store/ring/priorities.h"
-#include "store/ring/read.h"
-#include "store/ring/user_lock.h"
-#include "store/ring/verify.h"
-#include "store/ring/views.h"
-#include "store/ring/wait.h"
-#include "store/ring/write.h"
+#include "store/lifecycle/attach.h"
+#include "store/lifecycle/create.h"
+#include "store/lifecycle/foreign.h"
+#include "store/lifecycle/rebuild.h"
+#include "store/lifecycle/snapshot.h"
+#include "store/lifecycle/verify.h"
+#include "store/rows/attrs.h"
+#include "store/rows/positions.h"
+#include "store/rows/read.h"
+#include "store/rows/stream_batch.h"
+#include "store/rows/views.h"
 #include "store/samplers/policies.h"
 
 namespace tdstore::core {
@@ -30,11 +27,11 @@ using Use = Handle::Use;
 template <class Trim>
 IdRange write(Session& session, Fields fields, Form form, Placement placement,
               std::span<const double> priority, const Trim& trim) {
-  session.check_writable();
+  session.home().check_writable();
   const std::vector<float> priorities = checked_priorities(priority);
   const auto check = [&](Rows& rows, const WholeTable& table) {
     trim(rows, table);
-    check_fits(session, rows.count);
+    session.check_fits(rows.count);
     for (const auto& [name, count] :
          {std::pair("stream", placement.streams.size()), std::pair("priority", priority.size())}) {
       if (count > 1 && std::cmp_not_equal(count, rows.count))
@@ -45,41 +42,29 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
       fail<ArgumentError>("an episode needs at least one row");
   };
   if (session.table() == nullptr) {
-    Trial trial(fields, form, session.manifest);
+    Trial trial(fields, form, session.home().manifest);
     check(trial.rows, trial.whole());
     fix_schema(session, trial.schema());
   }
   const WholeTable& table = session.table()->whole();
-  Rows rows = match(fields, form, Coverage::all_keys, table, session.manifest);
+  Rows rows = match(fields, form, Coverage::all_keys, table, session.home().manifest);
   check(rows, table);
-  return append(session, rows, {.placement = placement, .priorities = priorities});
+  return session.append(rows, {.placement = placement, .priorities = priorities});
 }
 
 void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
-  session.check_writable();
-  return update(
-      session,
-      match(fields, form, Coverage::some_keys, session.table_or_fail().whole(), session.manifest),
-      choose);
+  session.home().check_writable();
+  return session.update(match(fields, form, Coverage::some_keys, session.table_or_fail().whole(),
+                              session.home().manifest),
+                        choose);
 }
 
 std::unique_ptr<Session> attach_for_salvage(const Path& path) {
   const Path resolved = os::resolve(path);
   return is_store(resolved) ? attach(resolved, {.salvage = true}) : attach_foreign(resolved, {});
-}
-
-Batch read_episode(Session& session, int64_t id, const Keys& keys) {
-  for (const os::Deadline deadline(session.options.lock_timeout);;
-       retry_or_fail(session, deadline)) {
-    const std::vector<int64_t> ids = episode_ids(session, id);
-    try {
-      return get(session, ids, keys);
-    } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): some of it may be left
-    }
-  }
 }
 
 }  // namespace
@@ -115,48 +100,32 @@ int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool 
       .start;
 }
 
-void Store::end_episode(int64_t stream) {
-  const Use session(*handle_);
-  const Held held = begin_write(*session);
-  session->live().has_explicit_episodes.set(1);
-  end_stream(*session, stream);
-}
+void Store::end_episode(int64_t stream) { Use(*handle_)->episodes().end(stream); }
 
 void Store::update_priority(std::span<const int64_t> ids, std::span<const double> priority) {
-  update_priorities(*Use(*handle_), ids, priority);
+  Use(*handle_)->priorities().update(ids, priority);
 }
 
-float Store::max_priority() const { return largest_priority(Use(*handle_)->state()); }
+float Store::max_priority() const { return Use(*handle_)->priorities().largest(); }
 
 void Store::raise_max_priority(double priority) {
   const float checked = checked_priorities({&priority, 1})[0];
   const Use session(*handle_);
-  const Held held = begin_write(*session);
-  raise_largest_priority(session->live(), checked);
+  const Held writers = session->ring().begin_write();
+  session->priorities().raise_largest(checked);
 }
 
-void Store::claim() {
-  const Use session(*handle_);
-  session->check_writable();
-  session->live().claim_stop.set(0);
-  session->has_claim = true;
-}
+void Store::claim() { Use(*handle_)->ring().claim(); }
 
-IdRange Store::claimed_ids() const {
-  const Use session(*handle_);
-  const LiveState& live = session->state();
-  const int64_t head = live.head.get();  // first, since an append voids a claim before it moves
-  const int64_t stop = live.claim_stop.get();
-  return stop > 0 && stop <= head ? IdRange{live.claim_start.get(), stop} : IdRange{};
-}
+IdRange Store::claimed_ids() const { return Use(*handle_)->ring().claimed_ids(); }
 
 IdRange Store::allocate(int64_t rows) {
   if (rows < 0) fail<ArgumentError>("cannot allocate {} rows", rows);
   const Use session(*handle_);
-  session->check_writable();
+  session->home().check_writable();
   Rows zeros{.count = rows};
   zeros.columns.resize(session->table_or_fail().whole().leaves.size());
-  return append(*session, zeros, {.placement = {Placement::Kind::apart}});
+  return session->append(zeros, {.placement = {Placement::Kind::apart}});
 }
 
 std::vector<bool> Store::update(std::span<const int64_t> ids, Fields batch) {
@@ -182,8 +151,7 @@ void Store::assign(const Slice& positions, Fields batch) {
 Store::Lock Store::lock(std::optional<Seconds> timeout) {
   check_timeout(timeout, "timeout");
   const Use session(*handle_);
-  session->check_writable();
-  return lock_for_user(*session, timeout.value_or(session->options.lock_timeout));
+  return session->ring().lock_for_user(timeout.value_or(handle_->options.lock_timeout));
 }
 
 Batch Store::sample(int64_t rows, const SampleOptions& options) const {
@@ -203,23 +171,19 @@ Batch Store::get(std::span<const int64_t> ids, const Keys& keys) const {
 }
 
 std::vector<float> Store::priorities(std::span<const int64_t> ids) const {
-  return read_priorities(*Use(*handle_), ids);
+  return Use(*handle_)->priorities().of(ids);
 }
 
-std::vector<float> Store::priorities() const { return read_all_priorities(*Use(*handle_)); }
+std::vector<float> Store::priorities() const { return Use(*handle_)->priorities().of_all_rows(); }
 
-int64_t Store::update_count() const {
-  const Use session(*handle_);
-  const LiveState& state = session->state();
-  return state.epoch.get() + state.undo_done.get();
-}
+int64_t Store::update_count() const { return Use(*handle_)->ring().update_count(); }
 
-bool Store::has_episodes() const { return core::has_episodes(*Use(*handle_)); }
+bool Store::has_episodes() const { return Use(*handle_)->episodes().exist(); }
 
-std::vector<Episode> Store::episodes() const { return list_episodes(*Use(*handle_)); }
+std::vector<Episode> Store::episodes() const { return Use(*handle_)->episodes().list(); }
 
 std::vector<int64_t> Store::episode_ids(int64_t id) const {
-  return core::episode_ids(*Use(*handle_), id);
+  return Use(*handle_)->episodes().rows_of(id);
 }
 
 Batch Store::episode(int64_t id, const Keys& keys) const {
@@ -227,11 +191,15 @@ Batch Store::episode(int64_t id, const Keys& keys) const {
 }
 
 Batch Store::view(const Slice& positions, const Keys& keys) const {
-  return core::view(*Use(*handle_), positions, keys);
+  const Use session(*handle_);
+  const std::unique_ptr<Session> again = attach_again_if_foreign(*session);
+  return core::view(again ? *again : *session, positions, keys);
 }
 
 std::vector<Batch> Store::segments(const Keys& keys) const {
-  return core::segments(*Use(*handle_), keys);
+  const Use session(*handle_);
+  const std::unique_ptr<Session> again = attach_again_if_foreign(*session);
+  return core::segments(again ? *again : *session, keys);
 }
 
 bool Store::wait(const WaitOptions& options) const {
@@ -242,7 +210,7 @@ bool Store::wait(const WaitOptions& options) const {
   }
   // The session is given up between slices, so that a wait does not hold up close().
   const os::Deadline deadline(options.timeout);
-  for (Seconds slice{0}; !wait_for_rows(*Use(*handle_), options, slice);
+  for (Seconds slice{0}; !Use(*handle_)->ring().wait_for_rows(options, slice);
        slice = deadline.next_slice()) {
     if (deadline.passed()) return false;
   }
@@ -251,16 +219,16 @@ bool Store::wait(const WaitOptions& options) const {
 
 IdRange Store::ids() const { return Use(*handle_)->window().ids(); }
 
-std::optional<int64_t> Store::capacity() const { return Use(*handle_)->ring_capacity(); }
+std::optional<int64_t> Store::capacity() const { return Use(*handle_)->ring().capacity(); }
 
-int64_t Store::generation() const { return Use(*handle_)->state().generation.get(); }
+int64_t Store::generation() const { return Use(*handle_)->ring().generation(); }
 
 std::shared_ptr<const Schema> Store::schema() const {
   const Use session(*handle_);
   return session->table() == nullptr ? nullptr : session->table()->schema();
 }
 
-std::vector<Usage> Store::usage() const { return usage_of(*Use(*handle_)); }
+std::vector<Usage> Store::usage() const { return usage_of(Use(*handle_)->ring()); }
 
 const Path& Store::path() const { return handle_->path; }
 
@@ -268,10 +236,10 @@ bool Store::writable() const { return handle_->options.writable; }
 
 bool Store::closed() const { return handle_->closed(); }
 
-Attrs Store::attrs() const { return read_attrs(*Use(*handle_)); }
+Attrs Store::attrs() const { return read_attrs(Use(*handle_)->home()); }
 
 void Store::set_attr(const std::string& name, const std::optional<std::string>& json) {
-  change_attrs(*Use(*handle_), [&](Attrs& attrs) {
+  change_attrs(Use(*handle_)->ring(), [&](Attrs& attrs) {
     if (json) {
       attrs[name] = *json;
     } else if (attrs.erase(name) == 0) {
@@ -283,19 +251,19 @@ void Store::set_attr(const std::string& name, const std::optional<std::string>& 
 void Store::flush() {
   const Use session(*handle_);
   if (!writable()) return;
-  FlushLock lock(*session);
-  core::flush(*session, lock);
+  FlushLock lock(session->ring());
+  session->flush(lock);
 }
 
 void Store::close() { handle_->close(); }
 
 void Store::clear(bool schema) {
   if (!schema) {
-    core::clear(*Use(*handle_));
+    Use(*handle_)->clear();
     return;
   }
   handle_->replace_session([](Session& session) {
-    reshape(session, {.capacity = session.capacity, .keep_schema = false});
+    reshape(session, {.capacity = session.ring().slots(), .keep_schema = false});
   });
 }
 
@@ -306,7 +274,7 @@ void Store::resize(std::optional<int64_t> capacity) {
 
 void Store::add_keys(Fields example) {
   handle_->replace_session([&](Session& session) {
-    reshape(session, {.capacity = session.capacity, .new_keys = example});
+    reshape(session, {.capacity = session.ring().slots(), .new_keys = example});
   });
 }
 
@@ -319,7 +287,7 @@ VerifyReport Store::verify(const Progress& progress) const {
   return core::verify(*Use(*handle_), progress);
 }
 
-std::optional<RowReport> Store::recovery() const { return Use(*handle_)->recovery; }
+std::optional<RowReport> Store::recovery() const { return Use(*handle_)->findings().recovery; }
 
 std::vector<std::string> Store::take_warnings() const { return handle_->options.warnings->take(); }
 

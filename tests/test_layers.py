@@ -12,11 +12,11 @@ LAYERS = [
     ["store/memory"],
     ["store/tree"],
     ["store/schema"],
-    ["store/session"],
-    ["store/encoded"],
-    ["store/episodes"],
     ["store/ring"],
+    ["store/encoded", "store/episodes", "store/priorities"],
+    ["store/rows"],
     ["store/samplers"],
+    ["store/lifecycle"],
     ["store"],
     ["store/convert", "store/torch"],
     ["store/torch/nn", "store/torch/staging", "tools/cli", "tools/python/bindings"],
@@ -61,6 +61,15 @@ def test_a_folder_includes_only_lower_ones():
         and LEVELS[str(header.parent)] >= LEVELS[str(source.parent)]
     ]
     assert upward == []
+
+
+def folders_that_say(pattern):
+    return {str(path.parent) for path in SOURCES if re.search(pattern, (ROOT / path).read_text())}
+
+
+def test_the_run_time_file_is_the_rings_alone():
+    assert folders_that_say(r"\bLiveState\b") == {"store/ring"}
+    assert folders_that_say(r"\brun_time_file\(\)\.(?!start_from)") == {"store/lifecycle"}
 
 
 def test_only_the_libtorch_front_reaches_libtorch():

@@ -5,9 +5,9 @@
 
 #include "format/shape.h"
 #include "store/convert/trees.h"
-#include "store/episodes/episodes.h"
+#include "store/lifecycle/attach.h"
+#include "store/lifecycle/foreign.h"
 #include "store/memory/buffer_pool.h"
-#include "store/ring/attach.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
@@ -145,7 +145,7 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   if (keys.episode_key) named.push_back(*keys.episode_key);
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
-  core::SessionOptions options;
+  core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
   const int64_t rows = source->rows();
@@ -157,7 +157,7 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
 
 bool Episodes::exist() const {
   if (store_) return store_->has_episodes();
-  return !environments_.empty() && core::has_episodes(*environments_[0]);
+  return !environments_.empty() && environments_[0]->episodes().exist();
 }
 
 void Episodes::require() const {
@@ -175,7 +175,7 @@ std::vector<Episode> Episodes::list() const {
   std::vector<Episode> all;
   const int64_t count = std::ssize(environments_);
   for (int64_t environment = 0; environment < count; ++environment) {
-    for (const Episode& episode : core::list_episodes(*environments_[environment]))
+    for (const Episode& episode : environments_[environment]->episodes().list())
       all.emplace_back(episode).id = episode.id * count + environment;
   }
   if (count > 1) std::ranges::sort(all, {}, &Episode::id);
@@ -186,7 +186,7 @@ RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
   const int64_t count = std::ssize(environments_);
   std::vector<int64_t> rows = store_ ? store_->episode_ids(id)
-                                     : core::episode_ids(*environments_.at(id % count), id / count);
+                                     : environments_.at(id % count)->episodes().rows_of(id / count);
   for (int64_t& row : rows) row -= source.first_id();
   return RowList::of(std::move(rows));
 }

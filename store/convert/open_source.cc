@@ -4,8 +4,8 @@
 #include "format/shape.h"
 #include "store/convert/items.h"
 #include "store/convert/trees.h"
+#include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
-#include "store/ring/attach.h"
 
 namespace tdstore::convert {
 namespace {

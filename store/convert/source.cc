@@ -4,7 +4,7 @@
 
 #include "format/shape.h"
 #include "store/os/waiting.h"
-#include "store/ring/read.h"
+#include "store/rows/positions.h"
 
 namespace tdstore::convert {
 namespace {

@@ -27,15 +27,16 @@ bool is_stored_form_of(std::span<const std::byte> stored,
 
 }  // namespace
 
-Packer::Packer(Session& session, const WholeTable& table, const Rows& rows)
-    : session_(session), table_(table), rows_(rows) {
+Packer::Packer(Segments& segments, RecentPieces& recent, const Reading& reading,
+               const WholeTable& table, const Rows& rows)
+    : segments_(segments), recent_(recent), table_(table), rows_(rows) {
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
     if (table.leaves[leaf].coding != nullptr) leaves_.push_back(leaf);
   }
   split_rows();
   if (total_bytes_ >= os::kLongWorkBytes / 4) os::before_long_work();
   find_repeats();
-  find_stored();
+  find_stored(reading);
   std::vector<Content*> fresh;
   int64_t cost = 0;
   for (size_t i = 0; i < contents_.size(); ++i) {
@@ -106,25 +107,23 @@ void Packer::find_repeats() {
 }
 
 // A segment may be freed during the comparison. It is then out of reach by step 2.
-void Packer::find_stored() {
+void Packer::find_stored(const Reading& reading) {
   std::vector<Content*> candidates;
   std::vector<Place> places;
   int64_t bytes = 0;
   {
-    const std::lock_guard lock(session_.recent_pieces.mutex);
+    const std::lock_guard lock(recent_.mutex_);
     for (size_t i = 0; i < contents_.size(); ++i) {
       if (contents_[i].hash == 0 || first_same_[i] != i) continue;
-      const RecentPieces::Slot& slot = session_.recent_pieces.slot(contents_[i].hash);
+      const RecentPieces::Slot& slot = recent_.slot(contents_[i].hash);
       if (slot.content_hash != contents_[i].hash) continue;
       candidates.push_back(&contents_[i]);
       places.push_back(slot.place);
       bytes += std::ssize(contents_[i].bytes);
     }
   }
-  const LiveState& live = session_.live();
   std::vector<Bytes> mappings;
-  const std::vector<const std::byte*> stored = session_.segments.find(
-      session_.folder, live.generation.get(), live.freed_below.get(), places, mappings);
+  const std::vector<const std::byte*> stored = segments_.find(reading, places, mappings);
   for_each_index(candidates.size(), bytes, [&](size_t i) {
     Content& content = *candidates[i];
     if (stored[i] != nullptr &&
@@ -153,27 +152,27 @@ void Packer::prepare(Content& content) {
       static_cast<uint32_t>(format::checksum(content.stored.data(), content.stored.size()));
 }
 
-Rows Packer::write(int64_t first_id) {
-  Rows packed{.count = rows_.count, .columns = rows_.columns};
+const Rows& Packer::write(int64_t first_id) {
+  packed_ = {.count = rows_.count, .columns = rows_.columns};
   std::vector<std::byte*> next;
   for (const size_t leaf : leaves_) {
     const int64_t bytes = rows_.count * table_.leaves[leaf].column->row_bytes();
-    packed.columns[leaf] =
-        next.emplace_back(packed.casts.emplace_back(allocate_bytes(bytes)).get());
+    packed_.columns[leaf] =
+        next.emplace_back(packed_.casts.emplace_back(allocate_bytes(bytes)).get());
   }
-  SegmentWriter segments(session_, first_id);
+  Segments::Writer writer(segments_, first_id);
   size_t at = 0;
   for (int64_t row = 0; row < rows_.count; ++row) {
     const int64_t id = first_id + row;
-    segments.begin_row(id);
+    writer.begin_row(id);
     for (size_t i = 0; i < leaves_.size(); ++i) {
       const format::Coding& coding = *table_.leaves[leaves_[i]].coding;
       for (int64_t piece = 0; piece < coding.pieces; ++piece, next[i] += coding.reference_bytes()) {
         Content& content = contents_[first_same_[at++]];
-        const bool is_shared = content.place && segments.is_in_reach(*content.place, id);
+        const bool is_shared = content.place && writer.is_in_reach(*content.place, id);
         if (!is_shared) {
           prepare(content);
-          content.place = segments.add(content.stored, content.stored_hash);
+          content.place = writer.add(content.stored, content.stored_hash);
         }
         const Place& place = *content.place;
         const format::Reference reference{
@@ -187,15 +186,15 @@ Rows Packer::write(int64_t first_id) {
       }
     }
   }
-  segments.finish();
-  return packed;
+  writer.finish();
+  return packed_;
 }
 
 void Packer::remember() const {
-  const std::lock_guard lock(session_.recent_pieces.mutex);
+  const std::lock_guard lock(recent_.mutex_);
   for (const Content& content : contents_) {
     if (content.hash != 0 && content.place)
-      session_.recent_pieces.slot(content.hash) = {content.hash, *content.place};
+      recent_.slot(content.hash) = {content.hash, *content.place};
   }
 }
 

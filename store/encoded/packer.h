@@ -1,27 +1,50 @@
 // From the rows of one append to pieces in segments, and references to those.
 #pragma once
 
+#include "store/encoded/segments.h"
 #include "store/schema/match.h"
-#include "store/session/session.h"
 
 namespace tdstore::core {
 
+// The pieces that a handle has stored lately, by the hash of their decoded bytes. Newer pieces push
+// out older ones. A hit is only a candidate, whose bytes must be compared.
+class RecentPieces {
+ private:
+  friend class Packer;
+  struct Slot {
+    uint64_t content_hash = 0;
+    Place place{};
+  };
+
+  // The caller holds the mutex.
+  Slot& slot(uint64_t content_hash) {
+    constexpr size_t kSlots = size_t{1} << 17;  // a hundred times the frames of 256 environments
+    if (slots_.empty()) slots_.resize(kSlots);
+    return slots_[content_hash % kSlots];
+  }
+
+  std::mutex mutex_;
+  std::vector<Slot> slots_;
+};
+
 // Packing:
-//  1. Without a lock, find each piece among the earlier ones of the batch or of this handle: first
-//     by hash, and then byte by byte. Compress those that are new.
+//  1. Without a lock, look for each piece among the earlier ones of the batch or of this handle:
+//     first by hash, and then byte by byte. Compress the pieces that are new.
 //  2. Under the write mutex, and before any row is evicted, put the new pieces at the end of the
-//  open
-//     segment, or start another. A piece is shared only while it is within reach, which bounds how
-//     long it can keep its segment.
-//  3. Publish the segment's new end. After a death before `head` moves, no row refers to the bytes.
+//     open segment, or start another. A piece is shared only while its segment is within reach,
+//     which bounds how long one piece can keep a segment on disk.
+//  3. Publish the segment's new end. If the writer dies before `head` moves, no row refers to the
+//     new bytes.
 //  4. Once `head` has moved, remember the pieces for later appends.
 class Packer {
  public:
   // Step 1. It borrows `rows`. Throws SchemaError for a row past the limit of size.
-  Packer(Session& session, const WholeTable& table, const Rows& rows);
+  Packer(Segments& segments, RecentPieces& recent, const Reading& reading, const WholeTable& table,
+         const Rows& rows);
 
   // Steps 2 and 3. The result has references in place of the encoded columns.
-  Rows write(int64_t first_id);
+  const Rows& write(int64_t first_id);
+  // Step 4.
   void remember() const;
 
  private:
@@ -38,10 +61,11 @@ class Packer {
 
   void split_rows();
   void find_repeats();
-  void find_stored();
+  void find_stored(const Reading& reading);
   static void prepare(Content& content);
 
-  Session& session_;
+  Segments& segments_;
+  RecentPieces& recent_;
   const WholeTable& table_;
   const Rows& rows_;
   std::vector<size_t> leaves_;  // the encoded ones
@@ -49,6 +73,7 @@ class Packer {
   // One for each piece, a row's all together, and for each the first that has the same bytes.
   std::vector<Content> contents_;
   std::vector<size_t> first_same_;
+  Rows packed_;
 };
 
 }  // namespace tdstore::core

@@ -1,16 +1,16 @@
-// Filling, syncing and freeing segments.
+// Putting the new pieces of one append into segments.
 #pragma once
 
-#include "store/session/session.h"
+#include "store/encoded/segments.h"
 
 namespace tdstore::core {
 
-// The pieces of one append. The caller holds the write mutex.
-class SegmentWriter {
+// The caller holds the write mutex.
+class Segments::Writer {
  public:
-  SegmentWriter(Session& session, int64_t first_id);
+  Writer(Segments& segments, int64_t first_id);
 
-  // A row's new pieces all go to one segment.
+  // All of a row's new pieces go to one segment.
   void begin_row(int64_t id);
   // Whether row `id` may refer to a piece that is stored already.
   bool is_in_reach(const Place& place, int64_t id) const;
@@ -19,6 +19,7 @@ class SegmentWriter {
   void finish();
 
  private:
+  // Pieces that go one after another into one segment.
   struct Run {
     int64_t segment;
     int64_t offset;
@@ -27,23 +28,13 @@ class SegmentWriter {
 
   void write(const Run& run);
 
-  Session& session_;
+  Segments& segments_;
+  Shared& shared_;
+  const int64_t rows_per_segment_;
+  const int64_t reach_;
   int64_t end_ = 0;  // of the last run
   int64_t bytes_ = 0;
   std::vector<Run> runs_;
 };
-
-// Removes the segments that no live row refers to, if `head` has come far enough since
-// `earlier_head` for that to be worth a look. The caller holds the write mutex. What fails is left
-// for the next time.
-void free_segments(Session& session, int64_t earlier_head) noexcept;
-
-// Syncs the segments that hold pieces of the unflushed rows below `head`. The caller holds the
-// flush mutex, and noted `open_segment` before `head`.
-void sync_segments(Session& session, int64_t head, int64_t open_segment);
-
-void for_each_segment(const Session& session,
-                      const std::function<void(int64_t, const os::File&)>& visit,
-                      IdRange names = {0, format::kMaxRows});
 
 }  // namespace tdstore::core

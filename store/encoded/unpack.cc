@@ -6,7 +6,6 @@
 #include "format/checksum.h"
 #include "store/encoded/compression.h"
 #include "store/memory/buffer_pool.h"
-#include "store/memory/gather.h"
 #include "store/memory/thread_pool.h"
 #include "store/os/racy_reads.h"
 
@@ -30,13 +29,12 @@ class Unpacker {
     pieces_.resize(places_.size());
   }
 
-  std::vector<LostPiece> run(Session& session, const LiveState& state) {
+  std::vector<LostPiece> run(Segments& segments, Paging& paging, const Reading& reading) {
     for_each_piece([&](size_t column, size_t row, int64_t piece, size_t at) {
       parse(column, row, piece, at);
     });
     std::vector<Bytes> mappings;
-    stored_ = session.segments.find(session.folder, state.generation.get(), state.freed_below.get(),
-                                    places_, mappings);
+    stored_ = segments.find(reading, places_, mappings);
     int64_t cost = 0;
     for (size_t at = 0; at < pieces_.size(); ++at) cost += check_size(at);
     if (cost >= os::kLongWorkBytes) os::before_long_work();
@@ -44,7 +42,7 @@ class Unpacker {
       for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
     }
 
-    const Paging::Read read(session.paging, std::ssize(pieces_), cost, [&](int64_t at) {
+    const Paging::Read read(paging, std::ssize(pieces_), cost, [&](int64_t at) {
       return Paging::Range(stored_[at], stored_[at] == nullptr ? 0 : places_[at].size);
     });
     for_each_index(job_.ids.size(), cost, [&](size_t row) {
@@ -141,7 +139,6 @@ class Unpacker {
 
   void decode(size_t at) {
     // The ends of a piece start its page walks, and within it the hardware prefetches.
-
     constexpr size_t kPiecesAhead = 8;
     if (const size_t ahead = at + kPiecesAhead;
         ahead < pieces_.size() && stored_[ahead] != nullptr) {
@@ -178,7 +175,6 @@ class Unpacker {
   }
 
   const Unpack& job_;
-
   size_t row_pieces_ = 0;
   std::vector<size_t> first_piece_;
   std::vector<Place> places_;
@@ -188,37 +184,9 @@ class Unpacker {
 
 }  // namespace
 
-std::vector<LostPiece> unpack(Session& session, const LiveState& state, const Unpack& job) {
-  return Unpacker(job).run(session, state);
-}
-
-//  1. Copy the references, and read `tail`: those of older rows may be torn, and are not followed.
-//  2. Decode the pieces. A segment is freed only after every row that refers to it is evicted, so
-//     the caller's own look at `tail` covers this step too.
-void copy_encoded(Session& session, const LiveState& state, const Window& window,
-                  const Selection& selection, std::span<const int64_t> ids,
-                  std::span<const int64_t> slots, Batch& out) {
-  std::vector<References> columns;
-  std::vector<GatherColumn> copies;
-  for (const Selection::Leaf& leaf : selection.leaves) {
-    if (leaf.coding == nullptr) continue;
-    const int64_t width = leaf.column->row_bytes();
-    columns.push_back({&leaf, allocate_bytes(std::ssize(ids) * width)});
-    copies.push_back({leaf.column->data(window.extent()), columns.back().rows.get(), width});
-  }
-  gather_paged(session.paging, copies, slots);
-  std::vector<bool> is_wanted(ids.size());
-  const int64_t tail = state.tail_after_reading();
-  for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= tail;
-  os::step("read: before the pieces");
-  for (const LostPiece& lost : unpack(session, state, {columns, ids, is_wanted, false, &out})) {
-    if (lost.id < state.tail_after_reading()) continue;
-    fail<CorruptError>(
-        "{} of row {} cannot be read: {} is missing, short or damaged, or the reference to it is; "
-        "`tdstore recover` saves the whole rows",
-        quote_key(key_of(*selection.schema, lost.leaf->position)), lost.id,
-        quote(session.folder.path_of(format::segment_file(lost.segment))));
-  }
+std::vector<LostPiece> unpack(Segments& segments, Paging& paging, const Reading& reading,
+                              const Unpack& job) {
+  return Unpacker(job).run(segments, paging, reading);
 }
 
 }  // namespace tdstore::core

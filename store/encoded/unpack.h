@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "store/session/session.h"
+#include "store/encoded/segments.h"
 
 namespace tdstore::core {
 
@@ -30,13 +30,9 @@ struct LostPiece {
   int64_t segment;
 };
 
-// A piece that cannot be read is damaged only if its row is still live afterwards. Likewise, the
+// A piece that cannot be read is damaged only if its row is still whole afterwards. Likewise, the
 // bytes of a row that was evicted meanwhile may be wrong.
-std::vector<LostPiece> unpack(Session& session, const LiveState& state, const Unpack& job);
-
-// The part of a read that follows the plain columns: Reading::copy for the encoded ones.
-void copy_encoded(Session& session, const LiveState& state, const Window& window,
-                  const Selection& selection, std::span<const int64_t> ids,
-                  std::span<const int64_t> slots, Batch& out);
+std::vector<LostPiece> unpack(Segments& segments, Paging& paging, const Reading& reading,
+                              const Unpack& job);
 
 }  // namespace tdstore::core

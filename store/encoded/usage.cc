@@ -31,12 +31,12 @@ RowBytes bytes_of_row(const Selection::Leaf& leaf, const std::byte* rows, int64_
 }  // namespace
 
 // A large store is measured by runs of rows, spread evenly.
-std::vector<Usage> usage_of(Session& session) {
+std::vector<Usage> usage_of(Ring& ring) {
   constexpr int64_t kRuns = 256;
   constexpr int64_t kRunRows = 1024;
-  if (session.table() == nullptr) return {};
-  const WholeTable& table = session.table()->whole();
-  const Window window = session.window();
+  if (ring.table() == nullptr) return {};
+  const WholeTable& table = ring.table()->whole();
+  const Window window = ring.window();
   std::vector<Usage> keys;
   for (const Selection::Leaf& leaf : table.leaves) {
     const int64_t plain = window.size() * leaf.column->row_bytes();

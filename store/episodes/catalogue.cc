@@ -16,10 +16,10 @@ constexpr int64_t kRecordBytes = sizeof(EpisodeRecord) + 64;
 
 }  // namespace
 
-Catalogue::Catalogue(Session& session, const Window& window)
-    : generation_(session.state().generation.get()) {
-  if (session.is_foreign()) return;
-  head_ = read_catalogue_file(session, window, [&](EpisodeRecord&& episode) {
+Catalogue::Catalogue(Ring& ring, const Window& window)
+    : home_(ring.home()), generation_(ring.generation()) {
+  if (home_.is_foreign()) return;
+  head_ = read_catalogue_file(ring, window, [&](EpisodeRecord&& episode) {
     bytes_ += kRecordBytes + std::ssize(episode.waypoints) * int64_t{sizeof(Waypoint)};
     if (!episode.has_ended) unseen_.insert(unseen_.end(), episode.id);
     records_.emplace_hint(records_.end(), episode.id, std::move(episode));
@@ -36,21 +36,21 @@ void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
   for (auto& [writer, ids] : waiting_) ids.erase(episode.id);
 }
 
-// Copies the links, and believes those whose rows are still live afterwards.
-void Catalogue::scan(Session& session, const Trail& trail, int64_t stop) {
+// Copies the links, and believes those whose rows are still whole afterwards.
+void Catalogue::scan(const Trail& trail, int64_t stop) {
   std::array<Link, kScanRows> links;  // NOLINT(*-member-init)
   const int64_t first = head_;
   for (int64_t id = first; id < stop; ++id) links[id - first] = trail.link(id);
   std::array<EpisodeRecord*, 256> recent{};
   std::vector<EpisodeRecord*> touched;
-  for (int64_t id = std::max(first, session.state().tail_after_reading()); id < stop; ++id) {
+  for (int64_t id = std::max(first, trail.reading().oldest_whole()); id < stop; ++id) {
     const Link& link = links[id - first];
     if (link.episode < 0 || id - link.episode < static_cast<int64_t>(link.step) ||
         (link.step == 0) != (link.episode == id)) {
       fail<CorruptError>(
           "the episode link of row {} of {} is damaged; `tdstore recover` saves "
           "the whole rows",
-          id, quote(session.path.native()));
+          id, home_.name());
     }
     EpisodeRecord*& episode =
         recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
@@ -86,20 +86,19 @@ void Catalogue::evict(const Trail& trail) {
   tail_ = tail;
 }
 
-void Catalogue::advance(Session& session, const Trail& trail, int64_t max_bytes) {
+void Catalogue::advance(const Trail& trail, int64_t max_bytes) {
   const Window& window = trail.window();
   head_ = std::max(head_, window.tail);
   const bool is_long = window.head - head_ >= kLongScanRows;
   if (is_long) os::before_long_work();
   for (int64_t scans = 1; head_ < window.head && bytes_ < max_bytes; ++scans) {
-    scan(session, trail, std::min(head_ + kScanRows, window.head));
+    scan(trail, std::min(head_ + kScanRows, window.head));
     if (scans % 1024 == 0) os::check_interrupt();
   }
   evict(trail);
 }
 
-void Catalogue::find_ends(Session& session, Trail& trail) {
-  const int64_t ends_marked = session.state().ends_marked.get();
+void Catalogue::find_ends(Trail& trail, int64_t ends_marked) {
   const bool has_new_marks = std::exchange(ends_marked_, ends_marked) != ends_marked;
   for (auto filed = waiting_.begin(); filed != waiting_.end();) {
     const bool is_due =
@@ -129,15 +128,6 @@ Starts& Catalogue::starts(const SliceNeed& need) {
   Starts& starts = starts_.emplace_front(need);
   for (const auto& [id, episode] : records_) starts.update(episode, true);
   return starts;
-}
-
-Catalogue& catalogue_of(Session& session, const Trail& trail) {
-  std::shared_ptr<Catalogue>& catalogue = session.catalogue;
-  if (!catalogue || catalogue->generation() != session.state().generation.get() ||
-      catalogue->head() > trail.window().head)
-    catalogue = std::make_shared<Catalogue>(session, trail.window());
-  catalogue->advance(session, trail);
-  return *catalogue;
 }
 
 }  // namespace tdstore::core

@@ -10,17 +10,18 @@
 
 namespace tdstore::core {
 
-// Not thread-safe: the session's `catalogue_turn` guards the session's.
+// Not thread-safe. Episodes::CatalogueTurn guards the one that a handle keeps.
 class Catalogue {
  public:
   using Records = std::map<int64_t, EpisodeRecord>;
 
-  Catalogue(Session& session, const Window& window);
+  Catalogue(Ring& ring, const Window& window);
 
   // Follows the window, which is no older than any earlier one. With `max_bytes` it may stop short.
-  void advance(Session& session, const Trail& trail, int64_t max_bytes = format::kMaxTensorBytes);
-  // Notes the episodes that end_episode(), or their writer's going, has ended since.
-  void find_ends(Session& session, Trail& trail);
+  void advance(const Trail& trail, int64_t max_bytes = format::kMaxTensorBytes);
+  // Notes the episodes that end_episode(), or their writer's going, has ended since the last call.
+  // `ends_marked` counts the calls of end_episode().
+  void find_ends(Trail& trail, int64_t ends_marked);
 
   const Records& records() const { return records_; }
   // Valid until the next call.
@@ -30,10 +31,11 @@ class Catalogue {
   int64_t generation() const { return generation_; }
 
  private:
-  void scan(Session& session, const Trail& trail, int64_t stop);
+  void scan(const Trail& trail, int64_t stop);
   void evict(const Trail& trail);
   void changed(const EpisodeRecord& episode, bool is_live);
 
+  const Home& home_;
   int64_t generation_;
   int64_t head_ = 0;
   int64_t tail_ = 0;
@@ -46,9 +48,5 @@ class Catalogue {
   int64_t ends_marked_ = 0;
   std::list<Starts> starts_;  // most recently used first
 };
-
-// The session's catalogue, brought up to the trail's window. The caller holds `catalogue_turn`, and
-// noted the window after taking it.
-Catalogue& catalogue_of(Session& session, const Trail& trail);
 
 }  // namespace tdstore::core

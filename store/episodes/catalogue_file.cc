@@ -3,16 +3,11 @@
 #include <array>
 #include <cstring>
 
-#include "store/episodes/catalogue.h"
-#include "store/episodes/episodes.h"
 #include "store/schema/sealed_database.h"
 
 namespace tdstore::core {
 namespace {
 
-// Scanning this many links takes a fraction of a millisecond.
-constexpr int64_t kLeastRowsBehind = 1 << 16;
-constexpr int64_t kMostCatalogueBytes = int64_t{64} << 20;
 // Sorts before every episode's key.
 constexpr std::string_view kHeadKey = "#";
 
@@ -29,32 +24,31 @@ std::string_view bytes_of(const T* items, size_t count) {
   return {reinterpret_cast<const char*>(items), count * sizeof(T)};
 }
 
-uint64_t seal_of(Session& session) { return session.state().generation.get(); }
-
-void write_catalogue_file(Session& session, const Catalogue& catalogue) {
-  SealedDatabase::build(
-      session.folder, format::kEpisodesFile, kFlushScratch, seal_of(session), [&](const auto& put) {
-        const int64_t head = catalogue.head();
-        put(kHeadKey, bytes_of(&head, 1));
-        std::string value;
-        for (const auto& [id, episode] : catalogue.records()) {
-          const StoredEpisode stored{id, episode.first, episode.last,
-                                     (episode.has_ended ? 1 : 0) | (episode.lacks_start ? 2 : 0)};
-          value = bytes_of(&stored, 1);
-          value += bytes_of(episode.waypoints.data(), episode.waypoints.size());
-          put(fmt::format("{:014x}", id), value);
-        }
-      });
-}
-
 }  // namespace
 
-int64_t read_catalogue_file(Session& session, const Window& window,
+void write_catalogue_file(const Home& home, const Catalogue& catalogue) {
+  SealedDatabase::build(home.folder, format::kEpisodesFile, kFlushScratch, catalogue.generation(),
+                        [&](const auto& put) {
+                          const int64_t head = catalogue.head();
+                          put(kHeadKey, bytes_of(&head, 1));
+                          std::string value;
+                          for (const auto& [id, episode] : catalogue.records()) {
+                            const StoredEpisode stored{
+                                id, episode.first, episode.last,
+                                (episode.has_ended ? 1 : 0) | (episode.lacks_start ? 2 : 0)};
+                            value = bytes_of(&stored, 1);
+                            value += bytes_of(episode.waypoints.data(), episode.waypoints.size());
+                            put(fmt::format("{:014x}", id), value);
+                          }
+                        });
+}
+
+int64_t read_catalogue_file(Ring& ring, const Window& window,
                             const std::function<void(EpisodeRecord&&)>& take) {
   // The file leaves out rows that were evicted as it was written, which a recovery may bring back.
-  if (session.recovery && session.believed == nullptr) return 0;
+  if (ring.shows_own_recovery()) return 0;
   const std::optional<SealedDatabase> file =
-      SealedDatabase::open(session.folder, format::kEpisodesFile, seal_of(session));
+      SealedDatabase::open(ring.home().folder, format::kEpisodesFile, ring.generation());
   const std::string_view head_bytes = file ? file->get(kHeadKey).value_or("") : "";
   int64_t head = 0;
   if (head_bytes.size() == sizeof(head)) std::memcpy(&head, head_bytes.data(), sizeof(head));
@@ -73,19 +67,6 @@ int64_t read_catalogue_file(Session& session, const Window& window,
           (stored.flags & 2) != 0});
   });
   return head;
-}
-
-void refresh_catalogue_file(Session& session, const Window& flushed) {
-  LiveState& live = session.live();
-  const int64_t behind = flushed.head - std::max(live.catalogued_head, flushed.tail);
-  if (behind < std::max(kLeastRowsBehind, flushed.size() / 16) || !has_episodes(session)) return;
-  live.catalogued_head = flushed.head;
-  try {
-    Catalogue catalogue(session, flushed);
-    catalogue.advance(session, Trail(session, flushed), kMostCatalogueBytes);
-    write_catalogue_file(session, catalogue);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without the file, readers scan
-  }
 }
 
 }  // namespace tdstore::core

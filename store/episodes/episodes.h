@@ -1,18 +1,125 @@
-// Listing episodes and their rows.
+// The part that links each row to the one before it in its episode, and lists the episodes.
 #pragma once
 
 #include <vector>
 
-#include "store/session/session.h"
+#include "store/episodes/catalogue.h"
+#include "store/episodes/foreign_links.h"
+#include "store/os/turn.h"
+#include "store/ring/part.h"
 
 namespace tdstore::core {
 
-bool has_episodes(Session& session);
-// Throws SchemaError, which says how to give the store episodes.
-void require_episodes(Session& session);
+// Thread-safe, except where a call names a mutex. To follow links, make a Trail.
+class Episodes : public Part {
+ public:
+  class Append;
+  class CatalogueTurn;
 
-std::vector<Episode> list_episodes(Session& session);
-// Its live rows, in order. Throws EvictedError or OutOfRangeError.
-std::vector<int64_t> episode_ids(Session& session, int64_t id);
+  explicit Episodes(Ring& ring) : ring_(ring) {}
+
+  // Every row has a link, but links count as episodes only if some key or call marks the ends.
+  bool exist();
+  // Throws SchemaError, which says how to give the store episodes.
+  void require();
+  // The store must have a schema.
+  const EpisodeRule& rule() {
+    return has_rule_.load(std::memory_order_acquire) ? *rule_ : make_rule();
+  }
+
+  std::vector<Episode> list();
+  // An episode's live rows, in order. Throws EvictedError or OutOfRangeError.
+  std::vector<int64_t> rows_of(int64_t id);
+
+  // Ends the stream's open episodes at their last rows.
+  void end(int64_t stream);
+  // See Streams::assume_earlier_rows.
+  void assume_earlier_rows() { streams_.assume_earlier_rows(); }
+  // These let a handle continue its open episodes after its store has been rebuilt. No other call
+  // may be running.
+  Streams give_up_streams() { return std::move(streams_); }
+  void continue_streams(Streams streams);
+
+  void start_from(const Commit& commit);
+  bool has_changes(const Commit& last) const;
+  void record(Commit& next) const;
+  void end_flush(const Window& window);
+  void repair(const Window& window);
+  // Carries over to a new store what its rows do not bring with them.
+  void copy_from(const Episodes& source);
+  // `links` are copies of those of the rows `ids`, and `is_lost` flags those that failed their
+  // checksums. This makes the copies fit for a new store, and returns the ids of the rows that the
+  // successor of their previous row does not point to.
+  std::vector<int64_t> check(const Reading& reading, IdRange ids, std::span<Link> links,
+                             const std::function<bool(int64_t id)>& is_lost);
+
+ private:
+  friend class Trail;
+
+  // ring/first_layout.cc fills these by position, so a new word goes last.
+  struct Shared {
+    static constexpr Block kBlock = Block::episodes;
+    Word is_explicit;      // add_episode() or end_episode() has been called
+    Word ends_marked;      // counts the calls of end_episode()
+    Word writers_seen;     // counts on from a random number, to give each handle its own
+    Word catalogued_head;  // when a flush last wrote the catalogue file
+  };
+
+  Shared& shared() const { return ring_.words_to_change<Shared>(); }
+  const EpisodeRule& make_rule();
+  const ForeignLinks& foreign_links();
+  void take_writer_number(uint32_t number);
+  bool is_writer_gone(uint32_t writer) const;
+
+  Ring& ring_;
+  Streams streams_;                         // guarded by the write mutex
+  std::atomic<int64_t> writer_number_{-1};  // the streams', for readers
+
+  std::mutex rule_mutex_;
+  std::optional<EpisodeRule> rule_;
+  std::atomic<bool> has_rule_{false};
+
+  os::Turn catalogue_turn_;
+  std::unique_ptr<Catalogue> catalogue_;
+
+  os::Turn foreign_turn_;
+  ForeignLinks foreign_links_;
+  std::atomic<bool> has_foreign_links_{false};
+};
+
+class Episodes::Append : public PartOfAppend {
+ public:
+  // Rows that are copied from another store bring their `links`, and have no use for a placement.
+  Append(Episodes& episodes, const Placement& placement, const Link* links)
+      : episodes_(episodes), placement_(placement), links_(links) {}
+
+  void reserve(NewRows& added);
+  void write(const NewRows& added);
+  void tidy(const NewRows& added) { episodes_.streams_.forget_evicted(added.window.tail); }
+  void take_back() {
+    if (has_linked_) episodes_.streams_.unlink();
+  }
+
+ private:
+  Episodes& episodes_;
+  const Placement& placement_;
+  const Link* links_;
+  bool has_linked_ = false;
+};
+
+// Keeps other threads away from the handle's catalogue for as long as it lives.
+class Episodes::CatalogueTurn {
+ public:
+  explicit CatalogueTurn(Episodes& episodes)
+      : episodes_(episodes), lock_(episodes.catalogue_turn_) {}
+
+  // The catalogue, brought up to the trail's window, which must have been noted during this turn.
+  // Only `with_ends` does it look for episodes that end_episode() or a writer's going has ended.
+  Catalogue& catalogue(Trail& trail, bool with_ends) const;
+
+ private:
+  Episodes& episodes_;
+  std::lock_guard<os::Turn> lock_;
+};
 
 }  // namespace tdstore::core

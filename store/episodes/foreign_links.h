@@ -3,7 +3,8 @@
 
 #include <vector>
 
-#include "store/session/session.h"
+#include "store/episodes/streams.h"
+#include "store/ring/ring.h"
 
 namespace tdstore::core {
 
@@ -13,7 +14,7 @@ struct ForeignLinks {
   std::vector<int64_t> successors;
 };
 
-// The first call scans the rows, oldest first, as one stream. Thread-safe.
-const ForeignLinks& foreign_links(Session& session);
+// Scans the rows, oldest first, as one stream.
+ForeignLinks link_foreign_rows(Ring& ring, const EpisodeRule& rule);
 
 }  // namespace tdstore::core

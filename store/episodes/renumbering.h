@@ -4,11 +4,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "store/session/streams.h"
+#include "store/episodes/streams.h"
 
 namespace tdstore::core {
 
-// An episode breaks where it lost a row, and the piece after that is not complete.
+// An episode breaks where it lost a row, and the steps after the gap are an incomplete episode.
 class Renumbering {
  public:
   // The rows `old_ids` get the ids from `first_id`. The result is valid until the next call.

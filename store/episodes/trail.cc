@@ -3,20 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
-#include "store/episodes/foreign_links.h"
+#include "store/episodes/episodes.h"
 #include "store/os/pages.h"
 #include "store/os/racy_reads.h"
 
 namespace tdstore::core {
 
-Trail::Trail(Session& session, const Window& window)
-    : session_(session), window_(window), slot_(window) {
-  if (session.is_foreign()) {
-    const ForeignLinks& foreign = foreign_links(session);
+Trail::Trail(Episodes& episodes, const Reading& reading)
+    : episodes_(episodes), reading_(reading), window_(reading.window()), slot_(window_) {
+  const Window& window = window_;
+  if (episodes.ring_.home().is_foreign()) {
+    const ForeignLinks& foreign = episodes.foreign_links();
     links_ = foreign.links.data();
     successors_ = foreign.successors.data();
   } else {
-    const WholeTable& table = session.table_or_fail().whole();
+    const WholeTable& table = episodes.ring_.table_or_fail().whole();
     links_ = reinterpret_cast<const Link*>(table.links->data(window.extent()));
     successors_ = reinterpret_cast<const int64_t*>(table.successors->data(window.extent()));
   }
@@ -43,7 +44,7 @@ void Trail::prefetch(int64_t id, int64_t steps) const {
     __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
     asm volatile("");  // to GCC a function that only prefetches has no effect
   };
-  if (session_.paging.is_in_doubt()) {
+  if (episodes_.ring_.paging().is_in_doubt()) {
     const int64_t rows = steps < window_.size() / gap_ ? steps * gap_ + 1 : window_.size();
     const int64_t count =
         std::min(window_.run_from(id, window_.head), std::min(rows, kMostColdRows));
@@ -127,13 +128,10 @@ int64_t Trail::follow(int64_t id, int64_t stride, std::span<int64_t> out) {
 }
 
 bool Trail::is_writer_gone(uint32_t writer) {
-  if (session_.is_foreign()) return true;
-  if (session_.writer_number == writer) return false;
   for (const auto& [known, is_gone] : writers_gone_) {
     if (known == writer) return is_gone;
   }
-  const int byte = kFirstWriterNumberByte + static_cast<int>(writer);
-  return writers_gone_.emplace_back(writer, !session_.commit_file->is_held_by_others(byte)).second;
+  return writers_gone_.emplace_back(writer, episodes_.is_writer_gone(writer)).second;
 }
 
 // The writer may have added a successor after this window was noted, and left since. So the look
@@ -142,9 +140,10 @@ bool Trail::is_end(int64_t id) {
   const Link found = link(id);
   if (found.is_last != 0 || successor(id) == format::end_mark(id)) return true;
   if (!is_writer_gone(found.writer)) return false;
-  const Window now = session_.window();
+  const Reading later(episodes_.ring_);
+  const Window& now = later.window();
   return now.head == window_.head ||
-         (id >= now.tail && id < now.head && Trail(session_, now).next(id) == kNoRow);
+         (id >= now.tail && id < now.head && Trail(episodes_, later).next(id) == kNoRow);
 }
 
 }  // namespace tdstore::core

@@ -3,17 +3,21 @@
 
 #include <span>
 
-#include "store/session/session.h"
+#include "store/episodes/streams.h"
+#include "store/ring/reading.h"
 
 namespace tdstore::core {
 
-// Links of rows that are being overwritten may be torn. Every id returned is inside the window, and
-// it is right if the rows from the oldest one involved are still live afterwards.
+class Episodes;
+
+// The links of rows that are being overwritten may be torn. Every id that a trail returns is inside
+// the window. It is right if the oldest row involved is still whole afterwards.
 class Trail {
  public:
-  // The window must have a row.
-  Trail(Session& session, const Window& window);
+  // The reading's window must have a row.
+  Trail(Episodes& episodes, const Reading& reading);
 
+  const Reading& reading() const { return reading_; }
   const Window& window() const { return window_; }
   // Of a row in the window.
   Link link(int64_t id) const;
@@ -34,7 +38,8 @@ class Trail {
   bool is_writer_gone(uint32_t writer);
 
  private:
-  Session& session_;
+  Episodes& episodes_;
+  const Reading& reading_;
   Window window_;
   format::LiveSlots slot_;
   const Link* links_;

@@ -2,58 +2,55 @@
 
 namespace tdstore::core {
 
-namespace {
-
-// Polls without the write mutex. Time runs out only if the pin stands still.
-void wait_until_pin_moves(Session& session, Held writers) {
-  LiveState& live = session.live();
-  const IdRange seen = pinned_ids(live);
-  writers.reset();
-  for (const os::Deadline deadline(session.options.lock_timeout); pinned_ids(live) == seen;) {
-    if (live.pin_mutex.try_lock()) {
-      live.pin_mutex.unlock();
-      return;
-    }
-    if (!deadline.pause()) fail_timeout(session, live.pin_mutex, session.options.lock_timeout);
-  }
-}
-
-}  // namespace
-
 // The pin's mutex is only ever tried, and its owner never waits for the write mutex. So a caller
-// that is inside lock() cannot deadlock with it.
+// that is inside lock() cannot deadlock with a snapshot.
 Held Pin::take() {
-  LiveState& live = session_.live();
+  LiveState& live = ring_.live();
   for (;;) {
-    Held writers = lock_writers(session_, session_.options.lock_timeout);
+    Held writers = ring_.take(live.write_mutex);
+    ring_.make_ready_to_write(false);
     if (live.pin_mutex.try_lock()) {
       held_.reset(&live.pin_mutex);
-      ids_ = session_.window().ids();
+      ids_ = ring_.window().ids();
       live.pin_next = ids_.start;
       live.pin_end = ids_.stop;
       return writers;
     }
-    wait_until_pin_moves(session_, std::move(writers));
+    ring_.wait_until_pin_moves(std::move(writers));
   }
 }
 
 Pin::~Pin() {
-  if (held_) session_.live().pin_end = 0;
+  if (held_) ring_.live().pin_end = 0;
 }
 
 bool Pin::advance(int64_t id) {
-  const bool held = session_.live().pin_end == ids_.stop;
-  session_.live().pin_next = id;
+  const bool held = ring_.live().pin_end == ids_.stop;
+  ring_.live().pin_next = id;
   return held;
 }
 
-void wait_for_pin(Session& session, Held writers) {
-  LiveState& live = session.live();
-  if (live.pin_mutex.try_lock()) {  // its owner died
-    live.pin_end = 0;
-    live.pin_mutex.unlock();
-  } else if (pinned_ids(live).size() > 0) {
-    wait_until_pin_moves(session, std::move(writers));
+// Polls without the write mutex. The time runs out only if the pin stands still.
+void Ring::wait_until_pin_moves(Held writers) {
+  os::RobustMutex& pin_mutex = live().pin_mutex;
+  const IdRange seen = pinned_ids();
+  writers.reset();
+  for (const os::Deadline deadline(home_.options.lock_timeout); pinned_ids() == seen;) {
+    if (pin_mutex.try_lock()) {
+      pin_mutex.unlock();
+      return;
+    }
+    if (!deadline.pause()) fail_timeout(pin_mutex, home_.options.lock_timeout);
+  }
+}
+
+void Ring::wait_for_pin(Held writers) {
+  LiveState& shared = live();
+  if (shared.pin_mutex.try_lock()) {  // its owner died
+    shared.pin_end = 0;
+    shared.pin_mutex.unlock();
+  } else if (pinned_ids().size() > 0) {
+    wait_until_pin_moves(std::move(writers));
   }
 }
 

@@ -14,8 +14,8 @@ struct Record {
   UndoIndex index;
 };
 
-// Stops early at anything that is not a record: a writer may be reusing the file.
-std::vector<Record> read_indexes(const os::File& log, LogRange& range) {
+// Stops early at anything that is not a record, because a writer may be reusing the file.
+std::vector<Record> read_indexes(const os::File& log, UndoLog::Range& range) {
   std::vector<Record> records;
   const int64_t end = std::min(range.end, log.status().size);
   for (range.end = range.begin; range.end < end;) {
@@ -42,10 +42,33 @@ std::vector<std::byte> read_whole(const os::File& log, const Record& record, con
   return bytes;
 }
 
-bool apply_records(const os::File& log, const LogRange wanted, std::span<const int64_t> ids,
-                   std::span<const CopiedColumn> columns) {
-  LogRange found = wanted;
-  const std::vector<Record> records = read_indexes(log, found);
+Column* column_of(const WholeTable& table, int64_t entry) {
+  if (entry == 0) return table.checksums;
+  if (entry < 0 || entry >= std::ssize(table.leaf_of_entry) || table.leaf_of_entry[entry] < 0)
+    return nullptr;
+  return table.leaves[table.leaf_of_entry[entry]].column;
+}
+
+}  // namespace
+
+UndoLog::UndoLog(const Home& home) : home_(home) {
+  if (home.is_foreign()) return;
+  file_ = home.options.salvage ? home.folder.find_file(format::kUndoFile)
+                               : home.folder.open_file(format::kUndoFile, home.options.writable);
+}
+
+void UndoLog::write(int64_t offset, std::span<std::byte> record, const UndoIndex& index,
+                    const Commit& commit) const {
+  format::seal_undo_record(record, index, commit, offset);
+  if (const int64_t lacking = offset + std::ssize(record) - file_.status().size; lacking > 0)
+    home_.require_space(static_cast<double>(lacking));
+  file_.write(offset, record.data(), std::ssize(record));
+}
+
+bool UndoLog::lay_over(const Range wanted, std::span<const int64_t> ids,
+                       std::span<const CopiedColumn> columns) const {
+  Range found = wanted;
+  const std::vector<Record> records = read_indexes(file_, found);
   if (found.end != wanted.end) return false;
   std::vector<std::pair<int64_t, size_t>> copies;
   copies.reserve(ids.size());
@@ -62,8 +85,8 @@ bool apply_records(const os::File& log, const LogRange wanted, std::span<const i
         for (const format::UndoColumn& saved : record.index.columns) {
           if (const auto copy = by_entry.find(saved.entry); copy != by_entry.end()) {
             if (copy->second.row_bytes != saved.row_bytes) return false;
-            log.read(offset + row * saved.row_bytes, copy->second.rows + i * saved.row_bytes,
-                     saved.row_bytes);
+            file_.read(offset + row * saved.row_bytes, copy->second.rows + i * saved.row_bytes,
+                       saved.row_bytes);
           }
           offset += saved.row_bytes * std::ssize(saved_ids);
         }
@@ -73,78 +96,28 @@ bool apply_records(const os::File& log, const LogRange wanted, std::span<const i
   return true;
 }
 
-Column* column_of(const WholeTable& table, int64_t entry) {
-  if (entry == 0) return table.checksums;
-  if (entry < 0 || entry >= std::ssize(table.leaf_of_entry) || table.leaf_of_entry[entry] < 0)
-    return nullptr;
-  return table.leaves[table.leaf_of_entry[entry]].column;
-}
-
-[[noreturn]] void fail_damaged_log(const Session& session) {
-  fail<CorruptError>(
-      "{} is damaged, so an interrupted update cannot be undone; `tdstore recover` saves the "
-      "flushed rows",
-      quote(session.undo_file.path()));
-}
-
-}  // namespace
-
-LogRange pending_records(const LiveState& state) {
-  const int64_t origin = state.undo_origin.get();
-  return {state.undo_done.get() - origin, state.undo_end.get() - origin};
-}
-
-bool restore_copies(Session& session, const LiveState& state, int64_t position,
-                    std::span<const int64_t> ids, std::span<const CopiedColumn> columns) {
-  std::atomic_thread_fence(std::memory_order_acquire);
-  const int64_t end = state.undo_end.get();
-  if (end == position) return &session.state() == &state;
-  const int64_t origin = state.undo_origin.get();
-  if (origin > position) return false;
-  os::step("read: before the undo log");
-  const bool applied =
-      apply_records(session.undo_file, {position - origin, end - origin}, ids, columns);
-  std::atomic_thread_fence(std::memory_order_acquire);
-  if (state.undo_origin.get() != origin || &session.state() != &state) return false;
-  if (!applied) fail_damaged_log(session);
-  return true;
-}
-
-int64_t end_of_whole_records(const Session& session, const Commit& commit, LogRange range) {
-  if (!session.undo_file) return range.begin;
-  for (const Record& record : read_indexes(session.undo_file, range)) {
-    if (read_whole(session.undo_file, record, commit).empty()) return record.offset;
+int64_t UndoLog::end_of_whole_records(const Commit& commit, Range range) const {
+  if (!file_) return range.begin;
+  for (const Record& record : read_indexes(file_, range)) {
+    if (read_whole(file_, record, commit).empty()) return record.offset;
   }
   return range.end;
 }
 
-void check_pending_update(Session& session) {
-  const LiveState& state = session.state();
-  const LogRange range = pending_records(state);
-  if (!state.has_pending_update()) return;
-  const int64_t position = state.undo_end.get();
-  const bool is_whole =
-      range.begin < 0 || end_of_whole_records(session, session.read_commit(), range) == range.end;
-  // A live updater may have finished in the meantime, and the file been reused.
-  if (!is_whole && state.undo_done.get() < position && pending_records(state).end == range.end)
-    fail_damaged_log(session);
-}
-
-void roll_back(Session& session, const Commit& commit, const LogRange range, const Window& window) {
-  if (range.begin == range.end) return;
-  const WholeTable& table = session.table_or_fail().whole();
-  // A short file must be found before any other is changed.
+void UndoLog::roll_back(const WholeTable& table, const Commit& commit, const Range range,
+                        const Window& window) const {
+  // A short file must be found before any other file is changed.
   for (Column* column : table.columns) column->data(window.extent());
-  LogRange found = range;
-  const std::vector<Record> records = read_indexes(session.undo_file, found);
-  if (found.end != range.end) fail_damaged_log(session);
+  Range found = range;
+  const std::vector<Record> records = read_indexes(file_, found);
+  if (found.end != range.end) fail_damaged();
   for (const Record& record : std::views::reverse(records)) {
-    const std::vector<std::byte> bytes = read_whole(session.undo_file, record, commit);
-    if (bytes.empty()) fail_damaged_log(session);
+    const std::vector<std::byte> bytes = read_whole(file_, record, commit);
+    if (bytes.empty()) fail_damaged();
     const std::byte* row = bytes.data() + record.index.index_bytes();
     for (const format::UndoColumn& saved : record.index.columns) {
       Column* column = column_of(table, saved.entry);
-      if (column == nullptr || column->row_bytes() != saved.row_bytes) fail_damaged_log(session);
+      if (column == nullptr || column->row_bytes() != saved.row_bytes) fail_damaged();
       for (const int64_t id : record.index.ids) {
         if (id >= window.tail && id < window.head) column->write(window.slot(id), row, 1);
         row += saved.row_bytes;
@@ -152,6 +125,13 @@ void roll_back(Session& session, const Commit& commit, const LogRange range, con
       os::step("roll back: after a column");
     }
   }
+}
+
+void UndoLog::fail_damaged() const {
+  fail<CorruptError>(
+      "{} is damaged, so an interrupted update cannot be undone; `tdstore recover` saves the "
+      "flushed rows",
+      quote(file_.path()));
 }
 
 }  // namespace tdstore::core

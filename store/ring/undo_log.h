@@ -1,42 +1,51 @@
-// The undo log: the old bytes of every update since the last commit. It serves three ends. Readers
-// take from it what changed under them, the next lock holder undoes a dead updater's work, and
-// recovery returns rows to their flushed state.
+// .tdstore/undo: the old bytes of every update since the last commit. It has three uses. A reader
+// takes from it the bytes that changed during its read. The next holder of the flush mutex undoes
+// the work of an updater that died. A recovery returns rows to how they were flushed.
 #pragma once
 
 #include <span>
 
 #include "format/undo_record.h"
-#include "store/session/session.h"
+#include "store/ring/commit_file.h"
+#include "store/schema/table.h"
 
 namespace tdstore::core {
 
-// Offsets in the file, at the edges of records.
-struct LogRange {
-  int64_t begin = 0;
-  int64_t end = 0;
+// Thread-safe. The run-time file says which records count.
+class UndoLog {
+ public:
+  // Offsets in the file, at the edges of records.
+  struct Range {
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+  // Rows that a reader has copied: row i of `rows` has the id ids[i].
+  struct CopiedColumn {
+    int32_t entry;
+    int64_t row_bytes;
+    std::byte* rows;
+  };
+
+  explicit UndoLog(const Home& home);
+
+  // `record` has the old rows in place after room for the index, which this fills in.
+  void write(int64_t offset, std::span<std::byte> record, const format::UndoIndex& index,
+             const Commit& commit) const;
+  // Lays the old bytes over the copies. Returns false if the range does not hold records.
+  bool lay_over(Range range, std::span<const int64_t> ids,
+                std::span<const CopiedColumn> columns) const;
+  // Writes the old bytes of the rows in `window` back to their columns, newest record first.
+  void roll_back(const WholeTable& table, const Commit& commit, Range range,
+                 const Window& window) const;
+  // Where the records that follow `commit`, and whose checksums hold, come to an end.
+  int64_t end_of_whole_records(const Commit& commit, Range range) const;
+
+  const os::File& file() const { return file_; }
+  [[noreturn]] void fail_damaged() const;
+
+ private:
+  const Home& home_;
+  os::File file_;  // a salvage does without
 };
-
-LogRange pending_records(const LiveState& state);
-
-// Rows that a reader has copied: row i of `rows` has the id ids[i].
-struct CopiedColumn {
-  int32_t entry;
-  int64_t row_bytes;
-  std::byte* rows;
-};
-
-// Returns the copies to how they were when the log stood at `position`. False if the log has been
-// emptied since, or the session's state is no longer `state`: then the read must start again.
-bool restore_copies(Session& session, const LiveState& state, int64_t position,
-                    std::span<const int64_t> ids, std::span<const CopiedColumn> columns);
-
-// The end of the records that follow `commit` and whose checksums hold.
-int64_t end_of_whole_records(const Session& session, const Commit& commit, LogRange range);
-
-// Throws CorruptError if readers would take damaged bytes for those of an unfinished update.
-void check_pending_update(Session& session);
-
-// Writes the old bytes of the rows in `window` back to their columns, newest record first.
-void roll_back(Session& session, const Commit& commit, LogRange range, const Window& window);
 
 }  // namespace tdstore::core

@@ -1,6 +1,7 @@
-#include "store/ring/user_lock.h"
+// Store::lock(): the write and edit mutexes, held by the user.
 
-#include "store/ring/locks.h"
+#include "store/os/process.h"
+#include "store/ring/ring.h"
 
 namespace tdstore::core {
 namespace {
@@ -19,10 +20,11 @@ ThreadLocks& thread_locks() {
 
 class UserLock {
  public:
-  UserLock(Session& session, Seconds timeout)
-      : mapping_(session.live_mapping),
-        commit_file_(session.commit_file),
-        mutex_(lock_writers(session, timeout).release()) {
+  UserLock(Bytes mapping, std::shared_ptr<void> kernel_locks, Held writers, Held edits)
+      : mapping_(std::move(mapping)),
+        kernel_locks_(std::move(kernel_locks)),
+        write_mutex_(writers.release()),
+        edit_mutex_(edits.release()) {
     ++thread_locks().count;
   }
   UserLock(const UserLock&) = delete;
@@ -30,11 +32,12 @@ class UserLock {
 
   ~UserLock() {
     if (fork_count_ != os::fork_count) return;
-    if (!mutex_->unlock()) {
+    if (!write_mutex_->unlock()) {
       // On another thread it stays held, and the kernel can free it only if it stays mapped.
-      new (std::nothrow) std::pair(mapping_, commit_file_);
+      new (std::nothrow) std::pair(mapping_, kernel_locks_);
       return;
     }
+    edit_mutex_->unlock();
     ThreadLocks& locks = thread_locks();
     if (--locks.count == 0) {
       locks.mappings.clear();
@@ -45,15 +48,20 @@ class UserLock {
 
  private:
   Bytes mapping_;
-  std::shared_ptr<os::LockFile> commit_file_;  // so that no opener thinks itself alone
-  os::RobustMutex* mutex_;
+  std::shared_ptr<void> kernel_locks_;  // so that no handle that opens thinks itself alone
+  os::RobustMutex* write_mutex_;
+  os::RobustMutex* edit_mutex_;
   uint64_t fork_count_ = os::fork_count;
 };
 
 }  // namespace
 
-std::shared_ptr<void> lock_for_user(Session& session, Seconds timeout) {
-  return std::make_shared<UserLock>(session, timeout);
+std::shared_ptr<void> Ring::lock_for_user(Seconds timeout) {
+  home_.check_writable();
+  auto [writers, edits] = take_both(live().write_mutex, live().edit_mutex, timeout);
+  make_ready_to_write(false);
+  return std::make_shared<UserLock>(run_time_file_.mapping_, commit_file_.keep_locks(),
+                                    std::move(writers), std::move(edits));
 }
 
 }  // namespace tdstore::core

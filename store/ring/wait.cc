@@ -1,4 +1,6 @@
-#include "store/ring/wait.h"
+// Waiting for rows, on a futex at `head`.
+
+#include "store/ring/ring.h"
 
 namespace tdstore::core {
 namespace {
@@ -10,26 +12,26 @@ constexpr std::chrono::nanoseconds kWakeInterval = std::chrono::microseconds(200
 
 }  // namespace
 
-void wake_waiters(Session& session) {
+void Ring::wake_waiters() {
   const int64_t now_ns =
       std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-  if (now_ns - session.last_wake_ns.load(std::memory_order_relaxed) < kWakeInterval.count()) return;
-  session.last_wake_ns.store(now_ns, std::memory_order_relaxed);
-  os::wake_all(&session.live().head);
+  if (now_ns - last_wake_ns_.load(std::memory_order_relaxed) < kWakeInterval.count()) return;
+  last_wake_ns_.store(now_ns, std::memory_order_relaxed);
+  os::wake_all(&live().head);
 }
 
-bool wait_for_rows(Session& session, const WaitOptions& wanted, Seconds longest) {
+bool Ring::wait_for_rows(const WaitOptions& wanted, Seconds longest) {
   const auto holds = [&](const Window& window) {
     return window.size() >= wanted.min_len && window.head >= wanted.write_count;
   };
-  const LiveState& state = session.state();
-  const Window window = state.window(session.capacity);
-  if (holds(window)) return true;
+  const LiveState& now = state();
+  const Window seen = now.window(capacity_);
+  if (holds(seen)) return true;
   os::before_long_work();
-  os::wait_for_change(&state.head, Word::futex_value(window.head),
+  os::wait_for_change(&now.head, Word::futex_value(seen.head),
                       std::min<Seconds>(2 * kWakeInterval, longest));
-  os::wait_for_change(&state.head, Word::futex_value(window.head), longest);
-  return holds(session.window());
+  os::wait_for_change(&now.head, Word::futex_value(seen.head), longest);
+  return holds(window());
 }
 
 }  // namespace tdstore::core

@@ -31,20 +31,20 @@ int64_t Epochs::batch_count() const {
 
 void Epochs::begin() {
   if (state.epoch_ids.size() > 0) return;
-  Reading reading(session);
+  Reading reading(session.ring());
   reading.refresh(1);
   require_rows(session, reading.window());
   state.epoch_ids = reading.window().ids();
   if (batch_count() > 0) return;
   state.epoch_ids = {};
   fail<EmptyError>("{} has {} rows, too few for {} to each of {} ranks; write more first{}",
-                   quote(session.path.native()), reading.window().size(),
+                   session.home().name(), reading.window().size(),
                    uniform.drop_last ? fmt::format("a batch of {}", batch_size) : "one",
                    options.world_size, uniform.drop_last ? ", or leave out drop_last" : "");
 }
 
 // A lone sampler skips evicted rows, and fills the batch from further on. Ranks must stay in step,
-// so each takes a fixed piece of its share, leaving a row for every later batch, and an evicted row
+// so each takes a fixed part of its share, leaving a row for every later batch, and an evicted row
 // gives way to the one in its slot.
 std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allocator) {
   if (state.epoch_ids.size() == 0) return std::nullopt;
@@ -57,36 +57,36 @@ std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allo
       is_lone ? order.size()
               : std::min(state.epoch_rows_done + batch_size, order.size() - later_batches);
   const int64_t wanted = std::clamp<int64_t>(stop - state.epoch_rows_done, 0, batch_size);
-  for (const os::Deadline deadline(session.options.lock_timeout);;
-       retry_or_fail(session, deadline)) {
-    Reading reading(session);
+  const int64_t least = uniform.drop_last ? batch_size : 1;
+  std::optional<int64_t> reached;  // in the order, or none if the epoch has no batch left
+  const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
+    reached.reset();
+    const auto nothing = [&] { return Plan(format.layout.selection->schema, 0); };
     reading.refresh(1);
     const Window& window = reading.window();
     if (window.size() == 0 || later_batches < 0 || (is_lone && window.tail >= state.epoch_ids.stop))
-      break;
-    RowReader rows(format, session, reading, wanted);
+      return nothing();
+    RowPlanner rows(format, session, reading, wanted);
     int64_t count = 0;
     int64_t position = state.epoch_rows_done;
     for (; position < stop && count < wanted; ++position) {
       const int64_t id = is_lone ? order.id_at(position) : heir_of(window, order.id_at(position));
       if (id >= window.tail && id < window.head && rows.choose(count, id)) ++count;
     }
-    if (is_lone && count < (uniform.drop_last ? batch_size : 1)) break;
-    std::optional<Batch> batch = rows.copy(count, allocator);
-    const int64_t tail = reading.state().tail_after_reading();
-    if (!batch || std::any_of(rows.ids.begin(), rows.ids.begin() + count,
-                              [&](int64_t id) { return id < tail; }))
-      continue;
-    ++state.batches;
-    ++state.epoch_batches_done;
-    state.epoch_rows_done = position;
-    if (is_lone ? order.size() - position < (uniform.drop_last ? batch_size : 1)
-                : later_batches == 0)
-      end_epoch(state);
-    return batch;
+    if (is_lone && count < least) return nothing();
+    reached = position;
+    return rows.plan(count, allocator);
+  };
+  Batch batch = read_rows(session, std::cref(plan), {}, allocator);
+  if (!reached) {
+    end_epoch(state);
+    return std::nullopt;
   }
-  end_epoch(state);
-  return std::nullopt;
+  ++state.batches;
+  ++state.epoch_batches_done;
+  state.epoch_rows_done = *reached;
+  if (is_lone ? order.size() - *reached < least : later_batches == 0) end_epoch(state);
+  return batch;
 }
 
 }  // namespace tdstore::core

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "store/samplers/epoch_order.h"
-#include "store/samplers/row_reader.h"
+#include "store/samplers/row_planner.h"
 
 namespace tdstore::core {
 

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "format/shape.h"
-#include "store/episodes/episodes.h"
 #include "store/os/racy_reads.h"
 #include "store/schema/cast.h"
 
@@ -41,7 +40,7 @@ size_t reward_leaf_of(const WholeTable& table, const NStep& options) {
 
 Transitions::Transitions(Session& session, const Layout& layout, const NStep& options)
     : steps(options.steps) {
-  if (steps > 1) require_episodes(session);
+  if (steps > 1) session.episodes().require();
   const WholeTable& table = session.table_or_fail().whole();
   for (int64_t i = 0; i <= steps; ++i) discounts_.push_back(std::pow(options.gamma, i));
 
@@ -56,7 +55,7 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   along_path_.add({reward.column, 1, reward.entry});
 
   std::set<int32_t> flags;
-  for (const Flag& flag : session.episode_rule().end_flags)
+  for (const Flag& flag : session.episodes().rule().end_flags)
     flags.insert(table.leaves[flag.leaf].entry);
   if (const std::optional<size_t> leaf =
           options.terminated_key ? leaf_or_fail(table, *options.terminated_key, "terminated_key")
@@ -83,12 +82,12 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
     } else if (flags.contains(leaf.entry) || std::ranges::any_of(next_keys, [&](const Key& next) {
                  return next.contains(key);
                })) {
-      from_last.add(leaf);
+      from_last_.add(leaf);
     } else {
-      from_first.add(leaf);
+      from_first_.add(leaf);
     }
   }
-  from_first.schema = from_last.schema = std::move(schema);
+  from_first_.schema = from_last_.schema = std::move(schema);
 }
 
 bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const {
@@ -126,14 +125,14 @@ void Transitions::sum_rewards(const Batch& along, std::span<const int64_t> lengt
   }
 }
 
-bool Transitions::copy(const Reading& reading, const Layout& layout, std::span<const int64_t> paths,
-                       const Allocator& allocator, Batch& batch) const {
-  const int64_t count = batch.rows;
+std::optional<Plan> Transitions::plan(Session& session, const Reading& reading,
+                                      const Layout& layout, std::span<const int64_t> paths,
+                                      const Allocator& allocator) const {
+  const int64_t count = std::ssize(paths) / steps;
   std::vector<int64_t> ids(paths.begin(), paths.end());
   for (size_t i = 1; i < ids.size(); ++i) ids[i] = ids[i] == kNoRow ? ids[i - 1] : ids[i];
   Batch along = allocate_batch(along_path_, std::ssize(ids));
-  reading.copy(along_path_, ids, along);
-  if (!reading.finish(along_path_, ids, along)) return false;
+  if (!session.copy(reading, along_path_, ids, along)) return std::nullopt;
 
   std::vector<int64_t> lengths(count, 1);
   std::vector<int64_t> firsts(count);
@@ -147,8 +146,10 @@ bool Transitions::copy(const Reading& reading, const Layout& layout, std::span<c
       ++lengths[i];
     lasts[i] = paths[at];
   }
-  reading.copy(from_first, firsts, batch);
-  reading.copy(from_last, lasts, batch);
+  Plan plan(from_first_.schema, count);
+  plan.lines.push_back({&from_first_, std::move(firsts)});
+  plan.lines.push_back({&from_last_, std::move(lasts)});
+  Batch& batch = plan.batch;
   if (reward_position_ != 0) {
     const bool is_double = reward_dtype_ == DType::float64;
     Bytes& out = batch.columns[reward_position_];
@@ -159,7 +160,7 @@ bool Transitions::copy(const Reading& reading, const Layout& layout, std::span<c
   layout.put<float>(batch, layout.gamma, count, allocator,
                     [&](int64_t i) { return static_cast<float>(discounts_[lengths[i]]); });
   layout.put<int64_t>(batch, layout.steps, count, allocator, [&](int64_t i) { return lengths[i]; });
-  return reading.finish(from_first, firsts, batch) && reading.finish(from_last, lasts, batch);
+  return plan;
 }
 
 }  // namespace tdstore::core

@@ -1,8 +1,7 @@
 // Transitions over several steps, computed while sampling.
 #pragma once
 
-#include "store/episodes/trail.h"
-#include "store/ring/read.h"
+#include "store/rows/driver.h"
 #include "store/samplers/layout.h"
 
 namespace tdstore::core {
@@ -15,19 +14,19 @@ class Transitions {
   // Fills the path of row `id`. False if its future is not written yet.
   bool trace(Trail& trail, int64_t id, std::span<int64_t> path) const;
 
-  // `batch` has the columns of `from_first` and `from_last` allocated. False if the read must start
-  // again.
-  bool copy(const Reading& reading, const Layout& layout, std::span<const int64_t> paths,
-            const Allocator& allocator, Batch& batch) const;
+  // A path also ends at a terminated step, so this first reads the rewards and flags along the
+  // paths. Returns nothing if the read must start again.
+  std::optional<Plan> plan(Session& session, const Reading& reading, const Layout& layout,
+                           std::span<const int64_t> paths, const Allocator& allocator) const;
 
   const int64_t steps;
-  Selection from_first;
-  Selection from_last;
 
  private:
   template <class T>
   void sum_rewards(const Batch& along, std::span<const int64_t> lengths, std::byte* out) const;
 
+  Selection from_first_;  // the keys that come from a transition's first step
+  Selection from_last_;
   std::vector<double> discounts_;  // by the number of steps
   Selection along_path_;           // the reward at position 1, and any terminated flag at 2
   std::optional<Flag> terminated_;

@@ -1,10 +1,10 @@
-// How a sampler chooses, apart from how it keeps what it copied whole.
+// A policy chooses ids and plans which rows to copy. The driver in rows/ does the copying.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "store/ring/read.h"
+#include "store/rows/driver.h"
 #include "store/samplers/draws.h"
 #include "tdstore/core/sampler.h"
 
@@ -19,20 +19,15 @@ struct Request {
   const Allocator& allocator;
   int64_t first;
   int64_t count;
-  const Batch* whole;  // if this replaces an item of that batch, and so must have its shape
+  const Batch* whole;  // if the one item replaces one of that batch, and so must have its shape
 };
 
-struct Drawn {
-  Batch batch;
-  std::vector<int64_t> oldest;  // for each item, the oldest row that went into it
-};
-
-// Belongs to one session. Not thread-safe.
+// A policy belongs to one session, and is not thread-safe.
 class Policy {
  public:
   virtual ~Policy() = default;
-  // Refreshes the reading, and chooses and copies. None if the read must start again.
-  virtual std::optional<Drawn> draw(const Request& request) = 0;
+  // Refreshes the reading. Returns nothing if the read must start again.
+  virtual std::optional<Plan> plan(const Request& request) = 0;
   virtual Mass mass(Session& session) = 0;
 };
 

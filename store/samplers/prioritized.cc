@@ -1,8 +1,8 @@
 // Rows in proportion to their priorities.
 
+#include "store/samplers/masses.h"
 #include "store/samplers/policies.h"
-#include "store/samplers/row_reader.h"
-#include "store/samplers/weights.h"
+#include "store/samplers/row_planner.h"
 
 namespace tdstore::core {
 namespace {
@@ -12,39 +12,40 @@ class PrioritizedPolicy : public Policy {
   PrioritizedPolicy(Session& session, const PrioritizedOptions& prioritized,
                     const SamplerOptions& options)
       : format_(session, options, prioritized.n_step, true),
-        weights_(prioritized.alpha, prioritized.eps) {}
+        masses_(prioritized.alpha, prioritized.eps) {}
 
-  std::optional<Drawn> draw(const Request& request) override {
-    weights_.follow(request.session, request.reading);
+  std::optional<Plan> plan(const Request& request) override {
+    masses_.follow(request.session, request.reading);
     require_rows(request.session, request.reading.window());
-    weights_.require_some(request.session);
-    RowReader rows(format_, request.session, request.reading, request.count);
-    weights_.draw(request.draws, rows.ids);
+    masses_.require_some(request.session);
+    RowPlanner rows(format_, request.session, request.reading, request.count);
+    masses_.draw(request.draws, rows.ids);
     if (rows.looks_ahead()) {
       for (const int64_t id : rows.ids) rows.prefetch(id);
       for (int64_t i = 0; i < request.count; ++i) {
         for (int64_t id = rows.ids[i]; !rows.choose(i, id);) {
-          if (!weights_.draw_another(request.draws, id)) rows.fail_no_future(request.session);
+          if (!masses_.draw_another(request.draws, id)) rows.fail_no_future();
         }
       }
     }
-    std::optional<Batch> batch = rows.copy(request.count, request.allocator);
-    if (!batch) return std::nullopt;
+    std::optional<Plan> plan = rows.plan(request.count, request.allocator);
+    if (!plan) return std::nullopt;
+    const int64_t* chosen = plan->lines[0].ids.data();
     format_.layout.put<float>(
-        *batch, format_.layout.weight, request.count, request.allocator,
-        [&](int64_t i) { return weights_.correction(rows.ids[i], request.beta); });
-    return Drawn{std::move(*batch), std::move(rows.ids)};
+        plan->batch, format_.layout.weight, request.count, request.allocator,
+        [&](int64_t i) { return masses_.importance_weight(chosen[i], request.beta); });
+    return plan;
   }
 
   Mass mass(Session& session) override {
-    Reading reading(session);
-    weights_.follow(session, reading);
-    return weights_.mass();
+    Reading reading(session.ring());
+    masses_.follow(session, reading);
+    return masses_.total();
   }
 
  private:
   RowFormat format_;
-  Weights weights_;
+  Masses masses_;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes)
       shortest_(is_whole_ ? 0 : std::ranges::min(options.length)),
       longest_(is_whole_ ? 0 : std::ranges::max(options.length)) {
   if (options.by == SliceBy::priority)
-    weights_.emplace(options.alpha, options.eps, need_of(shortest_));
+    masses_.emplace(options.alpha, options.eps, need_of(shortest_));
 }
 
 // A whole episode is a padded slice that is longer than any.
@@ -67,9 +67,9 @@ bool SliceChooser::by_rejection(const Request& request, Trail& trail, ChosenSlic
 // all longer ones, so short slices go first. Without the catalogue, false if many rows fail.
 bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* catalogue,
                                ChosenSlices& chosen) {
-  if (!(weights_->mass().total > 0)) return false;
+  if (!masses_->has_some()) return false;
   std::vector<int64_t> starts(request.count);
-  weights_->draw(request.draws, starts);
+  masses_->draw(request.draws, starts);
   for (const int64_t id : starts) trail.prefetch(id, need_of(longest_).span - 1);
   std::vector<int64_t> order(request.count);
   std::iota(order.begin(), order.end(), 0);
@@ -96,11 +96,11 @@ bool SliceChooser::by_priority(const Request& request, Trail& trail, Catalogue* 
                     rare.sums.begin()];
     }
     while (!is_allowed(id) || !follow(trail, id, steps)) {
-      if (id < request.reading.state().tail.get()) {
+      if (!request.reading.is_whole(id)) {
         std::ranges::fill(steps, kNoRow);
         break;
       }
-      if ((catalogue == nullptr && --tries_left == 0) || !weights_->draw_another(request.draws, id))
+      if ((catalogue == nullptr && --tries_left == 0) || !masses_->draw_another(request.draws, id))
         return false;
     }
   }
@@ -118,9 +118,9 @@ void SliceChooser::list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& 
     int64_t id = episode.first.id;
     for (int64_t left = need.starts_in(episode); left > 0 && id != kNoRow;
          --left, id = trail.next(id)) {
-      if (weights_->of(id) == 0) continue;
+      if (masses_->of(id) == 0) continue;
       rare.ids.push_back(id);
-      rare.sums.push_back((rare.sums.empty() ? 0 : rare.sums.back()) + weights_->of(id));
+      rare.sums.push_back((rare.sums.empty() ? 0 : rare.sums.back()) + masses_->of(id));
     }
   }
 }
@@ -128,8 +128,8 @@ void SliceChooser::list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& 
 // Slices of many lengths share a few lists, by drawing from one for shorter slices and rejecting.
 Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalogue,
                                        const SliceNeed& need) {
-  if (weights_) {
-    for (int64_t id = kNoRow; weights_->draw_another(request.draws, id);) {
+  if (masses_) {
+    for (int64_t id = kNoRow; masses_->draw_another(request.draws, id);) {
       const auto found = catalogue.records().find(id);
       if (found != catalogue.records().end() && need.starts_in(found->second) > 0)
         return {&found->second, found->second.first.step};
@@ -155,7 +155,7 @@ Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalo
 
 ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
                                           Catalogue& catalogue) {
-  if (weights_ && !is_whole_) {
+  if (masses_ && !is_whole_) {
     ChosenSlices chosen = blank(request, longest_);
     const SliceNeed need = need_of(request.whole ? length_of(request.first) : longest_);
     if (catalogue.starts(need).episodes() == 0 || !by_priority(request, trail, &catalogue, chosen))
@@ -208,39 +208,37 @@ void SliceChooser::add_burn_in(const Trail& trail, ChosenSlices& chosen) const {
 ChosenSlices SliceChooser::choose(const Request& request) {
   Session& session = request.session;
   const auto look = [&] {
-    weights_ ? weights_->follow(session, request.reading) : request.reading.refresh(1);
+    masses_ ? masses_->follow(session, request.reading) : request.reading.refresh(1);
     require_rows(session, request.reading.window());
-    return Trail(session, request.reading.window());
+    return Trail(session.episodes(), request.reading);
   };
   if (!is_whole_ && !options_.complete_only && options_.by != SliceBy::episode) {
     Trail trail = look();
     ChosenSlices chosen = blank(request, longest_);
-    if (weights_ ? by_priority(request, trail, nullptr, chosen)
-                 : by_rejection(request, trail, chosen)) {
+    if (masses_ ? by_priority(request, trail, nullptr, chosen)
+                : by_rejection(request, trail, chosen)) {
       add_burn_in(trail, chosen);
       return chosen;
     }
   }
-  const std::lock_guard turn(session.catalogue_turn);
+  const Episodes::CatalogueTurn turn(session.episodes());
   Trail trail = look();
-  Catalogue& catalogue = catalogue_of(session, trail);
-  if (options_.complete_only) catalogue.find_ends(session, trail);
+  Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
   ChosenSlices chosen = from_catalogue(request, trail, catalogue);
   add_burn_in(trail, chosen);
   return chosen;
 }
 
 Mass SliceChooser::mass(Session& session) {
-  const std::lock_guard turn(session.catalogue_turn);
-  Reading reading(session);
-  if (weights_) {
-    weights_->follow(session, reading);
-    return weights_->mass();
+  const Episodes::CatalogueTurn turn(session.episodes());
+  Reading reading(session.ring());
+  if (masses_) {
+    masses_->follow(session, reading);
+    return masses_->total();
   }
   if (reading.window().size() == 0) return {};
-  Trail trail(session, reading.window());
-  Catalogue& catalogue = catalogue_of(session, trail);
-  if (options_.complete_only) catalogue.find_ends(session, trail);
+  Trail trail(session.episodes(), reading);
+  Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
   Starts& starts = catalogue.starts(need_of(longest_));
   return {static_cast<double>(options_.by == SliceBy::step ? starts.total() : starts.episodes())};
 }
@@ -254,14 +252,14 @@ void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalo
     ++allowed;
     longest = std::max(longest, episode.length());
   }
-  const std::string path = quote(session.path.native());
+  const std::string path = session.home().name();
   if (allowed == 0 && need.complete_only) {
     fail<EmptyError>(
         "none of the {} episodes of {} is complete, as each is still open or partly "
         "evicted; write more first, or leave out complete_only",
         catalogue.records().size(), path);
   }
-  if (weights_ && (need.pad || longest >= need.span)) {
+  if (masses_ && (need.pad || longest >= need.span)) {
     fail<EmptyError>(
         "every row of {} that could start a slice is evicted or has the priority zero; "
         "pass an eps above zero, or write more first",

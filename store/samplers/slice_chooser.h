@@ -2,8 +2,8 @@
 #pragma once
 
 #include "store/episodes/catalogue.h"
+#include "store/samplers/masses.h"
 #include "store/samplers/policy.h"
-#include "store/samplers/weights.h"
 
 namespace tdstore::core {
 
@@ -26,14 +26,14 @@ class SliceChooser {
   // Refreshes the reading. A slice that a writer overtook on the way is all padding.
   ChosenSlices choose(const Request& request);
   Mass mass(Session& session);
-  const std::optional<Weights>& weights() const { return weights_; }
+  const std::optional<Masses>& masses() const { return masses_; }
 
  private:
   struct RareStarts {
     int64_t length = 0;
     bool is_listed = false;
     std::vector<int64_t> ids{};
-    std::vector<double> sums{};  // of their weights, up to each
+    std::vector<double> sums{};  // of their masses, up to each
   };
 
   int64_t length_of(int64_t slice) const {
@@ -58,7 +58,7 @@ class SliceChooser {
   const bool is_whole_;  // episodes
   int64_t shortest_;
   int64_t longest_;
-  std::optional<Weights> weights_;
+  std::optional<Masses> masses_;
 };
 
 }  // namespace tdstore::core

@@ -1,6 +1,5 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
-#include "store/episodes/episodes.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
@@ -19,26 +18,26 @@ class SlicePolicy : public Policy {
                 {.weight = slices.by == SliceBy::priority, .mask = can_have_padding(slices)}),
         chooser_(slices, layout_.selection->row_bytes) {}
 
-  std::optional<Drawn> draw(const Request& request) override {
+  std::optional<Plan> plan(const Request& request) override {
     ChosenSlices chosen = chooser_.choose(request);
     const int64_t width = chosen.width;
     const int64_t rows = request.count * width;
     if (request.whole != nullptr && width != request.whole->schema->front().shape[0])
       return std::nullopt;
-    Drawn drawn{.oldest = std::vector(request.count, kNoRow)};
+    Plan plan(schema_of(width), request.count);
+    plan.oldest.assign(request.count, kNoRow);
+    // Padding repeats the nearest real step.
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
       const std::span line(ids.data() + i * width, width);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
-      if (real != line.end()) drawn.oldest[i] = *real;
-      int64_t nearest = std::max(drawn.oldest[i], request.reading.window().tail);
+      if (real != line.end()) plan.oldest[i] = *real;
+      int64_t nearest = std::max(plan.oldest[i], request.reading.window().tail);
       for (int64_t& id : line) nearest = id = id == kNoRow ? nearest : id;
     }
 
     const Allocator& allocator = request.allocator;
-    Batch& batch = drawn.batch = allocate_batch(*layout_.selection, rows, allocator);
-    request.reading.copy(*layout_.selection, ids, batch);
-    if (!request.reading.finish(*layout_.selection, ids, batch)) return std::nullopt;
+    Batch& batch = plan.batch;
     layout_.put<int64_t>(batch, layout_.index, rows, allocator,
                          [&](int64_t i) { return chosen.ids[i]; });
     layout_.put<bool>(batch, layout_.mask, rows, allocator,
@@ -46,12 +45,11 @@ class SlicePolicy : public Policy {
     layout_.put<float>(
         batch, layout_.weight, rows, allocator, [&, weight = 0.F](int64_t i) mutable {
           if (i % width == 0)
-            weight = chooser_.weights()->correction(ids[i + chosen.burn_in], request.beta);
+            weight = chooser_.masses()->importance_weight(ids[i + chosen.burn_in], request.beta);
           return weight;
         });
-    batch.rows = request.count;
-    batch.schema = schema_of(width);
-    return drawn;
+    plan.lines.push_back({layout_.selection.get(), std::move(ids)});
+    return plan;
   }
 
   Mass mass(Session& session) override { return chooser_.mass(session); }
@@ -76,7 +74,7 @@ class SlicePolicy : public Policy {
 
 std::unique_ptr<Policy> slice_policy(Session& session, const SliceOptions& slices,
                                      const SamplerOptions& options) {
-  require_episodes(session);
+  session.episodes().require();
   return std::make_unique<SlicePolicy>(session, slices, options);
 }
 

@@ -1,4 +1,4 @@
-// Weights in a ring of leaves, with their sums and minima.
+// Masses in a ring of leaves, with their sums and minima.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +21,8 @@ class SumTree {
   double leaf(int64_t index) const { return levels_.front().sums[index]; }
   void prefetch(int64_t index) const { __builtin_prefetch(levels_.front().sums + index, 1); }
   // The rest is stale until settle().
-  void set(int64_t index, double weight) {
-    levels_.front().sums[index] = weight;
+  void set(int64_t index, double mass) {
+    levels_.front().sums[index] = mass;
     if (stale_.empty() || stale_.back() != index / kFanOut) stale_.push_back(index / kFanOut);
   }
   void settle();

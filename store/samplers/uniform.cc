@@ -1,7 +1,7 @@
 // Every row is as likely.
 
 #include "store/samplers/policies.h"
-#include "store/samplers/row_reader.h"
+#include "store/samplers/row_planner.h"
 
 namespace tdstore::core {
 namespace {
@@ -11,16 +11,14 @@ class UniformPolicy : public Policy {
   UniformPolicy(Session& session, const std::optional<NStep>& n_step, const SamplerOptions& options)
       : format_(session, options, n_step, false) {}
 
-  std::optional<Drawn> draw(const Request& request) override {
+  std::optional<Plan> plan(const Request& request) override {
     request.reading.refresh(1);
     const Window window = request.reading.window();
     require_rows(request.session, window);
-    RowReader rows(format_, request.session, request.reading, request.count);
+    RowPlanner rows(format_, request.session, request.reading, request.count);
     for (int64_t& id : rows.ids) id = window.tail + request.draws.below(window.size());
     if (rows.looks_ahead()) replace_those_without_future(request, rows);
-    std::optional<Batch> batch = rows.copy(request.count, request.allocator);
-    if (!batch) return std::nullopt;
-    return Drawn{std::move(*batch), std::move(rows.ids)};
+    return rows.plan(request.count, request.allocator);
   }
 
   Mass mass(Session& session) override { return {static_cast<double>(session.window().size())}; }
@@ -28,7 +26,7 @@ class UniformPolicy : public Policy {
  private:
   // Only the newest rows of open episodes lack a future. If they are most, the store is small, and
   // listing the others is cheap.
-  static void replace_those_without_future(const Request& request, RowReader& rows) {
+  static void replace_those_without_future(const Request& request, RowPlanner& rows) {
     constexpr int kMostTries = 64;
     const Window& window = request.reading.window();
     for (const int64_t id : rows.ids) rows.prefetch(id);
@@ -43,7 +41,7 @@ class UniformPolicy : public Policy {
             if (rows.choose(i, row)) usable.push_back(row);
             if (row % 1024 == 0) os::check_interrupt();
           }
-          if (usable.empty()) rows.fail_no_future(request.session);
+          if (usable.empty()) rows.fail_no_future();
         }
         id = usable.empty() ? window.tail + request.draws.below(window.size())
                             : usable[request.draws.below(std::ssize(usable))];
@@ -64,8 +62,7 @@ std::unique_ptr<Policy> uniform_policy(Session& session, const UniformOptions& u
 Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options) {
   if (rows < 0) fail<ArgumentError>("the batch size cannot be negative, but is {}", rows);
   UniformPolicy policy(session, {}, {.keys = options.keys, .index_key = options.index_key});
-  const Draws draws(session.random_seed,
-                    session.batches_drawn.fetch_add(1, std::memory_order_relaxed));
+  const Draws draws(session.random_seed(), session.next_batch_number());
   return draw_batch(session, policy, draws, rows, 0, {});
 }
 

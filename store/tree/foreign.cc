@@ -10,8 +10,8 @@
 #include "format/shape.h"
 #include "format/torchrl_checkpoint.h"
 #include "store/os/waiting.h"
-#include "store/tree/key_filter.h"
 #include "store/tree/draft.h"
+#include "store/tree/key_filter.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::core {

@@ -15,24 +15,43 @@ def search(folder, *switches, optimize=False):
     for command in (
         ["spin", *(f"-D{switch}" for switch in switches), "-a", MODEL.name],
         ["cc", "-O1" if optimize else "-O0", "-w", "-DSAFETY", "-o", "pan", "pan.c"],
-        ["./pan", "-w23"],
+        ["./pan", "-w24"],
     ):
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
         assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
-def test_no_interleaving_or_kill_breaks_the_protocol(tmp_path):
-    report = search(tmp_path, optimize=True)
+def complete_search(folder, *switches):
+    report = search(folder, *switches, optimize=True)
     assert "errors: 0" in report, report
     for sign_of_a_partial_search in ("Search not completed", "depth too small", "out of memory"):
         assert sign_of_a_partial_search not in report, report
+    return report
+
+
+def test_no_interleaving_or_kill_breaks_the_protocol(tmp_path):
+    report = complete_search(tmp_path)
     # A reader that never reached its assertions would pass too.
     assert "unreached in proctype reader\n\t(0 of" in report, report
 
 
-@pytest.mark.parametrize("switch", ["NO_TAIL_CHECK", "NO_UNDO", "NO_ORIGIN_CHECK", "NO_ROLLBACK"])
-def test_each_safeguard_is_needed(tmp_path, switch):
-    report = search(tmp_path, switch)
+def test_an_updater_may_let_go_of_the_flush_mutex(tmp_path):
+    complete_search(tmp_path, "LETTING_GO")
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        "NO_TAIL_CHECK",
+        "NO_UNDO",
+        "NO_ORIGIN_CHECK",
+        "NO_ROLLBACK",
+        "NO_TORN_CHECK",
+        "NO_PLACE_CHECK LETTING_GO",
+    ],
+)
+def test_each_safeguard_is_needed(tmp_path, switches):
+    report = search(tmp_path, *switches.split())
     assert "assertion violated" in report, report
     assert "invalid array index" not in report, report

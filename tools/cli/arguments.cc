@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "store/ring/read.h"
+#include "store/rows/positions.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 

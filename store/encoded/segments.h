@@ -1,0 +1,81 @@
+// The segments: files of pieces, which only grow until they are removed whole.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "store/ring/reading.h"
+
+namespace tdstore::core {
+
+// Where a piece is stored. A segment's name is the id of the first row that could write to it.
+struct Place {
+  int64_t segment = 0;
+  int64_t offset = 0;
+  int64_t size = 0;
+  uint32_t hash = 0;
+};
+
+// One handle's access to the segments. Thread-safe, except where a call names a mutex.
+class Segments {
+ public:
+  class Writer;
+
+  explicit Segments(Ring& ring) : ring_(ring) {}
+
+  // Gives each place's bytes, or null if its file is missing or too short. `keep` receives what
+  // keeps those bytes mapped.
+  std::vector<const std::byte*> find(const Reading& reading, std::span<const Place> places,
+                                     std::vector<Bytes>& keep);
+  void for_each_file(const std::function<void(const os::File&)>& visit, IdRange names) const;
+
+  // Removes the segments that no live row refers to, if `head` has come far enough since
+  // `earlier_head` for that to be worth a look. The caller holds the write mutex. What fails is
+  // left for the next time.
+  void free_unused(int64_t earlier_head) noexcept;
+
+  // The segment that takes new pieces, or -1.
+  int64_t open_segment() const { return shared().after_open.get() - 1; }
+  // Syncs the segments that hold pieces of the unflushed rows below `head`. The caller holds the
+  // flush mutex, and noted `open_segment` before it noted `head`.
+  void sync(int64_t head, int64_t open_segment);
+  void forget_syncs() { shared().first_unsynced.set(0); }
+
+ private:
+  // ring/first_layout.cc fills these by position, so a new word goes last.
+  struct Shared {
+    static constexpr Block kBlock = Block::encoded;
+    Word after_open;  // the open segment's name plus one, or zero
+    Word open_bytes;
+    Word freed_below;    // no live row refers to a segment with an earlier name
+    Word removed_below;  // the files of the freed segments are gone, up to this name
+    Word first_unsynced;
+  };
+  struct Mapped {
+    Bytes bytes;
+    int64_t mapped_bytes = 0;
+    int64_t file_bytes = 0;
+    uint64_t kept_by_call = 0;
+  };
+
+  Shared& shared() const { return ring_.words_to_change<Shared>(); }
+  int64_t rows_per_segment() const;
+  int64_t reach() const;
+  int64_t oldest_in_use(const Window& window) const;
+  std::vector<int64_t> list(IdRange names) const;
+
+  Ring& ring_;
+
+  std::mutex mutex_;
+  int64_t generation_ = 0;
+  uint64_t calls_ = 0;
+  std::map<int64_t, Mapped> mapped_;
+
+  // The file that this handle last wrote to. The write mutex guards it.
+  int64_t written_name_ = 0;
+  os::File written_file_;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,59 @@
+// A shared log of the ids of rows that changed in place. A sampler follows it to keep its own
+// structures right, such as its sum tree, without waiting for a writer or reading every row again.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "store/ring/ring.h"
+
+namespace tdstore::core {
+
+// The log is a ring of ids in a file that is never synced. It is thread-safe.
+//
+// A writer, under the write mutex:
+//  1. Puts the ids in the log, and advances `begun`.
+//  2. Makes the changes.
+//  3. Advances `done` to match.
+// A follower looks again at the rows logged up to `begun`, but counts only those up to `done` as
+// seen. So it stays right beside a writer that is stopped or dead.
+class ChangeLog {
+ public:
+  // Positions in the log, which only grow. They lie in the block of the part that owns the log.
+  struct Positions {
+    Word begun;
+    Word done;
+  };
+  // How far a follower has got.
+  struct Cursor {
+    const Positions* positions = nullptr;  // these change when a writer ends a recovery in memory
+    int64_t done = 0;
+  };
+
+  ChangeLog(Ring& ring, const char* file_name);
+
+  // Logs those of the ids that are in `window`. It calls `change(first, stop)` to make the changes
+  // for ids[first] up to ids[stop], several times if there are many.
+  void record(Positions& positions, std::span<const int64_t> ids, const Window& window,
+              const std::function<void(size_t first, size_t stop)>& change);
+
+  // A follower takes its next cursor before it notes the window, which then holds every id logged.
+  static Cursor cursor(const Positions& positions) { return {&positions, positions.done.get()}; }
+  // Adds to `ids` the rows that may have changed since `last`. Returns false if the log does not
+  // reach back that far, and the follower must then read every row again.
+  bool read(Cursor last, Cursor next, std::vector<int64_t>& ids);
+
+ private:
+  int64_t* entries(bool to_write);
+
+  const Home& home_;
+  const char* const file_name_;
+  const int64_t size_;
+  std::mutex mutex_;
+  Bytes mapping_;
+  bool has_blocks_ = false;
+};
+
+}  // namespace tdstore::core

@@ -1,0 +1,62 @@
+// Where a store is and how one handle opened it. None of this changes while the handle is attached.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "format/store_files.h"
+#include "format/text.h"
+#include "store/os/directory.h"
+#include "store/os/faults.h"
+#include "store/ring/warnings.h"
+
+namespace tdstore::core {
+
+struct AttachOptions {
+  bool writable = false;
+  // For verify and recover, which are read-only: open whatever can be opened, and check no rows.
+  bool salvage = false;
+  Seconds lock_timeout = StoreOptions().lock_timeout;
+  std::optional<Seconds> flush_interval{};
+  std::optional<uint64_t> seed{};
+  // These two are for foreign data, which has no manifest to keep them in.
+  std::optional<Keys> end_keys{};
+  std::optional<Key> episode_key{};
+  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
+};
+
+// A file under .tdstore/ is written under one of these names and then renamed. Each name belongs to
+// the holder of one mutex.
+inline constexpr const char* kEditScratch = "write.tmp";
+inline constexpr const char* kFlushScratch = "flush.tmp";
+
+struct Home {
+  // Foreign data is a stock directory, an archive or a TorchRL checkpoint, opened in place.
+  bool is_foreign() const { return !folder; }
+  bool is_durable() const { return !manifest.temporary; }
+  // The path, quoted for a message.
+  std::string name() const { return quote(path.native()); }
+  void warn(std::string message) const { options.warnings->add(std::move(message)); }
+
+  void check_writable() const {
+    if (!options.writable) fail_read_only();
+  }
+  // Throws NoSpaceError, or returns the bytes that would be left. Call it before a large write,
+  // because a write that fails keeps the blocks that it did get, and so fills the disk.
+  int64_t require_space(double needed) const;
+  // Throws BusyError for a writer that this handle cannot share with, such as one "on another
+  // machine".
+  [[noreturn]] void fail_elsewhere(std::string_view where) const;
+  [[noreturn]] void fail_read_only() const;
+
+  Path path;
+  AttachOptions options;
+  os::Directory root{};
+  os::Directory folder{};  // .tdstore/
+  format::Manifest manifest{};
+  uint64_t directory_id = 0;
+  bool is_on_network = false;
+  os::Machine machine{};
+};
+
+}  // namespace tdstore::core

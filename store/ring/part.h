@@ -1,0 +1,59 @@
+// What a part is. A part adds one feature to the ring, such as episodes, and owns that feature's
+// files, its caches and its block of the run-time file. Parts do not know of each other.
+//
+// The two structs here list the calls that every part answers. A part derives from them and hides
+// the calls that it needs. Callers name the part's own type, so nothing is virtual, and a call that
+// a part does not need costs nothing.
+#pragma once
+
+#include <functional>
+
+#include "store/ring/ring.h"
+
+namespace tdstore::core {
+
+// One append, as the ring shows it to the parts.
+struct NewRows {
+  IdRange ids() const { return {first_id, window.head}; }
+  std::span<const std::byte* const> columns() const {
+    return {rows->columns.data(), rows->columns.size()};
+  }
+
+  const WholeTable& table;
+  const Rows* rows;  // what the ring copies; reserve() may put others in their place
+  int64_t first_id;
+  int64_t first_slot;
+  Window window;  // as it will be afterwards
+};
+
+// A part's share of one append, which has four phases. The first is the constructor: it prepares
+// whatever it can without a lock. The other three run under the write mutex.
+struct PartOfAppend {
+  // Before `tail` moves. If this throws, no row has been lost.
+  void reserve(NewRows& /*added*/) {}
+  // Before `head` moves. No reader sees the rows yet.
+  void write(const NewRows& /*added*/) {}
+  // After `head` has moved. It must not throw.
+  void tidy(const NewRows& /*added*/) {}
+  // In place of tidy(), if a write has thrown: the part forgets the rows.
+  void take_back() {}
+};
+
+struct Part {
+  // Sets the part's words, which are zero, from a commit record.
+  void start_from(const Commit& /*commit*/) {}
+
+  // A flush makes these calls in order, under the flush mutex.
+  bool has_changes(const Commit& /*last*/) { return false; }
+  void begin_flush() {}                        // before the flush notes the window
+  void sync(const Window& /*window*/) {}       // after the columns are synced
+  void record(Commit& /*next*/) {}             // before the commit record is written
+  void end_flush(const Window& /*window*/) {}  // after it is durable
+
+  // Brings the part's files into step with the rows that a recovery has kept.
+  void repair(const Window& /*window*/) {}
+  // Calls `rewrite` on each file that the part syncs itself, after a sync has failed.
+  void mend_failed_sync(const std::function<void(const os::File&)>& /*rewrite*/) {}
+};
+
+}  // namespace tdstore::core

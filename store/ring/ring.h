@@ -1,0 +1,179 @@
+// The rows of a store as fixed-size slots in columns, shared with other processes.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "store/memory/paging.h"
+#include "store/os/process.h"
+#include "store/ring/locks.h"
+#include "store/ring/run_time_file.h"
+#include "store/ring/undo_log.h"
+#include "store/schema/match.h"
+
+namespace tdstore::core {
+
+class Reading;
+
+// The ring owns the window, the mutexes, the pin, the undo log and the columns. It knows nothing of
+// encoded keys, episodes or priorities: those are parts (part.h). Reads go through a Reading.
+//
+// It is thread-safe once attached. A forked child must not use it, and attaches anew.
+class Ring {
+ public:
+  // Gives the id of each row of an update. It runs while the window stands still.
+  using ChooseIds = std::function<std::vector<int64_t>(const Window&)>;
+
+  Ring(Home home, std::shared_ptr<os::LockFile> commit_file);
+  // For foreign data. `columns` has the mapped rows of each entry of the schema.
+  Ring(Home home, int64_t capacity, Schema schema, const std::vector<Bytes>& columns);
+
+  const Home& home() const { return home_; }
+  const CommitFile& commit_file() const { return commit_file_; }
+  // The number of slots, which is kMaxRows in a store that grows.
+  int64_t slots() const { return capacity_; }
+  std::optional<int64_t> capacity() const;  // none in a store that grows
+  Window window() { return state().window(capacity_); }
+  int64_t generation() { return state().generation.get(); }
+  int64_t flushed_head() { return state().flushed_head.get(); }
+  bool is_dirty() { return state().dirty.get() != 0; }
+  // True while a read-only handle shows rows that it has recovered in its own memory.
+  bool shows_own_recovery() const { return run_time_file_.shows_own_recovery(); }
+  // Changes whenever an update ends or is rolled back.
+  int64_t update_count();
+  // Returns whether the rows are there, after sleeping for at most `longest`.
+  bool wait_for_rows(const WaitOptions& wanted, Seconds longest);
+
+  // Null until the schema is fixed.
+  Table* table() {
+    Table* loaded = table_.load(std::memory_order_acquire);
+    return loaded != nullptr ? loaded : load_table();
+  }
+  Table& table_or_fail();
+  Paging& paging() { return paging_; }
+
+  // A part's words in the run-time file, to read and to change.
+  template <class Shared>
+  const Shared& words() {
+    return state().block<Shared>();
+  }
+  template <class Shared>
+  Shared& words_to_change() {
+    return live().block<Shared>();
+  }
+
+  // Writing. Each call throws ReadOnlyError on a read-only handle, and LockTimeout.
+
+  // Takes the write mutex, marks the store dirty, and waits until no snapshot needs the rows that
+  // `touches` names.
+  Held begin_write(const Touches& touches = {});
+  Held lock_edits();
+  // Store::lock(). The user may keep the result for as long as they like, even past close.
+  std::shared_ptr<void> lock_for_user(Seconds timeout);
+  // Gives the first `slots` of every column their disk blocks, so that a full disk is an exception
+  // and not a SIGBUS. The caller holds the write mutex.
+  void reserve(const WholeTable& table, int64_t slots) {
+    if (slots > live().reserved_slots) reserve_more(table, slots);
+  }
+
+  // It is defined in append.h. The rows must fit in the ring, and there must be at least one.
+  template <class... Parts>
+  IdRange append(const WholeTable& table, const Rows& rows, Parts&... parts);
+  // Notes the ids of this handle's next append in the run-time file, for claimed_ids().
+  void claim();
+  IdRange claimed_ids();
+
+  // The result is false where a row has been evicted.
+  std::vector<bool> update(Edit& edit, const WholeTable& table, const Rows& rows,
+                           const ChooseIds& choose);
+  int64_t undo_log_bytes() { return live().undo_end.get() - live().undo_origin.get(); }
+  // Drops all rows, and makes the next id at least `next_id`. It calls `commit` to make the empty
+  // window durable. The caller holds every mutex.
+  void clear(int64_t next_id, const std::function<void(const Window&)>& commit);
+
+  // Flushing. The caller holds the flush mutex, or is the only writer and is opening the store.
+
+  bool has_changes(const Commit& commit) {
+    return window() != commit.window || undo_log_bytes() > 0;
+  }
+  // Checksums and syncs the rows that came after `commit`, and returns the window that is durable.
+  Window make_rows_durable(const Commit& commit);
+  void sync_columns();
+  // A failed sync may have dropped its pages, and the kernel reports that only once. So after one
+  // failure these two throw IoError in every handle, until the files have been written again.
+  template <class FileOrFolder>
+  void sync(const FileOrFolder& holder);
+  void check_no_sync_failed();
+
+  // Opening and closing, for lifecycle/.
+
+  RunTimeFile& run_time_file() { return run_time_file_; }
+  // Throws CorruptError unless every column has all of the window's rows.
+  void check_files(const Window& window);
+  // Throws CorruptError if readers would take damaged bytes for those of an unfinished update.
+  void check_pending_update();
+  // Counts every whole record of the undo log as unfinished, so that reads show the flushed bytes.
+  void disregard_updates_since(const Commit& commit);
+  // Writes the old bytes of the unfinished updates back to the live rows.
+  void write_old_bytes_back(const Commit& commit);
+  bool has_failed_sync() { return state().sync_failed.get() != 0; }
+  // Calls `rewrite` on each of the ring's files, and then forgets the failure.
+  void mend_failed_sync(const std::function<void(const os::File&)>& rewrite);
+  // Null if the write mutex is busy.
+  Held try_lock_writers();
+
+ private:
+  friend class Edit;
+  friend class FlushLock;
+  friend class Pin;
+  friend class Reading;
+
+  LiveState& state() { return run_time_file_.state(); }
+  LiveState& live() { return run_time_file_.live(); }
+  Table* load_table();
+  void notice_edit(const os::File& file);
+  UndoLog::Range pending_records();
+
+  Held take(os::RobustMutex& mutex) const;
+  std::pair<Held, Held> take_both(os::RobustMutex& first, os::RobustMutex& second,
+                                  Seconds timeout) const;
+  [[noreturn]] void fail_timeout(const os::RobustMutex& mutex, Seconds timeout) const;
+  void check_before_first_write();
+  // The caller of each of these holds the write mutex.
+  void make_ready_to_write(bool marks_dirty);
+  void reserve_more(const WholeTable& table, int64_t slots);
+  IdRange pinned_ids() { return {live().pin_next.load(), live().pin_end.load()}; }
+  bool is_pinned(const Touches& touches) {
+    const IdRange pinned = pinned_ids();
+    return pinned.size() > 0 && touches && touches(pinned);
+  }
+  // These give up `writers`, and return once the pin has moved or gone.
+  void wait_for_pin(Held writers);
+  void wait_until_pin_moves(Held writers);
+
+  int64_t save_old_bytes(const Commit& commit, const WholeTable& table, const Rows& rows,
+                         std::span<const int64_t> ids);
+  void write_checksums(const WholeTable& table, const Reading& reading, int64_t first);
+  void wake_waiters();
+
+  const Home home_;
+  const CommitFile commit_file_;
+  const UndoLog undo_log_;
+  const int64_t capacity_;
+  std::atomic<Table*> table_{nullptr};
+  std::atomic<bool> has_checked_files_{false};
+  std::atomic<bool> has_claim_{false};
+  std::atomic<int64_t> last_wake_ns_{0};
+  Paging paging_;
+  RunTimeFile run_time_file_;
+  std::mutex table_mutex_;
+  std::unique_ptr<Table> owned_table_;
+};
+
+// Throws OutOfRangeError for an id that is neither a row's, live or evicted, nor the -1 of padding.
+void check_id_given_out(const Window& window, int64_t id);
+[[noreturn]] void fail_unknown_id(const Window& window, int64_t id);
+
+}  // namespace tdstore::core

@@ -1,0 +1,141 @@
+#include "store/ring/run_time_file.h"
+
+#include "format/checksum.h"
+#include "store/os/process.h"
+#include "store/ring/first_layout.h"
+
+namespace tdstore::core {
+
+void RunTimeFile::map(const os::File& file, os::Access access) {
+  const os::Status status = file.status();
+  const std::array<uint64_t, 3> place{home_.directory_id, status.id, status.device};
+  stamp_ = static_cast<int64_t>(
+      format::checksum(home_.machine.boot_id, format::checksum(place.data(), sizeof(place))) &
+      Word::kMask);
+  mapping_ = file.map(access, 0, LiveState::kFileBytes);
+}
+
+void RunTimeFile::map_for_reading() {
+  const os::File file = home_.folder.find_file(format::kLiveFile);
+  if (file && file.status().size >= LiveState::kFileBytes) map(file, os::Access::read);
+}
+
+void RunTimeFile::map_for_writing() {
+  os::File file = home_.folder.find_file(format::kLiveFile, true);
+  if (!file) file = home_.folder.create_file(format::kLiveFile);
+  file.allocate(0, LiveState::kFileBytes);
+  map(file, os::Access::write);
+}
+
+// Writers may be flushing, so the commit record is read between two looks at the file's sequence.
+RunTimeFile::Look RunTimeFile::look(const CommitFile& commit_file) {
+  map_for_reading();
+  if (!mapping_) return {commit_file.read()};
+  seen_ = {file().epoch.get(), file().layout.get()};
+  const bool is_stamped = seen_.first != 0 && file().stamp.get() == stamp_;
+  // No writer of the first release can be attached beside this handle, so a copy stays right.
+  saw_first_layout_ = read_first_layout(file(), own_);
+  LiveState& found = saw_first_layout_ ? own_ : file();
+  const int64_t earlier_sequence = found.sequence.get();
+  Look look{commit_file.read()};
+  look.is_of_another_release = is_stamped && file().layout.is_sound() &&
+                               !has_first_layout(file()) && file().layout.get() != kLiveLayout;
+  const bool is_sound = saw_first_layout_ || found.is_sound();
+  if (!is_sound || found.generation.get() != look.commit.generation) return look;
+  look.hints = {found.in_use.get() != 0, found.sequence.get(), found.head.get()};
+  look.is_believable = is_stamped && earlier_sequence <= look.commit.sequence &&
+                       look.commit.sequence <= look.hints->sequence + 1;
+  return look;
+}
+
+void RunTimeFile::follow() {
+  if (!saw_first_layout_) believed_ = &file();
+}
+
+void RunTimeFile::join(bool is_alone, bool has_locks) {
+  map_for_writing();
+  if (saw_first_layout_) write_own_state();
+  LiveState& shared = file();
+  const bool is_same_namespace = shared.pid_namespace == home_.machine.pid_namespace;
+  if (is_alone && (has_locks || !is_same_namespace)) {
+    shared.reset_locks(home_.machine.pid_namespace);
+  } else if (!is_same_namespace) {
+    home_.fail_elsewhere("in another container");
+  } else if (!is_alone && home_.is_on_network && shared.first_writer_pid != os::process_id()) {
+    home_.fail_elsewhere(
+        fmt::format("by pid {}, on a network filesystem", shared.first_writer_pid));
+  }
+  if (is_alone) shared.first_writer_pid = os::process_id();
+  believed_ = &shared;
+}
+
+void RunTimeFile::start_from(const Commit& commit) {
+  believed_ = nullptr;
+  has_recovered_ = commit.dirty != 0;
+  own_.epoch.set(0);
+  for (Word& word : own_.words()) word.set(0);
+  own_.generation.set(commit.generation);
+  own_.closed_at_us.set(commit.directory_id == home_.directory_id ? commit.time_us : 0);
+  own_.base.set(commit.window.base);
+  own_.tail.set(commit.window.tail);
+  own_.head.set(commit.window.head);
+  own_.adopt(commit);
+  if (home_.is_foreign()) own_.flushed_head.set(0);  // its rows have no checksums
+}
+
+bool RunTimeFile::keep_only(IdRange kept) {
+  if (&state() != &own_) return false;
+  if (kept.size() == 0) own_.base.set(kept.start);
+  own_.tail.set(kept.start);
+  own_.head.set(kept.stop);
+  own_.flushed_head.set(kept.stop);
+  return true;
+}
+
+void RunTimeFile::make_void() {
+  map_for_writing();
+  file().epoch.set_before_writing(0);
+}
+
+// The layout changes last, by one store. A writer that dies while it takes over the first release's
+// state therefore leaves that state as it was.
+void RunTimeFile::write_own_state() {
+  const std::span<Word> own = own_.words();
+  for (size_t i = 0; Word & word : file().words()) word.set(own[i++].get());
+  file().reset_locks(home_.machine.pid_namespace);
+  os::step("open: before the layout");
+  file().layout.set_before_writing(kLiveLayout);
+}
+
+void RunTimeFile::share_own_state() {
+  write_own_state();
+  file().first_writer_pid = os::process_id();
+  file().stamp.set(stamp_);
+  os::step("open: before the epoch");
+  file().epoch.set(static_cast<int64_t>(os::entropy() & Word::kMask) | 1);
+  believed_ = &file();
+}
+
+void RunTimeFile::mark_in_use() { file().in_use.set(1); }
+
+void RunTimeFile::mark_unused(bool reset_locks) {
+  file().in_use.set(0);
+  if (reset_locks) file().reset_locks(file().pid_namespace);
+}
+
+LiveState& RunTimeFile::state_if_a_writer_came() {
+  if (home_.is_foreign() || home_.options.writable) return own_;
+  const std::lock_guard lock(mutex_);
+  if (!mapping_) map_for_reading();
+  if (!mapping_) return own_;
+  const int64_t epoch = file().epoch.get();
+  const int64_t layout = file().layout.get();
+  const int64_t stamp = file().stamp.get();
+  if (epoch == 0 || std::pair(epoch, layout) == seen_ || file().epoch.get() != epoch) return own_;
+  if (stamp != stamp_) home_.fail_elsewhere("on another machine");
+  if (layout != kLiveLayout) home_.fail_elsewhere("by another release of tdstore");
+  believed_ = &file();
+  return file();
+}
+
+}  // namespace tdstore::core

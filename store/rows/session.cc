@@ -1,0 +1,121 @@
+#include "store/rows/session.h"
+
+#include <cstring>
+
+#include "format/checksum.h"
+#include "store/memory/buffer_pool.h"
+#include "store/ring/append.h"
+#include "store/rows/stock_meta.h"
+#include "store/schema/view_registry.h"
+
+namespace tdstore::core {
+namespace {
+
+// The rows to be written may be a view of the very slots that are about to change, as in
+// `store[1:] = store.view(0, -1)`. This copies such rows first, and gives null for any others.
+std::unique_ptr<Rows> copy_if_viewed(const Rows& rows, const WholeTable& table) {
+  if (!is_any_in_view({rows.columns.data(), rows.columns.size()})) return nullptr;
+  auto copy = std::make_unique<Rows>(Rows{rows.count, rows.columns, {}, rows.sizes});
+  for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
+    if (rows.columns[leaf] == nullptr || table.leaves[leaf].coding != nullptr) continue;
+    const int64_t bytes = rows.count * table.leaves[leaf].column->row_bytes();
+    if (bytes >= os::kLongWorkBytes) os::before_long_work();
+    std::byte* out = copy->casts.emplace_back(allocate_bytes(bytes)).get();
+    std::memcpy(out, rows.columns[leaf], bytes);
+    copy->columns[leaf] = out;
+  }
+  return copy;
+}
+
+std::atomic<uint64_t> sessions_made{0};
+
+}  // namespace
+
+Session::Session(Home home, std::shared_ptr<os::LockFile> commit_file)
+    : ring_(std::move(home), std::move(commit_file)) {}
+
+Session::Session(Home home, const Window& window, Schema schema, const std::vector<Bytes>& columns,
+                 const std::optional<format::CheckpointPriorities>& priorities)
+    : ring_(std::move(home), window.capacity, std::move(schema), columns),
+      priorities_(ring_, priorities) {
+  start_from({.window = window, .largest_priority = priorities ? priorities->largest : 1});
+}
+
+uint64_t Session::new_serial() { return ++sessions_made; }
+
+uint64_t Session::new_random_seed() const {
+  const std::optional<uint64_t> seed = home().options.seed;
+  return seed ? format::checksum(std::to_string(*seed)) : os::entropy();
+}
+
+void Session::start_from(const Commit& commit) {
+  ring_.run_time_file().start_from(commit);
+  for_each_part([&](auto& part) { part.start_from(commit); });
+}
+
+void Session::check_fits(int64_t count) const {
+  if (count > ring_.slots())
+    fail<ArgumentError>(
+        "a batch of {} rows does not fit in {}, whose capacity is {}; write it in smaller batches",
+        count, home().name(), ring_.slots());
+}
+
+IdRange Session::append(const Rows& given, const Marks& marks) {
+  const WholeTable& table = table_or_fail().whole();
+  check_fits(given.count);
+  if (given.count == 0) {
+    const int64_t head = window().head;
+    return {head, head};
+  }
+  if (static_cast<double>(given.count) * static_cast<double>(table.row_bytes) >= os::kLongWorkBytes)
+    os::before_long_work();
+  const std::unique_ptr<Rows> copy = copy_if_viewed(given, table);
+  const Rows& rows = copy ? *copy : given;
+  Encoded::Append encoded(encoded_, table, rows);
+  Episodes::Append episodes(episodes_, marks.placement, marks.links);
+  Priorities::Append priorities(priorities_, marks.priorities);
+  return ring_.append(table, rows, encoded, episodes, priorities);
+}
+
+std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choose) {
+  // Past this size, an update first empties the undo log by flushing.
+  constexpr int64_t kLongestUndoLogBytes = int64_t{64} << 20;
+  const WholeTable& table = table_or_fail().whole();
+  for (size_t leaf = 0; table.has_encoded && leaf < table.leaves.size(); ++leaf) {
+    if (rows.columns[leaf] == nullptr || table.leaves[leaf].coding == nullptr) continue;
+    fail<UnsupportedError>("{} is encoded, so it cannot be updated; leave it out of the update",
+                           quote_key(key_of(*table.schema, table.leaves[leaf].entry)));
+  }
+  const std::unique_ptr<Rows> copy = copy_if_viewed(rows, table);
+  Edit edit(ring_);
+  if (ring_.undo_log_bytes() > kLongestUndoLogBytes) flush(edit.flush_lock());
+  return ring_.update(edit, table, copy ? *copy : rows, choose);
+}
+
+// The segments go before meta.json is written, so that clearing works on a disk that they fill.
+void Session::clear(int64_t next_id) {
+  Edit edit(ring_);
+  Held writers = edit.lock_writers([](IdRange /*pinned*/) { return true; });
+  ring_.clear(next_id, [&](const Window& empty) {
+    priorities_.reset_largest();
+    commit(edit.flush_lock(), [&](Commit& next) { next.window = empty; });
+  });
+  encoded_.free_segments();
+  writers.reset();
+  write_stock_meta(ring_, edit.flush_lock().commit().window, false);
+}
+
+void Session::copy_summary_from(Session& source) {
+  const Held writers = ring_.begin_write();
+  episodes_.copy_from(source.episodes_);
+  priorities_.copy_from(source.priorities_);
+}
+
+bool Session::copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
+                   Batch& out) {
+  reading.copy(selection, ids, out);
+  if (selection.has_encoded) encoded_.copy(reading, selection, ids, out);
+  return reading.undo_updates(selection, ids, out);
+}
+
+}  // namespace tdstore::core

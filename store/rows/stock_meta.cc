@@ -1,0 +1,78 @@
+#include "store/rows/stock_meta.h"
+
+#include "format/file_names.h"
+#include "format/limits.h"
+#include "format/meta_json.h"
+
+namespace tdstore::core {
+namespace {
+
+using Visit = std::function<void(const std::string& folder, const std::string& text)>;
+
+void visit_groups(const Node& group, const Key& key, const Visit& visit) {
+  for (const Node& child : group.children) {
+    if (child.kind == Node::Kind::dict) visit_groups(child, key.child(child.name), visit);
+  }
+  format::Json meta = format::write_meta(group);
+  if (key.names.empty()) {
+    meta.items.insert(meta.items.begin(), {.type = format::Json::Type::string,
+                                           .name = format::kStoreMarker,
+                                           .text = "derived from .tdstore"});
+  }
+  visit(format::relative_path(key), meta.dump());
+}
+
+void visit_all(Ring& ring, const Window& window, const Visit& visit) {
+  Table* table = ring.table();
+  visit_groups(table == nullptr ? Node{.shape = {0}}
+                                : format::schema_tree(format::without_encoded(*table->schema()),
+                                                      window.extent()),
+               {}, visit);
+}
+
+bool says(const os::File& file, const std::string& expected) {
+  if (!file || file.status().size > format::kMaxJsonBytes) return false;
+  const std::string text = file.read_all(format::kMaxJsonBytes);
+  try {
+    return text == expected || format::Json::parse(text).dump() == expected;
+  } catch (const format::Malformed&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void write_stock_meta(Ring& ring, const Window& window, bool sync) {
+  visit_all(ring, window, [&](const std::string& path, const std::string& text) {
+    const os::Directory folder = ring.home().root.open_directory(path);
+    const os::File existing = folder.find_file(format::kMetaFile);
+    if (!says(existing, text)) {
+      folder.replace_file(format::kMetaFile, text, ring.home().folder, kFlushScratch, sync);
+    } else if (sync) {
+      existing.sync();
+    }
+    if (sync) folder.sync();
+  });
+}
+
+std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window) {
+  std::vector<std::string> wrong;
+  visit_all(ring, window, [&](const std::string& folder, const std::string& text) {
+    const std::string name = format::join(folder, format::kMetaFile);
+    if (!says(ring.home().root.find_file(name), text))
+      wrong.push_back(ring.home().root.path_of(name));
+  });
+  return wrong;
+}
+
+bool was_saved_over(const Home& home) {
+  const os::File file = home.root.find_file(format::kMetaFile);
+  if (!file) return true;
+  const std::string mark = fmt::format("\"{}\"", format::kStoreMarker);
+  std::string start(64, '\0');
+  file.read(0, start.data(), std::ssize(start));
+  return start.find(mark) == std::string::npos &&
+         file.read_all(format::kMaxJsonBytes).find(mark) == std::string::npos;
+}
+
+}  // namespace tdstore::core
