@@ -82,7 +82,7 @@ Destination::Destination(const Path& path, Kind kind, bool overwrite)
     : path_(checked(os::resolve(path), kind, overwrite)),
       kind_(kind),
       overwrite_(overwrite),
-      staging_(path_, true, kLongestOtherConversion) {}
+      draft_(path_, true, kLongestOtherConversion) {}
 
 os::File Destination::create_file() const { return folder().create_file(kStagedFile); }
 
@@ -111,7 +111,7 @@ void Destination::publish() {
                       quote(path_.native()));
     }
   }
-  staging_.publish(exists ? core::Contents::save : core::Contents::nothing);
+  draft_.publish(exists ? core::Contents::save : core::Contents::nothing);
 }
 
 void check_apart(const Path& source, const Path& destination) {
