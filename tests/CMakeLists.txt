@@ -4,6 +4,11 @@ find_package(rapidcheck REQUIRED)
 add_library(test_support STATIC support/encoded_keys.cc support/rows.cc support/scratch.cc)
 target_link_libraries(test_support PUBLIC tdstore::core tdstore_internal GTest::gtest GTest::gmock)
 
+file(GLOB model_sources CONFIGURE_DEPENDS model/*.cc)
+add_library(test_model STATIC ${model_sources})
+target_link_libraries(test_model PUBLIC test_support)
+target_compile_options(test_model PRIVATE -O1)
+
 include(GoogleTest)
 function(add_test_program name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
@@ -20,10 +25,15 @@ add_test_program(engine_tests format/*.cc store/*.cc fuzz/parsers*.cc)
 target_link_libraries(engine_tests PRIVATE test_support rapidcheck)
 
 add_test_program(crash_tests crash/*.cc)
-target_link_libraries(crash_tests PRIVATE test_support)
+target_link_libraries(crash_tests PRIVATE test_model)
 
 add_test_program(power_tests power/*.cc)
-target_link_libraries(power_tests PRIVATE test_support)
+target_link_libraries(power_tests PRIVATE test_model)
+
+add_executable(release_peer releases/peer.cc)
+set_target_properties(release_peer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(release_peer PRIVATE test_support)
+target_compile_options(release_peer PRIVATE -O0)
 
 if(TDSTORE_LIBFUZZER)
   add_executable(fuzz_parsers fuzz/libfuzzer.cc fuzz/parsers.cc)

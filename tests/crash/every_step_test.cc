@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -21,12 +22,6 @@ struct Point {
   Call call;
   std::string subject;
 };
-
-// Whether `seen` is `before`, less some of the oldest rows that becoming `after` would replace.
-bool is_absent(const Model& seen, Model before, const Model& after, bool writes_rows) {
-  if (writes_rows) before.drop_before(std::min(seen.tail(), after.tail()));
-  return seen == before;
-}
 
 bool has_litter(const Path& folder) {
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
@@ -124,12 +119,11 @@ class Attempt {
     const Operation& in_flight =
         done < scenario_.watched.size() ? scenario_.watched[done] : nothing;
     const Models before = space_.models;
-    Models after = before;
-    in_flight.expect(after);
+    const Models after = in_flight.result(before);
     const Models seen{observe(space_.store_path), observe(space_.copy_path)};
     const bool is_whole = seen == after && !(has_thrown && in_flight.writes_rows);
     if (!is_whole) {
-      require(is_absent(seen.store, before.store, after.store, in_flight.writes_rows),
+      require(std::ranges::count(in_flight.unfinished(before), seen.store) > 0,
               "{} left {}, between {} and {}", in_flight.name, seen.store.text(),
               before.store.text(), after.store.text());
       require_same(seen.copy, before.copy, "the copy");
@@ -176,7 +170,7 @@ class Attempt {
 
   Operation rebuild() const {
     const Operation& last = scenario_.watched.back();
-    return last.name == "save" || last.name == "snapshot" ? last : op::resize(6);
+    return last.writes_copy ? last : op::resize(6);
   }
 
   void write_more() {

@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "tests/crash/model.h"
+#include "tests/support/require.h"
 #include "tests/support/scratch.h"
 
 namespace tdstore::testing {

@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "tdstore/error.h"
+#include "tests/support/require.h"
 
 // Only the simulated disk matters in this program, and waiting for the real one would take most of
 // its time.

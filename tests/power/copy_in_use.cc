@@ -1,10 +1,12 @@
 // A folder that is copied while in use has each of its files from a different moment.
 
+#include <memory>
 #include <set>
 
-#include "tests/power/operations.h"
+#include "tests/model/chooser.h"
+#include "tests/model/operations.h"
+#include "tests/model/promises.h"
 #include "tests/power/trials.h"
-#include "tests/support/scratch.h"
 
 namespace tdstore::testing {
 namespace {
@@ -12,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Copies the next few files now and then, at the calls that the engine makes.
-class Copier : public os::Faults {
+class Copier {
  public:
   Copier(Path source, Path copy, Random chance)
       : source_(std::move(source)),
@@ -25,17 +27,13 @@ class Copier : public os::Faults {
       if (entry.is_regular_file()) sorted.insert(entry.path().lexically_relative(source_));
     }
     left_.assign(sorted.begin(), sorted.end());
-    os::faults = this;
   }
-  Copier(const Copier&) = delete;
-  Copier& operator=(const Copier&) = delete;
-  ~Copier() override { os::faults = nullptr; }
 
   bool is_done() const { return left_.empty(); }
 
-  int before(os::Call call, std::string_view /*subject*/, int /*descriptor*/) override {
+  void before(os::Call call) {
     const bool writes = call == os::Call::step || call == os::Call::write;
-    if (!writes || !chance_.one_in(calls_per_turn_)) return 0;
+    if (!writes || !chance_.one_in(calls_per_turn_)) return;
     for (int64_t count = chance_.between(1, most_in_turn_); count > 0 && !is_done(); --count) {
       const auto name = left_.begin() + chance_.below(std::ssize(left_));
       fs::create_directories((copy_ / *name).parent_path());
@@ -43,7 +41,6 @@ class Copier : public os::Faults {
       if (fs::exists(source_ / *name)) fs::copy_file(source_ / *name, copy_ / *name);
       left_.erase(name);
     }
-    return 0;
   }
 
  private:
@@ -57,46 +54,54 @@ class Copier : public os::Faults {
 
 void run_copy(const Trial& trial) {
   Random chance(trial.seed);
-  const Scratch scratch;
-  const Path source = scratch / "store";
-  const Path copy = scratch / "copy";
-  Operations operations(chance.split(), {});
-  core::Store store =
-      open_store(source, Mode::create, operations.draw_capacity(), operations.encodings());
-  State now = State::of(store);
-  std::set<std::pair<const int64_t, int64_t>> ever_held;
+  Workspace space(kRowWidths[chance.below(kRowWidths.size())]);
+  Chooser chooser(chance.split(), kLargestCapacity);
+  space.run(op::open(Mode::create, chooser.capacity()));
+  const Model& now = space.models.store;
+  std::set<std::pair<int64_t, int64_t>> ever_held;  // ids and values
   const auto perform = [&](const Operation& operation) {
-    // Closing would end the use, and a resize swaps the whole folder.
-    if (operation.replaces_folder || operation.is_snapshot || operation.name == "close") return;
-    operation.run(store);
-    now = State::of(store);
-    ever_held.insert(now.values.begin(), now.values.end());
+    // The folder must stay in use, and in its place.
+    if (operation.closes || operation.replaces_folder || operation.writes_copy) return;
+    space.run(operation);
+    require_same(observe(*space.handle), now, "the store in use");
+    for (int64_t id = now.tail(); id < now.head; ++id) ever_held.emplace(id, now.at(id));
   };
-  perform(operations.append(now));
-  for (int64_t left = chance.below(12); left > 0; --left) perform(operations.draw(now));
-  if (chance.one_in(2)) store.flush();
+  perform(chooser.append(now));
+  for (int64_t left = chance.below(12); left > 0; --left) perform(chooser.any(now));
+  if (chance.one_in(2)) space.run(op::flush());
   // Only updates can leave one row's keys from different writes, each with a checksum that fits.
-  const bool only_updates = now.ids.size() > 0 && chance.one_in(2);
-  if (only_updates) store.flush();
-  for (Copier copier(source, copy, chance.split()); !copier.is_done();) {
-    perform(only_updates ? operations.update(now) : operations.draw(now));
-    if (only_updates && chance.one_in(2)) store.flush();
+  const bool only_updates = !now.values.empty() && chance.one_in(2);
+  if (only_updates) space.run(op::flush());
+  const auto copier = std::make_shared<Copier>(space.store_path, space.copy_path, chance.split());
+  space.hook.on_call = [copier](os::Call call, std::string_view /*subject*/) {
+    copier->before(call);
+    return 0;
+  };
+  while (!copier->is_done()) {
+    perform(only_updates ? chooser.update(now) : chooser.any(now));
+    if (only_updates && chance.one_in(2)) space.run(op::flush());
   }
+  space.hook.on_call = nullptr;
   ++trial.tally.losses;
 
-  const core::Store reader = open_store(copy, Mode::read);
-  const State found = State::of(reader);
-  for (const auto& row : found.values)
-    require(ever_held.contains(row), "row {} never had the value {}", row.first, row.second);
+  const core::Store reader = core::Store::open(space.copy_path);
+  const Model found = observe(reader);
+  for (int64_t id = found.tail(); id < found.head; ++id) {
+    require(ever_held.contains({id, found.at(id)}), "row {} never had the value {}", id,
+            found.at(id));
+  }
   const std::optional<RowReport> report = reader.recovery();
-  require(report && report->rows == found.ids.size(), "recovery() does not count the rows");
+  require(report && report->rows == std::ssize(found.values), "recovery() does not count the rows");
   trial.tally.recoveries_that_kept_rows += report->rows > 0 ? 1 : 0;
   trial.tally.recoveries_that_dropped_rows += report->dropped.empty() ? 0 : 1;
 
-  core::Store writer = open_store(copy, Mode::read_write);
-  require(State::of(writer) == found, "a writer finds other rows than a reader");
-  require_verified(writer);
-  operations.require_writing_works(std::move(writer));
+  // From here on the copy is the store under test.
+  space.store_path = space.copy_path;
+  space.models.store = found;
+  space.run(op::open());
+  require_same(observe(*space.handle), found, "unlike a reader, a writer");
+  require_verified(space.handle->verify());
+  require_writing_works(space);
 }
 
 }  // namespace tdstore::testing

@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <fstream>
 
+#include "tests/support/require.h"
+
 namespace tdstore::testing {
 namespace {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "tdstore/options.h"
-#include "tests/power/chance.h"
+#include "tests/support/random.h"
 
 namespace tdstore::testing {
 

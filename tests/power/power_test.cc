@@ -1,6 +1,7 @@
 // TDSTORE_TRIALS is the number of power losses that the two workload tests simulate together. The
 // other tests add a share of that. TDSTORE_SEED starts at the seed that a failure printed.
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "format/file_names.h"
@@ -13,8 +14,11 @@ namespace {
 
 using Run = void (*)(const Trial&);
 
-// Never so few that a test could miss the outcomes that it must have seen.
-int64_t share(int64_t percent) { return std::max<int64_t>(trials(600) * percent / 100, 100); }
+// Never so few that a test could miss the outcomes that it must have seen. Seed 0 is known to have
+// them early, and any other needs a margin.
+int64_t share(int64_t percent) {
+  return std::max<int64_t>(trials(600) * percent / 100, first_seed() == 0 ? 100 : 500);
+}
 
 // Empty if every promise held.
 std::string violation(Run run, const Trial& trial) {

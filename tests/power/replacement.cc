@@ -5,7 +5,7 @@
 #include <set>
 
 #include "tdstore/core/tree.h"
-#include "tests/power/operations.h"
+#include "tests/model/model.h"
 #include "tests/power/trials.h"
 #include "tests/support/rows.h"
 #include "tests/support/scratch.h"
@@ -108,17 +108,18 @@ void run_snapshots(const Trial& trial) {
   const auto write = [&](const Path& path, int64_t version) {
     const Path source = elsewhere / std::to_string(version);
     os::Faults* computer = os::faults.exchange(nullptr);
-    open_store(source, Mode::create).extend(TestRows::range(100 * version, version).batch());
+    core::Store::open(source, Mode::create, {.flush_interval = std::nullopt})
+        .extend(TestRows::range(100 * version, version).batch());
     os::faults = computer;
-    open_store(source, Mode::read).snapshot(path, {.overwrite = true});
+    core::Store::open(source).snapshot(path, {.overwrite = true});
   };
   const auto read_version = [](const Path& path) {
-    const core::Store store = open_store(path, Mode::read);
+    const core::Store store = core::Store::open(path);
     const int64_t version = store.size();
     require(version != kAbsent && values_of(store) == count_from(100 * version, version) &&
                 store.recovery().value_or(RowReport()).dropped.empty(),
             "the snapshot is not whole");
-    require_verified(store);
+    require_verified(store.verify());
     return version;
   };
   run_replacements(trial, {124, write, read_version});

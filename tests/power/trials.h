@@ -1,11 +1,17 @@
 // The kinds of trial. Each follows from its seed, and throws if a promise is broken.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
+#include "tests/model/workspace.h"
 #include "tests/power/computer.h"
 
 namespace tdstore::testing {
+
+// Many rows to a sector, rows across sectors, and batches large enough to go through pwrite.
+inline constexpr std::array<int64_t, 4> kRowWidths{40, kMappedBytes, 1100, kEncodedBytes};
+inline constexpr int64_t kLargestCapacity = 80;
 
 struct Tally {
   int64_t losses = 0;  // of power, or copies made

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "format/file_names.h"
-#include "tests/power/operations.h"
+#include "tests/model/chooser.h"
+#include "tests/model/operations.h"
+#include "tests/model/promises.h"
 #include "tests/power/trials.h"
-#include "tests/support/scratch.h"
 
 namespace tdstore::testing {
 namespace {
@@ -22,21 +23,22 @@ class Workload {
   explicit Workload(const Trial& trial)
       : trial_(trial),
         chance_(trial.seed),
-        operations_(chance_.split(), snapshot_path_),
-        first_capacity_(operations_.draw_capacity()),
-        model_({.capacity = first_capacity_}, {}) {}
+        space_(kRowWidths[chance_.below(kRowWidths.size())]),
+        chooser_(chance_.split(), kLargestCapacity),
+        first_capacity_(chooser_.capacity()),
+        promises_({.kind = Model::Kind::store, .capacity = first_capacity_}) {}
 
   void run() {
     for (int loss = 0; loss < kLossesInTrial; ++loss) {
       boot();
       work_until_power_loss();
       ++trial_.tally.losses;
-      store_.reset();
+      space_.handle.reset();
       computer_->leave_image();
     }
     boot();
     open({});
-    operations_.require_writing_works(std::move(*store_));
+    require_writing_works(space_);
   }
 
   const std::string& history() const { return history_; }
@@ -44,7 +46,7 @@ class Workload {
  private:
   void boot() {
     history_ += "boot\n";
-    computer_.emplace(scratch_.path(), chance_.split(), trial_.ignored_syncs);
+    computer_.emplace(space_.scratch.path(), chance_.split(), trial_.ignored_syncs);
     computer_->run_read_only([&] {
       check_store();
       check_snapshot();
@@ -54,11 +56,10 @@ class Workload {
 
   void check_store() {
     report_.reset();
-    if (!was_created_ && !is_store(path_)) return;
-    const Store reader = open_store(path_, Mode::read);
-    model_.check_after_power_loss(reader);
+    if (!was_created_ && !is_store(space_.store_path)) return;
+    const Store reader = Store::open(space_.store_path);
     // What a reader has seen must also be what a writer finds, and survive the next loss.
-    model_ = Model(State::of(reader), reader.attrs());
+    promises_ = Promises(promises_.check_after_power_loss(reader));
     was_created_ = true;
     report_ = reader.recovery();
     if (!report_) return;
@@ -67,11 +68,11 @@ class Workload {
   }
 
   void check_snapshot() {
-    std::optional<State> found;
-    if (std::filesystem::exists(snapshot_path_)) {
-      const Store reader = open_store(snapshot_path_, Mode::read);
-      require_verified(reader);
-      found = State::of(reader);
+    Model found;
+    if (std::filesystem::exists(space_.copy_path)) {
+      const Store reader = Store::open(space_.copy_path);
+      require_verified(reader.verify());
+      found = observe(reader);
     }
     require(std::ranges::count(snapshots_, found) > 0, "the snapshot is neither old nor new");
     snapshots_ = {found};
@@ -85,8 +86,8 @@ class Workload {
       const auto draw_fate = [&](int64_t calls) {
         return Fate::draw(chance_, calls, trial_.has_mishaps, left == 0);
       };
-      if (store_) {
-        const Operation operation = operations_.draw(model_.now());
+      if (space_.handle) {
+        const Operation operation = chooser_.any(space_.models.store);
         perform(operation, draw_fate(operation.calls));
       } else {
         open(draw_fate(32));
@@ -95,9 +96,8 @@ class Workload {
   }
 
   Store open_writer() const {
-    return is_store(path_)
-               ? open_store(path_, Mode::read_write)
-               : open_store(path_, Mode::create, first_capacity_, operations_.encodings());
+    return is_store(space_.store_path) ? space_.open(Mode::read_write)
+                                       : space_.open(Mode::create, first_capacity_);
   }
 
   bool attempt(const std::string& name, const Fate& fate, const std::function<void()>& job) {
@@ -109,14 +109,14 @@ class Workload {
   }
 
   void open(const Fate& fate) {
-    was_created_ |= attempt("open", fate, [&] { store_ = open_writer(); });
+    was_created_ |= attempt("open", fate, [&] { space_.handle = open_writer(); });
     // A writer that went away may have done the recovery, and taken the report with it.
     const std::optional<RowReport> expected = std::exchange(report_, std::nullopt);
-    if (!store_ || !computer_->has_power()) return;
-    model_.check_live(*store_);
-    if (std::exchange(is_first_open_, false)) require_verified(*store_);
+    if (!space_.handle || !computer_->has_power()) return;
+    space_.models.store = promises_.check_live(*space_.handle);
+    if (std::exchange(is_first_open_, false)) require_verified(space_.handle->verify());
     if (!expected) return;
-    const std::optional<RowReport> report = store_->recovery();
+    const std::optional<RowReport> report = space_.handle->recovery();
     require(report && report->rows == expected->rows && report->dropped == expected->dropped,
             "a writer's recovery() differs from a reader's");
   }
@@ -124,44 +124,43 @@ class Workload {
   void perform(const Operation& operation, const Fate& fate) {
     const bool is_in_child = fate.mishap == Fate::Mishap::kill;
     if (is_in_child && (operation.replaces_folder || chance_.one_in(2))) abandon_handle();
-    model_.start(operation.effect);
-    if (operation.is_snapshot) snapshots_.emplace_back(model_.now());
-    std::optional<Store> childs_store;  // outlives the job, so the child dies without closing it
+    const Models result = operation.result(space_.models);
+    promises_.start(operation);
+    if (operation.writes_copy) snapshots_.push_back(result.copy);
+    std::optional<Store> inherited;  // outlives the job, so the child dies without closing it
     const bool has_returned = attempt(operation.name, fate, [&] {
-      operation.run(is_in_child ? childs_store.emplace(open_writer()) : *store_);
+      if (is_in_child) inherited = std::exchange(space_.handle, open_writer());
+      operation.act(space_);
     });
     if (has_returned) {
-      model_.finish(operation.effect);
-      if (operation.is_snapshot) snapshots_ = {model_.now()};
+      promises_.finish(operation);
+      if (operation.writes_copy) snapshots_ = {result.copy};
     }
-    if (!store_ || !computer_->has_power()) return;
+    if (!space_.handle || !computer_->has_power()) return;
     // After a failed sync, a store refuses to flush until it has been reopened.
-    if (store_->closed() || computer_->has_failed_sync()) {
+    if (space_.handle->closed() || computer_->has_failed_sync()) {
       abandon_handle();
     } else {
-      model_.check_live(*store_);
+      space_.models.store = promises_.check_live(*space_.handle);
     }
   }
 
   void abandon_handle() {
-    if (!store_->closed()) history_ += "  abandon the handle\n";
-    computer_->run_cut_off([&] { store_.reset(); });
+    if (!space_.handle->closed()) history_ += "  abandon the handle\n";
+    computer_->run_cut_off([&] { space_.handle.reset(); });
   }
 
   const Trial& trial_;
-  Scratch scratch_;
-  Path path_ = scratch_ / "store";
-  Path snapshot_path_ = scratch_ / "snapshot";
   Random chance_;
-  Operations operations_;
+  std::optional<Computer> computer_;  // outlives the workspace's handle
+  Workspace space_;
+  Chooser chooser_;
   std::optional<int64_t> first_capacity_;
-  Model model_;
-  std::vector<std::optional<State>> snapshots_{std::nullopt};  // that the disk may hold
-  std::optional<RowReport> report_;                            // of this boot's reader
+  Promises promises_;
+  std::vector<Model> snapshots_{Model()};  // that the disk may hold
+  std::optional<RowReport> report_;        // of this boot's reader
   bool was_created_ = false;
   bool is_first_open_ = true;
-  std::optional<Computer> computer_;
-  std::optional<Store> store_;
   std::string history_;
 };
 

@@ -1,4 +1,4 @@
-#include "tests/crash/model.h"
+#include "tests/model/model.h"
 
 #include <fmt/ranges.h>
 
@@ -38,6 +38,13 @@ int64_t read_value(const core::Batch& batch, int64_t index) {
 }
 
 }  // namespace
+
+bool Model::has_rows_of(const Model& other) const {
+  for (int64_t id = other.tail(); id < other.head; ++id) {
+    if (!is_live(id) || at(id) != other.at(id)) return false;
+  }
+  return true;
+}
 
 void Model::append(const Values& rows) {
   values.insert(values.end(), rows.begin(), rows.end());
@@ -83,12 +90,14 @@ Values read_values(const core::Batch& batch) {
 }
 
 Model observe(const core::Store& store) {
-  return {.kind = Model::Kind::store,
-          .capacity = store.capacity(),
-          .head = store.write_count(),
-          .values = store.schema() ? read_values(store.slice({})) : Values(),
-          .attrs = store.attrs(),
-          .has_extra_key = has_extra_key(store)};
+  Model seen{.kind = Model::Kind::store,
+             .capacity = store.capacity(),
+             .head = store.write_count(),
+             .values = store.schema() ? read_values(store.slice({})) : Values(),
+             .attrs = store.attrs(),
+             .has_extra_key = has_extra_key(store)};
+  require(store.ids() == IdRange{seen.tail(), seen.head}, "the rows do not match their ids");
+  return seen;
 }
 
 Model observe(const Path& path) {

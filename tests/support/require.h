@@ -1,16 +1,15 @@
-// Seeded choices, and the way in which a trial fails.
+// The way in which a trial fails.
 #pragma once
 
 #include <fmt/format.h>
 
-#include <cstdint>
 #include <stdexcept>
-
-#include "tests/support/random.h"
+#include <utility>
 
 namespace tdstore::testing {
 
-// Throws instead of failing the test, because some tests expect a broken promise.
+// Unlike GoogleTest's checks, this throws. So it ends a trial from any depth and in any process,
+// and a test can expect a broken promise.
 template <class... Args>
 void require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) throw std::logic_error(fmt::format(message, std::forward<Args>(args)...));

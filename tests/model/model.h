@@ -1,16 +1,13 @@
 // What a path should hold, and how to read what it does hold.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstdint>
 #include <optional>
-#include <stdexcept>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "tdstore/core/store.h"
+#include "tests/support/require.h"
 
 namespace tdstore::testing {
 
@@ -30,6 +27,8 @@ struct Model {
   int64_t tail() const { return head - std::ssize(values); }
   bool is_live(int64_t id) const { return id >= tail() && id < head; }
   int64_t at(int64_t id) const { return values.at(id - tail()); }
+  // Whether every row of `other` is live here too, with the same value.
+  bool has_rows_of(const Model& other) const;
   void append(const Values& rows);
   void update(const Values& ids, const Values& rows);
   void drop_before(int64_t id);
@@ -42,12 +41,6 @@ struct Model {
   Attrs attrs{};
   bool has_extra_key = false;
 };
-
-// Throws, unlike GoogleTest's checks, so that it ends a trial from any depth and in any process.
-template <class... Args>
-void require(bool condition, fmt::format_string<Args...> message, Args&&... args) {
-  if (!condition) throw std::logic_error(fmt::format(message, std::forward<Args>(args)...));
-}
 
 void require_same(const Model& seen, const Model& expected, std::string_view who);
 void require_verified(const VerifyReport& report);

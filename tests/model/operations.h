@@ -1,0 +1,27 @@
+// The operations under test, each with its effect on the model.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tests/model/workspace.h"
+
+namespace tdstore::testing::op {
+
+Operation open(Mode mode = Mode::read_write, std::optional<int64_t> capacity = {});
+Operation close();
+Operation add(int64_t value);
+// These write the values first, first + 1, and so on.
+Operation append(int64_t first, int64_t count);
+Operation update(const Values& ids, int64_t first);
+Operation assign(int64_t position, int64_t first);
+Operation allocate(int64_t count);
+Operation flush();
+Operation clear(bool schema = false);
+Operation set_attr(const std::string& name, int64_t value);
+Operation resize(std::optional<int64_t> capacity);
+Operation add_keys();
+Operation snapshot();
+Operation save();
+
+}  // namespace tdstore::testing::op

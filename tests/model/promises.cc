@@ -1,0 +1,106 @@
+#include "tests/model/promises.h"
+
+#include <algorithm>
+
+#include "tests/model/operations.h"
+
+namespace tdstore::testing {
+namespace {
+
+Model without_attrs(Model model) {
+  model.attrs.clear();
+  return model;
+}
+
+bool is_reported(const RowReport& report, int64_t id) {
+  return std::ranges::any_of(report.dropped,
+                             [&](IdRange ids) { return id >= ids.start && id < ids.stop; });
+}
+
+}  // namespace
+
+Promises::Promises(const Model& flushed)
+    : now_(flushed),
+      possible_now_{flushed},
+      since_flush_{without_attrs(flushed)},
+      attrs_{flushed.attrs} {}
+
+void Promises::start(const Operation& operation) {
+  possible_now_ = operation.unfinished({.store = now_});
+  possible_now_.push_back(operation.result({.store = now_}).store);
+  for (const Model& model : possible_now_) {
+    if (without_attrs(model) != without_attrs(now_)) since_flush_.push_back(without_attrs(model));
+    if (model.attrs != now_.attrs) attrs_.push_back(model.attrs);
+  }
+}
+
+void Promises::finish(const Operation& operation) {
+  const Model result = possible_now_.back();
+  if (without_attrs(result) != without_attrs(now_)) last_returned_ = since_flush_.size() - 1;
+  if (result.attrs != now_.attrs) attrs_ = {result.attrs};
+  if (operation.flushes) {
+    since_flush_ = {without_attrs(result)};
+    last_returned_ = 0;
+  }
+  now_ = result;
+  possible_now_ = {now_};
+}
+
+Model Promises::check_live(const core::Store& store) {
+  now_ = observe(store);
+  if (std::ranges::count(possible_now_, now_) == 0)
+    require_same(now_, possible_now_.back(), "the live store");
+  possible_now_ = {now_};
+  return now_;
+}
+
+Model Promises::check_after_power_loss(const core::Store& store) const {
+  Model found = observe(store);
+  const Model& flushed = since_flush_.front();
+  const auto require_that = [&](bool holds, std::string_view broken) {
+    if (holds) return;
+    require(false, "{}\n  found:   {}\n  flushed: {}\n  latest:  {}", broken, found.text(),
+            flushed.text(), since_flush_.back().text());
+  };
+
+  // An eviction counts from the moment at which its write starts.
+  Model owed = flushed;
+  for (const Model& model : since_flush_) owed.drop_before(model.tail());
+  for (int64_t id = owed.tail(); id < owed.head; ++id)
+    require_that(found.is_live(id), "a flushed row is missing");
+
+  // The rows of one moment have values that their ids had, and all or none of each update.
+  const auto has_the_rows = [&](const Model& model) {
+    return model.capacity == found.capacity && model.has_rows_of(found);
+  };
+  require_that(std::ranges::any_of(since_flush_, has_the_rows),
+               "the store never held these rows together since its last flush");
+
+  if (const std::optional<RowReport> report = store.recovery()) {
+    require_that(report->rows == std::ssize(found.values), "recovery() miscounts the rows");
+    const auto is_accounted_for = [&](const Model& model) {
+      for (int64_t id = model.tail(); id < model.head; ++id) {
+        if (found.is_live(id) == is_reported(*report, id)) return false;
+      }
+      return has_the_rows(model);
+    };
+    require_that(std::ranges::any_of(since_flush_, is_accounted_for),
+                 "recovery() does not list just the dropped rows");
+  } else {
+    require_that(std::count(since_flush_.begin() + last_returned_, since_flush_.end(),
+                            without_attrs(found)) > 0,
+                 "a write is lost, but recovery() reports nothing");
+  }
+  require_that(std::ranges::count(attrs_, found.attrs) > 0, "an attribute is lost");
+  return found;
+}
+
+void require_writing_works(Workspace& space) {
+  space.run({op::add(1), op::close()});
+  const core::Store reader = core::Store::open(space.store_path);
+  require_same(observe(reader), space.models.store, "after recovery and a write, the store");
+  require(!reader.recovery(), "a closed store needs recovery");
+  require_verified(reader.verify());
+}
+
+}  // namespace tdstore::testing

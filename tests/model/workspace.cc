@@ -1,0 +1,48 @@
+#include "tests/model/workspace.h"
+
+#include <cerrno>
+
+namespace tdstore::testing {
+
+int Hook::before(os::Call call, std::string_view subject, int /*descriptor*/) {
+  if (const int error = on_call ? on_call(call, subject) : 0) return error;
+  // Only an exchange renames onto a folder that exists.
+  const bool is_refused =
+      refuses_exchange && call == os::Call::rename && std::filesystem::is_directory(subject);
+  return is_refused ? EINVAL : 0;
+}
+
+void Hook::disguise(os::Machine& machine) {
+  if (has_rebooted) machine.boot_id = "another boot";
+}
+
+Models Operation::result(Models before) const {
+  expect(before);
+  return before;
+}
+
+std::vector<Model> Operation::unfinished(const Models& before) const {
+  if (!writes_rows) return {before.store};
+  Model evicted = before.store;
+  evicted.drop_before(result(before).store.tail());
+  return {before.store, evicted};
+}
+
+core::Store Workspace::open(Mode mode, std::optional<int64_t> capacity) const {
+  return core::Store::open(store_path, mode,
+                           {.capacity = capacity,
+                            .encodings = TestRows::encodings_for(wide_bytes),
+                            .flush_interval = std::nullopt,
+                            .seed = 1});
+}
+
+void Workspace::run(const Operation& operation) {
+  operation.act(*this);
+  operation.expect(models);
+}
+
+void Workspace::run(const Operations& operations) {
+  for (const Operation& operation : operations) run(operation);
+}
+
+}  // namespace tdstore::testing
