@@ -98,7 +98,7 @@ TEST_P(AnyRead, SeesPastAnUpdateThatStartedEarlier) {
 
 TEST_P(AnyRead, SurvivesARollbackAfterItsCopy) {
   at(kCopy, {half_an_update(100)});
-  at(kUndoLog, {op::set_attr("takes the lock", 1)});
+  at(kUndoLog, {{"takes the lock", [](Workspace& taker) { (void)taker.handle->lock(); }}});
   EXPECT_EQ(read_oldest(GetParam()), count_from(1, 4));
 }
 

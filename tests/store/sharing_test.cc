@@ -81,6 +81,28 @@ TEST(Sharing, UpdatesAreAtomicBesideFlushesVerifiesAndSnapshots) {
   }
 }
 
+TEST(Sharing, UpdatesInsideAndOutsideLockLoseNothingBesideAppendsAndFlushes) {
+  const Scratch scratch;
+  Store store = Store::open(scratch / "store", Mode::create, {.flush_interval = Seconds(0.005)});
+  store.extend(TestRows({0, 0, 0}).batch());
+  const auto appender = start(1, [&](const std::stop_token& stop, int /*appender*/) {
+    for (const TestRows rows({7}); !stop.stop_requested();
+         std::this_thread::sleep_for(std::chrono::microseconds(100)))
+      store.add(rows.row());
+  });
+  // Two threads count in row 0 under the lock, and two count in a row of their own without it.
+  start(4, [&](int counter) {
+    const std::array<int64_t, 1> id{std::max(counter - 1, 0)};
+    for (int i = 0; i < 100; ++i) {
+      const Store::Lock lock = id[0] == 0 ? store.lock() : nullptr;
+      store.update(id, TestRows({values_of(store.get(id))[0] + 1}).batch());
+      if (i % 25 == 0) store.flush();
+    }
+  });
+  EXPECT_THAT(values_of(store.slice({.stop = 3})), ::testing::ElementsAre(200, 100, 100));
+  EXPECT_TRUE(store.verify().ok());
+}
+
 TEST(Sharing, LargeCopiesShareTheThreadPool) {
   Store store = Store::temporary();
   store.extend(TestRows::range(0, 20, 50'000).batch());
