@@ -18,16 +18,6 @@ inline int64_t checked_capacity(std::optional<int64_t> capacity) {
   return capacity.value_or(format::kMaxRows);
 }
 
-// Each priority goes to all the ids under it, so its shape must lead theirs, trailing ones aside.
-inline void check_priority_shape(std::span<const int64_t> ids, std::span<const int64_t> priority) {
-  std::span<const int64_t> leading = priority;
-  while (!leading.empty() && leading.back() == 1) leading = leading.first(leading.size() - 1);
-  if (format::starts_with(ids, leading)) return;
-  fail<ArgumentError>(
-      "priority has shape {}, and the ids {}; give one for each id, or reduce them first",
-      shape_text(priority), shape_text(ids));
-}
-
 inline void check_timeout(std::optional<Seconds> timeout, std::string_view name) {
   if (timeout && !(timeout->count() >= 0))
     fail<ArgumentError>("{} must be zero or more seconds, but is {}", name, timeout->count());

@@ -1,9 +1,9 @@
 // A batch of [envs] or [envs, T] steps, as plain rows.
 #pragma once
 
-#include <deque>
 #include <vector>
 
+#include "store/schema/flat_fields.h"
 #include "store/schema/match.h"
 
 namespace tdstore::core {
@@ -15,15 +15,15 @@ class StreamBatch {
   StreamBatch(Fields given, const Field* valid, const WriteOptions& options,
               const WholeTable* table);
 
-  Fields fields() const { return fields_; }
+  Fields fields() const { return rows_.fields(); }
   // Drops the steps that are not valid from rows that were matched from fields().
   void keep_valid(Rows& rows, const WholeTable& table) const;
 
   WriteOptions options;  // for the rows that are kept
 
  private:
-  std::vector<Field> fields_;
-  std::deque<Shape> shapes_;
+  Shape leading_;
+  FlatFields rows_;
   std::optional<std::vector<int64_t>> kept_;
 };
 

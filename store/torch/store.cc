@@ -4,31 +4,37 @@
 #include <ATen/ops/empty.h>
 
 #include "format/text.h"
-#include "store/arguments.h"
+#include "store/schema/ids.h"
 #include "store/torch/contents.h"
 #include "store/torch/convert.h"
 
 namespace tdstore {
 namespace {
 
-// A sample repeats each id across its row's own batch size.
-at::Tensor without_repeats(const at::Tensor& ids) {
-  if (ids.dim() <= 1) return ids;
-  if (ids.numel() == 0) return ids.reshape(-1);
-  const at::Tensor rows = ids.flatten(1);
-  return rows.eq(rows.narrow(1, 0, 1)).all().item<bool>() ? rows.select(1, 0) : ids;
-}
-
-std::vector<int64_t> to_indices(const at::Tensor& given) {
-  const at::Tensor tensor = without_repeats(given);
-  if (tensor.dim() > 1 || !at::isIntegralType(tensor.scalar_type(), false)) {
-    fail<ArgumentError>("ids and positions must be integers in one dimension, not {} of shape {}",
-                        c10::getDtypeNames(tensor.scalar_type()).first,
-                        shape_text(tensor.sizes().vec()));
+// Ids or positions, on the CPU and as int64.
+class Ids {
+ public:
+  Ids(const at::Tensor& tensor, std::string_view name) : name_(name), shape_(tensor.sizes().vec()) {
+    if (!at::isIntegralType(tensor.scalar_type(), false)) {
+      fail<ArgumentError>("{} must be integers, not {}", name,
+                          c10::getDtypeNames(tensor.scalar_type()).first);
+    }
+    const at::Tensor plain = tensor.to(at::kCPU, at::kLong).contiguous();
+    values_.assign(plain.const_data_ptr<int64_t>(),
+                   plain.const_data_ptr<int64_t>() + plain.numel());
   }
-  const at::Tensor plain = tensor.to(at::kCPU, at::kLong).contiguous();
-  return {plain.const_data_ptr<int64_t>(), plain.const_data_ptr<int64_t>() + plain.numel()};
-}
+
+  core::GivenIds given() const { return {values_, shape_}; }
+  std::vector<int64_t> one_per_row(const core::Store& store) const {
+    return core::one_id_per_row(given(), name_,
+                                [&] { return core::row_batch_size(store.schema()); });
+  }
+
+ private:
+  std::string_view name_;
+  Shape shape_;
+  std::vector<int64_t> values_;
+};
 
 template <class T>
 at::Tensor tensor_of(const std::vector<T>& values) {
@@ -83,28 +89,22 @@ at::Tensor Store::episode_ids(int64_t id) const { return tensor_of(engine_.episo
 void Store::update_priority(const at::Tensor& ids, const at::Tensor& priority) {
   core::check_priority_shape(ids.sizes(), priority.sizes());
   const at::Tensor values = priority.detach().to(at::kCPU, at::kDouble).contiguous();
-  engine_.update_priority(to_indices(ids.reshape(-1)),
+  engine_.update_priority(Ids(ids, "ids").given().values,
                           {values.const_data_ptr<double>(), static_cast<size_t>(values.numel())});
 }
 
 at::Tensor Store::priorities(const std::optional<at::Tensor>& ids) const {
   if (!ids) return tensor_of(engine_.priorities());
-  return tensor_of(engine_.priorities(to_indices(ids->reshape(-1)))).view(ids->sizes());
+  return tensor_of(engine_.priorities(Ids(*ids, "ids").given().values)).view(ids->sizes());
 }
 
 IdRange Store::allocate(int64_t rows) { return after_warnings(engine_.allocate(rows)); }
 
 at::Tensor Store::update(const at::Tensor& ids, const TensorDict& batch) {
-  const std::shared_ptr<const core::Schema> entries = ids.dim() > 1 ? engine_.schema() : nullptr;
-  const int64_t slice_dims = entries ? ids.dim() - std::ssize(entries->front().shape) : 0;
-  if (slice_dims > 1 && begins_with(batch.batch_size(), ids.sizes().slice(0, slice_dims))) {
-    const at::Tensor flat = ids.flatten(0, slice_dims - 1);
-    Shape rows(batch.batch_size().begin() + slice_dims - 1, batch.batch_size().end());
-    rows[0] = flat.size(0);
-    return update(flat, batch.reshape(rows)).view(ids.sizes().slice(0, slice_dims));
-  }
-  const std::vector<bool> is_live = engine_.update(to_indices(ids), Input(batch).fields());
-  at::Tensor mask = at::empty({std::ssize(is_live)}, at::kBool);
+  const Input input(batch);
+  const core::FlatUpdate update(Ids(ids, "ids").given(), input.fields(), engine_.schema());
+  const std::vector<bool> is_live = engine_.update(update.ids(), update.fields());
+  at::Tensor mask = at::empty(update.shape(), at::kBool);
   std::ranges::copy(is_live, mask.mutable_data_ptr<bool>());
   return after_warnings(std::move(mask));
 }
@@ -132,11 +132,11 @@ TensorDict Store::operator[](const Slice& positions) const {
 }
 
 TensorDict Store::take(const at::Tensor& positions, const Keys& keys) const {
-  return after_warnings(from_batch(engine_.take(to_indices(positions), keys)));
+  return after_warnings(from_batch(engine_.take(Ids(positions, "positions").one_per_row(engine_), keys)));
 }
 
 TensorDict Store::get(const at::Tensor& ids, const Keys& keys) const {
-  return after_warnings(from_batch(engine_.get(to_indices(ids), keys)));
+  return after_warnings(from_batch(engine_.get(Ids(ids, "ids").one_per_row(engine_), keys)));
 }
 
 TensorDict Store::view(std::optional<int64_t> start, std::optional<int64_t> stop,

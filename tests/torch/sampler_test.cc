@@ -80,6 +80,7 @@ TEST(Samplers, AnyBatchIsUpdatedByItsIndex) {
     store.update(drawn["index"], drawn.select({"value"}).zero_());
     EXPECT_TRUE(store.get(drawn["index"]).equal(drawn.select({"value"})));
     EXPECT_THROW(store.get(at::arange(2).view({1, 2})), ArgumentError);
+    EXPECT_THROW(store.get(at::zeros({1, 3}, at::kLong)), ArgumentError);
   }
 }
 

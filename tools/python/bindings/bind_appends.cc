@@ -3,62 +3,20 @@
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "store/arguments.h"
+#include "tools/python/bindings/numbers.h"
 #include "tools/python/bindings/store_object.h"
 
 namespace tdstore::python {
 namespace {
 
-// Copied, so that no other thread can change them between the engine's check and its use.
-template <class T>
-struct Numbers {
-  Numbers(nb::handle given, const char* name) {
-    constexpr DType kType = std::is_integral_v<T> ? DType::int64 : DType::float64;
-    if (given.is_none()) return;
-    if (T value{}; PyBool_Check(given.ptr()) == 0 && nb::try_cast(given, value, false)) {
-      values = {value};
-      return;
-    }
-    std::optional<Dense> dense = as_dense(given);
-    if (dense && dense->dtype == DType::float32 && kType == DType::float64) {
-      take<float>(*dense);
-      return;
-    }
-    if (!dense || dense->dtype != kType) dense = converted(given, name, kType);
-    take<T>(*dense);
-  }
-
-  static Dense converted(nb::handle given, const char* name, DType dtype) {
-    return as_dense(run_python([&] {
-             return Library::get().convert.attr("numbers")(given, name, dtype_name(dtype).data());
-           }))
-        .value();
-  }
-
-  template <class From>
-  void take(const Dense& dense) {
-    shape.assign(dense.shape.begin(), dense.shape.end());
-    values.resize(format::byte_size(DType::uint8, shape));
-    for (size_t i = 0; i < values.size(); ++i) {
-      From value;  // NumPy arrays can be misaligned
-      std::memcpy(&value, static_cast<const std::byte*>(dense.data) + i * sizeof(From),
-                  sizeof(From));
-      values[i] = static_cast<T>(value);
-    }
-  }
-
-  Shape shape;
-  std::vector<T> values;
-};
-
 // The engine takes a flat list, in which none means the default. So only here can it be seen that
 // the caller gave none, or laid them out unlike the batch.
 template <class T>
 std::vector<T> per_row(nb::handle given, const char* name, const Input& input, bool is_batch) {
+  if (given.is_none()) return {};
   Numbers<T> numbers(given, name);
-  if (given.is_none() || numbers.values.size() == 1) return std::move(numbers.values);
+  if (numbers.values.size() == 1) return std::move(numbers.values);
   std::span<const int64_t> shape = numbers.shape;
   while (shape.back() == 1) shape = shape.first(shape.size() - 1);
   const auto fits = [&](const core::Field& field) {
@@ -75,12 +33,6 @@ WriteOptions write_options(nb::handle stream, nb::handle priority, const Input& 
                            bool is_batch = true) {
   return {per_row<int64_t>(stream, "stream", input, is_batch),
           per_row<double>(priority, "priority", input, is_batch)};
-}
-
-template <class T>
-nb::object tensor_from(std::vector<T> values, DType dtype, const Shape& shape) {
-  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return make_tensor(dtype, shape, {owner, reinterpret_cast<std::byte*>(owner->data())});
 }
 
 void bind_episodes(nb::class_<Store>& type) {
@@ -109,9 +61,7 @@ void bind_priorities(nb::class_<Store>& type) {
   type.def(
       "update_priority",
       [](Store& self, nb::handle given_ids, nb::handle given) {
-        if (given_ids.is_none() || given.is_none())
-          fail<ArgumentError>("ids and priority cannot be None");
-        const Numbers<int64_t> ids(given_ids, "ids");
+        const Ids ids(given_ids, "ids");
         const Numbers<double> priority(given, "priority");
         core::check_priority_shape(ids.shape, priority.shape);
         self.call([&](Engine& store) { store.update_priority(ids.values, priority.values); });
@@ -125,7 +75,7 @@ void bind_priorities(nb::class_<Store>& type) {
           const Shape shape{std::ssize(all)};
           return tensor_from(std::move(all), DType::float32, shape);
         }
-        const Numbers<int64_t> ids(given_ids, "ids");
+        const Ids ids(given_ids, "ids");
         return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
                            DType::float32, ids.shape);
       },
@@ -159,7 +109,7 @@ void bind_appends(nb::class_<Store>& type) {
       [](Store& self, nb::handle batch, nb::handle valid, nb::handle stream, nb::handle priority) {
         std::optional<Dense> mask = valid.is_none() ? std::nullopt : as_dense(valid);
         if (!mask && !valid.is_none())
-          mask = Numbers<int64_t>::converted(valid, "valid", DType::boolean);
+          mask = convert_numbers(valid, "valid", DType::boolean);
         core::Field field;
         if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
         const Input input = self.input(batch, 1);

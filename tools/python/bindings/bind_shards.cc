@@ -11,6 +11,7 @@
 #include "format/shape.h"
 #include "store/memory/buffer_pool.h"
 #include "tools/python/bindings/module.h"
+#include "tools/python/bindings/numbers.h"
 #include "tools/python/bindings/store_object.h"
 
 namespace tdstore::python {
@@ -61,6 +62,14 @@ nb::object unpack(const nb::list& items, int64_t rows, nb::handle form) {
   return to_tensordict(std::move(batch), false, ragged_as);
 }
 
+nb::object one_id_per_row(nb::handle given, nb::handle batch_size_of_row) {
+  std::vector<int64_t> ids = core::one_id_per_row(Ids(given, "ids").given(), "ids", [&] {
+    return nb::cast<Shape>(run_python([&] { return batch_size_of_row(); }));
+  });
+  const Shape shape{std::ssize(ids)};
+  return tensor_from(std::move(ids), DType::int64, shape);
+}
+
 }  // namespace
 
 nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shape) {
@@ -83,6 +92,7 @@ nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shap
 
 void bind_shards(nb::module_& module) {
   module.def("unpack", unpack, kAny, kAny, kAny);
+  module.def("one_id_per_row", one_id_per_row, kAny, kAny);
   module.def("claim", method<>(&Engine::claim));
   module.def("claimed_ids", [](Store& self) {
     return to_pair(self.call([](Engine& store) { return store.claimed_ids(); }));

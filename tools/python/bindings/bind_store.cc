@@ -11,6 +11,7 @@
 #include "format/text.h"
 #include "tdstore/core/store.h"
 #include "tools/python/bindings/module.h"
+#include "tools/python/bindings/numbers.h"
 #include "tools/python/bindings/store_object.h"
 
 namespace tdstore::python {
@@ -27,13 +28,6 @@ Slice to_slice(const SliceTuple& slice) { return std::make_from_tuple<Slice>(sli
 
 std::optional<Seconds> to_seconds(std::optional<double> seconds) {
   return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
-}
-
-// A copy, which no other thread can change between the engine's check and its use.
-std::vector<int64_t> to_indices(nb::handle array) {
-  const Dense dense = as_dense(array).value();
-  const auto* first = static_cast<const int64_t*>(dense.data);
-  return {first, first + dense.shape[0]};
 }
 
 Progress to_progress(nb::handle callback) {
@@ -129,13 +123,16 @@ void bind_writes(nb::class_<Store>& type) {
   type.def(
       "update",
       [](Store& self, nb::handle given_ids, nb::handle data) {
-        const std::vector<int64_t> ids = to_indices(given_ids);
+        const Ids ids(given_ids, "ids");
         const Input input = self.input(data, 1);
-        const std::vector<bool> is_live =
-            self.call([&](Engine& store) { return store.update(ids, input.fields()); });
-        const auto mask = std::make_shared<std::vector<uint8_t>>(is_live.begin(), is_live.end());
-        return make_tensor(DType::boolean, Shape{std::ssize(ids)},
-                           {mask, reinterpret_cast<std::byte*>(mask->data())});
+        Shape shape;
+        const std::vector<bool> is_live = self.call([&](Engine& store) {
+          const core::FlatUpdate update(ids.given(), input.fields(), store.schema());
+          shape = update.shape();
+          return store.update(update.ids(), update.fields());
+        });
+        return tensor_from(std::vector<uint8_t>(is_live.begin(), is_live.end()), DType::boolean,
+                           shape);
       },
       kAny, kAny);
   type.def("assign_row",
@@ -160,6 +157,21 @@ void bind_writes(nb::class_<Store>& type) {
   type.def("resize", method<OptionalInt>(&Engine::resize), kAny);
 }
 
+// A method that takes ids or positions, which its errors call `name`.
+template <class Read>
+auto reader_by_number(Read read, const char* name) {
+  return [read, name](Store& self, nb::handle given, nb::handle given_keys, nb::handle form) {
+    const RaggedAs ragged_as = to_ragged_as(form);
+    const Ids numbers(given, name);
+    const Keys keys = to_keys(given_keys);
+    core::Batch batch = self.call([&](Engine& store) {
+      const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
+      return (store.*read)(core::one_id_per_row(numbers.given(), name, batch_size_of_row), keys);
+    });
+    return to_tensordict(std::move(batch), false, ragged_as);
+  };
+}
+
 void bind_reads(nb::class_<Store>& type) {
   using IndexKey = std::optional<std::string>;
   type.def("sample",
@@ -182,21 +194,8 @@ void bind_reads(nb::class_<Store>& type) {
              return store.view(to_slice(slice), keys);
            }),
            kAny, kAny, kAny);
-  for (const auto& [name, read] :
-       {std::pair("take", &Engine::take), std::pair("get", &Engine::get)}) {
-    type.def(
-        name,
-        [read = read](Store& self, nb::handle given_indices, nb::handle given_keys,
-                      nb::handle form) {
-          const RaggedAs ragged_as = to_ragged_as(form);
-          const std::vector<int64_t> indices = to_indices(given_indices);
-          const Keys keys = to_keys(given_keys);
-          return to_tensordict(
-              self.call([&](Engine& store) { return (store.*read)(indices, keys); }), false,
-              ragged_as);
-        },
-        kAny, kAny, kAny);
-  }
+  type.def("take", reader_by_number(&Engine::take, "positions"), kAny, kAny, kAny);
+  type.def("get", reader_by_number(&Engine::get, "ids"), kAny, kAny, kAny);
   type.def(
       "segments",
       [](Store& self, nb::handle given_keys) {

@@ -1,6 +1,5 @@
 """Callers' arguments, checked and in the forms that the extension takes."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -115,24 +114,6 @@ def path_text(path: PathLike) -> str:
     if "\0" in text:
         raise ArgumentError(f"the path {text!r} has a NUL in it")
     return text
-
-
-def index_vector(
-    indices: Indices, name: str, row_size: Callable[[], Sequence[int]] | None = None
-) -> npt.NDArray[np.int64]:
-    """Also takes a sample's ids, which repeat across a row's own batch size, `row_size()`."""
-    array = numbers(indices, name, "int64")
-    if array.ndim <= 1:
-        return array.reshape(-1)
-    extra = [size for size in array.shape[1:] if size != 1]
-    fits = not extra or row_size is None or extra == [size for size in row_size() if size != 1]
-    rows = array.reshape(len(array), math.prod(extra))
-    if not (fits and rows.shape[1] and (rows == rows[:, :1]).all()):
-        raise ArgumentError(
-            f"{name} must have one dimension, not shape {list(array.shape)}; "
-            f"pass {name}.reshape(-1)"
-        )
-    return rows[:, 0].copy()
 
 
 def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:

@@ -1,6 +1,6 @@
 """A handle on a store."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from itertools import starmap
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDict
 
 from tdstore import _convert, _native, _reports, _summary
 from tdstore._attrs import Attrs
@@ -24,8 +24,7 @@ from tdstore._convert import (
     seconds,
     selection,
 )
-from tdstore._dense import dense_array
-from tdstore._errors import ArgumentError, SchemaError
+from tdstore._errors import ArgumentError
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
 
 
@@ -143,18 +142,7 @@ class Store:
         Returns a mask that is false where a row had been evicted, or its id is -1. Of repeated ids
         the last wins. `ids` may be the "index" of any sampler's batch, slices included.
         """
-        if getattr(ids, "ndim", 1) > 1:
-            ids = _convert.numbers(ids, "ids", "int64")
-            shape = ids.shape[: ids.ndim - len(self._row_size())]
-            if len(shape) > 1 and (shape[1] > 1 or getattr(batch, "batch_size", ()) == ids.shape):
-                flat_ids = ids.reshape(-1, *ids.shape[len(shape) :])
-                flat = _with_batch_size(batch, shape).flatten(0, len(shape) - 1)
-                return self.update(flat_ids, flat).view(shape)
-        return self._native.update(_convert.index_vector(ids, "ids", self._row_size), batch)
-
-    def _row_size(self) -> torch.Size:
-        """A row's own batch size."""
-        return self[:0].batch_size[1:]
+        return self._native.update(ids, batch)
 
     def __setitem__(self, position: SupportsIndex | slice, data: Any) -> None:
         """Like `update`, by position."""
@@ -220,15 +208,13 @@ class Store:
         ragged_as: RaggedAs = "jagged",
     ) -> TensorDict:
         """A copy of the rows at these positions."""
-        wanted = _convert.index_vector(positions, "positions", self._row_size)
-        return self._native.take(wanted, selection(keys), ragged_as)
+        return self._native.take(positions, selection(keys), ragged_as)
 
     def get(
         self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
     ) -> TensorDict:
         """A copy of the rows with these ids. `EvictedError` if one is gone."""
-        wanted = _convert.index_vector(ids, "ids", self._row_size)
-        return self._native.get(wanted, selection(keys), ragged_as)
+        return self._native.get(ids, selection(keys), ragged_as)
 
     def view(
         self, start: int | None = None, stop: int | None = None, keys: Iterable[Key] | None = None
@@ -393,24 +379,6 @@ class Store:
 def collate(batch: TensorDict | list[TensorDict]) -> TensorDict:
     """The `collate_fn` for a DataLoader over a store, or over a `ConcatDataset` of stores."""
     return TensorDict.maybe_dense_stack(batch) if isinstance(batch, list) else batch
-
-
-def _with_batch_size(batch: Any, shape: tuple[int, ...]) -> Any:
-    if isinstance(batch, TensorDictBase) and batch.batch_size[: len(shape)] == shape:
-        return batch
-    try:
-        return TensorDict(_lists_as_arrays(batch), shape)
-    except (KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise SchemaError(f"the batch must have the ids' shape, {list(shape)}: {error}") from None
-
-
-def _lists_as_arrays(value: Any) -> Any:
-    """TensorDict would round Python's floats to float32, whatever the column holds."""
-    if isinstance(value, Mapping) and not isinstance(value, TensorDictBase):
-        return {key: _lists_as_arrays(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple) and not isinstance(dense := dense_array(value), str):
-        return torch.as_tensor(dense.array).view(getattr(torch, dense.dtype.removeprefix("torch.")))
-    return value
 
 
 def _position(position: Any) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from tdstore import _convert
+from tdstore import _convert, _native
 from tdstore._convert import (
     Indices,
     Key,
@@ -244,7 +244,7 @@ class ShardedStore:
         self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
     ) -> TensorDict:
         """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
-        wanted = _convert.index_vector(ids, "ids", lambda: self.get([]).batch_size[1:])
+        wanted = _native.one_id_per_row(ids, lambda: self.get([]).batch_size[1:]).numpy()
         parts = self._shards.ask_owners("get", wanted, selection(keys))
         return merge(parts, len(wanted)).tensordict(ragged_as)
 
