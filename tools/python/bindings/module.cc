@@ -7,7 +7,7 @@
 NB_MODULE(_native, module) {
   // Stores that are still open at exit are closed after the interpreter has ended.
   nanobind::set_leak_warnings(false);
-  tdstore::python::Library::get();
+  module.attr("plain_tensor_types") = tdstore::python::Library::get().plain_tensor_types;
   tdstore::python::connect_interpreter();
   tdstore::python::bind_trees(module);
   tdstore::python::bind_store(module);

@@ -112,14 +112,18 @@ struct Exported {
 
 }  // namespace
 
+nb::object LazyModule::attr(const char* member) const {
+  if (module_ == nullptr) module_ = nb::module_::import_(name_).release().ptr();
+  return nb::handle(module_).attr(member);
+}
+
 const Library& Library::get() {
   // The module's import makes the first call, so no thread waits here while holding the GIL.
   static const Library* const instance = [] {
     const auto intern = [](const char* name) {
       return nb::steal<nb::str>(PyUnicode_InternFromString(name));
     };
-    const nb::object convert = nb::module_::import_("tdstore._convert");
-    const nb::object dense = nb::module_::import_("tdstore._dense");
+    const nb::object numpy = nb::module_::import_("numpy");
     const nb::object torch = nb::module_::import_("torch");
     const nb::object internals = nb::module_::import_("tdstore._tensordict_private");
     const nb::object capsule = torch.attr("Tensor").attr("__dlpack_c_exchange_api__");
@@ -130,25 +134,25 @@ const Library& Library::get() {
       exchange = exchange->previous;
     if (exchange == nullptr || exchange->describe == nullptr)
       throw nb::import_error("this torch does not speak DLPack 1; upgrade tdstore");
-    return new Library{convert,
-                       nb::module_::import_("tdstore._input"),
-                       nb::module_::import_("tdstore._variable"),
-                       nb::module_::import_("json").attr("loads"),
-                       torch,
-                       torch.attr("Size"),
-                       nb::tuple(dense.attr("PLAIN_TENSOR_TYPES")),
-                       dense.attr("np").attr("ndarray"),
-                       nb::tuple(dense.attr("NUMPY_SCALAR_TYPES")),
-                       internals.attr("TensorDict"),
-                       nb::dict(internals.attr("OTHER_ATTRIBUTES")),
-                       nb::str(internals.attr("ENTRIES")),
-                       nb::str(internals.attr("BATCH_SIZE")),
-                       intern("is_neg"),
-                       intern("is_conj"),
-                       intern("dtype"),
-                       intern("__array_struct__"),
-                       nb::make_tuple(torch.attr("int8"), torch.attr("uint8")),
-                       exchange};
+    return new Library{
+        .parse_json = nb::module_::import_("json").attr("loads"),
+        .torch = torch,
+        .size = torch.attr("Size"),
+        .plain_tensor_types =
+            nb::make_tuple(torch.attr("Tensor"), torch.attr("nn").attr("Parameter"),
+                           nb::module_::import_("tensordict").attr("MemoryMappedTensor")),
+        .ndarray = numpy.attr("ndarray"),
+        .numpy_scalar_types = nb::make_tuple(numpy.attr("number"), numpy.attr("bool_")),
+        .tensordict = internals.attr("TensorDict"),
+        .other_attributes = nb::dict(internals.attr("OTHER_ATTRIBUTES")),
+        .entries_name = nb::str(internals.attr("ENTRIES")),
+        .batch_size_name = nb::str(internals.attr("BATCH_SIZE")),
+        .is_neg_name = intern("is_neg"),
+        .is_conj_name = intern("is_conj"),
+        .dtype_name = intern("dtype"),
+        .array_struct_name = intern("__array_struct__"),
+        .byte_dtypes = nb::make_tuple(torch.attr("int8"), torch.attr("uint8")),
+        .exchange = exchange};
   }();
   return *instance;
 }

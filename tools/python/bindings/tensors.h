@@ -10,13 +10,25 @@
 
 namespace tdstore::python {
 
+// A module of the package that the extension calls. It is looked up at first use, so that it can
+// import the extension itself.
+class LazyModule {
+ public:
+  constexpr explicit LazyModule(const char* name) : name_(name) {}
+  nb::object attr(const char* member) const;
+
+ private:
+  const char* name_;
+  mutable PyObject* module_ = nullptr;  // guarded by the GIL, and never released
+};
+
 // The Python objects that the bindings use, looked up once and never released.
 struct Library {
   static const Library& get();
 
-  nb::object convert;   // tdstore._convert
-  nb::object input;     // tdstore._input, which handles every form of rows but the common ones
-  nb::object variable;  // tdstore._variable
+  LazyModule convert{"tdstore._convert"};
+  LazyModule input{"tdstore._input"};  // handles every form of rows but the common ones
+  LazyModule variable{"tdstore._variable"};
   nb::object parse_json;
   nb::object torch;
   nb::object size;

@@ -3,7 +3,8 @@
 import importlib as _importlib
 import types as _types
 
-from tdstore import _native
+# The extension calls `_input` and `_variable`. They are imported now, and not in a write or a read.
+from tdstore import _input, _native, _variable  # noqa: F401
 from tdstore._errors import (
     ArgumentError,
     BusyError,

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import MemoryMappedTensor
 
-PLAIN_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter, MemoryMappedTensor)
-NUMPY_SCALAR_TYPES = (np.number, np.bool_)
+from tdstore import _native
 
 TOO_WIDE = "a list of integers that fit neither int64 nor uint64"
 
@@ -31,17 +29,14 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
         return "a sparse, quantised or meta tensor"
     dtype = str(tensor.dtype)
-    # Imported here because the extension imports this module.
-    from tdstore._native import is_dtype
-
-    if not is_dtype(dtype):
+    if not _native.is_dtype(dtype):
         return f"a tensor of {dtype}"
     # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
     plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     try:
         plain.copy_(tensor.detach())
     except (RuntimeError, NotImplementedError) as error:
-        if not tensor.is_cpu or type(tensor) not in PLAIN_TENSOR_TYPES:
+        if not tensor.is_cpu or type(tensor) not in _native.plain_tensor_types:
             return f"a {type(tensor).__name__} that cannot be copied to the CPU ({error})"
         plain = tensor.detach()  # torch has no copy for some dtypes
     return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)

@@ -20,6 +20,7 @@ VerifyResult: TypeAlias = tuple[int, int, list[tuple[str, list[str], _Ids]]]
 
 version: str
 max_prefetch_depth: int
+plain_tensor_types: tuple[type, ...]
 
 class Kind(enum.Enum):
     dict = 0

@@ -12,7 +12,6 @@ from tensordict.nn import TensorDictParams
 
 from tdstore import _convert, _native
 from tdstore._convert import PathLike, integer, seconds
-from tdstore._dense import PLAIN_TENSOR_TYPES
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._tensordict_private import ENTRIES, params_contents, tensorclass_parts
 
@@ -171,7 +170,7 @@ def _checked(names: _Names, value: Any) -> torch.Tensor:
 
 def _means_its_bytes(tensor: torch.Tensor) -> bool:
     return (
-        type(tensor) in PLAIN_TENSOR_TYPES
+        type(tensor) in _native.plain_tensor_types
         and tensor.is_cpu
         and tensor.is_contiguous()
         and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from tdstore import _convert, _native, _reports, _summary
+from tdstore import _convert, _native, _reports
 from tdstore._attrs import Attrs
 from tdstore._convert import (
     Indices,
@@ -26,6 +26,7 @@ from tdstore._convert import (
 )
 from tdstore._errors import ArgumentError
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
+from tdstore._summary import Summary, summarize
 
 
 class Store:
@@ -366,11 +367,19 @@ class Store:
         state = "closed" if self.closed else f"rows={len(self)}, capacity={self.capacity}"
         return f"<tdstore.Store {str(self.path)!r}, {state}>"
 
+    def _summary(self) -> Summary:
+        """Reads no rows, so it is as quick for any size."""
+        name = f"tdstore.Store {str(self.path)!r}"
+        if self.closed:
+            return Summary(f"{name}: closed", [], [])
+        schema = self.schema or {}
+        return summarize(name, self.ids, self.capacity, self.writable, schema, self.attrs)
+
     def __str__(self) -> str:
-        return _summary.as_text(self)
+        return self._summary().as_text()
 
     def _repr_html_(self) -> str:
-        return _summary.as_html(self)
+        return self._summary().as_html()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -2,48 +2,54 @@
 
 import html
 import itertools
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from tdstore._store import Store
+from tdstore._convert import Key
+from tdstore._reports import ColumnSpec
 
 _MOST_LINES = 40
 _MOST_CHARACTERS = 120
 _HEADINGS = ("key", "dtype", "row shape")
 
 
-def as_text(store: "Store") -> str:
-    title, table, notes = _describe(store)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return "\n  ".join([title, *lines, *notes])
+class Summary(NamedTuple):
+    title: str
+    table: list[tuple[str, str, str]]
+    notes: list[str]
+
+    def as_text(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
+        return "\n  ".join([self.title, *lines, *self.notes])
+
+    def as_html(self) -> str:
+        tags = itertools.chain(["th"], itertools.repeat("td"))
+        rows = (
+            "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in row)
+            for tag, row in zip(tags, self.table, strict=False)
+        )
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        after = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        # Without the class, Jupyter typesets whatever stands between two dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
+            f"<table>{body}</table>{after}</div>"
+        )
 
 
-def as_html(store: "Store") -> str:
-    title, table, notes = _describe(store)
-    rows = (
-        "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in row)
-        for tag, row in zip(itertools.chain(["th"], itertools.repeat("td")), table, strict=False)
-    )
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
-    after = "".join(f"<div>{html.escape(note)}</div>" for note in notes)
-    # Without the class, Jupyter typesets whatever stands between two dollar signs.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(title)}</b>'
-        f"<table>{body}</table>{after}</div>"
-    )
-
-
-def _describe(store: "Store") -> tuple[str, list[tuple[str, str, str]], list[str]]:
-    """Reads no rows, so it is as quick for any size."""
-    name = f"tdstore.Store {str(store.path)!r}"
-    if store.closed:
-        return f"{name}: closed", [], []
-    ids, capacity, schema, attrs = store.ids, store.capacity, store.schema or {}, store.attrs
+def summarize(
+    name: str,
+    ids: range,
+    capacity: int | None,
+    writable: bool,
+    schema: Mapping[Key, ColumnSpec],
+    attrs: Mapping[str, Any],
+) -> Summary:
     facts = [
         f"{len(ids):,} rows, growing" if capacity is None else f"{len(ids):,} of {capacity:,} rows",
         *([f"ids {ids[0]:,} to {ids[-1]:,}"] if ids else []),
-        "writable" if store.writable else "read-only",
+        "writable" if writable else "read-only",
     ]
     table = [
         (
@@ -58,7 +64,7 @@ def _describe(store: "Store") -> tuple[str, list[tuple[str, str, str]], list[str
         notes.append(f"and {len(schema) - _MOST_LINES:,} more keys, in store.schema")
     if attrs:
         notes.append(f"attrs: {_shown(repr(attrs))}")
-    return f"{name}: {', '.join(facts)}", [_HEADINGS, *table] if table else [], notes
+    return Summary(f"{name}: {', '.join(facts)}", [_HEADINGS, *table] if table else [], notes)
 
 
 def _shown(text: str) -> str:
