@@ -3,15 +3,16 @@
 #include <cstring>
 
 #include "format/checksum.h"
+#include "store/schema/key_names.h"
 
 namespace tdstore::core {
 namespace {
 
 std::vector<size_t> default_end_leaves(const WholeTable& table) {
-  for (const Key& group : {Key("next"), Key()}) {
-    if (const std::optional<size_t> done = find_leaf(table, group.child("done"))) return {*done};
+  for (const Key& group : usual_groups()) {
+    if (const std::optional<size_t> done = find_leaf(table, group.child(kDoneName))) return {*done};
     std::vector<size_t> leaves;
-    for (const char* name : {"terminated", "truncated"}) {
+    for (const char* name : {kTerminatedName, kTruncatedName}) {
       if (const std::optional<size_t> leaf = find_leaf(table, group.child(name)))
         leaves.push_back(*leaf);
     }
@@ -46,7 +47,7 @@ EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manife
     for (const size_t leaf : default_end_leaves(table)) end_flags.emplace_back(table, leaf);
   }
   if (!manifest.episode_key) {
-    label_leaf = find_leaf(table, {"collector", "traj_ids"});
+    label_leaf = find_leaf(table, default_episode_key());
   } else if (!manifest.episode_key->names.empty()) {
     label_leaf = leaf_or_fail(table, *manifest.episode_key, "episode_key");
   }
@@ -110,8 +111,10 @@ size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view op
 }
 
 std::optional<size_t> find_usual_leaf(const WholeTable& table, const std::string& name) {
-  const std::optional<size_t> nested = find_leaf(table, {"next", name});
-  return nested ? nested : find_leaf(table, name);
+  for (const Key& group : usual_groups()) {
+    if (const std::optional<size_t> leaf = find_leaf(table, group.child(name))) return leaf;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tdstore::core

@@ -1,7 +1,6 @@
 #include "store/schema/match.h"
 
 #include <algorithm>
-#include <array>
 
 #include "format/limits.h"
 #include "format/shape.h"
@@ -11,6 +10,7 @@
 #include "store/schema/cast.h"
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
+#include "tdstore/sampling.h"
 
 namespace tdstore::core {
 namespace {
@@ -38,14 +38,14 @@ Key field_key(Fields fields, size_t index) {
 }
 
 bool was_added_by_sampler(const Field& field) {
-  constexpr auto kAdded =
-      std::to_array<std::pair<std::string_view, DType>>({{"index", DType::int64},
-                                                         {"priority_weight", DType::float32},
-                                                         {"mask", DType::boolean},
-                                                         {"gamma", DType::float32},
-                                                         {"steps_to_next_obs", DType::int64}});
-  return field.parent == 0 && field.kind == Kind::tensor &&
-         std::ranges::count(kAdded, std::pair(field.name, field.dtype)) > 0;
+  if (field.parent != 0 || field.kind != Kind::tensor) return false;
+  const SamplerOptions names;
+  switch (field.dtype) {
+    case DType::int64: return field.name == names.index_key || field.name == names.steps_key;
+    case DType::float32: return field.name == names.weight_key || field.name == names.gamma_key;
+    case DType::boolean: return field.name == names.mask_key;
+    default: return false;
+  }
 }
 
 [[noreturn]] void fail_other(const Field& field, const Key& key) {

@@ -1,14 +1,38 @@
 #include "tools/python/bindings/module.h"
 
+#include <nanobind/stl/array.h>
+
+#include "format/encoded.h"
 #include "format/limits.h"
+#include "store/schema/key_names.h"
 #include "tdstore/options.h"
 #include "tools/python/bindings/tensors.h"
+
+namespace tdstore::python {
+namespace {
+
+// The engine's names and tags, so that the package spells none of them itself.
+void bind_constants(nb::module_& module) {
+  nb::list groups;
+  for (const Key& group : core::usual_groups()) groups.append(to_names(group));
+  module.attr("usual_groups") = nb::tuple(groups);
+  module.attr("end_flag_names") = nb::tuple(nb::cast(core::kEndFlagNames));
+  module.attr("default_episode_key") = to_names(core::default_episode_key());
+  module.attr("text_tag") = nb::bytes(&format::kTextTag, 1);
+  module.attr("bytes_tag") = nb::bytes(&format::kBytesTag, 1);
+  module.attr("json_tag") = nb::bytes(&format::kJsonTag, 1);
+  module.attr("max_prefetch_depth") = format::kMaxPrefetchDepth;
+}
+
+}  // namespace
+}  // namespace tdstore::python
 
 NB_MODULE(_native, module) {
   // Stores that are still open at exit are closed after the interpreter has ended.
   nanobind::set_leak_warnings(false);
   module.attr("plain_tensor_types") = tdstore::python::Library::get().plain_tensor_types;
   tdstore::python::connect_interpreter();
+  tdstore::python::bind_constants(module);
   tdstore::python::bind_trees(module);
   tdstore::python::bind_store(module);
   tdstore::python::bind_samplers(module);
@@ -19,6 +43,5 @@ NB_MODULE(_native, module) {
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);
   module.def("is_dtype", [](const char* name) { return tdstore::parse_dtype(name).has_value(); });
-  module.attr("max_prefetch_depth") = tdstore::format::kMaxPrefetchDepth;
   module.attr("version") = TDSTORE_VERSION;
 }

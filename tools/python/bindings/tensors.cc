@@ -239,4 +239,10 @@ Keys to_keys(nb::handle keys) {
   return result;
 }
 
+nb::tuple to_names(const Key& key) {
+  nb::list names;
+  for (const std::string& name : key.names) names.append(nb::str(name.data(), name.size()));
+  return nb::tuple(names);
+}
+
 }  // namespace tdstore::python

@@ -64,5 +64,6 @@ nb::object make_tensordict(nb::handle entries, nb::handle batch_size);
 // Throws SchemaError unless it is a string that has a UTF-8 form. Borrowed from `name`.
 std::string_view name_of(nb::handle name);
 Keys to_keys(nb::handle keys);
+nb::tuple to_names(const Key& key);
 
 }  // namespace tdstore::python

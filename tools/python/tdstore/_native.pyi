@@ -19,6 +19,12 @@ ConvertResult: TypeAlias = tuple[int | None, int | None, list[str]]
 VerifyResult: TypeAlias = tuple[int, int, list[tuple[str, list[str], _Ids]]]
 
 version: str
+usual_groups: tuple[tuple[str, ...], ...]
+end_flag_names: tuple[str, str, str]  # done, terminated and truncated
+default_episode_key: tuple[str, ...]
+text_tag: bytes
+bytes_tag: bytes
+json_tag: bytes
 max_prefetch_depth: int
 plain_tensor_types: tuple[type, ...]
 

@@ -12,6 +12,7 @@ from tensordict import NonTensorStack
 
 from tdstore._dense import TOO_WIDE, Dense, dense_array, dense_tensor, is_literal
 from tdstore._json import is_json
+from tdstore._native import bytes_tag, json_tag, text_tag
 
 
 class Pieces(NamedTuple):
@@ -49,12 +50,12 @@ def _encode(value: Any) -> bytes:
     if isinstance(value, np.generic) and value.dtype.kind in "biuUS":
         value = value.item()
     if type(value) is str:
-        return b"s" + value.encode()
+        return text_tag + value.encode()
     if type(value) is bytes:
-        return b"b" + value
+        return bytes_tag + value
     if not is_json(value):
         raise TypeError(f"a {type(value).__name__} that is not text, bytes or plain JSON")
-    return b"" if value is None else b"j" + json.dumps(value, ensure_ascii=False).encode()
+    return b"" if value is None else json_tag + json.dumps(value, ensure_ascii=False).encode()
 
 
 def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:

@@ -44,7 +44,7 @@ from tdstore._store import Store
 __all__ = ["export_dataset", "import_dataset"]
 
 _Names = tuple[str, ...]
-_FLAGS = ("done", "terminated", "truncated")
+_FLAGS = _native.end_flag_names
 # What Minari works out itself, and so is not carried over from an earlier dataset.
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
 
@@ -214,15 +214,8 @@ class _ExportKeys:
     def __init__(self, observation: _Names, action: _Names, exclude: list[_Names]) -> None:
         self.observation = observation
         self.action = action
-        flags: list[_Names] = [(*group, name) for group in ([], ["next"]) for name in _FLAGS]
-        own: list[_Names] = [
-            observation,
-            ("next", *observation),
-            action,
-            ("next", "reward"),
-            ("reward",),
-        ]
-        self._not_infos = [*own, *flags, *exclude]
+        usual = [(*group, name) for group in _native.usual_groups for name in (*_FLAGS, "reward")]
+        self._not_infos = [observation, ("next", *observation), action, *usual, *exclude]
 
     def take(self, rows: TensorDictBase, names: _Names) -> Any:
         """As arrays, lists of strings and dicts of those."""
@@ -247,8 +240,7 @@ class _ExportKeys:
 
     def usual(self, rows: TensorDictBase, name: str) -> Any:
         """Under "next" or else at the root, with one value for each step."""
-        places: list[_Names] = [("next", name), (name,)]
-        for names in places:
+        for names in ((*group, name) for group in _native.usual_groups):
             if rows.get(names, None) is not None:
                 values = self.take(rows, names)
                 if np.size(values) != len(rows):

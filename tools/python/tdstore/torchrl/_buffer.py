@@ -16,6 +16,7 @@ from torchrl.data.replay_buffers.utils import _reduce, pin_memory_output
 import tdstore
 from tdstore._convert import Key, PathLike, integer
 from tdstore._errors import ArgumentError
+from tdstore._native import default_episode_key
 from tdstore.torchrl import _samplers
 from tdstore.torchrl._deferred import is_key
 from tdstore.torchrl._samplers import InEngine
@@ -189,7 +190,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         """Failing traj_ids, which the engine knows, a slice sampler tells episodes by this key."""
         if count and isinstance(self._sampler, _samplers.Slices) and self._sampler._traj_key_auto:
             episode = rows.get("episode", None)
-            if episode is not None and ("collector", "traj_ids") not in rows.keys(True):
+            if episode is not None and default_episode_key not in rows.keys(True):
                 return episode.reshape(count, -1)[:, 0].long().contiguous()
         return None
 

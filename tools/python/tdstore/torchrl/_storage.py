@@ -14,6 +14,7 @@ import tdstore
 from tdstore._backing import Backing, pack, unpacked
 from tdstore._convert import Key, PathLike
 from tdstore._errors import ArgumentError, EvictedError, UnsupportedError
+from tdstore._native import default_episode_key
 from tdstore._move import import_as_store
 from tdstore.torchrl._deferred import Deferred, is_key, whole
 from tdstore.torchrl._numbering import Integers, Numbering
@@ -318,6 +319,6 @@ def _with_stock_episodes(path: PathLike, options: dict[str, Any]) -> dict[str, A
     with tdstore.open(path, **options) as stock:
         keys = stock.schema or {}
     is_tensor = "episode" in keys and keys["episode"].dtype is not None
-    if is_tensor and ("collector", "traj_ids") not in keys:
+    if is_tensor and default_episode_key not in keys:
         return options | {"episode_key": "episode"}
     return options
