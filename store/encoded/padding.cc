@@ -103,4 +103,13 @@ Batch pad_ragged(Batch batch) {
   return batch;
 }
 
+bool can_have_padding(const SliceOptions& slices) {
+  return slices.pad || slices.burn_in > 0 || slices.length.size() != 1;
+}
+
+void repeat_nearest_step(std::span<int64_t> steps, int64_t first) {
+  int64_t nearest = first;
+  for (int64_t& step : steps) nearest = step = step < 0 ? nearest : step;
+}
+
 }  // namespace tdstore::core

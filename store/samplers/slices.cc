@@ -1,5 +1,6 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
+#include "store/encoded/padding.h"
 #include "store/episodes/episodes.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
@@ -7,10 +8,6 @@
 
 namespace tdstore::core {
 namespace {
-
-bool can_have_padding(const SliceOptions& slices) {
-  return slices.pad || slices.burn_in > 0 || slices.length.size() != 1;
-}
 
 class SlicePolicy : public Policy {
  public:
@@ -31,8 +28,7 @@ class SlicePolicy : public Policy {
       const std::span line(ids.data() + i * width, width);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
       if (real != line.end()) drawn.oldest[i] = *real;
-      int64_t nearest = std::max(drawn.oldest[i], request.reading.window().tail);
-      for (int64_t& id : line) nearest = id = id == kNoRow ? nearest : id;
+      repeat_nearest_step(line, std::max(drawn.oldest[i], request.reading.window().tail));
     }
 
     const Allocator& allocator = request.allocator;

@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "store/encoded/padding.h"
 #include "tdstore/core/sampler.h"
 #include "tools/python/bindings/module.h"
 #include "tools/python/bindings/store_object.h"
@@ -40,6 +41,16 @@ std::optional<NStep> n_step_of(const nb::dict& given) {
   return n_step;
 }
 
+SliceOptions slices_of(const nb::dict& given) {
+  SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
+  read_option(given, "length", slices.length);
+  read_option(given, "pad", slices.pad);
+  read_option(given, "complete_only", slices.complete_only);
+  read_option(given, "stride", slices.stride);
+  read_option(given, "burn_in", slices.burn_in);
+  return slices;
+}
+
 core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
                            const nb::dict& given) {
   SamplerOptions options;
@@ -71,19 +82,15 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
     read_option(given, "shuffle", uniform.shuffle);
     return make(uniform);
   }
-  SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
-  read_option(given, "length", slices.length);
-  read_option(given, "pad", slices.pad);
-  read_option(given, "complete_only", slices.complete_only);
-  read_option(given, "stride", slices.stride);
-  read_option(given, "burn_in", slices.burn_in);
-  return make_weighted(slices);
+  return make_weighted(slices_of(given));
 }
 
 }  // namespace
 
 void bind_samplers(nb::module_& module) {
   using core::Sampler;
+  module.def("can_have_padding",
+             [](const nb::dict& options) { return core::can_have_padding(slices_of(options)); });
   nb::class_<Sampler>(module, "Sampler")
       .def("__init__",
            [](Sampler* self, Store& store, const std::string& kind, int64_t size,

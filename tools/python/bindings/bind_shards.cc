@@ -9,7 +9,9 @@
 
 #include "format/encoded.h"
 #include "format/shape.h"
+#include "store/encoded/padding.h"
 #include "store/memory/buffer_pool.h"
+#include "store/ring/priorities.h"
 #include "tools/python/bindings/module.h"
 #include "tools/python/bindings/numbers.h"
 #include "tools/python/bindings/store_object.h"
@@ -70,6 +72,23 @@ nb::object one_id_per_row(nb::handle given, nb::handle batch_size_of_row) {
   return tensor_from(std::move(ids), DType::int64, shape);
 }
 
+// A shard would check these too, but its answer would come late, and only for its own rows.
+nb::object checked_priorities(nb::handle given_ids, nb::handle given) {
+  const Ids ids(given_ids, "ids");
+  const Numbers<double> priority(given, "priority");
+  core::check_priority_shape(ids.shape, priority.shape);
+  std::vector<float> values;
+  if (!ids.values.empty()) values = core::checked_priorities(priority.values, ids.values);
+  const Shape shape{std::ssize(values)};
+  return tensor_from(std::move(values), DType::float32, shape);
+}
+
+nb::object repeat_nearest_step(nb::handle given) {
+  Ids steps(given, "steps");
+  core::repeat_nearest_step(steps.values, 0);
+  return tensor_from(std::move(steps.values), DType::int64, steps.shape);
+}
+
 }  // namespace
 
 nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shape) {
@@ -93,6 +112,8 @@ nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shap
 void bind_shards(nb::module_& module) {
   module.def("unpack", unpack, kAny, kAny, kAny);
   module.def("one_id_per_row", one_id_per_row, kAny, kAny);
+  module.def("checked_priorities", checked_priorities, kAny, kAny);
+  module.def("repeat_nearest_step", repeat_nearest_step);
   module.def("claim", method<>(&Engine::claim));
   module.def("claimed_ids", [](Store& self) {
     return to_pair(self.call([](Engine& store) { return store.claimed_ids(); }));

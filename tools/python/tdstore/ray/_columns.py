@@ -64,7 +64,13 @@ class Columns(NamedTuple):
         found = (array for entry, array in zip(*self, strict=True) if entry.names == (key,))
         return next(found, None)
 
-    def with_key(self, key: str, array: Array) -> "Columns":
+    def with_key(self, key: str, option: str, array: Array) -> "Columns":
+        """Adds one of a sampler's keys, which `option` renames."""
+        if self.find(key) is not None:
+            raise SchemaError(
+                f"the batch has a key {key!r} already, so the sampler's needs another name: "
+                f"pass {option}="
+            )
         return Columns([*self.entries, Entry((key,))], [*self.arrays, array])
 
     def cut(self, start: int, stop: int) -> "Columns":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tensordict import TensorDict
 
-from tdstore import _convert
+from tdstore import _convert, _native
 from tdstore._convert import RaggedAs
 from tdstore._errors import ArgumentError, EmptyError, SchemaError
 from tdstore.ray._calls import Call
@@ -185,7 +185,7 @@ class Draws(StandIn):
         return merged
 
     def _to_one_width(self, parts: list[Part]) -> list[Part]:
-        """Pads slices as the engine does, to the longest that is used."""
+        """Each shard pads to its own longest slice. This pads to the longest that is used."""
         index_key, mask_key = self._options["index_key"], self._options["mask_key"]
         widths = []
         for part in parts:
@@ -196,23 +196,21 @@ class Draws(StandIn):
                 widths.append(used.arrays[0].shape[1])
             else:
                 widths.append(np.nonzero(is_real)[1].max() + 1)
-        is_masked = not self._lengths or self._options["pad"] or self._options["burn_in"]
+        # A shard draws one length at a time, so its sampler may have seen no need for a mask.
+        lacks_mask = not _native.can_have_padding(self._splits[0].recipe.options)
+        positions = np.arange(max(widths))
         padded = []
         for part in parts:
             columns = part.columns
-            if mask_key is not None and not is_masked:
-                if columns.find(mask_key) is not None:
-                    raise SchemaError(
-                        f"the batch has a key {mask_key!r} already, so the sampler's needs "
-                        "another name: pass mask_key="
-                    )
-                columns = columns.with_key(mask_key, np.ones(columns.arrays[0].shape[:-1], bool))
-            width = columns.arrays[0].shape[1]
-            steps = np.minimum(np.arange(max(widths)), width - 1)
+            batch_size = columns.arrays[0].shape[:-1]
+            if mask_key is not None and lacks_mask:
+                columns = columns.with_key(mask_key, "mask_key", np.ones(batch_size, bool))
+            is_padding = positions >= batch_size[1]
+            steps = _native.repeat_nearest_step(np.where(is_padding, -1, positions)).numpy()
             columns = Columns(columns.entries, [array[:, steps] for array in columns.arrays])
             for key, blank in ((index_key, -1), (mask_key, False)):
                 if (array := columns.find(key)) is not None:
-                    array[:, width:] = blank
+                    array[:, is_padding] = blank
             padded.append(part._replace(columns=columns))
         return padded
 

@@ -6,7 +6,7 @@ import numpy as np
 from tensordict import TensorDict
 
 from tdstore._convert import RaggedAs
-from tdstore._errors import ArgumentError, EmptyError, SchemaError, UnsupportedError
+from tdstore._errors import ArgumentError, EmptyError, UnsupportedError
 from tdstore.ray._columns import Columns, merge
 from tdstore.ray._layout import ID_BITS
 from tdstore.ray._shards import Shards
@@ -171,9 +171,7 @@ class Epochs(StandIn):
             by_key = zip(*(columns.arrays for _, columns in pieces), strict=True)
             rows = Columns(rows.entries, list(map(np.concatenate, by_key)))
         if (key := self._options["index_key"]) is not None:
-            if rows.find(key) is not None:
-                raise SchemaError(f"the store has a key {key!r}; rename the ids with index_key=")
             shape = rows.arrays[0].shape[:-1]
             index = ids.repeat(np.prod(shape[1:], dtype=int)).reshape(shape)
-            rows = rows.with_key(key, index)
+            rows = rows.with_key(key, "index_key", index)
         return rows

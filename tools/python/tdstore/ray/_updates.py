@@ -4,10 +4,7 @@ import threading
 from collections import defaultdict, deque
 from typing import Any
 
-import numpy as np
-
-from tdstore import _convert
-from tdstore._errors import ArgumentError
+from tdstore import _convert, _native
 from tdstore.ray._calls import Call, ShardTimeout
 from tdstore.ray._shards import Shards
 
@@ -24,25 +21,12 @@ class PriorityUpdates:
 
     def update(self, given_ids: Any, given: Any) -> None:
         ids = _convert.numbers(given_ids, "ids", "int64")
-        priorities = _convert.numbers(given, "priority", "float64")
-        # The engine checks this too, but its answer would come late, and for one shard's part.
-        shape = priorities.shape
-        while shape != ids.shape[: len(shape)] and shape[-1] == 1:
-            shape = shape[:-1]
-        if shape != ids.shape[: len(shape)]:
-            raise ArgumentError(
-                f"priority has shape {list(priorities.shape)}, but ids have {list(ids.shape)}"
-            )
+        priorities = _native.checked_priorities(ids, given).numpy()
         ids = ids.reshape(-1)
         is_row = ids != -1
         if not is_row.any():
             return
         priorities = priorities.repeat(ids.size // priorities.size)[is_row]
-        is_sound = (priorities >= 0) & (priorities <= np.finfo(np.float32).max)
-        if not is_sound.all():
-            raise ArgumentError(
-                f"a priority must be finite and not negative, but is {priorities[~is_sound][0]}"
-            )
         with self._lock:
             self._shards.live()
             for number, positions, own_ids in list(self._shards.split(ids[is_row])):
