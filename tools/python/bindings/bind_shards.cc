@@ -1,11 +1,17 @@
-// What only tdstore.ray needs. It moves ragged and value columns packed: as a bytes object for each
-// piece, with the piece's sizes and then its data, so that rows can be dealt without being decoded.
+// What only tdstore.ray needs: batches as plain columns, and the engine's rules for what it joins.
+//
+// A column is a tuple of (names, kind, dtype, rank, shape, data), and columns come in the order of
+// a Schema. A dense column's data is a tensor or an array. That of a ragged or value column is a
+// list with a bytes object for each piece, which holds the piece's sizes and then its data, so that
+// rows can be dealt without being decoded. A group has no data.
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <cstring>
+#include <map>
 
 #include "format/encoded.h"
 #include "format/shape.h"
@@ -18,6 +24,26 @@
 
 namespace tdstore::python {
 namespace {
+
+// In the order of core::Entry::Kind.
+constexpr auto kKindNames = std::to_array<std::string_view>({"dense", "ragged", "value"});
+
+nb::list pack_column(const core::Batch& batch, size_t index) {
+  const core::Entry& entry = (*batch.schema)[index];
+  const format::Coding coding(entry);
+  const auto* sizes = reinterpret_cast<const int64_t*>(batch.sizes[index].get());
+  const auto* data = reinterpret_cast<const char*>(batch.columns[index].get());
+  nb::list pieces;
+  std::string piece;
+  for (int64_t left = batch.rows * coding.pieces; left > 0; --left) {
+    const int64_t bytes = coding.bytes_of(sizes, 1);
+    piece.assign(reinterpret_cast<const char*>(sizes), size_t{8} * entry.rank).append(data, bytes);
+    pieces.append(nb::bytes(static_cast<const void*>(piece.data()), piece.size()));
+    sizes += entry.rank;
+    data += bytes;
+  }
+  return pieces;
+}
 
 void unpack_column(nb::handle pieces, int64_t size_bytes, core::Bytes& data, core::Bytes& sizes) {
   const auto count = static_cast<int64_t>(nb::len(pieces));
@@ -35,22 +61,32 @@ void unpack_column(nb::handle pieces, int64_t size_bytes, core::Bytes& data, cor
   }
 }
 
-// Each item is (name, parent, kind, dtype, rank, one row's shape, data), in the order of a Schema.
-// The data is None for a group, an array for a dense column, and otherwise a list of pieces.
-nb::object unpack(const nb::list& items, int64_t rows, nb::handle form) {
+nb::object unpack(const nb::list& columns, int64_t rows, nb::handle form) {
   const RaggedAs ragged_as = to_ragged_as(form);
   const auto schema = std::make_shared<core::Schema>();
   core::Batch batch{.schema = schema, .rows = rows, .columns = {}};
-  for (const nb::handle item : items) {
-    const nb::object given = item[6];
-    const core::Entry& entry = schema->emplace_back(
-        core::Entry{.name = nb::cast<std::string>(item[0]),
-                    .parent = nb::cast<int32_t>(item[1]),
-                    .is_group = given.is_none(),
-                    .dtype = parse_dtype(nb::cast<std::string>(item[3])).value(),
-                    .shape = nb::cast<Shape>(item[5]),
-                    .kind = static_cast<core::Entry::Kind>(nb::cast<int>(item[2])),
-                    .rank = nb::cast<int32_t>(item[4])});
+  std::map<std::vector<std::string>, int32_t> groups;
+  for (const nb::handle item : columns) {
+    auto names = nb::cast<std::vector<std::string>>(item[0]);
+    const auto kind = nb::cast<std::string>(item[1]);
+    const auto shape = nb::cast<Shape>(item[4]);
+    const nb::object given = item[5];
+    core::Entry& entry = schema->emplace_back(
+        core::Entry{.is_group = kind == "group",
+                    .dtype = parse_dtype(nb::cast<std::string>(item[2])).value(),
+                    .shape = {shape.begin() + 1, shape.end()},
+                    .rank = nb::cast<int32_t>(item[3])});
+    if (entry.is_group) {
+      groups[names] = static_cast<int32_t>(schema->size() - 1);
+    } else {
+      entry.kind =
+          static_cast<core::Entry::Kind>(std::ranges::find(kKindNames, kind) - kKindNames.begin());
+    }
+    if (!names.empty()) {
+      entry.name = names.back();
+      names.pop_back();
+      entry.parent = groups.at(names);
+    }
     core::Bytes& column = batch.columns.emplace_back();
     core::Bytes& sizes = batch.sizes.emplace_back();
     if (entry.is_variable()) {
@@ -91,22 +127,23 @@ nb::object repeat_nearest_step(nb::handle given) {
 
 }  // namespace
 
-nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shape) {
-  const core::Entry& entry = (*batch.schema)[index];
-  const format::Coding coding(entry);
-  const auto* sizes = reinterpret_cast<const int64_t*>(batch.sizes[index].get());
-  const auto* data = reinterpret_cast<const char*>(batch.columns[index].get());
-  nb::list pieces;
-  std::string piece;
-  for (int64_t left = format::byte_size(DType::uint8, shape); left > 0; --left) {
-    const int64_t bytes = coding.bytes_of(sizes, 1);
-    piece.assign(reinterpret_cast<const char*>(sizes), size_t{8} * entry.rank).append(data, bytes);
-    pieces.append(nb::bytes(static_cast<const void*>(piece.data()), piece.size()));
-    sizes += entry.rank;
-    data += bytes;
+nb::list to_columns(core::Batch batch) {
+  nb::list columns;
+  for (size_t i = 0; i < batch.schema->size(); ++i) {
+    const core::Entry& entry = (*batch.schema)[i];
+    const Shape shape = format::with_rows(batch.rows, entry.shape);
+    nb::object data = nb::none();
+    if (entry.is_variable()) {
+      data = pack_column(batch, i);
+    } else if (!entry.is_group) {
+      data = make_tensor(entry.dtype, shape, std::move(batch.columns[i]));
+    }
+    const char* kind =
+        entry.is_group ? "group" : kKindNames.at(static_cast<size_t>(entry.kind)).data();
+    columns.append(nb::make_tuple(to_names(core::key_of(*batch.schema, i)), kind,
+                                  dtype_name(entry.dtype).data(), entry.rank, shape, data));
   }
-  return nb::make_tuple(pieces, shape, static_cast<int>(entry.kind),
-                        std::string(dtype_name(entry.dtype)), entry.rank);
+  return columns;
 }
 
 void bind_shards(nb::module_& module) {

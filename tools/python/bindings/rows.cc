@@ -249,11 +249,11 @@ void Input::add_entries(nb::handle entries, const Site& group, size_t batch_rank
 }
 
 nb::object to_tensordict(core::Batch batch, bool as_row, RaggedAs ragged_as) {
+  if (ragged_as == RaggedAs::packed) return to_columns(std::move(batch));
   if (ragged_as == RaggedAs::padded) batch = core::pad_ragged(std::move(batch));
   Output output(batch, as_row, ragged_as);
   nb::object tensordict = output.make_group({});
-  return output.has_stand_ins && ragged_as != RaggedAs::packed ? stack_lazily(tensordict)
-                                                               : tensordict;
+  return output.has_stand_ins ? stack_lazily(tensordict) : tensordict;
 }
 
 }  // namespace tdstore::python

@@ -81,7 +81,6 @@ RaggedAs to_ragged_as(nb::handle name) {
 }
 
 nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as) {
-  if (ragged_as == RaggedAs::packed) return make_packed(batch, index, shape);
   const core::Entry& entry = (*batch.schema)[index];
   const int64_t count = format::byte_size(DType::uint8, shape);
   const std::span sizes(reinterpret_cast<const int64_t*>(batch.sizes[index].get()),

@@ -15,8 +15,8 @@ RaggedAs to_ragged_as(nb::handle name);
 // Entry `index` of the batch, whose pieces have the batch size `shape`. A ragged one may be a
 // stand-in, until stack_lazily().
 nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as);
-// In bind_shards.cc.
-nb::object make_packed(const core::Batch& batch, size_t index, const Shape& shape);
+// What a read gives for `packed`. bind_shards.cc has it, and describes the columns.
+nb::list to_columns(core::Batch batch);
 nb::object stack_lazily(nb::handle tensordict);
 
 }  // namespace tdstore::python

@@ -18,8 +18,18 @@ class Dense(NamedTuple):
     """Contiguous bytes on the CPU, and the dtype that they stand for."""
 
     array: torch.Tensor | npt.NDArray[Any]
-    dtype: str
+    dtype: str  # torch's name, without "torch."
     is_literal: bool = False
+
+    def tensor(self) -> torch.Tensor:
+        """Without a copy."""
+        array, dtype = self.array, getattr(torch, self.dtype)
+        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+        return tensor if tensor.dtype == dtype else tensor.view(dtype)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def dense_tensor(tensor: torch.Tensor) -> Dense | str:
@@ -28,9 +38,9 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
         return "a nested tensor"
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
         return "a sparse, quantised or meta tensor"
-    dtype = str(tensor.dtype)
+    dtype = dtype_name(tensor.dtype)
     if not _native.is_dtype(dtype):
-        return f"a tensor of {dtype}"
+        return f"a tensor of {tensor.dtype}"
     # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
     plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     try:

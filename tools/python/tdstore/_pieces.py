@@ -75,7 +75,7 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         if not isinstance(item, torch.Tensor):
             if isinstance(dense := dense_array(item), str):
                 return dense
-            item = torch.as_tensor(dense.array)
+            item = dense.tensor()
         if item.is_nested or item.layout != torch.strided:
             return "a nested or sparse tensor inside one row"
         tensors.append(item)
@@ -89,7 +89,7 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         if torch.uint64 in dtypes:  # which torch does not promote
             if isinstance(dense := dense_array([n for row in filled for n in row.tolist()]), str):
                 return dense
-            filled = [torch.as_tensor(dense.array)]
+            filled = [dense.tensor()]
     flat = torch.cat(filled) if filled else (tensors or [torch.empty(0)])[0].reshape(-1)
     if isinstance(data := dense_tensor(flat), str):
         return data

@@ -11,7 +11,7 @@ from torch.nested._internal.nested_tensor import NestedTensor
 
 from tdstore._tensordict_private import non_tensor_stack, unchecked
 
-# As `ragged_as`, it leaves these columns packed, for tdstore.ray. See bindings/bind_shards.cc.
+# As `ragged_as`, it makes a read give plain columns, for tdstore.ray. See bindings/bind_shards.cc.
 PACKED: Any = object()
 
 

@@ -1,8 +1,9 @@
 """Rows that a shard gave out, as NumPy arrays that can be cut, dealt and joined."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -10,28 +11,26 @@ from tensordict import NonTensorData, TensorDict
 
 from tdstore import _native
 from tdstore._convert import RaggedAs
+from tdstore._dense import Dense
 from tdstore._errors import SchemaError
 from tdstore._tensordict_private import unchecked
-from tdstore.ray._wire import Array, to_array, to_tensor
+from tdstore.ray._wire import Array, to_array
 
 Names: TypeAlias = tuple[str, ...]
 
-_DENSE, _RAGGED = 0, 1  # of core::Entry::Kind
-
-
-class Packing(NamedTuple):
-    """What the bytes objects of a ragged or value column hold. See bindings/bind_shards.cc."""
-
-    kind: int
-    dtype: str
-    rank: int
-
 
 class Entry(NamedTuple):
+    """A key, as bindings/bind_shards.cc describes it."""
+
     names: Names
-    is_group: bool = False
-    dtype: torch.dtype | None = None  # unless it is the array's own
-    packing: Packing | None = None
+    kind: Literal["group", "dense", "ragged", "value"]
+    dtype: str
+    rank: int = 0
+
+    @property
+    def has_pieces(self) -> bool:
+        """Whether its array holds a bytes object for each piece."""
+        return self.kind in ("ragged", "value")
 
 
 class Columns(NamedTuple):
@@ -44,10 +43,18 @@ class Columns(NamedTuple):
     arrays: list[Array]
 
     @classmethod
-    def of(cls, rows: TensorDict) -> "Columns":
-        """From rows that were read with `ragged_as=PACKED`."""
-        entries, arrays = zip(*_flatten(rows, ()), strict=True)
-        return cls(list(entries), list(arrays))
+    def of(cls, packed: Any) -> "Columns":
+        """From what a read gives with `ragged_as=PACKED`."""
+        entries, arrays = [], []
+        for names, kind, dtype, rank, shape, data in packed:
+            entries.append(Entry(names, kind, dtype, rank))
+            if kind == "dense":
+                arrays.append(to_array(data))
+            elif kind == "group":
+                arrays.append(np.empty((*shape, 0), np.uint8))
+            else:
+                arrays.append(np.array(data, object).reshape(shape))
+        return cls(entries, arrays)
 
     @property
     def rows(self) -> int:
@@ -56,7 +63,7 @@ class Columns(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(
-            array.nbytes + (sum(map(len, array.flat)) if entry.packing else 0)
+            array.nbytes + (sum(map(len, array.flat)) if entry.has_pieces else 0)
             for entry, array in zip(*self, strict=True)
         )
 
@@ -71,73 +78,52 @@ class Columns(NamedTuple):
                 f"the batch has a key {key!r} already, so the sampler's needs another name: "
                 f"pass {option}="
             )
-        return Columns([*self.entries, Entry((key,))], [*self.arrays, array])
+        entry = Entry((key,), "dense", array.dtype.name)
+        return Columns([*self.entries, entry], [*self.arrays, array])
 
     def cut(self, start: int, stop: int) -> "Columns":
         return Columns(self.entries, [array[start:stop] for array in self.arrays])
 
     def tensordict(self, ragged_as: RaggedAs = "jagged") -> TensorDict:
-        if ragged_as != "jagged" or any(entry.packing for entry in self.entries):
+        if ragged_as != "jagged" or any(entry.has_pieces for entry in self.entries):
             return self._unpacked(ragged_as)
-        return self._nest(
-            [to_tensor(array, entry.dtype) for entry, array in zip(*self, strict=True)], 0
-        )
+        return self._nest(0, lambda entry, array: Dense(array, entry.dtype).tensor())
 
     def example(self) -> TensorDict:
         """One blank row, which gives another store this schema."""
-        values: list[Any] = []
-        for entry, array in zip(*self, strict=True):
-            if entry.packing is None:
-                values.append(to_tensor(np.zeros(array.shape[1:], array.dtype), entry.dtype))
-                continue
-            kind, dtype, rank = entry.packing
-            blank = torch.empty([0] * rank, dtype=getattr(torch, dtype))
-            # In this form, a ragged key needs no declaration.
-            values.append(
-                NonTensorData(blank if kind == _RAGGED else None, batch_size=array.shape[1:])
-            )
-        return self._nest(values, 1)
+        return self._nest(1, _blank_row)
 
-    def _nest(self, values: list[Any], first_dim: int) -> TensorDict:
-        groups: dict[Names, dict[str, Any]] = {(): {}}
-        for (names, is_group, *_), value in zip(self.entries[1:], values[1:], strict=True):
-            if is_group:
-                groups[names] = {}
-            groups[names[:-1]][names[-1]] = value
-        for (names, is_group, *_), array in zip(self.entries[::-1], self.arrays[::-1], strict=True):
-            if is_group:
-                group = unchecked(groups[names], torch.Size(array.shape[first_dim:-1]))
-                if names:
-                    groups[names[:-1]][names[-1]] = group
-        return group
+    def _nest(self, first_dim: int, leaf: Callable[[Entry, Array], Any]) -> TensorDict:
+        """Goes backwards, so that a group's entries are made before it."""
+        groups: defaultdict[Names, list[tuple[str, Any]]] = defaultdict(list)
+        for entry, array in zip(self.entries[::-1], self.arrays[::-1], strict=True):
+            if entry.kind == "group":
+                batch_size = torch.Size(array.shape[first_dim:-1])
+                value = unchecked(dict(groups[entry.names][::-1]), batch_size)
+            else:
+                value = leaf(entry, array)
+            if entry.names:
+                groups[entry.names[:-1]].append((entry.names[-1], value))
+        return value
 
     def _unpacked(self, ragged_as: RaggedAs) -> TensorDict:
         """By the engine, which has the rules for each form."""
-        positions = {entry.names: position for position, entry in enumerate(self.entries)}
-        items = []
-        for (names, is_group, dtype, packing), array in zip(*self, strict=True):
-            shape, data = array.shape[1:], None
-            if is_group:
-                shape = shape[:-1]
+        packed: list[Any] = []
+        for entry, array in zip(*self, strict=True):
+            if entry.kind == "group":
+                packed.append((*entry, array.shape[:-1], None))
             else:
-                data = array.ravel().tolist() if packing else array.ravel().view(np.uint8)
-            dense = (_DENSE, str(dtype or array.dtype).removeprefix("torch."), 0)
-            name = names[-1] if names else ""
-            items.append((name, positions[names[:-1]], *(packing or dense), shape, data))
-        return _native.unpack(items, self.rows, ragged_as)
+                data = array.ravel().tolist() if entry.has_pieces else array.ravel().view(np.uint8)
+                packed.append((*entry, array.shape, data))
+        return _native.unpack(packed, self.rows, ragged_as)
 
 
-def _flatten(value: Any, names: Names) -> Iterator[tuple[Entry, Array]]:
-    if isinstance(value, torch.Tensor):
-        array, dtype = to_array(value)
-        yield Entry(names, dtype=dtype), array
-    elif isinstance(value, tuple):
-        pieces, shape, *packing = value
-        yield Entry(names, packing=Packing(*packing)), np.array(pieces, object).reshape(shape)
-    else:
-        yield Entry(names, is_group=True), np.empty((*value.batch_size, 0), np.uint8)
-        for name, item in value.items():
-            yield from _flatten(item, (*names, name))
+def _blank_row(entry: Entry, array: Array) -> Any:
+    if not entry.has_pieces:
+        return Dense(np.zeros(array.shape[1:], array.dtype), entry.dtype).tensor()
+    blank = torch.empty([0] * entry.rank, dtype=getattr(torch, entry.dtype))
+    # In this form, a ragged key needs no declaration.
+    return NonTensorData(blank if entry.kind == "ragged" else None, batch_size=array.shape[1:])
 
 
 def merge(parts: Sequence[tuple[Array, Columns]], rows: int) -> Columns:
@@ -151,7 +137,7 @@ def merge(parts: Sequence[tuple[Array, Columns]], rows: int) -> Columns:
         for entry, array, out in zip(*part, merged, strict=True):
             if array.dtype != out.dtype or array.shape[1:] != out.shape[1:]:
                 raise _disagreement(entry.names)
-            if not entry.is_group:
+            if entry.kind != "group":
                 out[positions] = array[: len(positions)]
     return Columns(first.entries, merged)
 

@@ -18,6 +18,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_tensorclass
 from tensordict.utils import is_non_tensor
 
+from tdstore._dense import Dense, dtype_name
 from tdstore._input import for_store
 from tdstore._tensordict_private import unchecked
 
@@ -32,21 +33,10 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NUMPY_HAS = {torch.bool, torch.float32, torch.float64, torch.complex128, *_INTEGERS.values()}
 
 
-def to_array(tensor: torch.Tensor) -> tuple[Array, torch.dtype | None]:
-    """Also gives the dtype that the array stands for, unless that is its own."""
-    if tensor.dtype in _NUMPY_HAS:
-        return tensor.numpy(), None
-    return tensor.view(_INTEGERS[tensor.itemsize]).numpy(), tensor.dtype
-
-
-def to_tensor(array: Array, dtype: torch.dtype | None) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor if dtype is None else tensor.view(dtype)
-
-
-class _Tensor(NamedTuple):
-    array: Array
-    dtype: torch.dtype | None
+def to_array(tensor: torch.Tensor) -> Array:
+    """Its bytes, as integers if NumPy lacks its dtype."""
+    is_known = tensor.dtype in _NUMPY_HAS
+    return (tensor if is_known else tensor.view(_INTEGERS[tensor.itemsize])).numpy()
 
 
 class _Group(NamedTuple):
@@ -61,7 +51,8 @@ def freeze(value: Any) -> Any:
             return value.detach().cpu()
         if value.layout != torch.strided or value.is_quantized or value.is_meta:
             return value
-        return _Tensor(*to_array(value.detach().cpu().resolve_conj().resolve_neg().contiguous()))
+        plain = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        return Dense(to_array(plain), dtype_name(plain.dtype))
     if type(value) is TensorDict:
         return _Group(freeze(dict(value.items())), tuple(value.batch_size))
     if is_non_tensor(value):
@@ -75,8 +66,8 @@ def freeze(value: Any) -> Any:
 
 
 def thaw(value: Any) -> Any:
-    if isinstance(value, _Tensor):
-        return to_tensor(*value)
+    if isinstance(value, Dense):
+        return value.tensor()
     if isinstance(value, _Group):
         return unchecked(thaw(value.entries), torch.Size(value.batch_size), None)
     if type(value) is dict:
