@@ -30,20 +30,20 @@ def assert_consecutive(batch, stride=1):
     assert mask.any(1).all()
 
 
-def fit(drawn, weights):
-    """Pearson's p-value that `drawn` follows `weights`, a mapping from outcome to weight."""
+def fit(drawn, masses):
+    """Pearson's p-value that `drawn` follows `masses`, a mapping from outcome to mass."""
     counts = Counter(drawn.tolist() if isinstance(drawn, torch.Tensor) else drawn)
-    weights = {outcome: weight for outcome, weight in weights.items() if weight > 0}
-    if set(counts) - set(weights):
+    masses = {outcome: mass for outcome, mass in masses.items() if mass > 0}
+    if set(counts) - set(masses):
         return 0.0
-    scale = counts.total() / sum(weights.values())
-    statistic = sum((counts[key] - w * scale) ** 2 / (w * scale) for key, w in weights.items())
-    halves = torch.tensor([len(weights) - 1, statistic], dtype=torch.float64) / 2
+    scale = counts.total() / sum(masses.values())
+    statistic = sum((counts[key] - w * scale) ** 2 / (w * scale) for key, w in masses.items())
+    halves = torch.tensor([len(masses) - 1, statistic], dtype=torch.float64) / 2
     return torch.special.gammaincc(*halves).item()
 
 
-def assert_fits(drawn, weights):
-    """Also shows that the test has the power to refuse weights that are a tenth off."""
-    assert fit(drawn, weights) > 1e-4
-    skewed = {key: w * (1.1 if i % 2 else 0.9) for i, (key, w) in enumerate(weights.items())}
+def assert_fits(drawn, masses):
+    """Also shows that the test has the power to refuse masses that are a tenth off."""
+    assert fit(drawn, masses) > 1e-4
+    skewed = {key: w * (1.1 if i % 2 else 0.9) for i, (key, w) in enumerate(masses.items())}
     assert fit(drawn, skewed) < 1e-4

@@ -282,8 +282,8 @@ def test_verify_finds_a_flipped_bit_in_a_mark(path, name, offset):
 def test_the_catalogue_file_agrees_with_a_scan_and_may_be_lost(path):
     with tdstore.open(path, "x", capacity=100_000, flush_interval=None) as store:
         for start in range(0, 50_000, 1000):
-            pieces = [steps(env, start, start + 1000, done=start % 7000 == env) for env in range(3)]
-            store.extend(torch.stack(pieces, 1).reshape(-1), stream=[0, 1, 2] * 1000)
+            chunks = [steps(env, start, start + 1000, done=start % 7000 == env) for env in range(3)]
+            store.extend(torch.stack(chunks, 1).reshape(-1), stream=[0, 1, 2] * 1000)
             if start == 40_000:
                 store.flush()
     catalogue = path / ".tdstore" / "episodes.mdb"
@@ -309,8 +309,8 @@ def test_a_stock_directory_gets_episodes(path):
 
 def test_a_wrapped_checkpoint_never_joins_its_newest_and_oldest_rows(path, tmp_path):
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(12))
-    for piece in (steps(0, 0, 8, done=True), steps(1, 0, 4, done=True), steps(2, 0, 3)):
-        buffer.extend(piece)
+    for chunk in (steps(0, 0, 8, done=True), steps(1, 0, 4, done=True), steps(2, 0, 3)):
+        buffer.extend(chunk)
     buffer.dumps(path)
     store = tdstore.open(path)
     assert summary(store) == [(3, 5, False), (8, 4, True), (12, 3, True)]
@@ -350,7 +350,7 @@ def test_recover_keeps_rows_whose_links_are_lost_and_joins_none(path, tmp_path):
 
 def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(15))
-    pieces = [
+    chunks = [
         (0, 0, False),
         (1, 0, False),
         (0, 3, False),
@@ -358,8 +358,8 @@ def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
         (0, 6, True),
         (1, 6, True),
     ]
-    for name, start, done in [*pieces, (2, 0, True)]:
-        piece = steps(name, start, start + 3, done)
-        buffer.extend(piece.set(("collector", "traj_ids"), piece["name"]))
+    for name, start, done in [*chunks, (2, 0, True)]:
+        chunk = steps(name, start, start + 3, done)
+        buffer.extend(chunk.set(("collector", "traj_ids"), chunk["name"]))
     buffer.dumps(path)
     assert summary(tdstore.open(path)) == [(6, 6, False), (9, 6, False), (18, 3, True)]

@@ -11,7 +11,7 @@ from helpers import numbers, rows, running
 import tdstore
 from tdstore.ray._layout import Label
 from tdstore.ray._shard import Address, Write, open_session
-from tdstore.ray._wire import argument_pieces, freeze
+from tdstore.ray._wire import argument_packets, freeze
 
 WRITER, OTHER = b"w" * 16, b"o" * 16
 SENT = [10, 11, 12]
@@ -30,7 +30,7 @@ def address(tmp_path):
 
 
 def sent(method, data, **options):
-    return argument_pieces(Write(method, freeze(data), freeze(options)))
+    return argument_packets(Write(method, freeze(data), freeze(options)))
 
 
 def extend(start, stop):

@@ -11,12 +11,12 @@ from tdstore import SliceSampler
 def store(path, request):
     """A partly evicted episode, five whole ones and an open one."""
     lengths = [12, 3, 8, 1, 20, 6, 7]
-    pieces = [steps(name, 0, length, done=name < 6) for name, length in enumerate(lengths)]
+    chunks = [steps(name, 0, length, done=name < 6) for name, length in enumerate(lengths)]
     order = np.repeat(np.arange(7), lengths)
     if request.param == "interleaved":
         np.random.default_rng(0).shuffle(order[4:])
     with tdstore.open(path, "x", capacity=sum(lengths) - 4) as store:
-        rows = [iter(piece) for piece in pieces]
+        rows = [iter(chunk) for chunk in chunks]
         for name in order:
             store.add(next(rows[name]), stream=name, priority=len(store) % 3 + 2)
         yield store
@@ -133,8 +133,8 @@ def test_five_wraps_never_cross_the_head_and_reach_every_start(path, by):
     write_episodes(store, [10])
     while store.write_count < 600:
         episode = steps(store.write_count, 0, int(generator.integers(3, 41)), done=True)
-        for piece in episode.split(9):
-            store.extend(piece)
+        for chunk in episode.split(9):
+            store.extend(chunk)
             batch = sampler.sample()
             assert_consecutive(batch)
             starts = {i for ids in live_episodes(store).values() for i in ids[:-7]}

@@ -375,7 +375,7 @@ def test_transforms_apply_on_the_way_in_and_out():
         )
 
     ours, stock = (
-        write(build(transform=transforms()), 0, 70, piece=7) for build in (make, make_stock)
+        write(build(transform=transforms()), 0, 70, chunk=7) for build in (make, make_stock)
     )
     batch = ours.sample()
     assert_equal(batch.exclude("index"), stock[batch["index"] % SIZE].exclude("index"))
@@ -385,7 +385,7 @@ def test_transforms_apply_on_the_way_in_and_out():
 
 def test_a_transform_may_hold_steps_back():
     ours, stock = (
-        write(build(transform=envs.MultiStepTransform(3, 0.9)), 0, 30, piece=2)
+        write(build(transform=envs.MultiStepTransform(3, 0.9)), 0, 30, chunk=2)
         for build in (make, make_stock)
     )
     assert_equal(ours[:], stock[:])
@@ -590,7 +590,7 @@ def test_killed_writers_leave_no_lock_held_and_no_bad_slice(name):
     buffer = make(sampler=(SAMPLERS | span)[name]).share()
 
     def work(start):
-        write(buffer, start, 10**9, piece=7)
+        write(buffer, start, 10**9, chunk=7)
 
     for trial in range(5):
         with running(work, (trial * 700_000,), (trial * 700_000 + 350_000,), succeed=False):

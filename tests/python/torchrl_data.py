@@ -27,9 +27,9 @@ def steps(start, stop, length=EPISODE):
     return TensorDict(rows, [len(number)])
 
 
-def write(buffer, start, stop, piece=11, **options):
-    for first in range(start, stop, piece):
-        buffer.extend(steps(first, min(first + piece, stop), **options))
+def write(buffer, start, stop, chunk=11, **options):
+    for first in range(start, stop, chunk):
+        buffer.extend(steps(first, min(first + chunk, stop), **options))
     return buffer
 
 

@@ -11,12 +11,12 @@ from tdstore.ray import ShardedStore, _calls
 
 
 @pytest.mark.parametrize(
-    ("width", "most_in_pieces"),
+    ("width", "most_in_packets"),
     [(30, 2**26), (3_001, 2**26), (150_000, 2**26), (30_000, 0)],
-    ids=["whole", "in pieces", "in several calls", "by the object store"],
+    ids=["whole", "in packets", "in several calls", "by the object store"],
 )
-def test_large_writes_and_batches(nodes, path, monkeypatch, width, most_in_pieces):
-    monkeypatch.setattr(_calls, "_MOST_BYTES_IN_PIECES", most_in_pieces)
+def test_large_writes_and_batches(nodes, path, monkeypatch, width, most_in_packets):
+    monkeypatch.setattr(_calls, "_MOST_BYTES_IN_PACKETS", most_in_packets)
     pixels = torch.randint(256, (60, width), dtype=torch.uint8)
     with ShardedStore(path, nodes=nodes[1:]) as store:
         for shard, number in enumerate(torch.arange(60).split([40, 20])):

@@ -1,4 +1,4 @@
-// import_data and export_data, and the staging that tdstore.minari builds in.
+// import_data and export_data, and the draft that tdstore.minari builds in.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>

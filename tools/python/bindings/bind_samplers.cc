@@ -68,13 +68,13 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
     return store.call(
         [&](Engine& engine) { return core::Sampler(engine, size, specific, options); });
   };
-  const auto make_weighted = [&](auto specific) {
+  const auto make_by_priority = [&](auto specific) {
     read_option(given, "alpha", specific.alpha);
     read_option(given, "beta", specific.beta);
     read_option(given, "eps", specific.eps);
     return make(specific);
   };
-  if (kind == "prioritized") return make_weighted(PrioritizedOptions{.n_step = n_step_of(given)});
+  if (kind == "prioritized") return make_by_priority(PrioritizedOptions{.n_step = n_step_of(given)});
   if (kind == "uniform") {
     UniformOptions uniform{.n_step = n_step_of(given)};
     read_option(given, "replacement", uniform.replacement);
@@ -82,7 +82,7 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
     read_option(given, "shuffle", uniform.shuffle);
     return make(uniform);
   }
-  return make_weighted(slices_of(given));
+  return make_by_priority(slices_of(given));
 }
 
 }  // namespace

@@ -133,7 +133,7 @@ class Sampler:
         return f"<tdstore.{type(self).__name__} of {self.batch_size} from {self.store!r}>"
 
 
-class _Weighted(Sampler):
+class _ByPriority(Sampler):
     __slots__ = ()
 
     @property
@@ -200,7 +200,7 @@ class UniformSampler(Sampler):
         self._start(store, "uniform", integer(batch_size, "batch_size"), options)
 
 
-class PrioritizedSampler(_Weighted):
+class PrioritizedSampler(_ByPriority):
     """Draws a row in proportion to `q = (priority + eps) ** alpha`.
 
     Its "priority_weight" is `(q / min q) ** -beta`, with the minimum over all live rows.
@@ -233,7 +233,7 @@ class PrioritizedSampler(_Weighted):
         steps_key: str | None = "steps_to_next_obs",
     ) -> None:
         options = {
-            **_weighting(alpha, beta, eps),
+            **_priority_options(alpha, beta, eps),
             **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(
@@ -243,7 +243,7 @@ class PrioritizedSampler(_Weighted):
         self._start(store, "prioritized", integer(batch_size, "batch_size"), options)
 
 
-class SliceSampler(_Weighted):
+class SliceSampler(_ByPriority):
     """Consecutive steps of one episode, in batches of size [num_slices, burn_in + length].
 
     Where there can be padding, "mask" is false on it, its "index" is -1, and it repeats the nearest
@@ -303,14 +303,14 @@ class SliceSampler(_Weighted):
             "complete_only": bool(complete_only),
             "stride": integer(stride, "stride"),
             "burn_in": integer(burn_in, "burn_in"),
-            **_weighting(alpha, beta, eps),
+            **_priority_options(alpha, beta, eps),
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
         }
         self._start(store, "slices", num_slices, options)
 
 
-def _weighting(alpha: float, beta: float, eps: float) -> dict[str, Any]:
+def _priority_options(alpha: float, beta: float, eps: float) -> dict[str, Any]:
     return {"alpha": real(alpha, "alpha"), "beta": real(beta, "beta"), "eps": real(eps, "eps")}
 
 

@@ -202,14 +202,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
         is_used = steps < batch["steps_to_next_obs"].numpy().reshape(-1, 1)
         ids = batch["index"].numpy()[:, None] + steps * is_used * self.n_envs
         rewards = self.store.get(ids.ravel(), [_REWARD])[_REWARD].numpy().reshape(ids.shape)
-        weights = np.power(self.gamma, steps, dtype=np.float32) * is_used
-        error = np.abs((rewards * weights).sum(1) - batch[_REWARD].numpy()[:, 0])
-        if (error > 1e-4 * np.abs(rewards * weights).sum(1)).any():
+        discounts = np.power(self.gamma, steps, dtype=np.float32) * is_used
+        error = np.abs((rewards * discounts).sum(1) - batch[_REWARD].numpy()[:, 0])
+        if (error > 1e-4 * np.abs(rewards * discounts).sum(1)).any():
             raise UnsupportedError(
                 f"the rows of {str(self.store.path)!r} are not one writer's with {self.n_envs} "
                 "envs, as n_steps needs when VecNormalize scales rewards; pass norm_reward=False"
             )
-        return torch.from_numpy((self._normalize_reward(rewards, env) * weights).sum(1)[:, None])
+        return torch.from_numpy((self._normalize_reward(rewards, env) * discounts).sum(1)[:, None])
 
     def _to_rows(self, obs: Any) -> Any:
         return _fit(obs, self.observation_space.dtype, (self.n_envs, *self.obs_shape))
@@ -329,9 +329,9 @@ def _refill(store: tdstore.Store, files: Files) -> bool:
             streams = np.empty(len(ids), np.int64)
             for episode in episodes:
                 streams[saved.episode_ids(episode.id).numpy() - ids.start] = _SPARE + episode.id
-            piece = min(_ROWS_AT_ONCE, store.capacity or _ROWS_AT_ONCE)
-            for start in range(0, len(ids), piece):
-                rows = slice(start, start + piece)
+            chunk = min(_ROWS_AT_ONCE, store.capacity or _ROWS_AT_ONCE)
+            for start in range(0, len(ids), chunk):
+                rows = slice(start, start + chunk)
                 store.extend(saved[rows], stream=streams[rows])
         for episode in episodes:
             if not episode.complete:

@@ -17,14 +17,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tdstore._convert import seconds
 from tdstore._errors import ArgumentError, Error
-from tdstore.ray._wire import PIECE_BYTES, from_pieces, reply_pieces
+from tdstore.ray._wire import PACKET_BYTES, from_packets, reply_packets
 
 # Ray takes about 65 s to give up on a silent node, and a call must outlast that to see the loss.
 DEFAULT_TIMEOUT = 120
 
-_PIECES_IN_CALL = 80
-_PIECES_AT_ONCE = 10
-_MOST_BYTES_IN_PIECES = 64 << 20  # a larger reply goes through the object store
+_PACKETS_IN_CALL = 80
+_PACKETS_AT_ONCE = 10
+_MOST_BYTES_IN_PACKETS = 64 << 20  # a larger reply goes through the object store
 _MOST_UNFINISHED_REPLIES = 64  # which only callers that die leave behind
 
 
@@ -69,21 +69,21 @@ class _Actor:
         served = self._served.pop(target) if method == "close" else self._served[target]
         return getattr(served, method)(*arguments)
 
-    def call_for_pieces(
+    def call_for_packets(
         self, token: bytes, count: int, calls_left: int, *message: Any
     ) -> Iterator[bytes]:
-        """The next pieces of a reply. Only the first call for it has the message."""
+        """The next packets of a reply. Only the first call for it has the message."""
         if message:
-            pieces = reply_pieces(self.call(*message), count * calls_left)
+            packets = reply_packets(self.call(*message), count * calls_left)
         elif token in self._unfinished:
-            pieces = self._unfinished.pop(token)
+            packets = self._unfinished.pop(token)
         else:
             raise _ReplyGone
         if calls_left > 1:
-            self._unfinished[token] = pieces
+            self._unfinished[token] = packets
             if len(self._unfinished) > _MOST_UNFINISHED_REPLIES:
                 del self._unfinished[next(iter(self._unfinished))]
-        return (piece for piece in itertools.islice(pieces, count))  # Ray needs a true generator
+        return (packet for packet in itertools.islice(packets, count))  # Ray needs a true generator
 
 
 _RemoteActor: Any = ray.remote(num_cpus=0, max_restarts=-1)(_Actor)
@@ -142,13 +142,13 @@ class Call:
     def send(self) -> None:
         self.attempts += 1
         actor = self._server.actor
-        if not PIECE_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PIECES:
+        if not PACKET_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PACKETS:
             self._replies = [actor.call.remote(*self._message)]
             return
-        pieces = self._reply_bytes // PIECE_BYTES + 2
-        calls = -(-pieces // _PIECES_IN_CALL)
-        count, token = -(-pieces // calls), os.urandom(16)
-        method = actor.call_for_pieces.options(num_returns=count)
+        packets = self._reply_bytes // PACKET_BYTES + 2
+        calls = -(-packets // _PACKETS_IN_CALL)
+        count, token = -(-packets // calls), os.urandom(16)
+        method = actor.call_for_packets.options(num_returns=count)
         self._replies = [
             reply
             for n in range(calls)
@@ -161,7 +161,7 @@ class Call:
         large = [
             call._replies[0]
             for call in calls
-            if isinstance(call, Call) and call._reply_bytes > _MOST_BYTES_IN_PIECES
+            if isinstance(call, Call) and call._reply_bytes > _MOST_BYTES_IN_PACKETS
         ]
         if large:
             ray.wait(large, num_returns=len(large), timeout=ray_timeout(timeout))
@@ -178,7 +178,7 @@ class Call:
             try:
                 if len(self._replies) == 1:
                     return next(self._arrivals(deadline))
-                return from_pieces(self._arrivals(deadline), len(self._replies))
+                return from_packets(self._arrivals(deadline), len(self._replies))
             except exceptions.RayTaskError as error:
                 if isinstance(error.cause, Error):
                     raise error.cause from None
@@ -201,8 +201,8 @@ class Call:
     def _arrivals(self, deadline: float) -> Iterator[Any]:
         """The first comes alone, since Ray stops at any error, and its error is the true one."""
         yield ray.get(self._replies[0], timeout=ray_timeout(deadline - time.monotonic()))
-        for start in range(1, len(self._replies), _PIECES_AT_ONCE):
-            some = self._replies[start : start + _PIECES_AT_ONCE]
+        for start in range(1, len(self._replies), _PACKETS_AT_ONCE):
+            some = self._replies[start : start + _PACKETS_AT_ONCE]
             yield from ray.get(some, timeout=ray_timeout(deadline - time.monotonic()))
 
     def _place(self) -> str:

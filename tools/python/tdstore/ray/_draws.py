@@ -37,13 +37,13 @@ class Draws(StandIn):
         super().__init__(shards, kind, size, options)
         self._updates = updates
         self._lengths: list[int] = options.get("length", [1])
-        is_weighted = kind == "prioritized" or options.get("by") == 2
-        self._weight_key = options["weight_key"] if is_weighted else None
+        is_by_priority = kind == "prioritized" or options.get("by") == 2
+        self._weight_key = options["weight_key"] if is_by_priority else None
 
         def split(positions: Array | None, **changes: Any) -> Split:
             changes |= {"seed": 0, "rank": 0, "world_size": 1}
-            changes |= {"beta": 1} if is_weighted else {}
-            return Split(shards, Recipe(kind, options | changes, is_weighted), positions)
+            changes |= {"beta": 1} if is_by_priority else {}
+            return Split(shards, Recipe(kind, options | changes, is_by_priority), positions)
 
         self._splits = [split(None)]
         if len(self._lengths) > 1:

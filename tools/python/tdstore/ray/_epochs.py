@@ -49,7 +49,7 @@ class Epochs(StandIn):
                 self._ranges = ranges
 
     def next(self, ragged_as: RaggedAs, size: int = 0) -> TensorDict | None:
-        """A lone sampler fills in for evicted rows from further on. Ranks take fixed pieces."""
+        """A lone sampler fills in for evicted rows from further on. Ranks take fixed chunks."""
         size = size or self._size
         with self._lock:
             if not self._ranges:
@@ -59,19 +59,19 @@ class Epochs(StandIn):
             if self._ranks > 1:
                 later = self._batch_count(self._ranges) - self._batches_done - 1
                 stop = min(done + size, len(order) - later)
-                pieces, done, is_last = self._read_all(order[done:stop]), stop, later <= 0
+                chunks, done, is_last = self._read_all(order[done:stop]), stop, later <= 0
             else:
-                pieces = []
-                while (missing := size - sum(len(ids) for ids, _ in pieces)) and done < len(order):
-                    pieces += self._read(order[done : done + missing])
+                chunks = []
+                while (missing := size - sum(len(ids) for ids, _ in chunks)) and done < len(order):
+                    chunks += self._read(order[done : done + missing])
                     done = min(done + missing, len(order))
                 is_last = len(order) - done < least
-                pieces = pieces if size - missing >= least else []
+                chunks = chunks if size - missing >= least else []
             self._rows_done, self._batches_done = done, self._batches_done + 1
-            if is_last or not pieces:
+            if is_last or not chunks:
                 self._epoch, self._rows_done, self._batches_done = self._epoch + 1, 0, 0
                 self._ranges, self._order = [], None
-            return self._join(pieces).tensordict(ragged_as) if pieces else None
+            return self._join(chunks).tensordict(ragged_as) if chunks else None
 
     def batches_per_epoch(self) -> int:
         return self._batch_count(self._ranges or self._live_ranges())
@@ -125,9 +125,9 @@ class Epochs(StandIn):
                 is_lost = ~np.isin(ids >> ID_BITS, live)
                 ids = ids.copy()
                 ids[is_lost] = self._any_rows(int(is_lost.sum()), live)
-            pieces = self._read(ids)
+            chunks = self._read(ids)
             if not any(map(self._shards.is_lost, live)):
-                return pieces
+                return chunks
 
     def _any_rows(self, count: int, live: list[int]) -> Array:
         ranges = self._ranges if any(self._ranges[n] for n in live) else self._live_ranges()
@@ -164,11 +164,11 @@ class Epochs(StandIn):
         self._row_bytes = rows.nbytes // rows.rows + found.itemsize
         return [(found[is_there], rows)]
 
-    def _join(self, pieces: list[tuple[Array, Columns]]) -> Columns:
-        ids, rows = pieces[0]
-        if len(pieces) > 1:
-            ids = np.concatenate([ids for ids, _ in pieces])
-            by_key = zip(*(columns.arrays for _, columns in pieces), strict=True)
+    def _join(self, chunks: list[tuple[Array, Columns]]) -> Columns:
+        ids, rows = chunks[0]
+        if len(chunks) > 1:
+            ids = np.concatenate([ids for ids, _ in chunks])
+            by_key = zip(*(columns.arrays for _, columns in chunks), strict=True)
             rows = Columns(rows.entries, list(map(np.concatenate, by_key)))
         if (key := self._options["index_key"]) is not None:
             shape = rows.arrays[0].shape[:-1]

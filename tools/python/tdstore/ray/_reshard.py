@@ -24,8 +24,8 @@ from tdstore.ray._shards import Shards
 from tdstore.ray._wire import Array
 from tdstore.ray._writer import share_schema
 
-_PIECE_BYTES = 16 << 20
-_PIECE_UNITS = 2000  # so that a piece of short episodes does not hold up the actor either
+_CHUNK_BYTES = 16 << 20
+_CHUNK_UNITS = 2000  # so that a chunk of short episodes does not hold up the actor either
 _BLOCKS = 1000  # that a shard without episodes is cut into
 
 
@@ -41,7 +41,7 @@ class _Contents(NamedTuple):
     label: Label
     capacity: int | None
     schema: Columns | None
-    rows_in_piece: int
+    rows_in_chunk: int
     max_priority: float
     has_episodes: bool
     units: list[Unit]
@@ -65,15 +65,15 @@ class _Reader:
         store = self._store
         schema = no_rows(store)
         total_bytes = sum(key.logical_bytes for key in store.usage().values()) if schema else 0
-        in_piece = max(1, _PIECE_BYTES * len(store) // (1 + total_bytes))
+        in_chunk = max(1, _CHUNK_BYTES * len(store) // (1 + total_bytes))
         if has_episodes := store._native.has_episodes():
             units = [Unit(found.id, found.length, found.complete) for found in store.episodes]
         else:
-            ids, block = store.ids, max(1, min(len(store) // _BLOCKS, in_piece))
+            ids, block = store.ids, max(1, min(len(store) // _BLOCKS, in_chunk))
             units = [Unit(first, min(block, ids.stop - first), None) for first in ids[::block]]
         label = Label.of(store)
         return _Contents(
-            label, store.capacity, schema, in_piece, store.max_priority, has_episodes, units
+            label, store.capacity, schema, in_chunk, store.max_priority, has_episodes, units
         )
 
     def read(self, units: list[Unit]) -> tuple[Columns, Array]:
@@ -128,8 +128,8 @@ class Snapshot:
         if len(labels) > 1:
             raise CorruptError(f"{self._folder!r} holds shards of several stores; move some away")
         self.options = labels.popitem()[1].options
-        weights = [1] * len(places) if None in capacities else list(filter(None, capacities))
-        self._moves = _deal(self._contents, weights)
+        shares = [1] * len(places) if None in capacities else list(filter(None, capacities))
+        self._moves = _deal(self._contents, shares)
         rows = [0] * len(places)
         for _, dest, unit in self._moves:
             rows[dest] += unit.rows
@@ -139,7 +139,7 @@ class Snapshot:
             share = math.ceil(sum(filter(None, old)) / len(places))
             capacities = [max(share, needed) for needed in rows]
         elif capacity is not None and not isinstance(capacity, Sequence):
-            capacities = [*_shift_room(weights, rows)]
+            capacities = [*_shift_room(shares, rows)]
         self._warn_of_losses(rows, capacities)
         return places, capacities
 
@@ -166,13 +166,13 @@ class Snapshot:
             return
         share_schema(shards, schema)
         written = [0] * len(shards.plan.servers)
-        sizes = [shard.rows_in_piece for shard in self._contents.values() if shard.units]
-        for piece in _pieces(self._moves, min(sizes, default=1)):
+        sizes = [shard.rows_in_chunk for shard in self._contents.values() if shard.units]
+        for chunk in _chunks(self._moves, min(sizes, default=1)):
             reads = [
-                Call(*self._sources[source], "read", piece[source, dest]) for source, dest in piece
+                Call(*self._sources[source], "read", chunk[source, dest]) for source, dest in chunk
             ]
             writes: dict[int, Call] = {}
-            for ((_, dest), units), read in zip(piece.items(), reads, strict=True):
+            for ((_, dest), units), read in zip(chunk.items(), reads, strict=True):
                 rows, priorities = read.result(self._timeout)
                 if dest in writes:
                     writes[dest].result(self._timeout)  # one at a time, or a repeat comes too late
@@ -192,7 +192,7 @@ class Snapshot:
                 Call(*source, "close").result(self._timeout)
 
 
-def _deal(contents: dict[int, _Contents], weights: list[int]) -> list[Move]:
+def _deal(contents: dict[int, _Contents], shares: list[int]) -> list[Move]:
     """Oldest first, by relative age, and each to the shard that is least full."""
     aged = []
     for source, shard in contents.items():
@@ -200,11 +200,11 @@ def _deal(contents: dict[int, _Contents], weights: list[int]) -> list[Move]:
         for unit in shard.units:
             done += unit.rows
             aged.append((done / total, source, unit))
-    loads = [(0.0, dest) for dest in range(len(weights))]
+    loads = [(0.0, dest) for dest in range(len(shares))]
     moves = []
     for _, source, unit in sorted(aged):
         load, dest = loads[0]
-        heapq.heapreplace(loads, (load + unit.rows / weights[dest], dest))
+        heapq.heapreplace(loads, (load + unit.rows / shares[dest], dest))
         moves.append((source, dest, unit))
     return moves
 
@@ -222,16 +222,16 @@ def _shift_room(shares: list[int], rows: list[int]) -> list[int]:
     return capacities
 
 
-def _pieces(moves: list[Move], most_rows: int) -> Iterator[dict[tuple[int, int], list[Unit]]]:
-    piece: dict[tuple[int, int], list[Unit]] = defaultdict(list)
+def _chunks(moves: list[Move], most_rows: int) -> Iterator[dict[tuple[int, int], list[Unit]]]:
+    chunk: dict[tuple[int, int], list[Unit]] = defaultdict(list)
     rows = units = 0
     for source, dest, unit in moves:
-        piece[source, dest].append(unit)
+        chunk[source, dest].append(unit)
         rows, units = rows + unit.rows, units + 1
-        if rows >= most_rows or units == _PIECE_UNITS:
-            yield piece
-            piece, rows, units = defaultdict(list), 0, 0
-    yield piece
+        if rows >= most_rows or units == _CHUNK_UNITS:
+            yield chunk
+            chunk, rows, units = defaultdict(list), 0, 0
+    yield chunk
 
 
 def _append(

@@ -28,7 +28,7 @@ from tdstore._variable import PACKED
 from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, parse_shard_name
 from tdstore.ray._receipts import NO_SESSION, Receipts, check_session, receipts_path
-from tdstore.ray._wire import Array, from_pieces, thaw
+from tdstore.ray._wire import Array, from_packets, thaw
 
 _MOST_SAMPLERS = 16
 _MOST_WRITERS = 256
@@ -74,11 +74,11 @@ class Recipe(NamedTuple):
 
     kind: str
     options: dict[str, Any]
-    is_weighted: bool
+    is_by_priority: bool
 
 
 class Draw(NamedTuple):
-    """Rows with their shard's own ids, and weights as for a beta of 1."""
+    """Rows with their shard's own ids, and importance weights as for a beta of 1."""
 
     total: float
     smallest: float  # of all rows, even if none can be drawn; infinite if there is none
@@ -110,8 +110,8 @@ class Shard:
         with self._sampling:
             sampler, largest = self._sampler(recipe), self.store.max_priority
             state = (seed, 0, *sampler.state()[2:])
-            # Weights must come with the smallest priority that they were made from. Writers seldom
-            # change that, so they are kept out only once they have.
+            # Importance weights must come with the smallest priority that they were made from.
+            # Writers seldom change that, so they are kept out only once they have.
             for needs_lock in (False, True):
                 with ExitStack() as stack:
                     if needs_lock:
@@ -126,13 +126,13 @@ class Shard:
                         batch = sampler.sample(count, PACKED)
                     except EmptyError:
                         return Draw(0, smallest, largest, None)
-                    if not recipe.is_weighted or sampler.mass()[1] == smallest:
+                    if not recipe.is_by_priority or sampler.mass()[1] == smallest:
                         break
         return Draw(total, smallest, largest, Columns.of(batch))
 
     def _smallest_of_rows(self, recipe: Recipe) -> float:
-        """Rows that start no slice still count in weights, but a mass of 0 comes without them."""
-        if not recipe.is_weighted:
+        """Rows that start no slice still count in importance weights. A mass of 0 omits them."""
+        if not recipe.is_by_priority:
             return math.inf
         total, smallest = self._sampler(recipe._replace(kind="prioritized")).mass()
         return smallest if total else math.inf
@@ -234,8 +234,8 @@ class ServedShard(Shard):
                 self._address.open(example=schema.example()).close()
         return no_rows(self.store)
 
-    def write(self, writer: bytes, number: int, *pieces: bytes) -> range:
-        store, write = self._handle_of(writer), from_pieces(pieces, len(pieces))
+    def write(self, writer: bytes, number: int, *packets: bytes) -> range:
+        store, write = self._handle_of(writer), from_packets(packets, len(packets))
         return self._receipts.once(writer, number, store, lambda: write.apply(store))
 
     def _handle_of(self, writer: bytes) -> Store:

@@ -8,7 +8,7 @@ A request, for one batch or several, usually takes one round trip:
 3. Pick the shards again, from the same fractions and the present masses. A shard's rows are
    independent draws, so any number of its first will do. Ask again where there are too few.
 4. The sampler then copies the rows to their positions, puts the shard in their ids, and rescales
-   the weights from the shard's smallest priority to the smallest of all.
+   the importance weights from the shard's smallest priority to the smallest of all.
 """
 
 import math

@@ -1,8 +1,8 @@
-"""Values on their way through Ray: tensors as NumPy buffers, and large values in small pieces.
+"""Values on their way through Ray: tensors as NumPy buffers, and large values in packets.
 
 Ray carries a value of under 100 KiB in the call or its reply, up to 10 MiB of them in all. Any
 other goes through the object stores of both nodes, which takes more messages and more copies. So a
-call with many small values is faster, until the values are too many.
+call with many small packets is faster, until the packets are too many.
 """
 
 import functools
@@ -24,8 +24,8 @@ from tdstore._tensordict_private import unchecked
 
 Array: TypeAlias = npt.NDArray[Any]
 
-PIECE_BYTES = 100_000
-_MOST_ARGUMENT_PIECES = 20
+PACKET_BYTES = 100_000
+_MOST_ARGUMENT_PACKETS = 20
 _ALIGNMENT = 16
 _SMALL_BUFFER_BYTES = 4096  # below this, one is left inside the pickle
 
@@ -104,7 +104,7 @@ def digest(value: Any) -> bytes:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """Or glibc hands the memory of each batch's pieces back, and faults it in for the next.
+    """Or glibc hands the memory of each batch's packets back, and faults it in for the next.
 
     It keeps twice the largest block that has been freed, if that is under 32 MiB: see
     M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and a user's own setting holds.
@@ -134,7 +134,7 @@ def _cut(parts: list[memoryview], count: int) -> Iterator[bytes]:
     """One at a time, so that Ray copies each while it is in the cache."""
     parts = parts[::-1]
     for _ in range(count - 1):
-        taken, room = [], PIECE_BYTES
+        taken, room = [], PACKET_BYTES
         while parts and room:
             if len(part := parts.pop()) > room:
                 parts.append(part[room:])
@@ -144,27 +144,27 @@ def _cut(parts: list[memoryview], count: int) -> Iterator[bytes]:
     yield b"".join(parts[::-1])
 
 
-def reply_pieces(value: Any, count: int) -> Iterator[bytes]:
-    """Any count will do: spare pieces are empty, and the last takes whatever is left."""
+def reply_packets(value: Any, count: int) -> Iterator[bytes]:
+    """Any count will do: spare packets are empty, and the last takes whatever is left."""
     _keep_freed_memory()
     return _cut(_to_parts(value), count)
 
 
-def argument_pieces(value: Any) -> list[bytes]:
+def argument_packets(value: Any) -> list[bytes]:
     parts = _to_parts(value)
-    count = -(-sum(map(len, parts)) // PIECE_BYTES)
-    return list(_cut(parts, count if count <= _MOST_ARGUMENT_PIECES else 1))
+    count = -(-sum(map(len, parts)) // PACKET_BYTES)
+    return list(_cut(parts, count if count <= _MOST_ARGUMENT_PACKETS else 1))
 
 
-def from_pieces(pieces: Iterable[bytes], count: int) -> Any:
+def from_packets(packets: Iterable[bytes], count: int) -> Any:
     """Takes them one at a time, so that each can be dropped while it is in the cache."""
     _keep_freed_memory()
-    data, filled = np.empty(count * PIECE_BYTES, np.uint8).data, 0
-    for piece in pieces:
-        if filled + len(piece) > len(data):  # only the last can be that long
-            data = memoryview(bytearray().join([data[:filled], piece]))
+    data, filled = np.empty(count * PACKET_BYTES, np.uint8).data, 0
+    for packet in packets:
+        if filled + len(packet) > len(data):  # only the last can be that long
+            data = memoryview(bytearray().join([data[:filled], packet]))
         else:
-            data[filled : (filled := filled + len(piece))] = piece
+            data[filled : (filled := filled + len(packet))] = packet
     (count,) = struct.unpack_from("<q", data)
     parts, stop = [], 8 * (1 + count)
     for size in struct.unpack_from(f"<{count}q", data, 8):

@@ -12,7 +12,7 @@ from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ID_BITS, no_rows, with_shard
 from tdstore.ray._shard import Write
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import argument_pieces, digest, freeze
+from tdstore.ray._wire import argument_packets, digest, freeze
 
 
 class Attached(NamedTuple):
@@ -106,12 +106,12 @@ class Writer:
     def _send(self, write: Write) -> range:
         assert self._home is not None
         timeout = self._shards.plan.timeout
-        pieces, is_repeat = argument_pieces(write), False
+        packets, is_repeat = argument_packets(write), False
         if self._unsettled is not None:
             self._unsettled.call.wait(timeout)  # so that a stuck shard has no queue to work off
             is_repeat = self._unsettled.digest == digest(write)
         self._number += not is_repeat
-        call = self._shards.to_actor(self._home, "write", self._name, self._number, *pieces)
+        call = self._shards.to_actor(self._home, "write", self._name, self._number, *packets)
         self._unsettled = None
         try:
             ids: range = call.result(timeout)

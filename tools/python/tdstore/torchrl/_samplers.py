@@ -22,7 +22,7 @@ from tdstore._saved import VERSION, check_version
 from tdstore._tensordict_private import unchecked
 from tdstore.torchrl._storage import Storage
 
-_WEIGHTING = ("_alpha", "_beta", "_eps")
+_PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
 
 Info = dict[Any, torch.Tensor]
 Marks = npt.NDArray[np.bool_]
@@ -65,7 +65,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return batch
 
     def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
-        """A batch with its index and weights, and what is set in it after the transforms."""
+        """A batch with its index and importance weights, and what is set in it after the transforms."""
         first_id = storage._numbering.first_id()
         try:
             batch = self._draw(self._engine(storage, batch_size), batch_size)
@@ -208,11 +208,11 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
         return torch.device("cpu")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"version": VERSION} | {name: float(getattr(self, name)) for name in _WEIGHTING}
+        return {"version": VERSION} | {name: float(getattr(self, name)) for name in _PRIORITY_OPTIONS}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        for name in _WEIGHTING:
+        for name in _PRIORITY_OPTIONS:
             setattr(self, name, state_dict.get(name, getattr(self, name)))
 
 
@@ -285,8 +285,8 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
 
 class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # type: ignore[misc]
     def _settings(self, batch_size: int) -> dict[str, Any]:
-        weighting = Prioritized._settings(self, batch_size)
-        return super()._settings(batch_size) | weighting | {"by": "priority"}
+        by_priority = Prioritized._settings(self, batch_size)
+        return super()._settings(batch_size) | by_priority | {"by": "priority"}
 
 
 _IN_ENGINE = {
