@@ -39,6 +39,12 @@ struct NarrowFloat {
     return code == magnitude ? value : -value;
   }
 
+  float decode_at(const void* elements, int64_t index) const {
+    uint16_t code = 0;
+    std::memcpy(&code, static_cast<const std::byte*>(elements) + index * bits / 8, bits / 8);
+    return decode(code);
+  }
+
   std::optional<uint32_t> encode(float value) const {
     if (std::isnan(value)) return nan;
     const uint32_t sign = std::signbit(value) ? sign_bit() : 0;
@@ -69,15 +75,7 @@ std::optional<NarrowFloat> narrow_float(DType dtype) {
 }
 
 bool is_integer(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::int64; }
-bool is_float(DType dtype) {
-  return dtype == DType::float32 || dtype == DType::float64 || narrow_float(dtype);
-}
 bool is_complex(DType dtype) { return dtype >= DType::complex32 && dtype <= DType::complex128; }
-
-DType component(DType complex) {
-  if (complex == DType::complex32) return DType::float16;
-  return complex == DType::complex64 ? DType::float32 : DType::float64;
-}
 
 template <class Visitor>
 Overflow visit_native(DType dtype, const Visitor& visitor) {
@@ -115,6 +113,20 @@ Overflow cast_native(const void* source, To* out, int64_t count) {
 
 }  // namespace
 
+bool is_float(DType dtype) {
+  return dtype == DType::float32 || dtype == DType::float64 || narrow_float(dtype);
+}
+
+DType component(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  if (dtype == DType::complex32) return DType::float16;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+float widen(DType narrow, const std::byte* element) {
+  return narrow_float(narrow).value().decode_at(element, 0);
+}
+
 bool can_cast(DType from, DType to) {
   return from == to || (is_integer(from) && is_integer(to)) ||
          ((is_integer(from) || is_float(from)) && is_float(to)) ||
@@ -125,12 +137,7 @@ Overflow cast(DType from, const void* source, DType to, void* out, int64_t count
   if (is_complex(from)) return cast(component(from), source, component(to), out, 2 * count);
   if (const std::optional<NarrowFloat> narrow = narrow_float(from)) {
     std::vector<float> values(count);
-    for (int64_t i = 0; i < count; ++i) {
-      uint16_t code = 0;
-      std::memcpy(&code, static_cast<const std::byte*>(source) + i * narrow->bits / 8,
-                  narrow->bits / 8);
-      values[i] = narrow->decode(code);
-    }
+    for (int64_t i = 0; i < count; ++i) values[i] = narrow->decode_at(source, i);
     return cast(DType::float32, values.data(), to, out, count);
   }
   if (const std::optional<NarrowFloat> narrow = narrow_float(to)) {

@@ -1,6 +1,7 @@
 // The casts that a write may make: within a kind, or from integer to float, and never overflowing.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +9,13 @@
 #include "tdstore/dtype.h"
 
 namespace tdstore::core {
+
+// Whether it is a real float that can be cast.
+bool is_float(DType dtype);
+// The dtype of a complex number's two parts. Any other dtype is its own component.
+DType component(DType dtype);
+// The value of a float of 8 or 16 bits.
+float widen(DType narrow, const std::byte* element);
 
 bool can_cast(DType from, DType to);
 

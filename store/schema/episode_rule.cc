@@ -1,8 +1,11 @@
 #include "store/schema/episode_rule.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "format/checksum.h"
+#include "store/schema/cast.h"
 #include "store/schema/key_names.h"
 
 namespace tdstore::core {
@@ -21,22 +24,34 @@ std::vector<size_t> default_end_leaves(const WholeTable& table) {
   return {};
 }
 
+template <class Number>
+bool has_true_number(const std::byte* row, int64_t bytes) {
+  for (const std::byte* end = row + bytes; row < end; row += sizeof(Number)) {
+    Number value;  // NumPy arrays can be misaligned
+    std::memcpy(&value, row, sizeof(Number));
+    if (std::abs(value) > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Flag::Flag(const WholeTable& table, size_t leaf_index)
-    : leaf(leaf_index), row_bytes(table.leaves[leaf].column->row_bytes()) {
-  const DType dtype = (*table.schema)[table.leaves[leaf].entry].dtype;
-  element_bytes_ = dtype_size(dtype);
-  has_negative_zero_ = dtype >= DType::float16 && dtype <= DType::float64;
-}
+    : leaf(leaf_index),
+      row_bytes(table.leaves[leaf].column->row_bytes()),
+      dtype_(component((*table.schema)[table.leaves[leaf].entry].dtype)),
+      is_float_(is_float(dtype_)),
+      is_one_byte_(row_bytes == 1 && !is_float_) {}
 
-bool Flag::has_nonzero(const std::byte* row) const {
-  std::byte bits{0};
-  for (int64_t i = 0; i < row_bytes; ++i) {
-    const bool holds_sign = has_negative_zero_ && ((i + 1) & (element_bytes_ - 1)) == 0;
-    bits |= holds_sign ? row[i] & std::byte{0x7F} : row[i];
+bool Flag::has_true_element(const std::byte* row) const {
+  if (!is_float_)
+    return std::any_of(row, row + row_bytes, [](std::byte bits) { return bits != std::byte{0}; });
+  if (dtype_ == DType::float32) return has_true_number<float>(row, row_bytes);
+  if (dtype_ == DType::float64) return has_true_number<double>(row, row_bytes);
+  for (int64_t at = 0; at < row_bytes; at += dtype_size(dtype_)) {
+    if (std::abs(widen(dtype_, row + at)) > 0) return true;
   }
-  return bits != std::byte{0};
+  return false;
 }
 
 EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manifest) {

@@ -8,21 +8,23 @@
 
 namespace tdstore::core {
 
-// A tensor that is true in a row if any of its elements is not zero.
+// A tensor that is true in a row if any of its elements is neither zero nor NaN. World-model data
+// has NaN for the flags of an episode's first row, which no action led to.
 struct Flag {
   Flag(const WholeTable& table, size_t leaf_index);
   bool is_set(const std::byte* rows, int64_t row) const {
-    return row_bytes == 1 ? rows[row] != std::byte{0} : has_nonzero(rows + row * row_bytes);
+    return is_one_byte_ ? rows[row] != std::byte{0} : has_true_element(rows + row * row_bytes);
   }
 
   size_t leaf;
   int64_t row_bytes;
 
  private:
-  bool has_nonzero(const std::byte* row) const;
+  bool has_true_element(const std::byte* row) const;
 
-  int64_t element_bytes_;
-  bool has_negative_zero_;
+  DType dtype_;  // of a real number, if the flag is complex
+  bool is_float_;
+  bool is_one_byte_;  // and not a float
 };
 
 struct EpisodeRule {

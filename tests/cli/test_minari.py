@@ -150,3 +150,12 @@ def test_text_observations(path):
     import_dataset(minari.create_dataset_from_buffers("words-v0", [buffer], **spaces), path)
     assert tdstore.open(path)[:]["next", "observation"] == words[1:]
     assert export_dataset(path, "words-v1")[0].observations == words
+
+
+def test_nan_is_exported_as_no_end(path):
+    step, flag = torch.arange(3.0), torch.tensor([float("nan"), 0, 1])
+    after = {"observation": step + 1, "reward": step, "terminated": flag}
+    with tdstore.open(path, "x") as store:
+        store.extend({"observation": step, "action": step, "next": after})
+    (exported,) = export_dataset(path, "walk/world-v0")
+    assert exported.terminations.tolist() == [False, False, True]

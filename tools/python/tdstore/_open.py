@@ -51,8 +51,8 @@ def open(
         example: One row that fixes the schema, as the first write otherwise does. It is not stored.
         dtypes: Column types, where the first write's would be wrong.
         exclude: Keys to drop from every write.
-        end_keys: A row in which any of these is not zero ends its episode. The default is "done",
-            or else "terminated" and "truncated", under "next" or else at the root.
+        end_keys: A row in which any of these is neither zero nor NaN ends its episode. The default
+            is "done", or else "terminated" and "truncated", under "next" or else at the root.
         episode_key: A stream's rows with equal values here are one episode. The default is
             ("collector", "traj_ids") if there is one, and `()` means none.
         ragged: Keys or subtrees whose tensors differ in size from row to row. Text, bytes and JSON

@@ -320,6 +320,11 @@ def _in_form_of(space: Any, values: Any, names: _Names) -> Any:
     raise SchemaError(f"key {'/'.join(names)!r} does not fit the space {space}; pass another")
 
 
+def _is_set(flags: Any, steps: int) -> Any:
+    """As in the engine, NaN ends no episode."""
+    return np.zeros(steps, bool) if flags is None else (flags != 0) & ~np.isnan(flags)
+
+
 def _buffers(
     store: Store, keys: _ExportKeys, chosen: list[Any], progress: Progress | None
 ) -> Iterator[EpisodeBuffer]:
@@ -328,11 +333,11 @@ def _buffers(
     for episode in episodes:
         rows = store.episode(episode.id)
         ended, terminated, truncated = (keys.usual(rows, name) for name in _FLAGS)
+        truncations = _is_set(truncated, len(rows))
         if terminated is None:  # as TorchRL takes a lone "done"
-            terminated = np.zeros(len(rows)) if ended is None else ended != 0
-            terminated = terminated if truncated is None else (terminated != 0) & (truncated == 0)
-        terminations = terminated != 0
-        truncations = np.zeros(len(rows), bool) if truncated is None else truncated != 0
+            terminations = _is_set(ended, len(rows)) & ~truncations
+        else:
+            terminations = _is_set(terminated, len(rows))
         truncations[-1] |= not terminations[-1]
         rewards = keys.usual(rows, "reward")
         yield EpisodeBuffer(
