@@ -45,6 +45,9 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
       fail<ArgumentError>("an episode needs at least one row");
   };
   if (session.table() == nullptr) {
+    if (placement.kind != Placement::Kind::episode &&
+        is_untyped_empty_batch(fields, form, session.manifest))
+      return {session.window().head, session.window().head};
     Trial trial(fields, form, session.manifest);
     check(trial.rows, trial.whole());
     fix_schema(session, trial.schema());
@@ -52,6 +55,7 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
   const WholeTable& table = session.table()->whole();
   Rows rows = match(fields, form, Coverage::all_keys, table, session.manifest);
   check(rows, table);
+  for (std::string& warning : rows.warnings) session.options.warnings->add(std::move(warning));
   return append(session, rows, {.placement = placement, .priorities = priorities});
 }
 
@@ -60,10 +64,10 @@ void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
   session.check_writable();
-  return update(
-      session,
-      match(fields, form, Coverage::some_keys, session.table_or_fail().whole(), session.manifest),
-      choose);
+  Rows rows =
+      match(fields, form, Coverage::some_keys, session.table_or_fail().whole(), session.manifest);
+  for (std::string& warning : rows.warnings) session.options.warnings->add(std::move(warning));
+  return update(session, rows, choose);
 }
 
 std::unique_ptr<Session> attach_for_salvage(const Path& path) {

@@ -78,7 +78,7 @@ bool is_integer(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::i
 bool is_complex(DType dtype) { return dtype >= DType::complex32 && dtype <= DType::complex128; }
 
 template <class Visitor>
-Overflow visit_native(DType dtype, const Visitor& visitor) {
+auto visit_native(DType dtype, const Visitor& visitor) {
   switch (dtype) {
     case DType::uint8: return visitor(uint8_t{});
     case DType::int8: return visitor(int8_t{});
@@ -131,6 +131,28 @@ bool can_cast(DType from, DType to) {
   return from == to || (is_integer(from) && is_integer(to)) ||
          ((is_integer(from) || is_float(from)) && is_float(to)) ||
          (is_complex(from) && is_complex(to));
+}
+
+bool rounds_an_integer(DType from, const void* source, DType to, int64_t count) {
+  if (!is_integer(from) || !is_float(to)) return false;
+  int digits = to == DType::float32 ? std::numeric_limits<float>::digits
+                                    : std::numeric_limits<double>::digits;
+  if (const std::optional<NarrowFloat> narrow = narrow_float(to))
+    digits = narrow->mantissa_bits + 1;
+  if (dtype_size(from) * 8 <= digits) return false;
+  return visit_native(from, [&]<class From>(From) {
+    if constexpr (std::is_integral_v<From>) {
+      for (int64_t i = 0; i < count; ++i) {
+        From value;
+        std::memcpy(&value, static_cast<const std::byte*>(source) + i * sizeof(From), sizeof(From));
+        const auto bits = static_cast<uint64_t>(+value);
+        const uint64_t magnitude = std::cmp_less(value, 0) ? -bits : bits;
+        if (magnitude >> digits != 0 && magnitude >> std::countr_zero(magnitude) >> digits != 0)
+          return true;
+      }
+    }
+    return false;
+  });
 }
 
 Overflow cast(DType from, const void* source, DType to, void* out, int64_t count) {

@@ -19,6 +19,9 @@ float widen(DType narrow, const std::byte* element);
 
 bool can_cast(DType from, DType to);
 
+// Whether the cast is from integers to floats, and would change one of them.
+bool rounds_an_integer(DType from, const void* source, DType to, int64_t count);
+
 // Rounds to nearest, as torch does. Returns the first value that overflows, if one does.
 std::optional<std::string> cast(DType from, const void* source, DType to, void* out, int64_t count);
 

@@ -39,8 +39,11 @@ FlatFields::FlatFields(Fields given, std::span<const int64_t> leading, std::stri
       field.shape =
           shapes_.emplace_back(format::with_rows(rows, field.shape.subspan(leading.size())));
     } else if (field.kind != Field::Kind::group) {
-      fail<SchemaError>("key {} has shape {}, which does not begin with {}, {}", quote(field.name),
-                        shape_text(field.shape), source, shape_text(leading));
+      // Not an error yet, since the store may exclude this key.
+      field.kind = Field::Kind::other;
+      field.what = faults_.emplace_back(
+          fmt::format("of shape {}, which does not begin with {}, {}; give it those dimensions first",
+                      shape_text(field.shape), source, shape_text(leading)));
     } else if (field.shape.size() < leading.size()) {
       // A batch size of [envs] over tensors of [envs, steps].
       field.shape = shapes_.emplace_back(Shape{rows});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -16,7 +17,7 @@ std::optional<int64_t> leading_rank(Fields fields, size_t index, const Schema& s
 // The same fields with one dimension of rows in place of `leading`. It borrows their data.
 class FlatFields {
  public:
-  // Throws SchemaError for a key of another shape. `source` says where `leading` comes from.
+  // A key of another shape is marked for match() to refuse. `source` says where `leading` comes from.
   FlatFields(Fields given, std::span<const int64_t> leading, std::string_view source);
 
   Fields fields() const { return fields_; }
@@ -24,6 +25,7 @@ class FlatFields {
  private:
   std::vector<Field> fields_;
   std::deque<Shape> shapes_;
+  std::list<std::string> faults_;
 };
 
 }  // namespace tdstore::core

@@ -28,7 +28,7 @@ std::vector<int64_t> one_id_per_row(GivenIds ids, std::string_view name,
 // An update as plain rows. It also takes the "index" of slices, with a batch of that shape.
 class FlatUpdate {
  public:
-  // Borrows the data of `batch`. Throws ArgumentError or SchemaError.
+  // Borrows the data of `batch`. Throws ArgumentError.
   FlatUpdate(GivenIds ids, Fields batch, const std::shared_ptr<const Schema>& schema);
 
   // The dimensions that count rows, which is the shape of the update's result.

@@ -1,6 +1,7 @@
 #include "store/schema/match.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "format/limits.h"
 #include "format/shape.h"
@@ -30,14 +31,7 @@ void check_order(Fields fields, size_t i) {
     fail<ArgumentError>("field {} does not follow a group that is its parent", i);
 }
 
-Key field_key(Fields fields, size_t index) {
-  Key key;
-  for (; index != 0; index = fields[index].parent) key.names.emplace_back(fields[index].name);
-  std::ranges::reverse(key.names);
-  return key;
-}
-
-bool was_added_by_sampler(const Field& field) {
+bool is_named_like_a_samplers_key(const Field& field) {
   if (field.parent != 0 || field.kind != Kind::tensor) return false;
   const SamplerOptions names;
   switch (field.dtype) {
@@ -48,7 +42,65 @@ bool was_added_by_sampler(const Field& field) {
   }
 }
 
+// "mask" and "gamma" are also names that users give their own keys. A sampler's mask comes with an
+// index that is -1 just where it is false, and its gamma comes with a number of steps.
+bool came_from_a_sampler(Fields fields, const Field& field) {
+  const SamplerOptions names;
+  const auto beside = [&](const std::optional<std::string>& name) {
+    const auto found = std::ranges::find_if(fields.subspan(1), [&](const Field& other) {
+      return other.name == name && is_named_like_a_samplers_key(other) &&
+             std::ranges::equal(other.shape, field.shape);
+    });
+    return found == fields.end() ? nullptr : &*found;
+  };
+  if (field.name == names.gamma_key) return beside(names.steps_key) != nullptr;
+  if (field.name != names.mask_key) return true;
+  const Field* index = beside(names.index_key);
+  if (index == nullptr) return false;
+  const int64_t count = format::byte_size(DType::uint8, field.shape);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t id = 0;
+    std::memcpy(&id, static_cast<const int64_t*>(index->data) + i, sizeof(id));
+    if ((id >= 0) != (static_cast<const uint8_t*>(field.data)[i] != 0)) return false;
+  }
+  return true;
+}
+
+// The keys of an environment's info come and go, so no set of columns fits them.
+std::string advice_for_info(Key key) {
+  const auto info = std::find_if(key.names.begin(), key.names.end() - 1, [](const auto& name) {
+    return name.find("info") != std::string::npos;
+  });
+  if (info == key.names.end() - 1) return "";
+  key.names.erase(info + 1, key.names.end());
+  return fmt::format(
+      ". If the keys of {} come and go, store it as one value: wrap it in NonTensorData in a new "
+      "store's first write",
+      quote_key(key));
+}
+
+// For a field that is not in the store. Throws SchemaError unless it may be left out.
+void leave_out(Fields fields, size_t index, size_t batch_rank, const format::Manifest& manifest,
+               Rows& rows) {
+  const Field& field = fields[index];
+  const bool may_be_added = is_named_like_a_samplers_key(field) && field.shape.size() == batch_rank;
+  if (may_be_added && came_from_a_sampler(fields, field)) return;
+  const Key key = field_key(fields, index);
+  if (is_excluded(key, manifest)) return;
+  if (!may_be_added) {
+    fail<SchemaError>("{} is not in the store; leave it out, or add it with add_key(){}",
+                      quote_key(key), advice_for_info(key));
+  }
+  rows.warnings.push_back(
+      fmt::format("{} is not in the store, and was taken for a sampler's key and not written; "
+                  "leave it out, or add it with add_key() if it is your own",
+                  quote_key(key)));
+}
+
+// A description that has a semicolon goes on with advice of its own.
 [[noreturn]] void fail_other(const Field& field, const Key& key) {
+  if (field.what.find("; ") != std::string_view::npos)
+    fail<SchemaError>("{} is {}", quote_key(key), field.what);
   fail<SchemaError>(
       "{} is {}, and a store holds only tensors, text, bytes and JSON values; convert it, or "
       "create the store with exclude=",
@@ -81,6 +133,12 @@ const std::byte* cast_column(Fields fields, size_t index, int64_t count, DType t
   std::byte* out = rows.casts.emplace_back(allocate_bytes(count * dtype_size(to))).get();
   if (const std::optional<std::string> value = cast(field.dtype, field.data, to, out, count))
     refuse(*value);
+  if (rounds_an_integer(field.dtype, field.data, to, count)) {
+    rows.warnings.push_back(
+        fmt::format("{} is stored as {}, which rounds integers that were written to it; declare "
+                    "the column's dtype with dtypes=, or cast them yourself",
+                    quote_key(field_key(fields, index)), dtype_name(to)));
+  }
   return out;
 }
 
@@ -293,6 +351,28 @@ bool is_excluded(const Key& key, const format::Manifest& manifest) {
                              [&](const Key& excluded) { return excluded.contains(key); });
 }
 
+Key field_key(Fields fields, size_t index) {
+  Key key;
+  for (; index != 0; index = fields[index].parent) key.names.emplace_back(fields[index].name);
+  std::ranges::reverse(key.names);
+  return key;
+}
+
+bool is_untyped_empty_batch(Fields fields, Form form, const format::Manifest& manifest) {
+  bool has_empty_list = false;
+  for (size_t i = 0; form == Form::batch && i < fields.size(); ++i) {
+    check_order(fields, i);
+    const Field& field = fields[i];
+    const Key key = field_key(fields, i);
+    if (is_group(field) || is_excluded(key, manifest)) continue;
+    if (field.shape.empty() || field.shape[0] != 0) return false;
+    const bool is_declared =
+        manifest.dtypes.contains(key) && !is_declared_ragged(key, manifest.encodings);
+    has_empty_list |= (field.kind == Kind::number || field.is_literal) && !is_declared;
+  }
+  return has_empty_list;
+}
+
 Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
            const format::Manifest& manifest) {
   if (fields.empty()) fail<ArgumentError>("the fields must begin with their root group");
@@ -320,13 +400,9 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     const int32_t at = entry_of[i] =
         is_next ? next : table.find(parent, field.name).value_or(kNotStored);
     if (at == kNotStored) {
-      if (is_group(field) ||
-          (was_added_by_sampler(field) &&
-           field.shape.size() == schema[0].shape.size() + (form == Form::batch ? 1 : 0)) ||
-          is_excluded(field_key(fields, i), manifest))
-        continue;
-      fail<SchemaError>("{} is not in the store; leave it out, or add it with add_key()",
-                        quote_key(field_key(fields, i)));
+      const size_t batch_rank = schema[0].shape.size() + (form == Form::batch ? 1 : 0);
+      if (!is_group(field)) leave_out(fields, i, batch_rank, manifest, rows);
+      continue;
     }
     next = at + 1;
     if (schema[at].is_group != is_group(field)) {
@@ -346,8 +422,9 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
       fail<SchemaError>("the update has none of the store's keys");
     const Selection::Leaf& missing =
         table.leaves[std::ranges::find(rows.columns, nullptr) - rows.columns.begin()];
-    fail<SchemaError>("{} is missing; every row needs all of the store's keys",
-                      quote_key(key_of(schema, missing.entry)));
+    const Key key = key_of(schema, missing.entry);
+    fail<SchemaError>("{} is missing; every row needs all of the store's keys{}", quote_key(key),
+                      advice_for_info(key));
   }
   return rows;
 }

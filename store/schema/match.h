@@ -26,9 +26,16 @@ struct Rows {
   boost::container::small_vector<const std::byte*, 16> columns{};
   std::vector<Bytes> casts{};
   std::vector<const int64_t*> sizes{};  // one for each leaf, if any is encoded
+  std::vector<std::string> warnings{};  // for the user, about what was rounded or left out
 };
 
 bool is_excluded(const Key& key, const format::Manifest& manifest);
+
+Key field_key(Fields fields, size_t index);
+
+// Whether it is a batch of no rows with an empty list in it. Such a list tells neither a dtype nor
+// a shape, so the batch must not fix the schema.
+bool is_untyped_empty_batch(Fields fields, Form form, const format::Manifest& manifest);
 
 // Throws SchemaError, naming the key.
 Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,

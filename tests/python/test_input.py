@@ -29,3 +29,78 @@ def test_nan_ends_no_episode(path, dtype, width):
     tdstore.save(TensorDict({"terminated": flags}, [300]), path)
     with tdstore.open(path) as stock:
         assert [found.length for found in stock.episodes] == [100] * 3
+
+
+@pytest.mark.parametrize("options", [{}, {"ragged": ["tokens"], "dtypes": {"tokens": torch.int32}}])
+def test_empty_lists_do_not_fix_the_schema(options):
+    batch = {"id": [2**24 + 1], "ok": [True], "text": ["a"], "tokens": [[1, 2]]}
+    with tdstore.temporary(**options) as store:
+        for write in (store.extend, store.extend_streams):
+            assert write({key: [] for key in batch}) == range(0)
+        with pytest.raises(tdstore.ArgumentError, match="at least one row"):
+            store.add_episode({key: [] for key in batch})
+        assert store.schema is None
+        store.extend(batch)
+        assert store.extend({key: [] for key in batch}) == range(1, 1)
+        row = store[0]
+        assert (row["id"].item(), row["ok"].item(), row["text"]) == (2**24 + 1, True, "a")
+        assert row["tokens"].tolist() == [1, 2]
+
+
+def test_an_empty_batch_whose_dtypes_are_known_fixes_the_schema():
+    with tdstore.temporary(dtypes={"id": torch.int32}) as store:
+        store.extend({"id": [], "obs": torch.zeros(0, 3)})
+        assert store.schema == {"id": (torch.int32, ()), "obs": (torch.float32, (3,))}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "digits"), [(torch.float32, 24), (torch.float64, 53), (torch.bfloat16, 8)]
+)
+def test_an_integer_is_not_rounded_in_silence(dtype, digits):
+    with tdstore.temporary(dtypes={"id": dtype}) as store:
+        exact = [0, 2**digits - 1, -(2**digits), 2**digits + 2, -(2**63)]
+        store.extend({"id": exact})
+        assert store[:]["id"].tolist() == exact
+        with pytest.warns(tdstore.StoreWarning, match="'id'.*rounds.*dtypes="):
+            store.add({"id": 2**digits + 1})
+        with pytest.warns(tdstore.StoreWarning, match="'id'.*rounds"):
+            store.update([0], {"id": [-(2**digits) - 1]})
+
+
+@pytest.mark.parametrize("beside", [{}, {"index": torch.tensor([0, 0])}])
+@pytest.mark.parametrize("own", [{"mask": torch.tensor([True, False])}, {"gamma": torch.ones(2)}])
+def test_a_users_key_is_not_taken_for_a_samplers_in_silence(own, beside):
+    batch = {"x": [1, 2]} | own | beside
+    with tdstore.temporary(example={"x": 1}) as store:
+        for write in (store.extend, lambda rows: store.update([0, 1], rows)):
+            with pytest.warns(tdstore.StoreWarning, match=f"'{next(iter(own))}'.*add_key"):
+                write(batch)
+        assert store[:]["x"].tolist() == [1, 2]
+    with tdstore.temporary(example={"x": 1}, exclude=list(own)) as store:
+        assert store.extend(batch) == range(2)
+
+
+def test_a_samplers_own_keys_are_left_out_without_a_warning():
+    with tdstore.temporary() as store:
+        store.add_episode({"next": {"obs": torch.ones(3), "reward": torch.ones(3)}})
+        slices = tdstore.SliceSampler(store, 2, 5, pad=True, by="priority").sample()
+        assert store.update(slices["index"], slices).equal(slices["mask"])
+        assert store.extend(tdstore.PrioritizedSampler(store, 4, n_step=2).sample()) == range(3, 7)
+
+
+@pytest.mark.parametrize("row_shape", [(), (1,), (3,)])
+def test_slices_of_one_step_are_written_back_from_a_dict(row_shape):
+    with tdstore.temporary() as store:
+        store.add_episode({"x": torch.zeros(5, *row_shape)})
+        batch = tdstore.SliceSampler(store, 4, 1).sample()
+        assert store.update(batch["index"], {"x": batch["x"] + 1}).shape == (4, 1)
+        assert store.get(batch["index"])["x"].eq(1).all()
+        assert store.update(batch["index"], {"x": batch["x"][:, 0] + 2}).shape == (4,)
+        assert store.get(batch["index"])["x"].eq(2).all()
+
+
+def test_an_excluded_key_may_have_any_shape():
+    with tdstore.temporary(example={"x": 0.0}, exclude=["info"]) as store:
+        batch = {"x": torch.ones(2, 3), "info": torch.ones(7)}
+        ids = store.extend_streams(batch)
+        assert store.update(torch.tensor(ids).view(2, 3), batch).all()
