@@ -4,6 +4,7 @@
 #include "format/limits.h"
 #include "format/shape.h"
 #include "format/text.h"
+#include "store/os/pages.h"
 #include "tdstore/options.h"
 
 namespace tdstore::core {
@@ -16,6 +17,12 @@ inline int64_t checked_capacity(std::optional<int64_t> capacity) {
         *capacity);
   }
   return capacity.value_or(format::kMaxRows);
+}
+
+// Whether a copy of a tensor can be made. An expanded one takes no memory until then.
+inline bool fits_memory(double bytes) {
+  constexpr double kSurelyFits = 1 << 28;  // asking the system is slow
+  return bytes <= kSurelyFits || bytes <= static_cast<double>(os::memory_bytes());
 }
 
 inline void check_timeout(std::optional<Seconds> timeout, std::string_view name) {

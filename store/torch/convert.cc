@@ -6,6 +6,7 @@
 
 #include "format/encoded.h"
 #include "format/shape.h"
+#include "store/arguments.h"
 #include "store/torch/contents.h"
 
 namespace tdstore {
@@ -84,6 +85,12 @@ bool means_its_bytes(const at::Tensor& tensor) {
          !tensor._is_zerotensor();
 }
 
+std::string_view size_fault(const at::Tensor& tensor) {
+  const double bytes = static_cast<double>(tensor.numel()) * static_cast<double>(tensor.itemsize());
+  if (means_its_bytes(tensor) || core::fits_memory(bytes)) return {};
+  return "a tensor whose copy would not fit in this machine's memory; write less at a time";
+}
+
 at::Tensor dense(const at::Tensor& tensor) {
   if (means_its_bytes(tensor)) return tensor;
   return tensor.detach()
@@ -122,7 +129,8 @@ void Input::add(const TensorDict& given, std::string_view name, int32_t parent) 
       add(*nested, node.name(i), index);
     } else if (plain == nullptr) {
       add_pieces(node[i], node.name(i), index);
-    } else if (const std::optional<DType> dtype = storable_dtype(*plain)) {
+    } else if (const std::optional<DType> dtype = storable_dtype(*plain);
+               dtype && size_fault(*plain).empty()) {
       const at::Tensor& tensor = tensors_.emplace_back(dense(*plain));
       fields_.push_back({node.name(i),
                          index,
@@ -134,7 +142,7 @@ void Input::add(const TensorDict& given, std::string_view name, int32_t parent) 
       fields_.push_back({.name = node.name(i),
                          .parent = index,
                          .kind = Kind::other,
-                         .what = "a sparse, quantised or meta tensor"});
+                         .what = dtype ? size_fault(*plain) : "a sparse, quantised or meta tensor"});
     }
   }
 }

@@ -42,6 +42,8 @@ TensorDict from_batch(const core::Batch& batch, bool as_row = false);
 std::optional<DType> storable_dtype(const at::Tensor& tensor);
 // On the CPU, contiguous, and with no lazy negation or the like.
 bool means_its_bytes(const at::Tensor& tensor);
+// Why dense() cannot copy it, or else empty.
+std::string_view size_fault(const at::Tensor& tensor);
 // The tensor itself if it means its bytes, and otherwise a copy that does.
 at::Tensor dense(const at::Tensor& tensor);
 at::Tensor wrap(DType dtype, at::IntArrayRef shape, const core::Bytes& data);

@@ -85,6 +85,8 @@ Node tensor_node(const at::Tensor& given, const Key& key) {
   if (!dtype)
     fail<SchemaError>("{} is a sparse, quantised or meta tensor, which the format cannot hold",
                       quote_key(key));
+  if (const std::string_view fault = size_fault(given); !fault.empty())
+    fail<SchemaError>("{} is {}", quote_key(key), fault);
   const auto tensor = std::make_shared<at::Tensor>(dense(given));
   const core::Bytes data(tensor,
                          static_cast<std::byte*>(const_cast<void*>(tensor->const_data_ptr())));

@@ -104,3 +104,93 @@ def test_an_excluded_key_may_have_any_shape():
         batch = {"x": torch.ones(2, 3), "info": torch.ones(7)}
         ids = store.extend_streams(batch)
         assert store.update(torch.tensor(ids).view(2, 3), batch).all()
+
+
+def blackjack(count):
+    envs = gym.make_vec("Blackjack-v1", count, vectorization_mode="sync")
+    return envs.reset(seed=1)[0]
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_a_vector_environments_tuple_is_named_and_the_advice_works(count):
+    obs, reward = blackjack(count), np.zeros(count)
+    with tdstore.temporary() as store:
+        for batch in ({"obs": obs, "reward": reward}, {"reward": reward, "obs": obs}):
+            for write in (store.extend, store.extend_streams):
+                with pytest.raises(tdstore.SchemaError, match=r"'obs' is a tuple.*numpy\.stack"):
+                    write(batch)
+        store.extend_streams({"obs": np.stack(obs, 1), "reward": reward})
+        assert store[:]["obs"].tolist() == [list(seen) for seen in zip(*obs, strict=True)]
+
+
+def test_a_tuple_of_unlike_members_is_named():
+    text = gym.spaces.Text(4)
+    members = [gym.spaces.Box(0, 1, (2,)), gym.spaces.Dict(a=gym.spaces.Discrete(3)), text]
+    space = gym.spaces.Tuple(members)
+    obs = gym.vector.utils.concatenate(
+        space,
+        [space.sample() for _ in range(4)],
+        gym.vector.utils.create_empty_array(space, 4),
+    )
+    with tdstore.temporary() as store, pytest.raises(tdstore.SchemaError, match="'obs' is a tuple"):
+        store.extend_streams({"obs": obs, "reward": np.zeros(4)})
+
+
+@pytest.mark.parametrize(("count", "others"), [(3, {"reward": np.zeros(3)}), (3, {}), (4, {})])
+def test_a_tuple_that_could_be_either_is_taken_for_rows_with_a_warning(count, others):
+    obs = blackjack(count)
+    with tdstore.temporary() as store:
+        with pytest.warns(tdstore.StoreWarning, match="'next/obs' is a tuple.*pass a list"):
+            store.extend_streams({"next": {"obs": obs}} | others)
+        assert store[:]["next", "obs"].tolist() == np.stack(obs).tolist()
+
+
+def test_unzipped_rows_need_no_warning():
+    obs, reward = zip(*[(np.full(4, step), step) for step in range(3)], strict=True)
+    with tdstore.temporary() as store:
+        for write in (store.extend, store.extend_streams):
+            write({"obs": obs, "reward": reward})
+        assert store[:]["obs"][:, 0].tolist() == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ([np.array([2**53 + 1]), np.array([0.5])], "rounds its integers"),
+        ([np.ma.array([1]), np.ma.array([2], mask=True)], "masked"),
+        (UnbatchedTensor(torch.ones(2, 5)), "UnbatchedTensor"),
+    ],
+    ids=["rounded", "masked", "unbatched"],
+)
+def test_what_would_change_on_its_way_into_rows_is_refused(value, cause):
+    with tdstore.temporary() as store, pytest.raises(tdstore.SchemaError, match=f"'x'.*{cause}"):
+        store.extend({"x": value})
+
+
+def test_saving_an_unbatched_tensor_says_how_it_will_load(path):
+    table = torch.arange(6.0).view(2, 3)
+    with pytest.warns(tdstore.StoreWarning, match="'table' is an UnbatchedTensor"):
+        tdstore.save(TensorDict({"table": UnbatchedTensor(table)}, [2]), path)
+    assert tdstore.load(path)["table"].equal(table)
+
+
+EXPAND = {
+    "torch": lambda *shape: torch.ones(1).expand(shape),
+    "numpy": lambda *shape: np.broadcast_to(np.float32(1), shape),
+}
+
+
+@pytest.mark.parametrize("expand", EXPAND.values(), ids=EXPAND)
+def test_an_oversized_expanded_tensor_is_refused_before_it_is_copied(path, expand):
+    with tdstore.temporary() as store:
+        for value in (expand(2**50), [expand(2**50)]):
+            with pytest.raises(tdstore.SchemaError, match=r"'x'.*memory"):
+                store.add({"x": value})
+    with tdstore.temporary(10) as store, pytest.raises(tdstore.SchemaError, match="capacity of 10"):
+        store.extend({"x": expand(2**50)})
+    with tdstore.temporary(ragged=["x"], example={"x": torch.ones(1)}) as store:
+        for value in (expand(1, 2**50), [expand(1), expand(2**50)]):
+            with pytest.raises(tdstore.SchemaError, match=r"'x'.*past the limit"):
+                store.extend({"x": value})
+    with pytest.raises(tdstore.SchemaError, match=r"'x'.*memory"):
+        tdstore.save({"x": EXPAND["torch"](2**50)}, path)

@@ -84,6 +84,11 @@ TEST(Samplers, AnyBatchIsUpdatedByItsIndex) {
   }
 }
 
+TEST(Samplers, AnExpandedTensorTooLargeToCopyIsRefused) {
+  const TensorDict huge({{"value", at::ones({1}).expand({int64_t{1} << 50})}}, Shape{});
+  EXPECT_THROW(temporary().add(huge), SchemaError);
+}
+
 TEST(Samplers, RaggedRowsValuesAndSharedFramesComeBack) {
   Store store = temporary(
       {.encodings = {.ragged = {"tokens"}, .dedup = {{"pixels"}}, .compress = {"pixels"}}});

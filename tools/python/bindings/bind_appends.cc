@@ -98,7 +98,7 @@ void bind_appends(nb::class_<Store>& type) {
   type.def(
       "extend",
       [](Store& self, nb::handle batch, nb::handle stream, nb::handle priority) {
-        const Input input = self.input(batch, 1);
+        const Input input = self.input(batch, 1, true);
         const WriteOptions options = write_options(stream, priority, input);
         return to_pair(
             self.call([&](Engine& store) { return store.extend(input.fields(), options); }));
@@ -113,6 +113,7 @@ void bind_appends(nb::class_<Store>& type) {
         core::Field field;
         if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
         const Input input = self.input(batch, 1);
+        input.warn_of_lone_tuples();
         const WriteOptions options = write_options(stream, priority, input);
         return to_pair(self.call([&](Engine& store) {
           return store.extend_streams(input.fields(), mask ? &field : nullptr, options);
@@ -122,7 +123,7 @@ void bind_appends(nb::class_<Store>& type) {
   type.def(
       "add_episode",
       [](Store& self, nb::handle batch, nb::handle given, bool complete) {
-        const Input input = self.input(batch, 1);
+        const Input input = self.input(batch, 1, true);
         const std::vector<double> priority = per_row<double>(given, "priority", input, true);
         return self.call(
             [&](Engine& store) { return store.add_episode(input.fields(), priority, complete); });

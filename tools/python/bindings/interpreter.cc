@@ -76,6 +76,10 @@ nb::str to_message(const std::string& text) {
       PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
+void warn(const std::string& text) {
+  run_python([&] { nb::module_::import_("tdstore._errors").attr("warn")(to_message(text)); });
+}
+
 void connect_interpreter() {
   core::set_host({before_long_work, check_interrupt});
   nb::register_exception_translator(translate);

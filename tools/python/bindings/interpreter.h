@@ -18,6 +18,9 @@ void connect_interpreter();
 // Messages may hold a path that is not UTF-8.
 nb::str to_message(const std::string& text);
 
+// Gives a StoreWarning, which throws if the user has made those errors.
+void warn(const std::string& text);
+
 // An exiting interpreter ends its daemon threads wherever they ask for the GIL. Unwinding through
 // C++ from there would crash the process, so such a thread sleeps until the exit instead.
 template <class Call>

@@ -4,6 +4,7 @@
 
 #include "format/encoded.h"
 #include "format/limits.h"
+#include "store/arguments.h"
 #include "store/schema/key_names.h"
 #include "tdstore/options.h"
 #include "tools/python/bindings/tensors.h"
@@ -21,6 +22,7 @@ void bind_constants(nb::module_& module) {
   module.attr("text_tag") = nb::bytes(&format::kTextTag, 1);
   module.attr("bytes_tag") = nb::bytes(&format::kBytesTag, 1);
   module.attr("json_tag") = nb::bytes(&format::kJsonTag, 1);
+  module.attr("max_encoded_row_bytes") = format::kMaxEncodedRowBytes;
   module.attr("max_prefetch_depth") = format::kMaxPrefetchDepth;
 }
 
@@ -43,5 +45,6 @@ NB_MODULE(_native, module) {
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);
   module.def("is_dtype", [](const char* name) { return tdstore::parse_dtype(name).has_value(); });
+  module.def("fits_memory", tdstore::core::fits_memory);
   module.attr("version") = TDSTORE_VERSION;
 }

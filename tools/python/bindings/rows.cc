@@ -1,5 +1,7 @@
 #include "tools/python/bindings/rows.h"
 
+#include <nanobind/stl/optional.h>
+
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
 #include <deque>
@@ -7,11 +9,15 @@
 #include "format/limits.h"
 #include "format/text.h"
 #include "store/encoded/padding.h"
+#include "store/schema/match.h"
 
 namespace tdstore::python {
 namespace {
 
 using FieldKind = core::Field::Kind;
+
+constexpr std::string_view kTupleAdvice =
+    "give a dict of its members, or join them with numpy.stack(members, 1)";
 
 bool has_only_string_keys(nb::handle dict) {
   PyObject* key = nullptr;
@@ -103,7 +109,9 @@ class Output {
 
 }  // namespace
 
-Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema) {
+Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema,
+             const core::Store* receiver)
+    : receiver_(receiver) {
   if (schema != nullptr && std::ranges::any_of(*schema, &core::Entry::is_variable))
     schema_ = schema;
   fields_.reserve(24);
@@ -116,6 +124,46 @@ Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema) {
                           ? fields_[0].what
                           : nb::inst_name(data).c_str());
   }
+  if (!tuples_.empty()) check_tuples();
+}
+
+bool Input::another_key_has_rows(int64_t rows) const {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    if (!fields_[i].shape.empty() && fields_[i].shape[0] == rows &&
+        std::ranges::count(tuples_, i, &Tuple::field) == 0)
+      return true;
+  }
+  return false;
+}
+
+void Input::check_tuples() {
+  for (const Tuple& tuple : tuples_) {
+    if (tuple.length == tuple.member_rows) {
+      if (tuple.length > 1) warn_of(tuple);
+    } else if (another_key_has_rows(tuple.member_rows) && !another_key_has_rows(tuple.length)) {
+      const std::string what = fmt::format(
+          "a tuple of {} members with {} rows each, as a vector environment gives for a Tuple "
+          "space; {}",
+          tuple.length, tuple.member_rows, kTupleAdvice);
+      fields_[tuple.field].kind = FieldKind::other;
+      fields_[tuple.field].what = name_of(owners_.emplace_back(to_message(what)));
+    }
+  }
+}
+
+void Input::warn_of_lone_tuples() const {
+  for (const Tuple& tuple : tuples_) {
+    if (tuple.length != tuple.member_rows && !another_key_has_rows(tuple.length) &&
+        !another_key_has_rows(tuple.member_rows))
+      warn_of(tuple);
+  }
+}
+
+void Input::warn_of(const Tuple& tuple) const {
+  warn(fmt::format(
+      "{} is a tuple of {} members, and each is taken for one row. That mixes up the environments "
+      "if a vector environment gave it for a Tuple space: {}. If each member is a row, pass a list",
+      quote_key(core::field_key(fields_, tuple.field)), tuple.length, kTupleAdvice));
 }
 
 template <class T>
@@ -181,22 +229,32 @@ void Input::add_converted(nb::handle converted, core::Field& field) {
   add_dense(std::move(dense), field);
 }
 
+// By way of tdstore._input.
+void Input::convert(nb::handle value, const Site& site) {
+  const LazyModule& input = Library::get().input;
+  if (site.batch_rank > 0 && PyTuple_Check(value.ptr()) != 0) {
+    const nb::object rows = run_python([&] { return input.attr("member_rows")(value); });
+    if (!rows.is_none())
+      tuples_.push_back({fields_.size(), PyTuple_Size(value.ptr()), nb::cast<int64_t>(rows)});
+  }
+  std::optional<bool> is_values;
+  if (site.entry != nullptr && site.entry->is_variable())
+    is_values = site.entry->kind == core::Entry::Kind::value;
+  const std::optional<int64_t> capacity =
+      receiver_ == nullptr ? std::nullopt : call_engine([&] { return receiver_->capacity(); });
+  add(owners_.emplace_back(run_python(
+          [&] { return input.attr("for_store")(value, site.batch_rank, is_values, capacity); })),
+      site, false);
+}
+
 void Input::add(nb::handle value, const Site& site, bool may_convert) {
   if (site.depth > format::kMaxDepth)
     fail<SchemaError>("key {} nests deeper than the limit of {}", quote(site.name),
                       format::kMaxDepth);
   const Library& library = Library::get();
   core::Field field{.name = site.name, .parent = site.parent};
-  const bool is_variable = site.entry != nullptr && site.entry->is_variable();
-  const bool is_values = is_variable && site.entry->kind == core::Entry::Kind::value;
-  const auto convert = [&] {
-    const nb::object hint = is_variable ? nb::object(nb::bool_(is_values)) : nb::none();
-    add(owners_.emplace_back(run_python(
-            [&] { return library.input.attr("for_store")(value, site.batch_rank, hint); })),
-        site, false);
-  };
-  if (is_values && may_convert) {
-    convert();
+  if (may_convert && site.entry != nullptr && site.entry->kind == core::Entry::Kind::value) {
+    convert(value, site);
     return;
   }
   if (value.type().is(library.tensordict)) {
@@ -214,7 +272,7 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
   } else if (std::optional<Dense> dense = as_dense(value)) {
     add_dense(std::move(*dense), field);
   } else if (may_convert) {
-    convert();
+    convert(value, site);
   } else if (nb::isinstance<nb::str>(value)) {
     field.kind = FieldKind::other;
     field.what = name_of(value);

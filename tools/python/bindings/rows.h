@@ -5,7 +5,7 @@
 #include <memory_resource>
 #include <vector>
 
-#include "tdstore/core/batch.h"
+#include "tdstore/core/store.h"
 #include "tools/python/bindings/variable.h"
 
 namespace tdstore::python {
@@ -14,10 +14,13 @@ namespace tdstore::python {
 class Input {
  public:
   // `batch_rank` is that of a plain dict. The `schema`, if any, tells which keys are ragged or
-  // values.
-  explicit Input(nb::handle data, size_t batch_rank = 0, const core::Schema* schema = nullptr);
+  // values. `receiver` is the store that all of the rows are appended to, if they are.
+  explicit Input(nb::handle data, size_t batch_rank = 0, const core::Schema* schema = nullptr,
+                 const core::Store* receiver = nullptr);
 
   core::Fields fields() const { return fields_; }
+  // For a vector environment's batch, in which a tuple is suspect even if it is the only key.
+  void warn_of_lone_tuples() const;
 
  private:
   // Where a value stands.
@@ -29,6 +32,18 @@ class Input {
     const core::Entry* entry = nullptr;  // null unless the schema has ragged or value keys
   };
 
+  // A tuple of arrays with equally many rows. A vector environment gives one for a Tuple space,
+  // with an array for each member, while zip(*rows) gives one with an array for each row.
+  struct Tuple {
+    size_t field;
+    int64_t length;
+    int64_t member_rows;
+  };
+
+  bool another_key_has_rows(int64_t rows) const;
+  void check_tuples();
+  void warn_of(const Tuple& tuple) const;
+  void convert(nb::handle value, const Site& site);
   void add(nb::handle value, const Site& site, bool may_convert);
   void add_entries(nb::handle entries, const Site& group, size_t batch_rank);
   void add_converted(nb::handle converted, core::Field& field);
@@ -40,6 +55,8 @@ class Input {
   T* keep(const T& value);
 
   const core::Schema* schema_ = nullptr;
+  const core::Store* receiver_;
+  std::vector<Tuple> tuples_;
   size_t last_found_ = 0;
   std::array<std::byte, 4096> stack_;  // enough for a usual row, which then needs no allocation
   std::pmr::monotonic_buffer_resource arena_{stack_.data(), stack_.size()};

@@ -24,18 +24,18 @@ class Store {
   auto call(const Work& work) {
     if constexpr (std::is_void_v<decltype(work(store_))>) {
       call_engine([&] { work(store_); });
-      warn();
+      give_warnings();
     } else {
       auto result = call_engine([&] { return work(store_); });
-      warn();
+      give_warnings();
       return result;
     }
   }
 
   // The caller's rows, read with the store's ragged and value keys in mind.
-  Input input(nb::handle data, size_t batch_rank) {
+  Input input(nb::handle data, size_t batch_rank, bool appends_all = false) {
     const auto schema = call_engine([&] { return store_.schema(); });
-    return Input(data, batch_rank, schema.get());
+    return Input(data, batch_rank, schema.get(), appends_all ? &store_ : nullptr);
   }
 
   // For work that calls back into Python, where an exit may leave a daemon thread for good.
@@ -64,9 +64,8 @@ class Store {
     return *stores;
   }
 
-  void warn() const {
-    for (const std::string& message : store_.take_warnings())
-      nb::module_::import_("tdstore._errors").attr("warn")(to_message(message));
+  void give_warnings() const {
+    for (const std::string& message : store_.take_warnings()) warn(message);
   }
 
   core::Store store_;

@@ -1,5 +1,6 @@
 """Any tensor or array, as contiguous bytes on the CPU."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,17 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def copied_bytes(value: object) -> int:
+    """What a copy of a tensor or an array takes, which for an expanded one is more than it does."""
+    if isinstance(value, np.ndarray) or (isinstance(value, torch.Tensor) and not value.is_nested):
+        return math.prod(value.shape) * value.itemsize
+    return 0
+
+
+def no_memory(size: int) -> str:
+    return f"{size:,} bytes once copied, which do not fit in memory; write less at a time"
+
+
 def dense_tensor(tensor: torch.Tensor) -> Dense | str:
     """The tensor's values, or what keeps it from being stored."""
     if tensor.is_nested:
@@ -41,8 +53,13 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
     dtype = dtype_name(tensor.dtype)
     if not _native.is_dtype(dtype):
         return f"a tensor of {tensor.dtype}"
+    if not _native.fits_memory(size := copied_bytes(tensor)):
+        return no_memory(size)
     # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
-    plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    try:
+        plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    except RuntimeError:
+        return no_memory(size)
     try:
         plain.copy_(tensor.detach())
     except (RuntimeError, NotImplementedError) as error:
@@ -50,6 +67,10 @@ def dense_tensor(tensor: torch.Tensor) -> Dense | str:
             return f"a {type(tensor).__name__} that cannot be copied to the CPU ({error})"
         plain = tensor.detach()  # torch has no copy for some dtypes
     return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
 
 
 def is_literal(value: object) -> bool:
@@ -79,9 +100,22 @@ def _stacked(tensors: Sequence[torch.Tensor]) -> Dense | str:
     return dense_tensor(stacked)
 
 
+def _rounds_integers(given: Any, array: npt.NDArray[Any]) -> bool:
+    """NumPy makes float64 of a list that has both 64-bit integers and floats."""
+    if array.dtype != np.float64 or not (np.abs(array) >= 2**53).any():
+        return False
+    pairs = zip(np.array(given, object).flat, array.ravel().tolist(), strict=True)
+    return any(isinstance(exact, int | np.integer) and int(exact) != kept for exact, kept in pairs)
+
+
 def dense_array(value: object) -> Dense | str:
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+    # Looking at each item of a long list of numbers would take longer than converting it.
+    is_list_of_arrays = isinstance(value, list | tuple) and value and is_array(value[0])
+    arrays: Any = value if is_list_of_arrays else [value]
+    if any(np.any(array.mask) for array in arrays if isinstance(array, np.ma.MaskedArray)):
         return "a masked array with elements missing"
+    if not _native.fits_memory(size := sum(map(copied_bytes, arrays))):
+        return no_memory(size)
     try:
         if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):
             return _stacked(value)  # NumPy refuses many tensors
@@ -93,12 +127,17 @@ def dense_array(value: object) -> Dense | str:
                 return TOO_WIDE
             dtype = "int64" if max(exact) < 2**63 else "uint64"
             array = np.array(exact, dtype).reshape(array.shape)
+        elif is_list_of_arrays and _rounds_integers(value, array):
+            return "a list of arrays whose common dtype, float64, rounds its integers"
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
     # By name, for the native byte order. NumPy has two equal uint64s, and torch knows only one.
-    array = np.array(array, dtype=array.dtype.name, order="C").view(array.dtype.name)
+    try:
+        array = np.array(array, dtype=array.dtype.name, order="C").view(array.dtype.name)
+    except MemoryError:
+        return no_memory(array.nbytes)
     return Dense(
         torch.from_numpy(array) if array.dtype.kind == "c" else array,
         array.dtype.name,

@@ -1,19 +1,24 @@
 """The uncommon forms of rows. The extension reads plain TensorDicts, dicts and tensors itself."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import NonTensorData, TensorDictBase, is_tensorclass
+from tensordict import NonTensorData, TensorDictBase, UnbatchedTensor, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from tdstore._convert import key_names
-from tdstore._dense import dense_array, dense_tensor
+from tdstore._dense import copied_bytes, dense_array, dense_tensor, is_array
 from tdstore._errors import SchemaError
-from tdstore._pieces import from_non_tensor, from_rows
+from tdstore._native import max_encoded_row_bytes
+from tdstore._pieces import from_non_tensor, from_rows, past_row_limit
 from tdstore._tensordict_private import tensorclass_parts, unchecked
+
+# Below this size, a batch is copied first and then judged by the engine.
+_LARGE_BYTES = 256 << 20
 
 
 def _nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -39,11 +44,52 @@ class _Unset(NamedTuple):
     batch_size: torch.Size
 
 
-def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
+def member_rows(members: tuple[Any, ...]) -> int | None:
+    """The rows in each member, if it has the form of a vector environment's Tuple observation."""
+    lengths: set[int] = set()
+    has_arrays = False
+    left = list(members)
+    while left:
+        part = left.pop()
+        if is_array(part):
+            has_arrays = True
+            lengths.add(part.size(0) if torch.is_tensor(part) else len(part))
+        elif type(part) is tuple and all(isinstance(text, str) for text in part):
+            lengths.add(len(part))  # of a Text space
+        elif type(part) is tuple:
+            left += part
+        elif isinstance(part, dict) and all(map(is_array, part.values())):
+            left += part.values()
+        else:
+            return None
+    return lengths.pop() if has_arrays and len(lengths) == 1 else None
+
+
+def _too_large(value: Any, batch_rank: int, is_ragged: bool, capacity: int | None) -> str | None:
+    """Finds before the copy what the engine would refuse after it."""
+    if (size := copied_bytes(value)) < _LARGE_BYTES:
+        return None
+    if capacity is not None and len(value) > capacity:
+        return (
+            f"a batch of {len(value)} rows, which is more than the store's capacity of {capacity}; "
+            "write fewer at a time"
+        )
+    row_bytes = size // math.prod(value.shape[:batch_rank])
+    return past_row_limit(row_bytes) if is_ragged and row_bytes > max_encoded_row_bytes else None
+
+
+def for_store(
+    value: Any, batch_rank: int, is_values: bool | None, capacity: int | None = None
+) -> Any:
     """A plain TensorDict, a dict, Dense or Pieces, None to leave it out, or else its description.
 
     `is_values` is None unless the store has the key as non-tensor values or as ragged.
+    `capacity` is the most rows that the batch may have.
     """
+    if batch_rank > 0 and isinstance(value, UnbatchedTensor):
+        return "an UnbatchedTensor, which has no rows; expand it to the batch size, or put it in attrs"
+    if fault := _too_large(value, batch_rank, is_values is False, capacity):
+        return fault
     if is_non_tensor(value):
         return from_non_tensor(value)
     if isinstance(value, torch.Tensor) and not is_values:
@@ -62,8 +108,8 @@ def for_store(value: Any, batch_rank: int, is_values: bool | None) -> Any:
     if is_values is None:
         dense = dense_array(value)
         may_be_pieces = value is None or isinstance(value, str | bytes | list | tuple)
-        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "OSTU"
-        if not isinstance(dense, str) or not (may_be_pieces or is_array):
+        is_object_array = isinstance(value, np.ndarray) and value.dtype.kind in "OSTU"
+        if not isinstance(dense, str) or not (may_be_pieces or is_object_array):
             return dense
     return from_rows(value, batch_rank, is_values)
 

@@ -12,12 +12,13 @@ from tensordict import (
     NonTensorData,
     NonTensorStack,
     TensorDictBase,
+    UnbatchedTensor,
     is_tensorclass,
 )
 from tensordict.utils import is_non_tensor
 
 from tdstore._dense import Dense, dense_tensor
-from tdstore._errors import SchemaError
+from tdstore._errors import SchemaError, warn
 from tdstore._json import json_text
 from tdstore._native import Kind
 from tdstore._tensordict_private import non_tensor_stack, tensorclass_parts, unchecked
@@ -44,7 +45,12 @@ def describe(value: Any, where: str, allow_pickle: bool) -> Part:
             return _describe_ragged(value)
         dense = dense_tensor(value)
         if isinstance(dense, str):
-            raise SchemaError(f"{where} is {dense}, which the format cannot hold")
+            raise SchemaError(f"{where} cannot be saved, because it is {dense}")
+        if isinstance(value, UnbatchedTensor):
+            warn(
+                f"{where} is an UnbatchedTensor, which the format cannot mark, so it will load as "
+                "an ordinary tensor; wrap it again after loading"
+            )
         return Part(Kind.tensor, tensor=dense)
     if is_non_tensor(value):
         return _describe_non_tensor(value, where, allow_pickle)

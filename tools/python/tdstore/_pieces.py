@@ -10,9 +10,18 @@ import numpy.typing as npt
 import torch
 from tensordict import NonTensorStack
 
-from tdstore._dense import TOO_WIDE, Dense, dense_array, dense_tensor, is_literal
+from tdstore._dense import (
+    TOO_WIDE,
+    Dense,
+    copied_bytes,
+    dense_array,
+    dense_tensor,
+    is_array,
+    is_literal,
+    no_memory,
+)
 from tdstore._json import is_json
-from tdstore._native import bytes_tag, json_tag, text_tag
+from tdstore._native import bytes_tag, fits_memory, json_tag, max_encoded_row_bytes, text_tag
 
 
 class Pieces(NamedTuple):
@@ -30,9 +39,9 @@ def _split(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:
     shape, items = [], [value]
     for _ in range(rank):
         lists = [
-            item.unbind(0) if _is_array(item) and torch.is_tensor(item) else item for item in items
+            item.unbind(0) if is_array(item) and torch.is_tensor(item) else item for item in items
         ]
-        if not all(isinstance(item, list | tuple) or _is_array(item) for item in lists):
+        if not all(isinstance(item, list | tuple) or is_array(item) for item in lists):
             return None
         lengths = set(map(len, lists)) or {0}
         if len(lengths) > 1:
@@ -40,10 +49,6 @@ def _split(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:
         shape.append(lengths.pop())
         items = [element for item in lists for element in item]
     return shape, items
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
 
 
 def _encode(value: Any) -> bytes:
@@ -69,7 +74,19 @@ def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:
     return Pieces(Dense(np.frombuffer(b"".join(encoded), np.uint8), "uint8"), shape, sizes, True)
 
 
+def past_row_limit(size: int) -> str:
+    return (
+        f"a ragged row of {size:,} bytes, which is past the limit of {max_encoded_row_bytes} "
+        "bytes; split it into several rows"
+    )
+
+
 def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
+    item_bytes = list(map(copied_bytes, items))
+    if (largest := max(item_bytes, default=0)) > max_encoded_row_bytes:
+        return past_row_limit(largest)
+    if not fits_memory(sum(item_bytes)):
+        return no_memory(sum(item_bytes))
     tensors, are_literal = [], all(map(is_literal, items))
     for item in items:
         if not isinstance(item, torch.Tensor):
@@ -121,7 +138,7 @@ def from_non_tensor(value: Any) -> Pieces | str:
         return "a stack of non-tensor data whose lists do not have its batch size"
     else:
         items = split[1]
-    if not items or not all(map(_is_array, items)):
+    if not items or not all(map(is_array, items)):
         return _values(shape, items)
     pieces = _ragged(shape, items)
     return pieces if isinstance(pieces, str) else pieces._replace(needs_no_declaration=True)
@@ -137,7 +154,7 @@ def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | s
         if split[1] and all(type(item) in (int, float) for item in split[1]):
             return TOO_WIDE
         is_values = batch_rank == 0 or not all(
-            _is_array(item)
+            is_array(item)
             or (isinstance(item, list | tuple) and not isinstance(dense_array(item), str))
             for item in split[1]
         )

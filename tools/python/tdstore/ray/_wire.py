@@ -15,10 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import TensorDict, TensorDictBase, is_tensorclass
+from tensordict import TensorDict, TensorDictBase, UnbatchedTensor, is_tensorclass
 from tensordict.utils import is_non_tensor
 
-from tdstore._dense import Dense, dtype_name
+from tdstore import _native
+from tdstore._dense import Dense, copied_bytes, dtype_name
 from tdstore._input import for_store
 from tdstore._tensordict_private import unchecked
 
@@ -50,6 +51,8 @@ def freeze(value: Any) -> Any:
         if value.is_nested:
             return value.detach().cpu()
         if value.layout != torch.strided or value.is_quantized or value.is_meta:
+            return value
+        if isinstance(value, UnbatchedTensor) or not _native.fits_memory(copied_bytes(value)):
             return value
         plain = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return Dense(to_array(plain), dtype_name(plain.dtype))
