@@ -159,3 +159,42 @@ def test_nan_is_exported_as_no_end(path):
         store.extend({"observation": step, "action": step, "next": after})
     (exported,) = export_dataset(path, "walk/world-v0")
     assert exported.terminations.tolist() == [False, False, True]
+
+
+def test_infos_that_come_and_go_are_imported_as_values(path):
+    infos = [
+        {"speed": np.float32([1, 2, 3])},
+        {"goal": {"at": np.int8([[1, 2], [3, 4]])}, "note": ["a", "b", "c"], "score": [7.5]},
+        {},
+    ]
+    buffers = [
+        EpisodeBuffer(
+            observations=np.arange(3),
+            actions=np.arange(2),
+            rewards=[0.0, 1.0],
+            terminations=[False, True],
+            truncations=[False, False],
+            infos=info,
+        )
+        for info in infos
+    ]
+    spaces = dict.fromkeys(("observation_space", "action_space"), gym.spaces.Discrete(3))
+    dataset = minari.create_dataset_from_buffers("infos-v0", buffers, **spaces)
+    import_dataset(dataset, path)
+    with tdstore.open(path) as store:
+        assert [episode.length for episode in store.episodes] == [2, 2, 2]
+        assert store[:].get("info").tolist() == [
+            *({"speed": 1}, {"speed": 2}),
+            *({"goal": {"at": [1, 2]}, "note": "a"}, {"goal": {"at": [3, 4]}, "note": "b"}),
+            *({}, {}),
+        ]
+        assert store[:].get(("next", "info")).tolist() == [
+            *({"speed": 2}, {"speed": 3}),
+            *({"note": "b"}, {"note": "c", "score": [7.5]}),
+            *({}, {}),
+        ]
+    import_dataset(dataset, path, overwrite=True, exclude=[("info", "goal"), ("next", "info")])
+    with tdstore.open(path) as store:
+        assert (store[2]["info"], ("next", "info") in store.schema) == ({"note": "a"}, False)
+    with pytest.raises(tdstore.SchemaError, match="'typo'"):
+        import_dataset(dataset, path, overwrite=True, compress=["typo"])

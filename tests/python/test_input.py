@@ -194,3 +194,49 @@ def test_an_oversized_expanded_tensor_is_refused_before_it_is_copied(path, expan
                 store.extend({"x": value})
     with pytest.raises(tdstore.SchemaError, match=r"'x'.*memory"):
         tdstore.save({"x": EXPAND["torch"](2**50)}, path)
+
+
+def test_an_info_whose_keys_come_and_go_is_stored_as_one_value():
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make("Taxi-v4", max_episode_steps=3))
+    env.reset(seed=0)
+    infos = [env.step(0)[-1] for _ in range(3)]
+    with tdstore.temporary() as columns, tdstore.temporary() as store:
+        columns.add({"info": infos[0]})
+        for info in (infos[-1], {}):
+            with pytest.raises(tdstore.SchemaError, match="keys of 'info'.*NonTensorData"):
+                columns.add({"info": info})
+        store.add({"info": NonTensorData(infos[0])})
+        store.add({"info": infos[1]})
+        store.extend({"info": infos[2:]})
+        assert "episode" in store[-1]["info"]
+        np.testing.assert_equal(store[:].get("info").tolist(), infos)
+
+
+def test_numpy_values_in_an_info_keep_their_values():
+    info = {
+        "speed": np.float32(0.1),
+        "seeds": (np.uint64(2**63 + 1), 2),
+        "final": np.array([None, np.ones(2, np.float16)], object),
+        "nested": [{"ok": np.True_, "name": np.str_("a"), "value": torch.tensor([1, 2])}],
+    }
+    with tdstore.temporary(example={"info": None}) as store:
+        store.add({"info": info})
+        assert store[0]["info"] == {
+            "speed": float(np.float32(0.1)),
+            "seeds": [2**63 + 1, 2],
+            "final": [None, [1.0, 1.0]],
+            "nested": [{"ok": True, "name": "a", "value": [1, 2]}],
+        }
+        for odd in (object(), np.complex64(1), np.timedelta64(1, "ns"), np.ones(1, np.longdouble)):
+            with pytest.raises(tdstore.SchemaError, match="'info' is a dict whose 'a/b' is"):
+                store.add({"info": {"a": {"b": odd}}})
+
+
+def test_a_vector_environments_infos_are_stored_as_a_list():
+    envs = gym.make_vec("Taxi-v4", 2, vectorization_mode="sync")
+    with tdstore.temporary(example={"info": None}) as store:
+        with pytest.raises(tdstore.SchemaError, match=r"'info'.*DictInfoToList"):
+            store.extend_streams({"info": envs.reset(seed=0)[1]})
+        infos = gym.wrappers.vector.DictInfoToList(envs).reset(seed=0)[1]
+        store.extend_streams({"info": infos})
+        np.testing.assert_equal(store[:].get("info").tolist(), infos)

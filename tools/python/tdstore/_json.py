@@ -1,7 +1,10 @@
-"""The values that come back from JSON as they went in."""
+"""Which values JSON can hold."""
 
 import json
 from typing import Any
+
+import numpy as np
+import torch
 
 
 def is_json(value: Any, lists: tuple[type, ...] = (list,)) -> bool:
@@ -11,6 +14,27 @@ def is_json(value: Any, lists: tuple[type, ...] = (list,)) -> bool:
     if type(value) in lists:
         return all(is_json(item, lists) for item in value)
     return value is None or type(value) in (str, int, bool) or isinstance(value, float)
+
+
+def to_plain(value: Any, names: tuple[str, ...] = ()) -> Any:
+    """The same values in JSON's types, as an environment's info needs. Raises TypeError.
+
+    NumPy's scalars become Python's. Inside a dict, arrays, tensors and tuples become lists.
+    """
+    is_numpy = isinstance(value, np.generic) or (names and isinstance(value, np.ndarray))
+    if (is_numpy and value.dtype.kind in "biufOTU") or (names and torch.is_tensor(value)):
+        value = value.tolist()
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError(f"a dict with the key {key!r:.40}; JSON needs strings for keys")
+        return {key: to_plain(item, (*names, key)) for key, item in value.items()}
+    if type(value) is list or (names and isinstance(value, tuple)):
+        return [to_plain(item, names) for item in value]
+    if is_json(value):
+        return value
+    what = f"a {type(value).__name__} that is not text, bytes or plain JSON"
+    raise TypeError(f"a dict whose {'/'.join(names)!r} is {what}" if names else what)
 
 
 def json_text(value: object) -> bytes | None:

@@ -20,7 +20,7 @@ from tdstore._dense import (
     is_literal,
     no_memory,
 )
-from tdstore._json import is_json
+from tdstore._json import is_json, to_plain
 from tdstore._native import bytes_tag, fits_memory, json_tag, max_encoded_row_bytes, text_tag
 
 
@@ -59,7 +59,7 @@ def _encode(value: Any) -> bytes:
     if type(value) is bytes:
         return bytes_tag + value
     if not is_json(value):
-        raise TypeError(f"a {type(value).__name__} that is not text, bytes or plain JSON")
+        value = to_plain(value)
     return b"" if value is None else json_tag + json.dumps(value, ensure_ascii=False).encode()
 
 
@@ -68,7 +68,7 @@ def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         encoded = list(map(_encode, items))
     except TypeError as error:
         return str(error)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RuntimeError) as error:
         return f"a value that JSON or UTF-8 cannot hold ({error})"
     sizes = np.array(list(map(len, encoded)), np.int64).reshape(-1, 1)
     return Pieces(Dense(np.frombuffer(b"".join(encoded), np.uint8), "uint8"), shape, sizes, True)
@@ -149,7 +149,10 @@ def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | s
     if batch_rank == 1 and not is_values and _is_plain_jagged(value):
         return _jagged(value)
     if (split := _split(value, batch_rank)) is None:
-        return f"a {type(value).__name__} that does not have an item for each row"
+        fault = f"a {type(value).__name__} that does not have an item for each row"
+        if isinstance(value, dict):
+            return f"{fault}; give a list of dicts, as Gymnasium's DictInfoToList wrapper does"
+        return fault
     if is_values is None:
         if split[1] and all(type(item) in (int, float) for item in split[1]):
             return TOO_WIDE

@@ -7,6 +7,7 @@ A step becomes a row with TorchRL's keys: "observation", "action" and "info", an
 import errno
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,10 @@ _FLAGS = _native.end_flag_names
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
 
 
+class _InfosMayVary(Exception):
+    """An episode does not fit the columns of those before it."""
+
+
 def import_dataset(
     dataset: "str | PathLike | minari.MinariDataset",
     dest: PathLike,
@@ -61,6 +66,9 @@ def import_dataset(
 
     `options` are those of `tdstore.open`, such as `exclude=["info", ("next", "info")]`. The
     dataset's metadata goes into `attrs["minari"]`. After an error or a kill, `dest` is as it was.
+
+    Infos become columns if every episode has the same, for each step. Otherwise the import starts
+    again, and stores each step's "info" and ("next", "info") as one dict.
     """
     found = _load(dataset)
     total = int(found.total_steps)
@@ -69,16 +77,27 @@ def import_dataset(
         raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
     exclude = options["exclude"] = exclusions(options.get("exclude", ()))
 
-    def fill(folder: Path) -> None:
+    def fill(folder: Path, infos_as_values: bool) -> None:
         with open_store(folder, "x", **options) as store:
             store.attrs["minari"] = MinariStorage.read_raw_metadata(found.storage.data_path)
+            has_infos = False
             for episode in found.iterate_episodes():
-                if len(episode) > 0:
-                    store.add_episode(_rows_of(episode, exclude))
+                has_infos |= bool(episode.infos)
+                try:
+                    if len(episode) > 0:
+                        store.add_episode(_rows_of(episode, exclude, infos_as_values))
+                except SchemaError as error:
+                    if has_infos and not infos_as_values:
+                        raise _InfosMayVary from error
+                    raise
                 if progress is not None:
                     progress(store.write_count, total)
 
-    _native.build_folder(path_text(dest), True, bool(overwrite), fill)
+    build = partial(_native.build_folder, path_text(dest), True, bool(overwrite))
+    try:
+        build(partial(fill, infos_as_values=False))
+    except _InfosMayVary:
+        build(partial(fill, infos_as_values=True))  # which meets any other fault again
     return ConvertReport(total, capacity)
 
 
@@ -181,7 +200,44 @@ def _is_under(names: _Names, prefixes: Iterable[_Names]) -> bool:
     return any(names[: len(prefix)] == prefix for prefix in prefixes)
 
 
-def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
+def _decoded(value: Any) -> Any:
+    """HDF5 gives text as bytes."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
+        value = value.tolist()
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _info_values(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
+    """A dict for each step. What has no value for each step goes, whole, after the last one."""
+    steps = len(episode)
+    groups: list[_Names] = [("info",), ("next", "info")]
+    columns: list[list[dict[str, Any]]] = [[{} for _ in range(steps)] for _ in groups]
+    before, after = columns
+
+    def put(infos: list[dict[str, Any]], names: _Names, values: Iterable[Any]) -> None:
+        if _is_under(names, exclude):
+            return
+        for info, value in zip(infos, values, strict=True):
+            for name in names[names.index("info") + 1 : -1]:
+                info = info.setdefault(name, {})
+            info[names[-1]] = _decoded(value)
+
+    for names, values in _leaves(episode.infos or {}, ("info",)):
+        length = len(values) if np.ndim(values) > 0 else None
+        if length in (steps, steps + 1):
+            put(before, names, values[:steps])
+        if length == steps + 1:
+            put(after, ("next", *names), values[1:])
+        elif length != steps and not _is_under(names, exclude):
+            put(after[-1:], ("next", *names), [values])
+    return dict(zip(groups, columns, strict=True))
+
+
+def _rows_of(
+    episode: "minari.EpisodeData", exclude: list[_Names], infos_as_values: bool
+) -> dict[_Names, Any]:
     steps = len(episode)
     rewards = np.asarray(episode.rewards)
     terminated = np.asarray(episode.terminations, bool).reshape(steps, -1)
@@ -194,7 +250,7 @@ def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Name
         rows["next", name] = flag
     states = [
         *_leaves(episode.observations, ("observation",)),
-        *_leaves(episode.infos or {}, ("info",)),
+        *_leaves({} if infos_as_values else episode.infos or {}, ("info",)),
     ]
     for names, values in states:
         length = len(values) if np.ndim(values) > 0 else None
@@ -207,7 +263,8 @@ def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Name
                 f"key {'/'.join(names)!r} of episode {episode.id} does not have a value for each "
                 f"of its {steps} steps; leave it out with exclude="
             )
-    return {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
+    columns = {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
+    return columns | _info_values(episode, exclude) if infos_as_values else columns
 
 
 class _ExportKeys:
