@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from helpers import contents
 from tensordict import NonTensorData, TensorDict, UnbatchedTensor
 
 import tdstore
@@ -240,3 +241,34 @@ def test_a_vector_environments_infos_are_stored_as_a_list():
         infos = gym.wrappers.vector.DictInfoToList(envs).reset(seed=0)[1]
         store.extend_streams({"info": infos})
         np.testing.assert_equal(store[:].get("info").tolist(), infos)
+
+
+@pytest.mark.parametrize("shape", [lambda n: (n,), lambda n: (2, n)], ids=["first", "second"])
+def test_ragged_keys_of_equal_lengths_combine(shape):
+    logp = [torch.randn(shape(n)) for n in (3, 5, 2)]
+    other = [torch.ones(shape(n)) for n in (5, 3, 2)]
+    with tdstore.temporary(ragged=["logp", "other", "next"]) as store:
+        store.add_episode({"logp": logp, "other": other, "next": {"ref": [2 * x for x in logp]}})
+        for batch in (store[:], tdstore.SliceSampler(store, 1, 3).sample()[0]):
+            difference = batch["next", "ref"] - batch["logp"]
+            assert all(map(torch.equal, difference.unbind(), logp))
+            assert all(map(torch.equal, batch["other"].unbind(), other))
+
+
+@pytest.mark.parametrize("ragged_as", ["jagged", "padded", "lazy"])
+@pytest.mark.parametrize("shapes", [[(1,), (2,)], [(2, 1), (2, 3)], [(1, 2), (3, 4)]], ids=str)
+def test_torchs_default_device_changes_nothing(path, shapes, ragged_as):
+    parts = [np.random.default_rng(0).random(shape) for shape in shapes]
+    nested = torch.nested.nested_tensor(list(map(torch.from_numpy, parts)))
+
+    def use():
+        with tdstore.temporary(ragged=["x"]) as store:
+            store.add_episode({"x": parts, "text": ["a", "b"], "n": [1, 2]})
+            store.update([[0, 1]], {"n": [[3, 4]]})
+            slices = tdstore.SliceSampler(store, 1, 2, ragged_as=ragged_as).sample()
+            tdstore.save({"x": nested, "n": [1, 2]}, path)
+            return store.take([0, 1], ragged_as=ragged_as), slices, store[0], tdstore.load(path)
+
+    with torch.device("meta"):
+        found = use()
+    assert list(map(contents, found)) == list(map(contents, use()))

@@ -87,7 +87,8 @@ class Output {
     const std::span<const int64_t> shape = shape_of(schema_[index]);
     has_stand_ins |= schema_[index].kind == core::Entry::Kind::ragged &&
                      shape.size() > (ragged_as_ == RaggedAs::lazy ? 0 : 1);
-    return make_variable(batch_, index, {shape.begin(), shape.end()}, ragged_as_);
+    if (!known_offsets_.is_valid()) known_offsets_ = nb::dict();
+    return make_variable(batch_, index, {shape.begin(), shape.end()}, ragged_as_, known_offsets_);
   }
 
   // Valid until the next call.
@@ -103,6 +104,7 @@ class Output {
   nb::tuple names_;
   bool as_row_;
   RaggedAs ragged_as_;
+  nb::object known_offsets_;
   size_t next_ = 0;
   boost::container::small_vector<int64_t, 8> shape_;
 };

@@ -44,7 +44,8 @@ nb::list to_values(const core::Batch& batch, size_t index, std::span<const int64
 }
 
 // Null unless the pieces differ in their first dimension at most.
-nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> sizes) {
+nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> sizes,
+                     nb::handle known_offsets) {
   const core::Entry& entry = (*batch.schema)[index];
   core::Bytes offset_bytes = core::allocate_bytes((batch.rows + 1) * 8);
   auto* offsets = reinterpret_cast<int64_t*>(offset_bytes.get());
@@ -62,7 +63,8 @@ nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> 
   shape[0] = offsets[batch.rows];
   return call_variable(
       "jagged_column", make_tensor(entry.dtype, shape, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)), least, most);
+      make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)), least, most,
+      known_offsets);
 }
 
 }  // namespace
@@ -80,7 +82,8 @@ RaggedAs to_ragged_as(nb::handle name) {
                       nb::repr(name).c_str());
 }
 
-nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as) {
+nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as,
+                         nb::handle known_offsets) {
   const core::Entry& entry = (*batch.schema)[index];
   const int64_t count = format::byte_size(DType::uint8, shape);
   const std::span sizes(reinterpret_cast<const int64_t*>(batch.sizes[index].get()),
@@ -89,13 +92,14 @@ nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, R
     return call_variable("values_column", to_values(batch, index, sizes), shape);
   const bool is_lazy = ragged_as == RaggedAs::lazy;
   if (!is_lazy && count > 0 && shape.size() == 1 && entry.shape.empty()) {
-    if (nb::object jagged = to_jagged(batch, index, sizes); jagged.is_valid()) return jagged;
+    if (nb::object jagged = to_jagged(batch, index, sizes, known_offsets); jagged.is_valid()) return jagged;
   }
   const int64_t elements =
       format::Coding(entry).bytes_of(sizes.data(), count) / dtype_size(entry.dtype);
   return call_variable(
       "ragged_column", make_tensor(entry.dtype, Shape{elements}, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]), shape, is_lazy);
+      make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]), shape, is_lazy,
+      known_offsets);
 }
 
 nb::object stack_lazily(nb::handle tensordict) { return call_variable("stack_lazily", tensordict); }

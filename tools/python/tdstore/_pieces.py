@@ -107,7 +107,7 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
             if isinstance(dense := dense_array([n for row in filled for n in row.tolist()]), str):
                 return dense
             filled = [dense.tensor()]
-    flat = torch.cat(filled) if filled else (tensors or [torch.empty(0)])[0].reshape(-1)
+    flat = torch.cat(filled) if filled else (tensors or [torch.empty(0, device="cpu")])[0].reshape(-1)
     if isinstance(data := dense_tensor(flat), str):
         return data
     sizes = np.array([tensor.shape for tensor in tensors] or np.empty((0, 1)), np.int64)

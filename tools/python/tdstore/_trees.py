@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import torch
 from tensordict import TensorDict, TensorDictBase, is_tensorclass
 
 from tdstore import _convert, _native
@@ -23,7 +24,8 @@ def save(td: Any, path: PathLike, *, sync: bool = True, allow_pickle: bool = Fal
     """
     if isinstance(td, Mapping) and not isinstance(td, TensorDictBase):
         try:
-            td = TensorDict(dict(td), batch_size=[])
+            with torch.device("cpu"):  # for the tensors that it makes of lists and arrays
+                td = TensorDict(dict(td), batch_size=[])
         except (KeyError, ValueError, TypeError, RuntimeError) as error:
             raise SchemaError(f"the dict is not a valid TensorDict: {error}") from error
     if not isinstance(td, TensorDictBase) and not is_tensorclass(td):

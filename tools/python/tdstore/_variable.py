@@ -14,6 +14,9 @@ from tdstore._tensordict_private import non_tensor_stack, unchecked
 # As `ragged_as`, it makes a read give plain columns, for tdstore.ray. See bindings/bind_shards.cc.
 PACKED: Any = object()
 
+# The offsets of a batch's jagged tensors, by their bytes, so that keys of equal lengths share them.
+_KnownOffsets = dict[bytes, torch.Tensor]
+
 
 class _Parts(NamedTuple):
     """A ragged column that no one tensor can hold, until its TensorDict is made a lazy stack."""
@@ -21,6 +24,7 @@ class _Parts(NamedTuple):
     tensors: list[torch.Tensor]
     shape: Sequence[int]
     is_lazy: bool
+    known_offsets: _KnownOffsets
 
 
 def values_column(values: list[Any], shape: Sequence[int]) -> Any:
@@ -33,26 +37,32 @@ def values_column(values: list[Any], shape: Sequence[int]) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def _length_holder(length: int) -> torch.Tensor:
-    return torch.zeros(length, 0)
+    return torch.zeros(length, 0, device="cpu")
 
 
-def jagged_column(values: torch.Tensor, offsets: torch.Tensor, least: int, most: int) -> Any:
+def _shared(offsets: torch.Tensor, known: _KnownOffsets) -> torch.Tensor:
+    return known.setdefault(offsets.numpy().tobytes(), offsets)
+
+
+def jagged_column(
+    values: torch.Tensor, offsets: torch.Tensor, least: int, most: int, known: _KnownOffsets
+) -> Any:
     """For rows that differ in their first dimension at most.
 
     What torch.nested.nested_tensor_from_jagged gives, which takes longer than the rest of a sample.
     """
     lengths = {"min_seqlen": _length_holder(least), "max_seqlen": _length_holder(most)}
-    return NestedTensor(values, offsets, _metadata_cache=lengths)
+    return NestedTensor(values, _shared(offsets, known), _metadata_cache=lengths)
 
 
 def ragged_column(
-    values: torch.Tensor, sizes: torch.Tensor, shape: Sequence[int], is_lazy: bool
+    values: torch.Tensor, sizes: torch.Tensor, shape: Sequence[int], is_lazy: bool, known: _KnownOffsets
 ) -> Any:
     shapes = sizes.tolist()
     if not shapes:
         return values.view(*shape, *[0] * sizes.shape[1])
     pieces = values.split(list(map(math.prod, shapes)))
-    return _column(_Parts(list(map(torch.Tensor.view, pieces, shapes)), shape, is_lazy))
+    return _column(_Parts(list(map(torch.Tensor.view, pieces, shapes)), shape, is_lazy, known))
 
 
 def _column(parts: _Parts) -> Any:
@@ -63,9 +73,10 @@ def _column(parts: _Parts) -> Any:
         return parts
     dims = [dim for dim in range(tensors[0].ndim) if len({t.shape[dim] for t in tensors}) > 1]
     if len(dims) > 1:  # the jagged layout has one ragged dimension
-        return torch.nested.nested_tensor(tensors, layout=torch.strided)
+        return torch.nested.nested_tensor(tensors, layout=torch.strided, device="cpu")
     dim = dims[0] if dims else 0
-    offsets = torch.tensor([0, *(tensor.shape[dim] for tensor in tensors)]).cumsum(0)
+    lengths = torch.tensor([0, *(tensor.shape[dim] for tensor in tensors)], device="cpu")
+    offsets = _shared(lengths.cumsum(0), parts.known_offsets)
     return torch.nested.nested_tensor_from_jagged(
         torch.cat(tensors, dim), offsets, jagged_dim=dim + 1
     )
@@ -81,7 +92,7 @@ def _members(value: Any) -> Sequence[Any]:
     if isinstance(value, _Parts):
         size = math.prod(value.shape[1:])
         return [
-            _column(_Parts(value.tensors[start : start + size], value.shape[1:], value.is_lazy))
+            _column(value._replace(tensors=value.tensors[start : start + size], shape=value.shape[1:]))
             for start in range(0, len(value.tensors), size)
         ]
     if not isinstance(value, TensorDict):

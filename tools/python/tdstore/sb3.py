@@ -168,7 +168,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         except EmptyError:
             # Training may begin before any row has that many steps after it.
             batch = self._one_step.sample(batch_size)
-            return self._to_samples(batch, env, torch.full((batch_size, 1), self.gamma))
+            discounts = torch.full((batch_size, 1), self.gamma, device="cpu")
+            return self._to_samples(batch, env, discounts)
         rewards = self._normalized_returns(batch, env) if env and env.norm_reward else None
         return self._to_samples(batch, env, batch["gamma"].reshape(-1, 1), rewards)
 

@@ -121,7 +121,7 @@ class Columns(NamedTuple):
 def _blank_row(entry: Entry, array: Array) -> Any:
     if not entry.has_pieces:
         return Dense(np.zeros(array.shape[1:], array.dtype), entry.dtype).tensor()
-    blank = torch.empty([0] * entry.rank, dtype=getattr(torch, entry.dtype))
+    blank = torch.empty([0] * entry.rank, dtype=getattr(torch, entry.dtype), device="cpu")
     # In this form, a ragged key needs no declaration.
     return NonTensorData(blank if entry.kind == "ragged" else None, batch_size=array.shape[1:])
 

@@ -38,15 +38,16 @@ class _Replica:
         self.announced = tdstore.Params(os.path.join(path, "version"))
 
     def version(self) -> int:
-        version = torch.zeros((), dtype=torch.int64)
+        version = torch.zeros((), dtype=torch.int64, device="cpu")
         self.announced.fetch(into={"version": version})
         return int(version)
 
     def publish(self, version: int, model: Any) -> None:
         if version > self.version():
             os.makedirs(self.path, exist_ok=True)
-            self.weights.publish({"version": torch.tensor(version), "model": thaw(model)})
-            self.announced.publish({"version": torch.tensor(version)})
+            number = torch.tensor(version, device="cpu")
+            self.weights.publish({"version": number, "model": thaw(model)})
+            self.announced.publish({"version": number})
 
     def close(self, removes: bool = False) -> None:
         self.weights.close()
@@ -111,7 +112,7 @@ class Params:
 
     def fetch(self, into: Any) -> int | None:
         """Overwrites `into` from this node's newest version, and returns that, or None."""
-        version = torch.zeros((), dtype=torch.int64)
+        version = torch.zeros((), dtype=torch.int64, device="cpu")
         self._replica().weights.fetch(into={"version": version, "model": into})
         return int(version) or None
 
