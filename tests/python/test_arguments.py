@@ -27,6 +27,9 @@ REFUSED = {
         r"stream has shape \[2, 3\]",
         lambda store: store.extend(rows(0, 6), stream=np.zeros((2, 3), int)),
     ),
+    "a slice to take": ("not a slice; pass a range", lambda store: store.take(slice(2))),
+    "a set of ids": ("ids must be .* not the set", lambda store: store.get({4, 5})),
+    "no ids": ("ids must be .* not None", lambda store: store.update_priority(None, 1)),
     "a list of rows": ("not list", lambda store: store.extend(list(rows(0, 2)))),
     "missing elements": (
         "'number' is a masked array",

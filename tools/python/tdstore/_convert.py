@@ -128,8 +128,19 @@ def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
         raise ArgumentError(f"{name} must be an array of {what}: {error}") from None
     wraps = dtype == "int64" and array.dtype == np.uint64 and (array >= 2**63).any()
     if array.size and (array.dtype.kind not in kinds or wraps):
-        raise ArgumentError(f"{name} must be {what}, not {array.dtype}")
+        raise ArgumentError(f"{name} must be {what}, not {_description(values, array)}")
     return np.array(array, dtype=dtype, order="C")
+
+
+def _description(given: Any, array: npt.NDArray[Any]) -> str:
+    """NumPy's dtype says nothing of what it could not make an array of."""
+    if array.dtype != object:
+        return str(array.dtype)
+    if isinstance(given, slice):
+        return "a slice; pass a range, or index the store with the slice"
+    if array.ndim == 0:
+        return "None" if given is None else f"the {type(given).__name__} {given!r:.60}"
+    return f"{given!r:.60}"
 
 
 def seed_bits(seed: int | None) -> int | None:
