@@ -13,6 +13,26 @@ namespace {
 constexpr auto kStandIns = std::to_array<std::pair<std::string_view, std::string_view>>(
     {{"NaN", "0e-77701"}, {"Infinity", "0e-77702"}, {"-Infinity", "0e-77703"}});
 
+// The parser also refuses an integer that overflows a double. So the digits of one that long follow
+// "0." and come before this exponent, with which no writer's number ends.
+constexpr std::string_view kLongIntegerMark = "e-77704";
+constexpr size_t kLongIntegerDigits = 300;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool has_long_digits(std::string_view text) {
+  size_t run = 0;
+  return text.size() >= kLongIntegerDigits && std::ranges::any_of(text, [&](char c) {
+           run = is_digit(c) ? run + 1 : 0;
+           return run == kLongIntegerDigits;
+         });
+}
+
+bool is_long_integer(std::string_view number) {
+  return number.size() >= kLongIntegerDigits && number[0] != '0' &&
+         std::ranges::all_of(number, is_digit);
+}
+
 std::string with_stand_ins(std::string_view text) {
   std::string result;
   bool in_string = false;
@@ -22,6 +42,13 @@ std::string with_stand_ins(std::string_view text) {
     if (word != kStandIns.end()) {
       result += fmt::format(" {} ", word->second);  // so that it joins no neighbour
       text.remove_prefix(word->first.size());
+      continue;
+    }
+    if (!in_string && is_digit(text[0])) {
+      const std::string_view number = text.substr(0, text.find_first_not_of("0123456789.eE+-"));
+      result += is_long_integer(number) ? fmt::format("0.{}{}", number, kLongIntegerMark)
+                                        : std::string(number);
+      text.remove_prefix(number.size());
       continue;
     }
     if (text[0] == '"') in_string = !in_string;
@@ -47,6 +74,13 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
     // The parser spells the decimal point as the process's locale does.
     std::string text = literal;
     std::ranges::replace(text, ',', '.');
+    if (text.ends_with(kLongIntegerMark)) {
+      const size_t sign = text.starts_with('-') ? 1 : 0;
+      const std::string digits =
+          text.substr(sign + 2, text.size() - kLongIntegerMark.size() - sign - 2);
+      if (text.compare(sign, 2, "0.") == 0 && is_long_integer(digits))
+        return number(text.substr(0, sign) + digits);
+    }
     return number(std::move(text));
   }
   bool string(std::string& value) override { return put(Json::of_string(value)); }
@@ -148,7 +182,7 @@ Json Json::parse(std::string_view text) {
     fail<Malformed>("JSON is longer than the limit of {} bytes", kMaxJsonBytes);
   std::string replaced;
   if (text.find("NaN") != std::string_view::npos ||
-      text.find("Infinity") != std::string_view::npos) {
+      text.find("Infinity") != std::string_view::npos || has_long_digits(text)) {
     replaced = with_stand_ins(text);
     text = replaced;
   }

@@ -272,3 +272,12 @@ def test_torchs_default_device_changes_nothing(path, shapes, ragged_as):
     with torch.device("meta"):
         found = use()
     assert list(map(contents, found)) == list(map(contents, use()))
+
+
+def test_integers_of_any_size_are_kept(path):
+    value = [10**400, {"a": -(10**400) - 1}, 10**299, 1e300, "7" * 400, float("inf")]
+    with tdstore.open(path, "x") as store:
+        store.attrs["big"] = value
+        store.add({"big": NonTensorData(value)})
+    with tdstore.open(path) as store:
+        assert store.attrs["big"] == store[0]["big"] == value
