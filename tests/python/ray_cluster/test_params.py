@@ -29,3 +29,12 @@ def test_weights_reach_every_node(nodes, tmp_path):
         # Each node has one copy, which was written once for each version.
         assert [tdstore.Params(params.path / node / "weights").version for node in nodes] == [3] * 3
     assert list(params.path.iterdir()) == []
+
+
+def test_keys_with_a_dot_are_fetched(nodes, tmp_path):
+    model = TensorDict({"layer.bias": torch.ones(2), "head": {"0.weight": torch.ones(3)}})
+    with Params(tmp_path / "weights", nodes=nodes[:1]) as params, torch.device("meta"):
+        params.publish(model)
+        copy = model.clone().zero_()
+        assert params.fetch(into=copy) == 1
+    assert (copy == model).all()

@@ -113,7 +113,9 @@ class Params:
     def fetch(self, into: Any) -> int | None:
         """Overwrites `into` from this node's newest version, and returns that, or None."""
         version = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._replica().weights.fetch(into={"version": version, "model": into})
+        # As in `publish`, so that a key with a dot gets the same names both ways.
+        model = _nested(dict(_leaves(into)))
+        self._replica().weights.fetch(into={"version": version, "model": model})
         return int(version) or None
 
     def load(self) -> TensorDict | None:
