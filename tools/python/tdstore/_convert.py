@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from tdstore._errors import ArgumentError
+from tdstore._errors import ArgumentError, warn
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -107,13 +107,23 @@ def callback(progress: Progress | None) -> Progress | None:
 
 
 def path_text(path: PathLike) -> str:
+    """With a leading "~" as the home folder, as in a shell."""
     try:
         text = os.fsdecode(path)
     except TypeError:
         raise ArgumentError(f"a path must be a str or os.PathLike, not {path!r:.80}") from None
     if "\0" in text:
         raise ArgumentError(f"the path {text!r} has a NUL in it")
-    return text
+    expanded = os.path.expanduser(text)
+    # The first release took "~" for a folder's name, and its users must find their data again.
+    if expanded != text and os.path.lexists(text):
+        literal = os.path.abspath(text)
+        warn(
+            f"{text!r} is taken to be {literal!r}, which exists, and not {expanded!r}; "
+            "move it there, or give its absolute path"
+        )
+        return literal
+    return expanded
 
 
 def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:

@@ -155,7 +155,7 @@ def export_dataset(
             storage.update_metadata(fields | identity)
             storage.update_episodes(_buffers(store, keys, chosen, progress))
 
-    path = get_dataset_path(dataset_id)
+    path = get_dataset_path(dataset_id).absolute()  # since Minari does not expand "~"
     _native.build_folder(path_text(path), False, bool(overwrite), fill)
     if namespace is not None and namespace not in list_local_namespaces():
         create_namespace(namespace)
@@ -165,15 +165,16 @@ def export_dataset(
 def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDataset":
     if isinstance(dataset, minari.MinariDataset):
         return dataset
-    for folder in (Path(path_text(dataset)) / "data", Path(path_text(dataset))):
+    name = path_text(dataset)
+    for folder in (Path(name) / "data", Path(name)):
         if (folder / "metadata.json").is_file():
             return minari.MinariDataset(folder)
     try:
-        return minari.load_dataset(path_text(dataset))
+        return minari.load_dataset(name)
     except FileNotFoundError:
         raise NotFoundError(
             errno.ENOENT,
-            f"{path_text(dataset)!r} is neither a Minari dataset's folder nor the id of a local "
+            f"{name!r} is neither a Minari dataset's folder nor the id of a local "
             "one; minari.download_dataset fetches one",
         ) from None
 

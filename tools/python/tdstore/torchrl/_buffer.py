@@ -14,7 +14,7 @@ from torchrl.data import PrioritizedSampler, TensorDictReplayBuffer
 from torchrl.data.replay_buffers.utils import _reduce, pin_memory_output
 
 import tdstore
-from tdstore._convert import Key, PathLike, integer
+from tdstore._convert import Key, PathLike, integer, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import default_episode_key
 from tdstore.torchrl import _samplers
@@ -336,7 +336,11 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         super().__setstate__(state)
         self.shared = shared
 
+    def dumps(self, path: PathLike) -> None:
+        super().dumps(path_text(path))
+
     def loads(self, path: PathLike) -> None:
+        path = path_text(path)
         if self._in_engine:
             _samplers.saved_state(Path(path) / "sampler")  # raises before the rows are replaced
         super().loads(path)

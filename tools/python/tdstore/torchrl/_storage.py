@@ -12,7 +12,7 @@ from torchrl.data import TensorStorage
 
 import tdstore
 from tdstore._backing import Backing, pack, unpacked
-from tdstore._convert import Key, PathLike
+from tdstore._convert import Key, PathLike, path_text
 from tdstore._errors import ArgumentError, EvictedError, UnsupportedError
 from tdstore._native import default_episode_key
 from tdstore._move import import_as_store
@@ -52,6 +52,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             )
         if torch.device(options.pop("device", "cpu")) != self.device:
             raise ArgumentError("a store is on the CPU; move its samples with a transform")
+        path = None if path is None else path_text(path)
         if path is not None and options.get("mode") == "r":
             options = _with_stock_episodes(path, options)
         self._backing = Backing(path, max_size, **options)
@@ -203,13 +204,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
     # Checkpoints
 
     def dumps(self, path: PathLike) -> None:
+        path = path_text(path)
         if Path(path).exists() and self.store.path.samefile(path):
             self.store.flush()
         else:
             self.store.snapshot(path, overwrite=True)
 
     def loads(self, path: PathLike) -> None:
-        source, options = Path(path), self._backing.layout
+        source, options = Path(path_text(path)), self._backing.layout
         # A stock checkpoint keeps its cursor and priorities beside the storage.
         is_stock = (source / "storage_metadata.json").exists()
         if is_stock and (source.parent / "buffer_metadata.json").exists():
