@@ -26,8 +26,11 @@ Shape leading_shape(Fields fields, const Field* valid, const WholeTable* table) 
     rank = std::min({std::max<int64_t>(rank, 1), int64_t{2}, std::ssize(field.shape)});
     if (rank > 0) return {field.shape.begin(), field.shape.begin() + rank};
   }
-  if (fields.empty() || fields[0].shape.empty())
+  if (fields.empty() || fields[0].shape.empty()) {
+    // match() says better what is wrong with such a key.
+    if (std::ranges::count(fields, Field::Kind::other, &Field::kind) > 0) return {1};
     fail<SchemaError>("extend_streams() needs a batch of size [envs] or [envs, steps]");
+  }
   return {fields[0].shape.begin(),
           fields[0].shape.begin() + std::min<size_t>(fields[0].shape.size(), 2)};
 }

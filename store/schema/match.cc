@@ -74,7 +74,7 @@ std::string advice_for_info(Key key) {
   if (info == key.names.end() - 1) return "";
   key.names.erase(info + 1, key.names.end());
   return fmt::format(
-      ". If the keys of {} come and go, store it as one value: wrap it in NonTensorData in a new "
+      ". If {} has keys that come and go, store it as one value: wrap it in NonTensorData in a new "
       "store's first write",
       quote_key(key));
 }
@@ -211,6 +211,12 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
     shape = shape.first(entry.shape.size());
   }
   if (rows.count < 0) rows.count = field.shape[0];
+  static constexpr std::byte kNoElements{};
+  // An empty list has no dtype or shape to speak of, so it fits any key in a batch of no rows.
+  if (rows.count == 0 && field.kind == Kind::number && field.shape[0] == 0) {
+    column = &kNoElements;
+    return;
+  }
   if (!std::ranges::equal(shape, entry.shape) ||
       (form == Form::batch && field.shape[0] != rows.count)) {
     const Shape expected =
@@ -220,7 +226,6 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
         shape_text(field.shape), shape_text(expected),
         form == Form::row ? "one row; extend() takes several" : fmt::format("{} rows", rows.count));
   }
-  static constexpr std::byte kNoElements{};
   column = static_cast<const std::byte*>(field.data);
   if (entry.is_variable()) {
     // An empty list has no dtype to speak of.

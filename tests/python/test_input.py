@@ -204,7 +204,7 @@ def test_an_info_whose_keys_come_and_go_is_stored_as_one_value():
     with tdstore.temporary() as columns, tdstore.temporary() as store:
         columns.add({"info": infos[0]})
         for info in (infos[-1], {}):
-            with pytest.raises(tdstore.SchemaError, match="keys of 'info'.*NonTensorData"):
+            with pytest.raises(tdstore.SchemaError, match=r"'info' has keys.*NonTensorData"):
                 columns.add({"info": info})
         store.add({"info": NonTensorData(infos[0])})
         store.add({"info": infos[1]})

@@ -96,7 +96,7 @@ def _stacked(tensors: Sequence[torch.Tensor]) -> Dense | str:
             given.is_floating_point() or given.is_complex()
         )
         if is_integer and not torch.equal(stacked[i].to(given.dtype), given):
-            return f"a list of tensors whose common dtype, {stacked.dtype}, rounds its integers"
+            return f"a list of tensors whose common {stacked.dtype} rounds its integers; cast them"
     return dense_tensor(stacked)
 
 
@@ -113,7 +113,7 @@ def dense_array(value: object) -> Dense | str:
     is_list_of_arrays = isinstance(value, list | tuple) and value and is_array(value[0])
     arrays: Any = value if is_list_of_arrays else [value]
     if any(np.any(array.mask) for array in arrays if isinstance(array, np.ma.MaskedArray)):
-        return "a masked array with elements missing"
+        return "a masked array with elements missing; fill them first"
     if not _native.fits_memory(size := sum(map(copied_bytes, arrays))):
         return no_memory(size)
     try:
@@ -128,7 +128,7 @@ def dense_array(value: object) -> Dense | str:
             dtype = "int64" if max(exact) < 2**63 else "uint64"
             array = np.array(exact, dtype).reshape(array.shape)
         elif is_list_of_arrays and _rounds_integers(value, array):
-            return "a list of arrays whose common dtype, float64, rounds its integers"
+            return "a list of arrays whose common dtype, float64, rounds its integers; cast them"
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":

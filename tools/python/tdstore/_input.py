@@ -109,7 +109,8 @@ def for_store(
         dense = dense_array(value)
         may_be_pieces = value is None or isinstance(value, str | bytes | list | tuple)
         is_object_array = isinstance(value, np.ndarray) and value.dtype.kind in "OSTU"
-        if not isinstance(dense, str) or not (may_be_pieces or is_object_array):
+        # A description with advice in it is of a fault that no other reading would mend.
+        if not isinstance(dense, str) or "; " in dense or not (may_be_pieces or is_object_array):
             return dense
     return from_rows(value, batch_rank, is_values)
 
