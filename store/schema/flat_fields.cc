@@ -41,9 +41,9 @@ FlatFields::FlatFields(Fields given, std::span<const int64_t> leading, std::stri
     } else if (field.kind != Field::Kind::group) {
       // Not an error yet, since the store may exclude this key.
       field.kind = Field::Kind::other;
-      field.what = faults_.emplace_back(
-          fmt::format("of shape {}, which does not begin with {}, {}; give it those dimensions first",
-                      shape_text(field.shape), source, shape_text(leading)));
+      field.what = faults_.emplace_back(fmt::format(
+          "of shape {}, which does not begin with {}, {}; give it those dimensions first",
+          shape_text(field.shape), source, shape_text(leading)));
     } else if (field.shape.size() < leading.size()) {
       // A batch size of [envs] over tensors of [envs, steps].
       field.shape = shapes_.emplace_back(Shape{rows});

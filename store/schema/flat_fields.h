@@ -17,7 +17,8 @@ std::optional<int64_t> leading_rank(Fields fields, size_t index, const Schema& s
 // The same fields with one dimension of rows in place of `leading`. It borrows their data.
 class FlatFields {
  public:
-  // A key of another shape is marked for match() to refuse. `source` says where `leading` comes from.
+  // A key of another shape is marked for match() to refuse. `source` says where `leading` comes
+  // from.
   FlatFields(Fields given, std::span<const int64_t> leading, std::string_view source);
 
   Fields fields() const { return fields_; }

@@ -139,10 +139,11 @@ void Input::add(const TensorDict& given, std::string_view name, int32_t parent) 
                          {tensor.sizes().data(), tensor.sizes().size()},
                          tensor.const_data_ptr()});
     } else {
-      fields_.push_back({.name = node.name(i),
-                         .parent = index,
-                         .kind = Kind::other,
-                         .what = dtype ? size_fault(*plain) : "a sparse, quantised or meta tensor"});
+      fields_.push_back(
+          {.name = node.name(i),
+           .parent = index,
+           .kind = Kind::other,
+           .what = dtype ? size_fault(*plain) : "a sparse, quantised or meta tensor"});
     }
   }
 }

@@ -132,7 +132,8 @@ TensorDict Store::operator[](const Slice& positions) const {
 }
 
 TensorDict Store::take(const at::Tensor& positions, const Keys& keys) const {
-  return after_warnings(from_batch(engine_.take(Ids(positions, "positions").one_per_row(engine_), keys)));
+  return after_warnings(
+      from_batch(engine_.take(Ids(positions, "positions").one_per_row(engine_), keys)));
 }
 
 TensorDict Store::get(const at::Tensor& ids, const Keys& keys) const {

@@ -109,8 +109,8 @@ void write_value(const Value& target, const std::optional<Step>& gather, const V
   }
 }
 
-// Each member of a lazy stack has a part of the entry, so the write goes to a stacked copy, and that
-// to the members.
+// Each member of a lazy stack has a part of the entry, so the write goes to a stacked copy, and
+// that to the members.
 void write_under(const TensorDict& td, std::span<const std::string> names, const Place& place,
                  const Value& source, const Trail& above) {
   const Contents& node = contents_of(td);

@@ -108,8 +108,7 @@ void bind_appends(nb::class_<Store>& type) {
       "extend_streams",
       [](Store& self, nb::handle batch, nb::handle valid, nb::handle stream, nb::handle priority) {
         std::optional<Dense> mask = valid.is_none() ? std::nullopt : as_dense(valid);
-        if (!mask && !valid.is_none())
-          mask = convert_numbers(valid, "valid", DType::boolean);
+        if (!mask && !valid.is_none()) mask = convert_numbers(valid, "valid", DType::boolean);
         core::Field field;
         if (mask) field = {.dtype = mask->dtype, .shape = mask->shape, .data = mask->data};
         const Input input = self.input(batch, 1);

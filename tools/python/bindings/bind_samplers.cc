@@ -74,7 +74,8 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
     read_option(given, "eps", specific.eps);
     return make(specific);
   };
-  if (kind == "prioritized") return make_by_priority(PrioritizedOptions{.n_step = n_step_of(given)});
+  if (kind == "prioritized")
+    return make_by_priority(PrioritizedOptions{.n_step = n_step_of(given)});
   if (kind == "uniform") {
     UniformOptions uniform{.n_step = n_step_of(given)};
     read_option(given, "replacement", uniform.replacement);

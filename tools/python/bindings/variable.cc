@@ -61,10 +61,10 @@ nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> 
     most = std::max(most, piece[0]);
   }
   shape[0] = offsets[batch.rows];
-  return call_variable(
-      "jagged_column", make_tensor(entry.dtype, shape, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)), least, most,
-      known_offsets);
+  return call_variable("jagged_column",
+                       make_tensor(entry.dtype, shape, std::move(batch.columns[index])),
+                       make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)),
+                       least, most, known_offsets);
 }
 
 }  // namespace
@@ -92,14 +92,15 @@ nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, R
     return call_variable("values_column", to_values(batch, index, sizes), shape);
   const bool is_lazy = ragged_as == RaggedAs::lazy;
   if (!is_lazy && count > 0 && shape.size() == 1 && entry.shape.empty()) {
-    if (nb::object jagged = to_jagged(batch, index, sizes, known_offsets); jagged.is_valid()) return jagged;
+    if (nb::object jagged = to_jagged(batch, index, sizes, known_offsets); jagged.is_valid())
+      return jagged;
   }
   const int64_t elements =
       format::Coding(entry).bytes_of(sizes.data(), count) / dtype_size(entry.dtype);
-  return call_variable(
-      "ragged_column", make_tensor(entry.dtype, Shape{elements}, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]), shape, is_lazy,
-      known_offsets);
+  return call_variable("ragged_column",
+                       make_tensor(entry.dtype, Shape{elements}, std::move(batch.columns[index])),
+                       make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]),
+                       shape, is_lazy, known_offsets);
 }
 
 nb::object stack_lazily(nb::handle tensordict) { return call_variable("stack_lazily", tensordict); }

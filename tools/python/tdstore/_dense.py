@@ -1,6 +1,5 @@
 """Any tensor or array, as contiguous bytes on the CPU."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,9 +34,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def copied_bytes(value: object) -> int:
     """What a copy of a tensor or an array takes, which for an expanded one is more than it does."""
-    if isinstance(value, np.ndarray) or (isinstance(value, torch.Tensor) and not value.is_nested):
-        return math.prod(value.shape) * value.itemsize
-    return 0
+    if isinstance(value, torch.Tensor):
+        return 0 if value.is_nested else value.numel() * value.itemsize
+    return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
 def no_memory(size: int) -> str:
@@ -112,9 +111,12 @@ def dense_array(value: object) -> Dense | str:
     # Looking at each item of a long list of numbers would take longer than converting it.
     is_list_of_arrays = isinstance(value, list | tuple) and value and is_array(value[0])
     arrays: Any = value if is_list_of_arrays else [value]
-    if any(np.any(array.mask) for array in arrays if isinstance(array, np.ma.MaskedArray)):
+    has_masks = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, arrays)))
+    if has_masks and any(map(np.ma.is_masked, arrays)):
         return "a masked array with elements missing; fill them first"
-    if not _native.fits_memory(size := sum(map(copied_bytes, arrays))):
+    # Arrays of unequal shapes are refused below, before any copy.
+    is_large = not _native.fits_memory(len(arrays) * copied_bytes(arrays[0]))
+    if is_large and not _native.fits_memory(size := sum(map(copied_bytes, arrays))):
         return no_memory(size)
     try:
         if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):

@@ -77,7 +77,9 @@ def _describe_ragged(tensor: torch.Tensor) -> Part:
     components = tensor.detach().unbind(0)
     flat = [component.reshape(-1) for component in components]
     values = torch.cat(flat) if flat else torch.empty(0, dtype=tensor.dtype, device="cpu")
-    sizes = torch.tensor([component.shape for component in components], dtype=torch.int64, device="cpu")
+    sizes = torch.tensor(
+        [component.shape for component in components], dtype=torch.int64, device="cpu"
+    )
     return Part(
         Kind.ragged,
         children={"values": values, "sizes": sizes.reshape(len(components), tensor.dim() - 1)},

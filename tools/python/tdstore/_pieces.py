@@ -99,7 +99,7 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
     if len({tensor.ndim for tensor in tensors}) > 1 or (tensors and tensors[0].ndim == 0):
         return "ragged rows that are scalars or differ in their number of dimensions"
     # An empty list has no dtype to speak of.
-    filled = [tensor.detach().reshape(-1) for tensor in tensors if tensor.numel()]
+    filled = [tensor.reshape(-1) for tensor in tensors if tensor.numel()]
     if len(dtypes := {tensor.dtype for tensor in filled}) > 1:
         if not are_literal:
             return "ragged rows that differ in dtype"
@@ -107,7 +107,9 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
             if isinstance(dense := dense_array([n for row in filled for n in row.tolist()]), str):
                 return dense
             filled = [dense.tensor()]
-    flat = torch.cat(filled) if filled else (tensors or [torch.empty(0, device="cpu")])[0].reshape(-1)
+    flat = (
+        torch.cat(filled) if filled else (tensors or [torch.empty(0, device="cpu")])[0].reshape(-1)
+    )
     if isinstance(data := dense_tensor(flat), str):
         return data
     sizes = np.array([tensor.shape for tensor in tensors] or np.empty((0, 1)), np.int64)

@@ -56,7 +56,11 @@ def jagged_column(
 
 
 def ragged_column(
-    values: torch.Tensor, sizes: torch.Tensor, shape: Sequence[int], is_lazy: bool, known: _KnownOffsets
+    values: torch.Tensor,
+    sizes: torch.Tensor,
+    shape: Sequence[int],
+    is_lazy: bool,
+    known: _KnownOffsets,
 ) -> Any:
     shapes = sizes.tolist()
     if not shapes:
@@ -92,7 +96,9 @@ def _members(value: Any) -> Sequence[Any]:
     if isinstance(value, _Parts):
         size = math.prod(value.shape[1:])
         return [
-            _column(value._replace(tensors=value.tensors[start : start + size], shape=value.shape[1:]))
+            _column(
+                value._replace(tensors=value.tensors[start : start + size], shape=value.shape[1:])
+            )
             for start in range(0, len(value.tensors), size)
         ]
     if not isinstance(value, TensorDict):

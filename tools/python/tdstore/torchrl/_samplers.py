@@ -65,7 +65,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return batch
 
     def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
-        """A batch with its index and importance weights, and what is set in it after the transforms."""
+        """A batch with the keys that the engine adds, and what is set after the transforms."""
         first_id = storage._numbering.first_id()
         try:
             batch = self._draw(self._engine(storage, batch_size), batch_size)
@@ -208,7 +208,9 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
         return torch.device("cpu")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"version": VERSION} | {name: float(getattr(self, name)) for name in _PRIORITY_OPTIONS}
+        return {"version": VERSION} | {
+            name: float(getattr(self, name)) for name in _PRIORITY_OPTIONS
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)

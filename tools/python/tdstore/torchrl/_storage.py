@@ -14,8 +14,8 @@ import tdstore
 from tdstore._backing import Backing, pack, unpacked
 from tdstore._convert import Key, PathLike, path_text
 from tdstore._errors import ArgumentError, EvictedError, UnsupportedError
-from tdstore._native import default_episode_key
 from tdstore._move import import_as_store
+from tdstore._native import default_episode_key
 from tdstore.torchrl._deferred import Deferred, is_key, whole
 from tdstore.torchrl._numbering import Integers, Numbering
 from tdstore.torchrl._writer import Writer, as_rows, set_index
