@@ -44,7 +44,8 @@ nb::list to_values(const core::Batch& batch, size_t index, std::span<const int64
 }
 
 // Null unless the pieces differ in their first dimension at most.
-nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> sizes) {
+nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> sizes,
+                     nb::handle known_offsets) {
   const core::Entry& entry = (*batch.schema)[index];
   core::Bytes offset_bytes = core::allocate_bytes((batch.rows + 1) * 8);
   auto* offsets = reinterpret_cast<int64_t*>(offset_bytes.get());
@@ -60,9 +61,10 @@ nb::object to_jagged(core::Batch& batch, size_t index, std::span<const int64_t> 
     most = std::max(most, piece[0]);
   }
   shape[0] = offsets[batch.rows];
-  return call_variable(
-      "jagged_column", make_tensor(entry.dtype, shape, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)), least, most);
+  return call_variable("jagged_column",
+                       make_tensor(entry.dtype, shape, std::move(batch.columns[index])),
+                       make_tensor(DType::int64, Shape{batch.rows + 1}, std::move(offset_bytes)),
+                       least, most, known_offsets);
 }
 
 }  // namespace
@@ -80,8 +82,8 @@ RaggedAs to_ragged_as(nb::handle name) {
                       nb::repr(name).c_str());
 }
 
-nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as) {
-  if (ragged_as == RaggedAs::packed) return make_packed(batch, index, shape);
+nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, RaggedAs ragged_as,
+                         nb::handle known_offsets) {
   const core::Entry& entry = (*batch.schema)[index];
   const int64_t count = format::byte_size(DType::uint8, shape);
   const std::span sizes(reinterpret_cast<const int64_t*>(batch.sizes[index].get()),
@@ -90,13 +92,15 @@ nb::object make_variable(core::Batch& batch, size_t index, const Shape& shape, R
     return call_variable("values_column", to_values(batch, index, sizes), shape);
   const bool is_lazy = ragged_as == RaggedAs::lazy;
   if (!is_lazy && count > 0 && shape.size() == 1 && entry.shape.empty()) {
-    if (nb::object jagged = to_jagged(batch, index, sizes); jagged.is_valid()) return jagged;
+    if (nb::object jagged = to_jagged(batch, index, sizes, known_offsets); jagged.is_valid())
+      return jagged;
   }
   const int64_t elements =
       format::Coding(entry).bytes_of(sizes.data(), count) / dtype_size(entry.dtype);
-  return call_variable(
-      "ragged_column", make_tensor(entry.dtype, Shape{elements}, std::move(batch.columns[index])),
-      make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]), shape, is_lazy);
+  return call_variable("ragged_column",
+                       make_tensor(entry.dtype, Shape{elements}, std::move(batch.columns[index])),
+                       make_tensor(DType::int64, Shape{count, entry.rank}, batch.sizes[index]),
+                       shape, is_lazy, known_offsets);
 }
 
 nb::object stack_lazily(nb::handle tensordict) { return call_variable("stack_lazily", tensordict); }

@@ -1,6 +1,5 @@
 """Callers' arguments, checked and in the forms that the extension takes."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from tdstore._errors import ArgumentError
+from tdstore._errors import ArgumentError, warn
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -108,31 +107,23 @@ def callback(progress: Progress | None) -> Progress | None:
 
 
 def path_text(path: PathLike) -> str:
+    """With a leading "~" as the home folder, as in a shell."""
     try:
         text = os.fsdecode(path)
     except TypeError:
         raise ArgumentError(f"a path must be a str or os.PathLike, not {path!r:.80}") from None
     if "\0" in text:
         raise ArgumentError(f"the path {text!r} has a NUL in it")
-    return text
-
-
-def index_vector(
-    indices: Indices, name: str, row_size: Callable[[], Sequence[int]] | None = None
-) -> npt.NDArray[np.int64]:
-    """Also takes a sample's ids, which repeat across a row's own batch size, `row_size()`."""
-    array = numbers(indices, name, "int64")
-    if array.ndim <= 1:
-        return array.reshape(-1)
-    extra = [size for size in array.shape[1:] if size != 1]
-    fits = not extra or row_size is None or extra == [size for size in row_size() if size != 1]
-    rows = array.reshape(len(array), math.prod(extra))
-    if not (fits and rows.shape[1] and (rows == rows[:, :1]).all()):
-        raise ArgumentError(
-            f"{name} must have one dimension, not shape {list(array.shape)}; "
-            f"pass {name}.reshape(-1)"
+    expanded = os.path.expanduser(text)
+    # The first release took "~" for a folder's name, and its users must find their data again.
+    if expanded != text and os.path.lexists(text):
+        literal = os.path.abspath(text)
+        warn(
+            f"{text!r} is taken to be {literal!r}, which exists, and not {expanded!r}; "
+            "move it there, or give its absolute path"
         )
-    return rows[:, 0].copy()
+        return literal
+    return expanded
 
 
 def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
@@ -147,8 +138,19 @@ def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
         raise ArgumentError(f"{name} must be an array of {what}: {error}") from None
     wraps = dtype == "int64" and array.dtype == np.uint64 and (array >= 2**63).any()
     if array.size and (array.dtype.kind not in kinds or wraps):
-        raise ArgumentError(f"{name} must be {what}, not {array.dtype}")
+        raise ArgumentError(f"{name} must be {what}, not {_description(values, array)}")
     return np.array(array, dtype=dtype, order="C")
+
+
+def _description(given: Any, array: npt.NDArray[Any]) -> str:
+    """NumPy's dtype says nothing of what it could not make an array of."""
+    if array.dtype != object:
+        return str(array.dtype)
+    if isinstance(given, slice):
+        return "a slice; pass a range, or index the store with the slice"
+    if array.ndim == 0:
+        return "None" if given is None else f"the {type(given).__name__} {given!r:.60}"
+    return f"{given!r:.60}"
 
 
 def seed_bits(seed: int | None) -> int | None:

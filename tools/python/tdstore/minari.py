@@ -7,6 +7,7 @@ A step becomes a row with TorchRL's keys: "observation", "action" and "info", an
 import errno
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,13 @@ from tdstore._store import Store
 __all__ = ["export_dataset", "import_dataset"]
 
 _Names = tuple[str, ...]
-_FLAGS = ("done", "terminated", "truncated")
+_FLAGS = _native.end_flag_names
 # What Minari works out itself, and so is not carried over from an earlier dataset.
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
+
+
+class _InfosMayVary(Exception):
+    """An episode does not fit the columns of those before it."""
 
 
 def import_dataset(
@@ -61,6 +66,9 @@ def import_dataset(
 
     `options` are those of `tdstore.open`, such as `exclude=["info", ("next", "info")]`. The
     dataset's metadata goes into `attrs["minari"]`. After an error or a kill, `dest` is as it was.
+
+    Infos become columns if every episode has the same, for each step. Otherwise the import starts
+    again, and stores each step's "info" and ("next", "info") as one dict.
     """
     found = _load(dataset)
     total = int(found.total_steps)
@@ -69,16 +77,27 @@ def import_dataset(
         raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
     exclude = options["exclude"] = exclusions(options.get("exclude", ()))
 
-    def fill(folder: Path) -> None:
+    def fill(folder: Path, infos_as_values: bool) -> None:
         with open_store(folder, "x", **options) as store:
             store.attrs["minari"] = MinariStorage.read_raw_metadata(found.storage.data_path)
+            has_infos = False
             for episode in found.iterate_episodes():
-                if len(episode) > 0:
-                    store.add_episode(_rows_of(episode, exclude))
+                has_infos |= bool(episode.infos)
+                try:
+                    if len(episode) > 0:
+                        store.add_episode(_rows_of(episode, exclude, infos_as_values))
+                except SchemaError as error:
+                    if has_infos and not infos_as_values:
+                        raise _InfosMayVary from error
+                    raise
                 if progress is not None:
                     progress(store.write_count, total)
 
-    _native.build_folder(path_text(dest), True, bool(overwrite), fill)
+    build = partial(_native.build_folder, path_text(dest), True, bool(overwrite))
+    try:
+        build(partial(fill, infos_as_values=False))
+    except _InfosMayVary:
+        build(partial(fill, infos_as_values=True))  # which meets any other fault again
     return ConvertReport(total, capacity)
 
 
@@ -136,7 +155,7 @@ def export_dataset(
             storage.update_metadata(fields | identity)
             storage.update_episodes(_buffers(store, keys, chosen, progress))
 
-    path = get_dataset_path(dataset_id)
+    path = get_dataset_path(dataset_id).absolute()  # since Minari does not expand "~"
     _native.build_folder(path_text(path), False, bool(overwrite), fill)
     if namespace is not None and namespace not in list_local_namespaces():
         create_namespace(namespace)
@@ -146,15 +165,16 @@ def export_dataset(
 def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDataset":
     if isinstance(dataset, minari.MinariDataset):
         return dataset
-    for folder in (Path(path_text(dataset)) / "data", Path(path_text(dataset))):
+    name = path_text(dataset)
+    for folder in (Path(name) / "data", Path(name)):
         if (folder / "metadata.json").is_file():
             return minari.MinariDataset(folder)
     try:
-        return minari.load_dataset(path_text(dataset))
+        return minari.load_dataset(name)
     except FileNotFoundError:
         raise NotFoundError(
             errno.ENOENT,
-            f"{path_text(dataset)!r} is neither a Minari dataset's folder nor the id of a local "
+            f"{name!r} is neither a Minari dataset's folder nor the id of a local "
             "one; minari.download_dataset fetches one",
         ) from None
 
@@ -181,7 +201,44 @@ def _is_under(names: _Names, prefixes: Iterable[_Names]) -> bool:
     return any(names[: len(prefix)] == prefix for prefix in prefixes)
 
 
-def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
+def _decoded(value: Any) -> Any:
+    """HDF5 gives text as bytes."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
+        value = value.tolist()
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _info_values(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
+    """A dict for each step. What has no value for each step goes, whole, after the last one."""
+    steps = len(episode)
+    groups: list[_Names] = [("info",), ("next", "info")]
+    columns: list[list[dict[str, Any]]] = [[{} for _ in range(steps)] for _ in groups]
+    before, after = columns
+
+    def put(infos: list[dict[str, Any]], names: _Names, values: Iterable[Any]) -> None:
+        if _is_under(names, exclude):
+            return
+        for info, value in zip(infos, values, strict=True):
+            for name in names[names.index("info") + 1 : -1]:
+                info = info.setdefault(name, {})
+            info[names[-1]] = _decoded(value)
+
+    for names, values in _leaves(episode.infos or {}, ("info",)):
+        length = len(values) if np.ndim(values) > 0 else None
+        if length in (steps, steps + 1):
+            put(before, names, values[:steps])
+        if length == steps + 1:
+            put(after, ("next", *names), values[1:])
+        elif length != steps and not _is_under(names, exclude):
+            put(after[-1:], ("next", *names), [values])
+    return dict(zip(groups, columns, strict=True))
+
+
+def _rows_of(
+    episode: "minari.EpisodeData", exclude: list[_Names], infos_as_values: bool
+) -> dict[_Names, Any]:
     steps = len(episode)
     rewards = np.asarray(episode.rewards)
     terminated = np.asarray(episode.terminations, bool).reshape(steps, -1)
@@ -194,7 +251,7 @@ def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Name
         rows["next", name] = flag
     states = [
         *_leaves(episode.observations, ("observation",)),
-        *_leaves(episode.infos or {}, ("info",)),
+        *_leaves({} if infos_as_values else episode.infos or {}, ("info",)),
     ]
     for names, values in states:
         length = len(values) if np.ndim(values) > 0 else None
@@ -207,22 +264,16 @@ def _rows_of(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Name
                 f"key {'/'.join(names)!r} of episode {episode.id} does not have a value for each "
                 f"of its {steps} steps; leave it out with exclude="
             )
-    return {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
+    columns = {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
+    return columns | _info_values(episode, exclude) if infos_as_values else columns
 
 
 class _ExportKeys:
     def __init__(self, observation: _Names, action: _Names, exclude: list[_Names]) -> None:
         self.observation = observation
         self.action = action
-        flags: list[_Names] = [(*group, name) for group in ([], ["next"]) for name in _FLAGS]
-        own: list[_Names] = [
-            observation,
-            ("next", *observation),
-            action,
-            ("next", "reward"),
-            ("reward",),
-        ]
-        self._not_infos = [*own, *flags, *exclude]
+        usual = [(*group, name) for group in _native.usual_groups for name in (*_FLAGS, "reward")]
+        self._not_infos = [observation, ("next", *observation), action, *usual, *exclude]
 
     def take(self, rows: TensorDictBase, names: _Names) -> Any:
         """As arrays, lists of strings and dicts of those."""
@@ -247,8 +298,7 @@ class _ExportKeys:
 
     def usual(self, rows: TensorDictBase, name: str) -> Any:
         """Under "next" or else at the root, with one value for each step."""
-        places: list[_Names] = [("next", name), (name,)]
-        for names in places:
+        for names in ((*group, name) for group in _native.usual_groups):
             if rows.get(names, None) is not None:
                 values = self.take(rows, names)
                 if np.size(values) != len(rows):
@@ -328,6 +378,11 @@ def _in_form_of(space: Any, values: Any, names: _Names) -> Any:
     raise SchemaError(f"key {'/'.join(names)!r} does not fit the space {space}; pass another")
 
 
+def _is_set(flags: Any, steps: int) -> Any:
+    """As in the engine, NaN ends no episode."""
+    return np.zeros(steps, bool) if flags is None else (flags != 0) & ~np.isnan(flags)
+
+
 def _buffers(
     store: Store, keys: _ExportKeys, chosen: list[Any], progress: Progress | None
 ) -> Iterator[EpisodeBuffer]:
@@ -336,11 +391,11 @@ def _buffers(
     for episode in episodes:
         rows = store.episode(episode.id)
         ended, terminated, truncated = (keys.usual(rows, name) for name in _FLAGS)
+        truncations = _is_set(truncated, len(rows))
         if terminated is None:  # as TorchRL takes a lone "done"
-            terminated = np.zeros(len(rows)) if ended is None else ended != 0
-            terminated = terminated if truncated is None else (terminated != 0) & (truncated == 0)
-        terminations = terminated != 0
-        truncations = np.zeros(len(rows), bool) if truncated is None else truncated != 0
+            terminations = _is_set(ended, len(rows)) & ~truncations
+        else:
+            terminations = _is_set(terminated, len(rows))
         truncations[-1] |= not terminations[-1]
         rewards = keys.usual(rows, "reward")
         yield EpisodeBuffer(
