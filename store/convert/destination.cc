@@ -11,7 +11,7 @@
 namespace tdstore::convert {
 namespace {
 
-constexpr const char* kStagedFile = "file";
+constexpr const char* kDraftFile = "file";
 constexpr Seconds kLongestOtherConversion{600};
 
 [[noreturn]] void refuse_path(const Path& path, std::string_view reason) {
@@ -82,9 +82,9 @@ Destination::Destination(const Path& path, Kind kind, bool overwrite)
     : path_(checked(os::resolve(path), kind, overwrite)),
       kind_(kind),
       overwrite_(overwrite),
-      staging_(path_, true, kLongestOtherConversion) {}
+      draft_(path_, true, kLongestOtherConversion) {}
 
-os::File Destination::create_file() const { return folder().create_file(kStagedFile); }
+os::File Destination::create_file() const { return folder().create_file(kDraftFile); }
 
 void Destination::check_space(int64_t bytes) const {
   const std::optional<int64_t> free = folder().free_bytes();
@@ -99,7 +99,7 @@ void Destination::publish() {
   const bool exists = check_replaceable(path_, kind_, overwrite_);  // much time may have passed
   if (kind_ == Kind::file) {
     const os::Directory parent = os::Directory::open(path_.parent_path());
-    folder().rename(kStagedFile, parent, path_.filename());
+    folder().rename(kDraftFile, parent, path_.filename());
     parent.sync();
     return;
   }
@@ -111,7 +111,7 @@ void Destination::publish() {
                       quote(path_.native()));
     }
   }
-  staging_.publish(exists ? core::Contents::save : core::Contents::nothing);
+  draft_.publish(exists ? core::Contents::save : core::Contents::nothing);
 }
 
 void check_apart(const Path& source, const Path& destination) {
