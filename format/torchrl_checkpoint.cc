@@ -88,9 +88,14 @@ CheckpointPriorities parse_sampler_metadata(std::string_view text) {
 }
 
 float CheckpointPriorities::of_row(int64_t row) const {
-  const double* slots = reinterpret_cast<const double*>(leaves.get()) + row * slots_per_row;
-  const double priority =
-      std::pow(*std::max_element(slots, slots + slots_per_row), 1 / alpha) - eps;
+  const auto* all = reinterpret_cast<const double*>(leaves.get());
+  const double* first = all + row * slots_per_row;
+  return of_slot(std::max_element(first, first + slots_per_row) - all);
+}
+
+float CheckpointPriorities::of_slot(int64_t slot) const {
+  const double leaf = reinterpret_cast<const double*>(leaves.get())[slot];
+  const double priority = std::pow(leaf, 1 / alpha) - eps;
   if (alpha == 0 || !(priority <= std::numeric_limits<float>::max())) return largest;
   return priority > 0 ? static_cast<float>(priority) : 0;
 }

@@ -1,6 +1,7 @@
 // The JSON files of a TorchRL ReplayBuffer.dumps() folder.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -8,10 +9,17 @@
 
 namespace tdstore::format {
 
+inline constexpr const char* kStorageFolder = "storage";
 inline constexpr const char* kStorageMetadata = "storage/storage_metadata.json";
 inline constexpr const char* kWriterMetadata = "writer/metadata.json";
 inline constexpr const char* kSamplerMetadata = "sampler/sampler_metadata.json";
 inline constexpr const char* kSumTreeLeaves = "sampler/sumtree.memmap";
+
+// The key under which a TensorDictReplayBuffer notes each row's slot.
+inline constexpr const char* kSlotKey = "index";
+// What the flat and nested checkpointers move from "next" to the root. The first flag ends episodes.
+inline constexpr std::array kCompactFlags{"done", "terminated", "truncated"};
+inline constexpr const char* kCompactReward = "reward";
 
 struct StorageMetadata {
   int64_t elements = 0;  // rows, times environments if the storage has two dimensions
@@ -28,8 +36,9 @@ WriterMetadata parse_writer_metadata(std::string_view text);
 
 // A prioritized sampler saves (priority + eps) ^ alpha for each slot.
 struct CheckpointPriorities {
-  // The largest of the row's slots. What is not a priority counts as the largest seen.
-  float of_row(int64_t row) const;
+  // What is not a priority counts as the largest seen.
+  float of_slot(int64_t slot) const;
+  float of_row(int64_t row) const;  // the largest of its slots
 
   double alpha = 1;
   double eps = 0;

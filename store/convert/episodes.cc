@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "format/shape.h"
-#include "store/convert/trees.h"
+#include "store/convert/reshape_tree.h"
 #include "store/episodes/episodes.h"
 #include "store/memory/buffer_pool.h"
 #include "store/ring/attach.h"
@@ -44,7 +44,7 @@ std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   std::vector<Node> trees;
   for (auto& nodes : marks) {
     if (nodes.empty()) break;
-    infer_rows(trees.emplace_back(nest(std::move(nodes))));
+    infer_rows(trees.emplace_back(core::nest(std::move(nodes))));
   }
   return trees;
 }
@@ -150,7 +150,7 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   options.episode_key = keys.episode_key;
   const int64_t rows = source->rows();
   for (Node& marks : read_episode_marks(*source, keys)) {
-    core::Foreign foreign{{"marks", std::move(marks), rows, rows}, 0, source->first_id() + rows};
+    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows}, .first_id = source->first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
   }
 }

@@ -1,17 +1,11 @@
 #include "store/convert/items.h"
 
-#include <cstring>
-
 #include "format/shape.h"
 #include "store/memory/buffer_pool.h"
+#include "store/tree/streamed.h"
 
 namespace tdstore::convert {
 namespace {
-
-struct Stream {
-  void operator()(std::byte* /*data*/) const {}
-  Reader read;
-};
 
 // Joins byte ranges of `data` into one block.
 class Extents {
@@ -34,7 +28,7 @@ class Extents {
     items.data = core::allocate_bytes(total_);
     std::byte* out = items.data.get();
     for (const auto& [offset, bytes] : runs_) {
-      read_bytes(data, offset, out, bytes);
+      core::read_bytes(data, offset, out, bytes);
       out += bytes;
     }
   }
@@ -52,17 +46,6 @@ std::span<const int64_t> component_shape(const Node& ragged, int64_t component) 
 
 }  // namespace
 
-Bytes streamed(Reader reader) { return {nullptr, Stream{std::move(reader)}}; }
-
-void read_bytes(const Bytes& data, int64_t offset, void* out, int64_t bytes) {
-  if (bytes == 0) return;
-  if (const Stream* stream = std::get_deleter<Stream>(data)) {
-    stream->read(offset, out, bytes);
-  } else {
-    std::memcpy(out, data.get() + offset, bytes);
-  }
-}
-
 void ItemReader::index_items() {
   if (node_.kind == Node::Kind::ragged && offsets_.empty()) {
     offsets_.push_back(0);
@@ -79,7 +62,7 @@ void ItemReader::index_items() {
 int64_t ItemReader::index_at(size_t child, int64_t position) const {
   const Node& list = node_.children.at(child);
   int64_t value = 0;  // never negative, so a narrower type needs no sign extension
-  read_bytes(list.data, position * dtype_size(list.dtype), &value, dtype_size(list.dtype));
+  core::read_bytes(list.data, position * dtype_size(list.dtype), &value, dtype_size(list.dtype));
   return value;
 }
 

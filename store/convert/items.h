@@ -2,16 +2,8 @@
 #pragma once
 
 #include "store/convert/source.h"
-#include "store/tree/source.h"
 
 namespace tdstore::convert {
-
-using Reader = core::Archive::Reader;
-
-// Stands in a tensor's `data` for bytes that must be inflated or rearranged as they are read. The
-// pointer is null, so only read_bytes and ItemReader can use it. Reads cover whole items.
-Bytes streamed(Reader reader);
-void read_bytes(const Bytes& data, int64_t offset, void* out, int64_t bytes);
 
 class ItemReader {
  public:

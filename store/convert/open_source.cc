@@ -3,9 +3,10 @@
 #include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/items.h"
-#include "store/convert/trees.h"
+#include "store/convert/reshape_tree.h"
 #include "store/os/waiting.h"
 #include "store/ring/attach.h"
+#include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
 namespace {
@@ -21,7 +22,7 @@ std::vector<const Node*> leaf_nodes(const Node& root) {
 
 class TreeSource final : public Source {
  public:
-  explicit TreeSource(Tree tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
+  explicit TreeSource(core::Foreign tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
     for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
   }
 
@@ -44,12 +45,11 @@ class TreeSource final : public Source {
 
   std::vector<double> priorities(Positions positions) override {
     if (!tree_.priorities) return {};
-    const int64_t slots = std::max<int64_t>(environments(), 1);
+    const int64_t width = tree_.priorities->slots_per_row;
     std::vector<double> values;
-    for (const int64_t position : positions) {
-      for (int64_t i = 0; i < slots; ++i)
-        values.push_back(
-            tree_.priorities->of_row((position + tree_.first_priority) % rows() * slots + i));
+    for (const int64_t slot : slots_of(positions)) {
+      for (int64_t i = 0; i < width; ++i)
+        values.push_back(tree_.priorities->of_slot(slot * width + i));
     }
     return values;
   }
@@ -64,7 +64,7 @@ class TreeSource final : public Source {
     return slots;
   }
 
-  Tree tree_;
+  core::Foreign tree_;
   std::vector<ItemReader> readers_;
 };
 
@@ -182,9 +182,18 @@ std::unique_ptr<Source> open_store(const Path& path, const SourceOptions& option
   return std::make_unique<StoreSource>(std::move(found), std::move(store), options.follows_writers);
 }
 
+core::Foreign read_with_keys(const Path& path, const Keys& keys) {
+  try {
+    return core::read_foreign(path, {.options = {keys}, .with_priorities = true, .may_stream = true});
+  } catch (const MissingKeyError&) {
+    if (keys.empty()) throw;
+    return read_with_keys(path, {});  // so that choose_keys() can suggest another key
+  }
+}
+
 void settle_rows(core::Description& found, bool infers) {
   if (infers || found.kind == "npz" || found.kind == "safetensors") infer_rows(found.root);
-  if (!found.root.shape.empty()) found.rows = found.root.shape[0];
+  if (!found.rows && !found.root.shape.empty()) found.rows = found.root.shape[0];
 }
 
 }  // namespace
@@ -193,7 +202,11 @@ std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions
   os::before_long_work();
   const Path path = os::resolve(given_path);
   if (core::is_store(path)) return open_store(path, options);
-  Tree tree = read_tree(path, options.keys);
+  core::Foreign tree = read_with_keys(path, options.keys);
+  if (Node& root = tree.description.root; tree.description.capacity) {
+    if (root.kind != Node::Kind::dict) restack(root);
+    set_rows(root, tree.description.rows.value_or(0));
+  }
   choose_keys(tree.description.root, options.keys, options.exclude, path);
   if (options.wants_rows) restack(tree.description.root);
   settle_rows(tree.description, options.wants_rows);
@@ -213,11 +226,11 @@ core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnin
 
 core::Description describe(const Path& given_path) {
   const Path path = os::resolve(given_path);
-  std::optional<Tree> tree =
-      is_compact_checkpoint(path) ? read_compact_checkpoint(path) : read_flat_file(path);
-  if (!tree) return core::describe(path);
-  settle_rows(tree->description, false);
-  return std::move(tree->description);
+  if (core::is_store(path)) return core::describe(path);
+  core::Description found =
+      core::read_foreign(path, {.with_data = false, .may_stream = true}).description;
+  settle_rows(found, false);
+  return found;
 }
 
 }  // namespace tdstore::convert

@@ -1,4 +1,4 @@
-// Choosing, nesting and restacking the entries of a tree. No tensor is read.
+#include "store/convert/reshape_tree.h"
 
 #include <algorithm>
 #include <map>
@@ -6,10 +6,9 @@
 
 #include "format/limits.h"
 #include "format/shape.h"
-#include "store/convert/items.h"
 #include "store/convert/json_values.h"
 #include "store/convert/suggest.h"
-#include "store/convert/trees.h"
+#include "store/tree/streamed.h"
 
 namespace tdstore::convert {
 namespace {
@@ -68,12 +67,12 @@ Node stack_tensors(const std::vector<const Node*>& members) {
               .shape = is_ragged ? Shape{offsets.back() / dtype_size(first.dtype)}
                                  : format::with_rows(count, first.shape),
               .dtype = first.dtype};
-  values.data = streamed([parts, offsets](int64_t offset, void* out, int64_t bytes) {
+  values.data = core::streamed([parts, offsets](int64_t offset, void* out, int64_t bytes) {
     auto part = std::ranges::upper_bound(offsets, offset) - offsets.begin() - 1;
     for (int64_t done = 0; done < bytes; ++part) {
-      const int64_t piece = offsets[part + 1] - offsets[part];
-      read_bytes(parts[part], 0, static_cast<std::byte*>(out) + done, piece);
-      done += piece;
+      const int64_t size = offsets[part + 1] - offsets[part];
+      core::read_bytes(parts[part], 0, static_cast<std::byte*>(out) + done, size);
+      done += size;
     }
   });
   if (!is_ragged) return values;
@@ -136,31 +135,6 @@ void give_rows(Node& node, int64_t rows) {
 }
 
 }  // namespace
-
-Node nest(std::vector<std::pair<Key, Node>> leaves) {
-  Node root;
-  // Each key's place among its siblings.
-  std::map<Key, size_t> places;
-  for (auto& [key, leaf] : leaves) {
-    if (key.names.size() > format::kMaxDepth) {
-      fail<format::Malformed>("{:.200} nests deeper than the limit of {}", quote_key(key),
-                              format::kMaxDepth);
-    }
-    Node* node = &root;
-    Key prefix;
-    for (const std::string& name : key.names) {
-      prefix.names.push_back(name);
-      const auto [place, is_new] = places.emplace(prefix, node->children.size());
-      if (is_new) node->children.push_back({.name = name});
-      node = &node->children[place->second];
-      if (node->kind != Kind::dict || (!is_new && prefix == key))
-        fail<format::Malformed>("{} appears twice", quote_key(prefix));
-    }
-    *node = std::move(leaf);
-    node->name = key.names.back();
-  }
-  return root;
-}
 
 void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path) {
   if (keys.empty() && exclude.empty()) return;

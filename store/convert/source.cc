@@ -18,30 +18,11 @@ constexpr int64_t kMostChunkBytes = 32 << 20;
 // In case a long run of short ragged rows is followed by very long ones.
 constexpr int64_t kMostVariableRows = 512;
 
-bool is_container(const Node& node) {
-  return node.kind == Node::Kind::dict || node.kind == Node::Kind::stack;
-}
-
-std::string member_name(const Node& container, size_t index) {
-  return container.kind == Node::Kind::stack ? std::to_string(index)
-                                             : container.children[index].name;
-}
-
-void visit_entries(const Node& node, const Key& key,
-                   const std::function<void(const Key&, const Node&)>& visit) {
-  if (!is_container(node) || (node.children.empty() && !key.names.empty())) {
-    visit(key, node);
-    return;
-  }
-  for (size_t i = 0; i < node.children.size(); ++i)
-    visit_entries(node.children[i], key.child(member_name(node, i)), visit);
-}
-
 void collect_leaves(const Node& node, const Key& key, const Shape& batch_size, bool in_stack,
                     std::vector<Leaf>& leaves) {
-  if (is_container(node)) {
+  if (core::is_container(node)) {
     for (size_t i = 0; i < node.children.size(); ++i) {
-      collect_leaves(node.children[i], key.child(member_name(node, i)), batch_size,
+      collect_leaves(node.children[i], key.child(core::member_name(node, i)), batch_size,
                      in_stack || node.kind == Node::Kind::stack, leaves);
     }
     return;
@@ -166,10 +147,6 @@ void Source::scan_leaf(size_t leaf, const LeafVisitor& visit) {
     done += items.count;
     count = next_count(items.count, memory_of(items), kChunkBytes);
   }
-}
-
-void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit) {
-  visit_entries(root, {}, visit);
 }
 
 Leaf leaf_of(const Key& key, const Node& node) {

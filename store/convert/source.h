@@ -9,12 +9,14 @@
 #include <vector>
 
 #include "store/describe.h"
+#include "store/tree/entries.h"
 #include "tdstore/convert.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::convert {
 
 using core::Bytes;
+using core::for_each_entry;
 using core::Node;
 
 // One key. Its items are what its first dimension counts; a scalar is one item.
@@ -145,10 +147,6 @@ core::Description describe(const Path& path);
 // A handle whose snapshot writers cannot overtake: a writable one, if there are writers to hold
 // back and it may be had. Otherwise the store is left untouched.
 core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings);
-
-// Visits what is not a TensorDict or a lazy stack, and those that are empty. A stack's members are
-// named by number.
-void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit);
 
 // What a Leaf would say of `node`, but for its place among the rows.
 Leaf leaf_of(const Key& key, const Node& node);

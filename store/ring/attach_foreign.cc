@@ -31,15 +31,11 @@ void collect(const Session& session, const Node& node, const Key& key, int32_t p
     collect(session, child, key.child(child.name), index, node.shape, columns);
 }
 
-// Ids are TorchRL's write counts where it has them, with the newest row just before its cursor.
 Window window_of(const Foreign& foreign) {
   const int64_t rows = foreign.description.rows.value_or(0);
   if (foreign.description.capacity.value_or(0) == 0) return {.head = rows};
-  const int64_t capacity = *foreign.description.capacity;
-  const int64_t from_base =
-      rows < capacity ? rows : capacity + foreign.cursor.value_or(0) % capacity;
-  const int64_t head = std::max(foreign.write_count.value_or(0), from_base);
-  return {capacity, head - from_base, head - rows, head};
+  return {*foreign.description.capacity, foreign.first_id - foreign.first_slot, foreign.first_id,
+          foreign.first_id + rows};
 }
 
 }  // namespace
@@ -63,9 +59,6 @@ std::unique_ptr<Session> attach_tree(const Path& path, const SessionOptions& opt
   }
   if (root.shape[0] >= format::kMaxRows / 2)
     fail<CorruptError>("{} has more rows than the limit of 2^54", quote(path.native()));
-  // TorchRL's own column of slot numbers, which would clash with the ids in a sample.
-  if (foreign.description.kind == "torchrl")
-    std::erase_if(root.children, [](const Node& child) { return child.name == "index"; });
   Columns columns;
   collect(*session, root, {}, 0, root.shape, columns);
   const Window window = window_of(foreign);

@@ -24,7 +24,8 @@ struct StoreState {
 };
 
 struct Description {
-  std::string kind;  // "store", "memmap", "archive", "consolidated" or "torchrl"
+  // "store", "memmap", "archive", "consolidated", "torchrl", "npz" or "safetensors"
+  std::string kind;
   Node root;         // tensors have no data, and entries that load() refuses are included
   std::optional<int64_t> rows{};
   std::optional<int64_t> capacity{};

@@ -1,127 +1,78 @@
 // Telling the kinds of foreign data apart.
 
-#include <algorithm>
-#include <cstring>
-
 #include "format/consolidated.h"
 #include "format/file_names.h"
-#include "format/limits.h"
+#include "format/json.h"
 #include "format/safetensors.h"
-#include "format/shape.h"
-#include "format/torchrl_checkpoint.h"
 #include "store/os/waiting.h"
-#include "store/tree/key_filter.h"
+#include "store/tree/checkpoint.h"
 #include "store/tree/draft.h"
-#include "store/tree/tree_reader.h"
+#include "store/tree/flat_files.h"
+#include "store/tree/key_filter.h"
+#include "store/tree/streamed.h"
 
 namespace tdstore::core {
 namespace {
 
-Node filtered(Node root, const ReadRequest& request, const std::string& path) {
-  KeyFilter filter(request.options.keys);
-  filter.prune(root);
-  filter.check_all_found(path);
-  return root;
+Foreign read_archive(const os::File& file, ReadRequest request) {
+  const std::shared_ptr<Archive> archive = archive_source(file);
+  if (is_npz(*archive)) {
+    if (!request.may_stream) fail_needs_import(file.path(), "a NumPy archive");
+    return read_npz(archive);
+  }
+  if (!request.may_stream || !request.with_data)
+    return {{"archive", read_tree(*archive, "", request)}};
+  request.with_data = false;
+  return {{"archive", read_tree(*streaming_source(archive), "", request)}};
 }
 
-[[noreturn]] void fail_needs_import(const std::string& path, std::string_view what) {
-  fail<UnsupportedError>("{} is {}; import_data() or `tdstore import` makes a store of it",
-                         quote(path), what);
-}
-
-Description read_file(const Path& path, const ReadRequest& request) {
+Foreign read_file(const Path& path, const ReadRequest& request) {
   const bool write_through = request.options.write_through;
   const os::File file =
       os::Directory::open(path.parent_path()).open_file(path.filename(), write_through);
   const int64_t size = file.status().size;
-  const Bytes bytes =
-      file.map(write_through ? os::Access::write : os::Access::copy_on_write, 0, size);
-  if (format::looks_like_safetensors({reinterpret_cast<const char*>(bytes.get()), size_t(size)}))
-    fail_needs_import(file.path(), "a safetensors file");
-  if (format::looks_consolidated({bytes.get(), static_cast<size_t>(size)})) {
-    Node root = format::parse_file(
-        file.path(), [&] { return format::parse_consolidated(bytes, size, write_through); });
-    return {"consolidated", filtered(std::move(root), request, file.path())};
+  const os::Access access = write_through        ? os::Access::write
+                            : request.may_stream ? os::Access::read
+                                                 : os::Access::copy_on_write;
+  const Bytes mapping = file.map(access, 0, size);
+  const std::string_view bytes(reinterpret_cast<const char*>(mapping.get()), size);
+  const bool is_consolidated = format::looks_consolidated(std::as_bytes(std::span(bytes)));
+  // The extension lets the parser say what is wrong with a damaged file.
+  if (format::looks_like_safetensors(bytes) ||
+      (path.extension() == ".safetensors" && !is_consolidated && !bytes.starts_with("PK"))) {
+    if (!request.may_stream) fail_needs_import(file.path(), "a safetensors file");
+    return read_safetensors(mapping, size, file.path());
   }
-  if (size < 2 || std::memcmp(bytes.get(), "PK", 2) != 0) {
+  if (is_consolidated) {
+    Node root = format::parse_file(
+        file.path(), [&] { return format::parse_consolidated(mapping, size, write_through); });
+    return {{"consolidated", keep_keys(std::move(root), request.options.keys, file.path())}};
+  }
+  if (!bytes.starts_with("PK")) {
     fail<CorruptError>(
-        "{} is neither a .tdz archive nor a whole consolidated file; for a memmap directory, give "
-        "the folder",
+        "{} is not a .tdz or .npz archive, a safetensors file or a whole consolidated file; for a "
+        "store, a memmap directory or a checkpoint, give the folder",
         quote(file.path()));
   }
   if (write_through)
     fail<UnsupportedError>(
         "{} is an archive, whose checksums an edit would break; unzip it and load the folder",
         quote(file.path()));
-  const std::unique_ptr<Archive> archive = archive_source(file);
-  const auto is_array = [](const Archive::Item& item) { return item.name.ends_with(".npy"); };
-  if (!archive->has_file(format::kMetaFile) && std::ranges::any_of(archive->items(), is_array))
-    fail_needs_import(file.path(), "a NumPy archive");
-  return {"archive", read_tree(*archive, "", request)};
-}
-
-void map_pytree(Source& source, const std::string& folder, Node& group, bool with_data) {
-  for (Node& child : group.children) {
-    const std::string stem = format::join(folder, child.name);
-    if (child.kind == Node::Kind::dict) {
-      map_pytree(source, stem, child, with_data);
-    } else if (const int64_t bytes = format::byte_size(child.dtype, child.shape); bytes > 0) {
-      child.data = source.map(stem + format::kTensorSuffix, bytes, child.dtype, with_data);
-    }
-  }
-}
-
-Foreign read_checkpoint(Source& source, const ReadRequest& request) {
-  const auto parse = [&](const char* name, auto parser) {
-    return format::parse_file(source.path_of(name),
-                              [&] { return parser(source.read(name, format::kMaxJsonBytes)); });
-  };
-  if (source.has_folder("storage/_storage_shape"))
-    fail_needs_import(source.path_of(""), "a checkpoint in TorchRL's flat or nested form");
-  if (source.has_file("storage/checkpoint.h5")) {
-    fail<UnsupportedError>(
-        "{} is a checkpoint in HDF5; load it with TorchRL and dump it with the default "
-        "checkpointer",
-        quote(source.path_of("")));
-  }
-  format::StorageMetadata storage = parse(format::kStorageMetadata, format::parse_storage_metadata);
-  Foreign foreign{{.kind = "torchrl", .root = {}}};
-  Node& root = foreign.description.root;
-  if (storage.pytree) {
-    root = filtered(std::move(*storage.pytree), request, source.path_of(""));
-    map_pytree(source, "storage", root, request.with_data);
-  } else {
-    root = read_tree(source, "storage", request);
-  }
-  if (root.shape.empty()) return foreign;  // a compact checkpoint, whose columns differ in length
-  format::WriterMetadata writer;
-  if (source.has_file(format::kWriterMetadata))
-    writer = parse(format::kWriterMetadata, format::parse_writer_metadata);
-  const int64_t capacity = root.shape[0];
-  const int64_t rows = format::checkpoint_rows(root.shape, storage.elements, writer);
-  if (rows > capacity || writer.cursor > capacity) {
-    fail<CorruptError>("{} counts more rows than the storage's {}",
-                       quote(source.path_of(format::kStorageMetadata)), capacity);
-  }
-  foreign.description.rows = rows;
-  foreign.description.capacity = capacity;
-  foreign.cursor = writer.cursor;
-  foreign.write_count = writer.write_count;
-  if (request.with_priorities && rows > 0 && source.has_file(format::kSumTreeLeaves)) {
-    format::CheckpointPriorities& saved =
-        foreign.priorities.emplace(parse(format::kSamplerMetadata, format::parse_sampler_metadata));
-    saved.slots_per_row = storage.elements / rows;
-    saved.leaves = source.map(format::kSumTreeLeaves,
-                              format::byte_size(DType::float64, Shape{storage.elements}),
-                              DType::float64, true);
-  }
-  return foreign;
+  return read_archive(file, request);
 }
 
 Foreign read_directory(const os::Directory& root, const ReadRequest& request) {
   const std::unique_ptr<Source> source = directory_source(root, request.options.write_through);
-  if (source->has_file(format::kMetaFile) || source->has_file("meta.pt"))
-    return {{"memmap", read_tree(*source, "", request)}};
+  if (source->has_file(format::kMetaFile) || source->has_file("meta.pt")) {
+    Foreign found{{"memmap", read_tree(*source, "", request)}};
+    if (request.may_stream && source->has_file(Path(format::kStorageMetadata).filename())) {
+      found.description.warnings.push_back(
+          fmt::format("{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
+                      "unwritten ones too; give the folder above it",
+                      quote(root.path())));
+    }
+    return found;
+  }
   if (source->has_file(format::kStorageMetadata)) return read_checkpoint(*source, request);
   throw IoError(
       ENOENT,
@@ -138,7 +89,7 @@ Foreign read_any(const Path& path, const ReadRequest& request) {
     if (!root) {
       if (!os::status(path))
         throw IoError(ENOENT, fmt::format("{} does not exist", quote(path.native())));
-      return {read_file(path, request)};
+      return read_file(path, request);
     }
     try {
       Foreign foreign = read_directory(root, request);
@@ -150,6 +101,11 @@ Foreign read_any(const Path& path, const ReadRequest& request) {
 }
 
 }  // namespace
+
+void fail_needs_import(const std::string& path, std::string_view what) {
+  fail<UnsupportedError>("{} is {}; import_data() or `tdstore import` makes a store of it",
+                         quote(path), what);
+}
 
 Foreign read_foreign(const Path& path, const ReadRequest& request) {
   os::before_long_work();

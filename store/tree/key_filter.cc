@@ -49,6 +49,13 @@ void KeyFilter::check_all_found(std::string_view path, const Key& prefix) const 
   }
 }
 
+Node keep_keys(Node root, const Keys& keys, std::string_view path) {
+  KeyFilter filter(keys);
+  filter.prune(root);
+  filter.check_all_found(path);
+  return root;
+}
+
 void fail_missing_key(std::string_view path, const Key& key) {
   const bool looks_nested = key.names.size() == 1 && key.names[0].find('/') != std::string::npos;
   fail<MissingKeyError>("{} has no {}; {}", quote(path), quote_key(key),

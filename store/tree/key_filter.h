@@ -29,6 +29,9 @@ class KeyFilter {
   bool found_ = false;
 };
 
+// Keeps only `keys` of a tree that has been read. Throws MissingKeyError, which names `path`.
+Node keep_keys(Node root, const Keys& keys, std::string_view path);
+
 [[noreturn]] void fail_missing_key(std::string_view path, const Key& key);
 
 }  // namespace tdstore::core

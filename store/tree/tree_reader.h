@@ -1,4 +1,4 @@
-// Reading what stock tensordict and TorchRL write. Stores are read by their engine instead.
+// Reading what other programs write. Stores are read by their engine instead.
 #pragma once
 
 #include "format/torchrl_checkpoint.h"
@@ -12,20 +12,31 @@ struct ReadRequest {
   bool with_data = true;
   bool with_pickles = false;  // the bytes of pickled entries
   bool with_priorities = false;
+  // The caller reads tensors through read_bytes() of streamed.h. That admits the formats that
+  // cannot be mapped as a store, for which `options.keys` is only a hint.
+  bool may_stream = false;
 };
 
 // A memmap tree whose root is `folder`.
 Node read_tree(Source& source, const std::string& folder, const ReadRequest& request);
 
-// A memmap directory, an archive, a consolidated file or a TorchRL checkpoint. Entries that cannot
-// be read are included, so that a caller can list them or refuse them by key.
+// Anything that is not a store. Entries that cannot be read are included, so that a caller can list
+// them or refuse them by key.
 struct Foreign {
   Description description;
-  // For a checkpoint: the slot that would be written next, and the rows ever written.
-  std::optional<int64_t> cursor{};
-  std::optional<int64_t> write_count{};
+  Attrs attrs{};  // the metadata of a safetensors file
+
+  // The rest is for a checkpoint, whose tensors are a ring in slot order.
+  int64_t first_slot = 0;  // of the oldest row
+  int64_t first_id = 0;    // of the oldest row; above zero if earlier rows were overwritten
+  // Above zero if each row is one step of that many environments, as with TorchRL's ndim=2.
+  int64_t environments = 0;
   std::optional<format::CheckpointPriorities> priorities{};
 };
+// The one place that tells the formats apart.
 Foreign read_foreign(const Path& path, const ReadRequest& request);
+
+// Throws UnsupportedError for data that only `may_stream` reads. `what` names its format.
+[[noreturn]] void fail_needs_import(const std::string& path, std::string_view what);
 
 }  // namespace tdstore::core

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from command import cli, cli_json, refusal
-from helpers import contents, numbers, rows
+from helpers import FIXTURES, contents, numbers, rows
 from tensordict import TensorDict
 from torchrl import data as rl
 
@@ -42,8 +42,8 @@ def stock_buffer(capacity, form="plain", ndim=1, **options):
 def test_every_form_imports_oldest_first(tmp_path, path, form, written, environments):
     data = torch.stack([steps(written, e) for e in range(environments)]).squeeze(0)
     buffer = stock_buffer(10 * environments, form, data.ndim)
-    for piece in data.split(4, -1):
-        buffer.extend(piece.clone())
+    for chunk in data.split(4, -1):
+        buffer.extend(chunk.clone())
     buffer.dumps(tmp_path / "checkpoint")
     report = tdstore.import_data(tmp_path / "checkpoint", path)
     assert report == tdstore.ConvertReport(min(written, 10) * environments, 10 * environments)
@@ -76,13 +76,67 @@ def test_a_users_own_index_is_kept(tmp_path, path):
     cli("diff", path, tmp_path / "again")
 
 
+def check_that_open_and_import_agree(checkpoint, path):
+    """Returns the keys that both have."""
+    tdstore.import_data(checkpoint, path)
+    with tdstore.open(checkpoint) as opened, tdstore.open(path) as imported:
+        # An import makes a row of each environment's step, where open() has one for all of them.
+        width = len(imported) // len(opened)
+        assert imported.capacity == opened.capacity * width
+        assert contents(imported[:]) == contents(opened[:].reshape(-1))
+        assert imported.priorities().view(-1, width).amax(1).equal(opened.priorities())
+        if width == 1 and ("next", "done") in opened.schema:
+            ours, theirs = (
+                [(e.first_id - store.ids[0], e.length, e.complete) for e in store.episodes][:-1]
+                for store in (imported, opened)
+            )
+            assert ours == theirs  # but for the last episode, which closing the import ended
+        shown = cli_json("show", checkpoint, "--rows", ":")["data"]
+        assert shown == {
+            "/".join(key): value.tolist() for key, value in flat_items(opened[:].to_dict())
+        }
+        return set(opened.schema)
+
+
+def flat_items(tree, prefix=()):
+    for name, value in tree.items():
+        key = (*prefix, name)
+        yield from flat_items(value, key) if isinstance(value, dict) else [(key, value)]
+
+
+@pytest.mark.parametrize("name", sorted(file.parts[-2] for file in FIXTURES.glob("*/storage")))
+def test_open_and_import_agree_on_every_fixture(path, name):
+    assert "index" not in check_that_open_and_import_agree(FIXTURES / name, path)
+
+
+@pytest.mark.parametrize(
+    "index", [torch.ones(7, 3), torch.arange(7), torch.arange(7, dtype=torch.int32) % 5]
+)
+def test_open_and_import_agree_on_a_users_own_index(tmp_path, path, index):
+    buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(5))
+    for chunk in steps(7).set("index", index).split(4):
+        buffer.extend(chunk)
+    buffer.dumps(tmp_path / "checkpoint")
+    assert "index" in check_that_open_and_import_agree(tmp_path / "checkpoint", path)
+    assert tdstore.open(tmp_path / "checkpoint")[:]["index"].equal(index[2:])
+
+
+@pytest.mark.parametrize("form", ["flat", "nested"])
+def test_a_users_own_index_is_kept_in_the_compact_forms(tmp_path, path, form):
+    buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(9), checkpointer=CHECKPOINTERS[form]())
+    buffer.extend(steps(7).set("index", torch.arange(7) + 50))
+    buffer.dumps(tmp_path / "checkpoint")
+    tdstore.import_data(tmp_path / "checkpoint", path)
+    assert tdstore.open(path)[:]["index"].tolist() == list(range(50, 57))
+
+
 def test_plain_tensors_and_pytrees(tmp_path):
     values = torch.arange(7.0)[:, None]
     forms = {"_-single-tensor-_": values, ("b", "c"): {"a": values + 1, "b": {"c": values}}}
     for number, (key, data) in enumerate(forms.items()):
         buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(5))
-        for piece in (slice(4), slice(4, 7)):
-            buffer.extend(torch.utils._pytree.tree_map(lambda x, piece=piece: x[piece], data))
+        for chunk in (slice(4), slice(4, 7)):
+            buffer.extend(torch.utils._pytree.tree_map(lambda x, chunk=chunk: x[chunk], data))
         buffer.dumps(tmp_path / f"checkpoint{number}")
         cli("import", tmp_path / f"checkpoint{number}", tmp_path / f"store{number}")
         assert tdstore.open(tmp_path / f"store{number}")[:][key].equal(values[2:])
@@ -129,8 +183,8 @@ def prioritized(capacity, form="plain", ndim=1):
 def test_priorities_and_episodes_follow_their_rows(tmp_path, path, form, environments):
     data = torch.stack([steps(14, e) for e in range(environments)]).squeeze(0)
     buffer = prioritized(10 * environments, form, data.ndim)
-    for piece in data.split(7, -1):
-        buffer.extend(piece.clone())
+    for chunk in data.split(7, -1):
+        buffer.extend(chunk.clone())
     by_slot = buffer.storage._storage["obs"][..., 0].reshape(-1)
     buffer.sampler.update_priority(torch.arange(len(by_slot)), by_slot)
     buffer.dumps(tmp_path / "checkpoint")

@@ -1,26 +1,26 @@
-// Reading .npz archives and safetensors files, whose names spell keys as the command line does.
+#include "store/tree/flat_files.h"
 
 #include <algorithm>
 #include <cstring>
 #include <set>
 
-#include "format/consolidated.h"
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/npy.h"
 #include "format/safetensors.h"
 #include "format/shape.h"
-#include "store/convert/items.h"
-#include "store/convert/trees.h"
 #include "store/os/waiting.h"
+#include "store/tree/entries.h"
+#include "store/tree/streamed.h"
 
-namespace tdstore::convert {
+namespace tdstore::core {
 namespace {
 
+using Reader = Archive::Reader;
 using NamedNodes = std::vector<std::pair<std::string, Node>>;
-using SharedArchive = std::shared_ptr<core::Archive>;
+using SharedArchive = std::shared_ptr<Archive>;
 
-Tree tree_of_names(const char* kind, NamedNodes named, const std::string& path) {
+Foreign tree_of_names(const char* kind, NamedNodes named, const std::string& path) {
   std::set<Key> keys;
   for (const auto& [name, node] : named) keys.insert(Key::parse(name));
   std::vector<std::pair<Key, Node>> leaves;
@@ -40,34 +40,15 @@ Node unreadable(std::string why) {
   return {.kind = Node::Kind::unreadable, .text = std::move(why)};
 }
 
-Tree read_safetensors(const Bytes& file, std::string_view bytes, const std::string& path) {
-  const format::Safetensors header =
-      format::parse_file(path, [&] { return format::parse_safetensors(bytes); });
-  NamedNodes named;
-  for (const format::Safetensors::Tensor& tensor : header.tensors) {
-    named.emplace_back(tensor.name,
-                       tensor.unknown_type.empty()
-                           ? Node{.kind = Node::Kind::tensor,
-                                  .shape = tensor.shape,
-                                  .dtype = tensor.dtype,
-                                  .data = {file, file.get() + tensor.offset}}
-                           : unreadable("torch has no type like " + quote(tensor.unknown_type)));
-  }
-  Tree tree = tree_of_names("safetensors", std::move(named), path);
-  for (const auto& [name, text] : header.metadata)
-    tree.attrs[name] = format::Json::of_string(text).dump();
-  return tree;
-}
-
 // Gives the elements of an array in Fortran order as if they were in C order.
-Reader transposing(const SharedArchive& archive, const core::Archive::Item& item, Reader plain,
+Reader transposing(const SharedArchive& archive, const Archive::Item& item, Reader plain,
                    const format::NpyHeader& header, int64_t width) {
   const auto whole = std::make_shared<Bytes>();
   return [=](int64_t offset, void* out, int64_t bytes) {
     if (!*whole) {
-      std::string piece(1 << 20, '\0');  // mapping an entry does not check its CRC
-      for (int64_t at = 0; !item.is_compressed && at < item.bytes; at += std::ssize(piece)) {
-        plain(at, piece.data(), std::min(std::ssize(piece), item.bytes - at));
+      std::string block(1 << 20, '\0');  // mapping an entry does not check its CRC
+      for (int64_t at = 0; !item.is_compressed && at < item.bytes; at += std::ssize(block)) {
+        plain(at, block.data(), std::min(std::ssize(block), item.bytes - at));
         os::check_interrupt();
       }
       *whole = archive->map(item.name, item.bytes, DType::uint8, true);
@@ -135,7 +116,7 @@ Node string_array(const Reader& read, const format::NpyHeader& header, int64_t b
   }
 }
 
-Node read_npy(const SharedArchive& archive, const core::Archive::Item& item) {
+Node read_npy(const SharedArchive& archive, const Archive::Item& item) {
   const Reader plain = archive->reader(item.name);
   std::string start(std::min(item.bytes, format::kMaxNpyHeaderBytes), '\0');
   plain(0, start.data(), std::ssize(start));
@@ -148,7 +129,7 @@ Node read_npy(const SharedArchive& archive, const core::Archive::Item& item) {
   const int64_t width = header.dtype ? dtype_size(*header.dtype) : 4 * header.characters;
   const int64_t bytes = width * format::byte_size(DType::uint8, header.shape);
   if (item.bytes < header.data_offset + bytes)
-    core::fail_short(path, item.bytes, header.data_offset + bytes);
+    fail_short(path, item.bytes, header.data_offset + bytes);
 
   Reader read = [archive, plain, skip = header.data_offset](
                     int64_t offset, void* out, int64_t count) { plain(skip + offset, out, count); };
@@ -165,7 +146,7 @@ Node read_npy(const SharedArchive& archive, const core::Archive::Item& item) {
 }
 
 [[noreturn]] void fail_other_zip(const std::string& path,
-                                 const std::vector<core::Archive::Item>& items) {
+                                 const std::vector<Archive::Item>& items) {
   const bool is_torch_save =
       std::ranges::any_of(items, [](const auto& item) { return item.name.ends_with("/data.pkl"); });
   fail<UnsupportedError>("{} is {}", quote(path),
@@ -175,53 +156,60 @@ Node read_npy(const SharedArchive& archive, const core::Archive::Item& item) {
                                          "top; if it is a zipped folder, unzip it");
 }
 
-std::optional<Tree> read_npz(const os::File& file) {
-  const SharedArchive archive = core::archive_source(file);
-  std::vector<core::Archive::Item> items = archive->items();
-  std::erase_if(items, [](const core::Archive::Item& item) {
+// Without folders, and without what macOS adds to the archives that it makes.
+std::vector<Archive::Item> files_in(const Archive& archive) {
+  std::vector<Archive::Item> items = archive.items();
+  std::erase_if(items, [](const Archive::Item& item) {
     return item.name.ends_with('/') || item.name.starts_with("__MACOSX/");
   });
-  const auto is_array = [](const auto& item) { return item.name.ends_with(format::kNpySuffix); };
-  if (archive->has_file(format::kMetaFile) && !file.path().ends_with(".npz")) return std::nullopt;
-  if (!items.empty() && std::ranges::none_of(items, is_array)) {
-    if (archive->has_file(format::kMetaFile)) return std::nullopt;
-    fail_other_zip(file.path(), items);
-  }
+  return items;
+}
+
+bool is_npy(const Archive::Item& item) { return item.name.ends_with(format::kNpySuffix); }
+
+}  // namespace
+
+Foreign read_safetensors(const Bytes& file, int64_t size, const std::string& path) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file.get()), size);
+  const format::Safetensors header =
+      format::parse_file(path, [&] { return format::parse_safetensors(bytes); });
   NamedNodes named;
-  for (const core::Archive::Item& item : items) {
-    if (is_array(item)) {
+  for (const format::Safetensors::Tensor& tensor : header.tensors) {
+    named.emplace_back(tensor.name,
+                       tensor.unknown_type.empty()
+                           ? Node{.kind = Node::Kind::tensor,
+                                  .shape = tensor.shape,
+                                  .dtype = tensor.dtype,
+                                  .data = {file, file.get() + tensor.offset}}
+                           : unreadable("torch has no type like " + quote(tensor.unknown_type)));
+  }
+  Foreign tree = tree_of_names("safetensors", std::move(named), path);
+  for (const auto& [name, text] : header.metadata)
+    tree.attrs[name] = format::Json::of_string(text).dump();
+  return tree;
+}
+
+bool is_npz(const Archive& archive) {
+  const std::string path = archive.path_of("");
+  const bool has_meta = archive.has_file(format::kMetaFile);
+  if (has_meta && !path.ends_with(".npz")) return false;
+  const std::vector<Archive::Item> items = files_in(archive);
+  if (items.empty() || std::ranges::any_of(items, is_npy)) return true;
+  if (!has_meta) fail_other_zip(path, items);
+  return false;
+}
+
+Foreign read_npz(const SharedArchive& archive) {
+  NamedNodes named;
+  for (const Archive::Item& item : files_in(*archive)) {
+    if (is_npy(item)) {
       named.emplace_back(item.name.substr(0, item.name.size() - format::kNpySuffix.size()),
                          read_npy(archive, item));
     } else {
       named.emplace_back(item.name, unreadable("it is not a .npy array"));
     }
   }
-  return tree_of_names("npz", std::move(named), file.path());
+  return tree_of_names("npz", std::move(named), archive->path_of(""));
 }
 
-}  // namespace
-
-std::optional<Tree> read_flat_file(const Path& path) {
-  if (const std::optional<os::Status> status = os::status(path); !status || !status->is_file)
-    return std::nullopt;
-  const os::File file = os::Directory::open(path.parent_path()).open_file(path.filename());
-  const int64_t size = file.status().size;
-  const Bytes mapping = file.map(os::Access::read, 0, size);
-  const std::string_view bytes(reinterpret_cast<const char*>(mapping.get()), size);
-  std::optional<Tree> tree;
-  if (format::looks_like_safetensors(bytes) || path.extension() == ".safetensors") {
-    tree = read_safetensors(mapping, bytes, file.path());
-  } else if (format::looks_consolidated(std::as_bytes(std::span(bytes)))) {
-    return std::nullopt;
-  } else if (bytes.starts_with("PK")) {
-    tree = read_npz(file);
-  } else {
-    fail<CorruptError>(
-        "{} is not a .tdz or .npz archive, a safetensors file or a whole consolidated file; for a "
-        "store, a memmap directory or a checkpoint, give the folder",
-        quote(file.path()));
-  }
-  return tree;
-}
-
-}  // namespace tdstore::convert
+}  // namespace tdstore::core

@@ -9,11 +9,11 @@
 #include <cstring>
 
 #include "format/shape.h"
-#include "store/convert/items.h"
-#include "store/convert/trees.h"
-#include "store/tree/tree_reader.h"
+#include "store/tree/checkpoint.h"
+#include "store/tree/entries.h"
+#include "store/tree/streamed.h"
 
-namespace tdstore::convert {
+namespace tdstore::core {
 namespace {
 
 struct CompactLayout {
@@ -21,6 +21,7 @@ struct CompactLayout {
   int64_t steps = 0;  // in each environment's block
   int64_t environments = 1;
   int64_t rows = 0;
+  int64_t first_slot = 0;     // of the oldest row, with which each block starts
   std::vector<int64_t> ends;  // the entries that an extra one follows
 };
 
@@ -69,7 +70,9 @@ Node expand(const Node& flat, const std::shared_ptr<const CompactLayout>& layout
   column.data = streamed([=, data = flat.data](int64_t offset, void* out, int64_t bytes) {
     for (int64_t done = 0; done < bytes; done += width) {
       const int64_t wanted = (offset + done) / width;
-      int64_t entry = wanted % layout->environments * layout->steps + wanted / layout->environments;
+      const int64_t slot = wanted / layout->environments;
+      const int64_t step = (slot + layout->rows - layout->first_slot) % layout->rows;
+      int64_t entry = wanted % layout->environments * layout->steps + step;
       if (placement != Placement::plain)
         entry += std::ranges::lower_bound(layout->ends, entry) - layout->ends.begin();
       if (placement == Placement::after_step) ++entry;
@@ -85,7 +88,7 @@ void set_batch_size(Node& group, const Shape& batch_size) {
   for (Node& child : group.children) set_batch_size(child, batch_size);
 }
 
-Tree expand_checkpoint(Node flat, const Path& path) {
+SavedStorage expand_storage(Node flat) {
   const auto layout = std::make_shared<CompactLayout>();
   const int64_t shift = take_setting(flat, "shift").as_count();
   const bool is_full = take_setting(flat, "is_full").as_bool();
@@ -98,6 +101,7 @@ Tree expand_checkpoint(Node flat, const Path& path) {
   layout->steps = batch_size[0];
   layout->environments = total / layout->steps;
   batch_size[0] = layout->rows = is_full ? layout->steps : shift;
+  if (layout->rows == layout->steps) layout->first_slot = shift % layout->steps;
 
   std::vector<std::pair<Key, Node>> stored;
   for_each_entry(flat, [&](const Key& key, const Node& node) {
@@ -105,50 +109,46 @@ Tree expand_checkpoint(Node flat, const Path& path) {
   });
   std::ranges::sort(stored, std::less(),
                     &std::pair<Key, Node>::first);  // TorchRL's order is a hash's
-  const auto done = std::ranges::find(stored, Key("done"), &std::pair<Key, Node>::first);
+  const auto done = std::ranges::find(stored, Key(format::kCompactFlags[0]), &std::pair<Key, Node>::first);
   if (done == stored.end()) fail<format::Malformed>("it has no key 'done'");
   find_ends(done->second, *layout);
 
   std::vector<std::pair<Key, Node>> leaves;
   std::vector<std::pair<Key, Node>> next_leaves;
-  for (const auto& [key, node] : stored) {
+  for (const auto& entry : stored) {
+    const Key& key = entry.first;
+    const Node& node = entry.second;
     Key next = key;
     next.names.insert(next.names.begin(), "next");
-    const bool is_flag = key == "done" || key == "terminated" || key == "truncated";
+    const bool is_flag = std::ranges::any_of(format::kCompactFlags, [&](const char* flag) { return key == flag; });
     if (node.shape[0] == total + std::ssize(layout->ends)) {
       leaves.emplace_back(key, expand(node, layout, Placement::before_step));
       next_leaves.emplace_back(next, expand(node, layout, Placement::after_step));
     } else if (node.shape[0] != total) {
       fail<format::Malformed>("{} has {} entries, for {} steps in {} episodes", quote_key(key),
                               node.shape[0], total, layout->ends.size());
-    } else if (is_flag || key == "reward") {
+    } else if (is_flag || key == format::kCompactReward) {
       Node column = next_leaves.emplace_back(next, expand(node, layout, Placement::plain)).second;
       // The root's own flags were not saved. TorchRL's loader makes them false too.
       column.data = streamed([](int64_t, void* out, int64_t bytes) { std::memset(out, 0, bytes); });
       if (is_flag) leaves.emplace_back(key, std::move(column));
-    } else if (key != "index") {
+    } else {
       leaves.emplace_back(key, expand(node, layout, Placement::plain));
     }
   }
   std::ranges::move(next_leaves, std::back_inserter(leaves));
-  Tree tree{.description = {"torchrl", nest(std::move(leaves)), layout->rows, layout->steps},
-            .environments = batch_size.size() > 1 ? batch_size[1] : 0};
-  set_batch_size(tree.description.root, batch_size);
-  add_buffer_state(tree, path, shift);
-  return tree;
+  SavedStorage saved{nest(std::move(leaves)), layout->rows, layout->steps, shift,
+                     batch_size.size() > 1 ? batch_size[1] : 0};
+  set_batch_size(saved.root, batch_size);
+  return saved;
 }
 
 }  // namespace
 
-bool is_compact_checkpoint(const Path& path) {
-  return os::status(path / "storage" / "_storage_shape").has_value();
+SavedStorage read_compact_storage(Source& files) {
+  Node flat = read_tree(files, format::kStorageFolder, {});
+  return format::parse_file(files.path_of(format::kStorageFolder),
+                            [&] { return expand_storage(std::move(flat)); });
 }
 
-Tree read_compact_checkpoint(const Path& path) {
-  const Path storage = path / "storage";
-  Node flat = core::read_foreign(storage, {}).description.root;
-  return format::parse_file(storage.native(),
-                            [&] { return expand_checkpoint(std::move(flat), path); });
-}
-
-}  // namespace tdstore::convert
+}  // namespace tdstore::core

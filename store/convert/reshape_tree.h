@@ -1,0 +1,19 @@
+// Choosing and restacking the entries of a tree. No tensor is read.
+#pragma once
+
+#include "store/convert/source.h"
+
+namespace tdstore::convert {
+
+// Keeps what `keys` names, or everything, less `exclude`. A lazy stack is no level of keys.
+void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path);
+
+// Turns each lazy stack along the first dimension into a plain group, if its members have the same
+// keys. Tensors whose shapes differ become ragged.
+void restack(Node& node);
+
+// Gives a tree without a batch size the first dimension that all of its tensors have, if they
+// agree.
+void infer_rows(Node& root);
+
+}  // namespace tdstore::convert
