@@ -10,25 +10,30 @@ namespace {
 
 constexpr std::string_view kSegmentPrefix = "segment.";
 
-// Empty if one of them is bytes, which JSON cannot hold.
-std::optional<std::string> values_as_json(std::span<const int64_t> shape, const char*& data,
-                                          const int64_t*& sizes) {
-  if (shape.empty()) {
-    const std::string_view value(data, *sizes++);
-    data += value.size();
-    if (value.empty()) return "null";
+void append_values(std::span<const int64_t> shape, ValueCursor& cursor, std::string& json) {
+  if (!shape.empty()) {
+    json += '[';
+    for (int64_t i = 0; i < shape[0]; ++i)
+      append_values(shape.subspan(1), cursor, json += i > 0 ? "," : "");
+    json += ']';
+    return;
+  }
+  const std::string_view value(cursor.data, *cursor.sizes++);
+  cursor.data += value.size();
+  if (value.empty()) {
+    json += "null";
+  } else if (value[0] == kBytesTag) {
+    cursor.met_bytes = true;
+    json += R"({"bytes":")";
+    for (const char byte : value.substr(1))
+      json += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+    json += R"("})";
+  } else if (value[0] == kJsonTag) {
+    json += Json::parse(value.substr(1)).dump();
+  } else {
     check_value(value);
-    if (value[0] == kBytesTag) return std::nullopt;
-    return value[0] == kTextTag ? Json::of_string(value.substr(1)).dump()
-                                : std::string(value.substr(1));
+    json += Json::of_string(value.substr(1)).dump();
   }
-  std::string list = "[";
-  for (int64_t i = 0; i < shape[0]; ++i) {
-    const std::optional<std::string> item = values_as_json(shape.subspan(1), data, sizes);
-    if (!item) return std::nullopt;
-    list.append(i > 0 ? "," : "").append(*item);
-  }
-  return list + "]";
 }
 
 }  // namespace
@@ -80,6 +85,17 @@ void check_value(std::string_view value) {
   }
 }
 
+std::string ValueCursor::next_as_json(std::span<const int64_t> shape) {
+  std::string json;
+  append_values(shape, *this, json);
+  return json;
+}
+
+std::string value_of_json(const Json& json) {
+  if (json.is(Json::Type::null)) return {};
+  return json.is(Json::Type::string) ? kTextTag + json.text : kJsonTag + json.dump();
+}
+
 core::Node variable_node(const core::Entry& entry, Shape shape, const core::Bytes& data,
                          const core::Bytes& sizes) {
   using NodeKind = core::Node::Kind;
@@ -96,11 +112,12 @@ core::Node variable_node(const core::Entry& entry, Shape shape, const core::Byte
   }
   node.kind = NodeKind::value_stack;
   if (!sizes) return node;
-  const auto* values = reinterpret_cast<const char*>(data.get());
-  std::optional<std::string> text =
-      parse_file(entry.name, [&] { return values_as_json(node.shape, values, table); });
-  if (!text) node.kind = NodeKind::unreadable;
-  node.text = text ? std::move(*text) : "it holds bytes, which have no form in JSON";
+  ValueCursor values{reinterpret_cast<const char*>(data.get()), table};
+  node.text = parse_file(entry.name, [&] { return values.next_as_json(node.shape); });
+  if (values.met_bytes) {
+    node.kind = NodeKind::unreadable;
+    node.text = "it holds bytes, which have no form in JSON";
+  }
   return node;
 }
 

@@ -51,6 +51,21 @@ inline constexpr char kJsonTag = 'j';
 // Throws Malformed.
 void check_value(std::string_view value);
 
+// Steps through values that lie back to back.
+struct ValueCursor {
+  // Nested lists with one value for each element of `shape`. JSON has no bytes, so those appear as
+  // {"bytes": "<in hexadecimal>"}. Throws Malformed.
+  std::string next_as_json(std::span<const int64_t> shape);
+
+  const char* data;
+  const int64_t* sizes;
+  bool met_bytes = false;
+};
+
+struct Json;
+// The stored form of a JSON value.
+std::string value_of_json(const Json& json);
+
 // The ragged or value entry as a node, with the batch size `shape`. Without `sizes` it has no data.
 core::Node variable_node(const core::Entry& entry, Shape shape, const core::Bytes& data,
                          const core::Bytes& sizes);

@@ -8,6 +8,7 @@
 #include "store/episodes/episodes.h"
 #include "store/memory/buffer_pool.h"
 #include "store/ring/attach.h"
+#include "store/schema/key_names.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
@@ -15,7 +16,7 @@ namespace {
 
 // The keys that the engine might look at.
 bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
-  return is_usual_end_key(key) || key == label_key() || key == given.episode_key ||
+  return is_usual_end_key(key) || key == core::default_episode_key() || key == given.episode_key ||
          (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
 }
 
@@ -51,7 +52,7 @@ std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
 
 core::Description with_labels(core::Description found, int64_t rows) {
   set_rows(found.root, rows);
-  const Key key = label_key();
+  const Key key = core::default_episode_key();
   Node* node = &found.root;
   for (const std::string& name : key.names) {
     if (node->kind != Node::Kind::dict)
@@ -78,7 +79,7 @@ class EpisodeOrder final : public Source {
         positions_(std::move(positions)),
         labels_(std::move(labels)) {
     if (leaves().size() > inner_->leaves().size())
-      added_ = std::ranges::find(leaves(), label_key(), &Leaf::key) - leaves().begin();
+      added_ = std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
   }
 
   std::vector<Items> read(Positions rows) override {
@@ -125,11 +126,8 @@ class EpisodeOrder final : public Source {
 
 }  // namespace
 
-Key label_key() { return {"collector", "traj_ids"}; }
-
 bool is_usual_end_key(const Key& key) {
-  const std::string& name = key.names.back();
-  return name == "done" || name == "terminated" || name == "truncated";
+  return std::ranges::count(core::kEndFlagNames, key.names.back()) > 0;
 }
 
 Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {

@@ -11,8 +11,7 @@ class Session;
 
 namespace tdstore::convert {
 
-// The keys that may mark episodes if none are named.
-Key label_key();
+// Whether it is a flag that may end episodes if none are named.
 bool is_usual_end_key(const Key& key);
 
 // For data that is not a store, where the defaults would be wrong. See StoreOptions.

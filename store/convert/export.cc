@@ -12,6 +12,7 @@
 #include "store/convert/formats.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
+#include "store/schema/key_names.h"
 
 namespace tdstore::convert {
 namespace {
@@ -38,7 +39,7 @@ RowList choose_rows(Source& source, const ExportOptions& options) {
 // then join the steps of different streams, unless labels tell them apart. TorchRL's do not.
 bool hides_its_streams(const Path& path, const Source& source, Format format) {
   const auto is_flag = [](const Leaf& leaf) { return is_usual_end_key(leaf.key); };
-  const bool has_labels = std::ranges::count(source.leaves(), label_key(), &Leaf::key) > 0;
+  const bool has_labels = std::ranges::count(source.leaves(), core::default_episode_key(), &Leaf::key) > 0;
   if (!source.description().store) return false;
   if (format != Format::torchrl && (has_labels || std::ranges::none_of(source.leaves(), is_flag)))
     return false;

@@ -46,13 +46,9 @@ class ImportBatch {
       add_pieces(depth > 0 ? value.items.at(i) : value, lists.subspan(1),
                  depth - (depth > 0 ? 1 : 0), values);
     if (!lists.empty()) return;
-    const size_t before = values.bytes.size();
-    if (value.is(format::Json::Type::string)) {
-      (values.bytes += format::kTextTag) += value.text;
-    } else if (!value.is(format::Json::Type::null)) {
-      (values.bytes += format::kJsonTag) += value.dump();
-    }
-    values.sizes.push_back(static_cast<int64_t>(values.bytes.size() - before));
+    const std::string stored = format::value_of_json(value);
+    values.bytes += stored;
+    values.sizes.push_back(std::ssize(stored));
   }
 
   void add_values(size_t index, const Shape& batch_size, core::Field& field) {

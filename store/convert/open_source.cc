@@ -68,33 +68,6 @@ class TreeSource final : public Source {
   std::vector<ItemReader> readers_;
 };
 
-void append_values(std::span<const int64_t> lists, const char*& data, const int64_t*& sizes,
-                   std::string& json, Items& items) {
-  if (!lists.empty()) {
-    json += '[';
-    for (int64_t i = 0; i < lists[0]; ++i)
-      append_values(lists.subspan(1), data, sizes, json += i > 0 ? "," : "", items);
-    json += ']';
-    return;
-  }
-  const std::string_view value(data, *sizes++);
-  data += value.size();
-  if (value.empty()) {
-    json += "null";
-  } else if (value[0] == format::kBytesTag) {
-    items.has_bytes = true;
-    json += R"({"bytes":")";
-    for (const char byte : value.substr(1))
-      json += fmt::format("{:02x}", static_cast<uint8_t>(byte));
-    json += R"("})";
-  } else {
-    const std::string_view text = value.substr(1);
-    json +=
-        (value[0] == format::kTextTag ? format::Json::of_string(text) : format::Json::parse(text))
-            .dump();
-  }
-}
-
 Items items_of(const core::Batch& batch, size_t index) {
   const core::Entry& entry = (*batch.schema)[index];
   Items items{batch.rows, batch.columns[index]};
@@ -109,11 +82,12 @@ Items items_of(const core::Batch& batch, size_t index) {
     items.sizes.assign(sizes, sizes + batch.rows * coding.pieces * coding.rank);
     return items;
   }
-  const auto* data = reinterpret_cast<const char*>(items.data.get());
+  format::ValueCursor values{reinterpret_cast<const char*>(items.data.get()), sizes};
   format::parse_file(entry.name, [&] {
     for (int64_t row = 0; row < batch.rows; ++row)
-      append_values(entry.shape, data, sizes, items.values.emplace_back(), items);
+      items.values.push_back(values.next_as_json(entry.shape));
   });
+  items.has_bytes = values.met_bytes;
   return items;
 }
 
