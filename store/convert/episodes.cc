@@ -82,18 +82,18 @@ class EpisodeOrder final : public Source {
       added_ = std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
   }
 
-  std::vector<Items> read(Positions rows) override {
-    for (size_t i = 0; i < inner_->leaves().size(); ++i)
-      inner_->skip(i, !is_read_by_row(i < added_ ? i : i + 1));
-    std::vector<Items> items = inner_->read(look_up(positions_, rows));
-    if (added_ < leaves().size()) items.insert(items.begin() + added_, read_labels(rows));
+  // Leaves that are not by row are only ever read alone.
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
+    std::vector<size_t> inner;
+    for (const size_t leaf : chosen) {
+      if (leaf != added_) inner.push_back(leaf < added_ ? leaf : leaf - 1);
+    }
+    const bool by_row = chosen.empty() || leaves()[chosen[0]].by_row;
+    std::vector<Items> items =
+        inner_->read_leaves(inner, by_row ? look_up(positions_, positions) : positions);
+    if (const auto label = std::ranges::find(chosen, added_); label != chosen.end())
+      items.insert(items.begin() + (label - chosen.begin()), read_labels(positions));
     return items;
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    if (leaf == added_) return read_labels(items);
-    return inner_->read_leaf(leaf < added_ ? leaf : leaf - 1,
-                             leaves()[leaf].by_row ? look_up(positions_, items) : items);
   }
 
   std::vector<double> priorities(Positions rows) override {

@@ -1,5 +1,7 @@
 // The two kinds of Source: a store, read through its engine, and a tree.
 
+#include <map>
+
 #include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/items.h"
@@ -26,17 +28,13 @@ class TreeSource final : public Source {
     for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
   }
 
-  std::vector<Items> read(Positions positions) override {
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
     const std::vector<int64_t> slots = slots_of(positions);
-    std::vector<Items> items(readers_.size());
-    for (size_t i = 0; i < items.size(); ++i) {
-      if (is_read_by_row(i)) items[i] = readers_[i].read(slots);
-    }
+    std::vector<Items> items;
+    items.reserve(chosen.size());
+    for (const size_t leaf : chosen)
+      items.push_back(readers_[leaf].read(leaves()[leaf].by_row ? slots : positions));
     return items;
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    return readers_[leaf].read(leaves()[leaf].by_row ? slots_of(items) : items);
   }
 
   int64_t environments() const override { return tree_.environments; }
@@ -97,29 +95,27 @@ class StoreSource final : public Source {
       : Source(std::move(description)),
         store_(std::move(store)),
         first_id_(this->description().store->ids.start),
-        follows_writers_(follows_writers) {
-    for (size_t i = 0; i < leaves().size(); ++i) places_[leaves()[i].key] = i;
-  }
+        follows_writers_(follows_writers) {}
 
-  std::vector<Items> read(Positions positions) override {
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
+    if (chosen.empty()) return {};
     Keys keys;
-    for (size_t i = 0; i < leaves().size(); ++i) {
-      if (is_read_by_row(i)) keys.push_back(leaves()[i].key);
-    }
-    return read_keys(positions, keys);
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    return read_keys(items, {leaves()[leaf].key})[leaf];
+    for (const size_t leaf : chosen) keys.push_back(leaves()[leaf].key);
+    const core::Batch batch =
+        follows_writers_ ? store_.take(positions, keys) : store_.get(ids_of(positions), keys);
+    std::map<Key, size_t> columns;
+    for (size_t i = 0; i < batch.schema->size(); ++i) columns[core::key_of(*batch.schema, i)] = i;
+    std::vector<Items> items;
+    items.reserve(keys.size());
+    for (const Key& key : keys) items.push_back(items_of(batch, columns.at(key)));
+    return items;
   }
 
   int64_t first_id() const override { return first_id_; }
   Attrs attrs() const override { return store_.attrs(); }
 
   std::vector<double> priorities(Positions positions) override {
-    std::vector<int64_t> ids(positions.begin(), positions.end());
-    for (int64_t& id : ids) id += first_id_;
-    const std::vector<float> values = store_.priorities(ids);
+    const std::vector<float> values = store_.priorities(ids_of(positions));
     return {values.begin(), values.end()};
   }
 
@@ -128,21 +124,12 @@ class StoreSource final : public Source {
  private:
   int64_t first_live_position() const override { return store_.ids().start - first_id_; }
 
-  std::vector<Items> read_keys(Positions positions, const Keys& keys) const {
-    std::vector<Items> items(leaves().size());
-    if (keys.empty()) return items;
-    std::vector<int64_t> indices(positions.begin(), positions.end());
-    for (int64_t& index : indices) index += follows_writers_ ? 0 : first_id_;
-    const core::Batch batch =
-        follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys);
-    for (size_t i = 0; i < batch.schema->size(); ++i) {
-      if (!(*batch.schema)[i].is_group)
-        items[places_.at(core::key_of(*batch.schema, i))] = items_of(batch, i);
-    }
-    return items;
+  std::vector<int64_t> ids_of(Positions positions) const {
+    std::vector<int64_t> ids(positions.begin(), positions.end());
+    for (int64_t& id : ids) id += first_id_;
+    return ids;
   }
 
-  std::map<Key, size_t> places_;  // of the leaves
   core::Store store_;
   int64_t first_id_;
   bool follows_writers_;

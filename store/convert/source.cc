@@ -90,6 +90,21 @@ Source::Source(core::Description description) : description_(std::move(descripti
   skipped_.resize(leaves_.size());
 }
 
+std::vector<Items> Source::read(Positions rows) {
+  std::vector<size_t> chosen;
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    if (is_read_by_row(i)) chosen.push_back(i);
+  }
+  std::vector<Items> found = read_leaves(chosen, rows);
+  std::vector<Items> items(leaves_.size());
+  for (size_t i = 0; i < chosen.size(); ++i) items[chosen[i]] = std::move(found[i]);
+  return items;
+}
+
+Items Source::read_leaf(size_t leaf, Positions items) {
+  return std::move(read_leaves({&leaf, 1}, items)[0]);
+}
+
 int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
                           const ScanOptions& options) {
   const int64_t budget =

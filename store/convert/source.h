@@ -102,9 +102,11 @@ class Source {
   int64_t rows() const { return has_rows() ? layout().shape[0] : 0; }
 
   // One Items for each leaf; those that are not by row, or are skipped, stay empty.
-  virtual std::vector<Items> read(Positions rows) = 0;
+  std::vector<Items> read(Positions rows);
   // One leaf alone, which need not be by row.
-  virtual Items read_leaf(size_t leaf, Positions items) = 0;
+  Items read_leaf(size_t leaf, Positions items);
+  // One Items for each of `chosen`. In a store that is being written, they are of the same moment.
+  virtual std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions items) = 0;
   void skip(size_t leaf, bool is_skipped = true) { skipped_[leaf] = is_skipped; }
 
   struct ScanOptions {
@@ -132,10 +134,11 @@ class Source {
 
  protected:
   explicit Source(core::Description description);
-  bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
   virtual int64_t first_live_position() const { return 0; }
 
  private:
+  bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
+
   core::Description description_;
   std::vector<Leaf> leaves_;
   std::vector<bool> skipped_;
