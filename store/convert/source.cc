@@ -11,7 +11,7 @@ namespace {
 
 // Small enough to stay in the cache between reading and use.
 constexpr int64_t kChunkBytes = 1 << 20;
-// With many keys, each still gets a piece that is worth a system call.
+// With many keys, each still gets a chunk that is worth a system call.
 constexpr int64_t kChunkBytesPerKey = 16 << 10;
 constexpr int64_t kMostChunkBytes = 32 << 20;
 
@@ -51,7 +51,7 @@ int64_t memory_of(const Items& items) {
   return bytes;
 }
 
-// The sizes of ragged and text rows show only as they are read, so pieces start small and grow.
+// The sizes of ragged and text rows show only as they are read, so chunks start small and grow.
 int64_t next_count(int64_t count, int64_t bytes_read, int64_t budget) {
   constexpr int64_t kBytesOfPosition = 24;
   return std::clamp<int64_t>(budget / (bytes_read / count + kBytesOfPosition), 1, 4 * count);
@@ -79,7 +79,7 @@ RowList RowList::of(const Slice& slice, int64_t rows) {
   return {stride.start, stride.count, stride.step};
 }
 
-std::vector<int64_t> RowList::piece(int64_t first, int64_t most) const {
+std::vector<int64_t> RowList::chunk(int64_t first, int64_t most) const {
   std::vector<int64_t> positions(std::min(most, count - first));
   for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = (*this)[first + i];
   return positions;
@@ -113,7 +113,7 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
   const int64_t most_rows = std::ranges::all_of(leaves_, is_dense) ? budget : kMostVariableRows;
   int64_t visited = 0;
   for (int64_t done = 0, count = 1, lead = 1; done < rows.count; os::check_interrupt()) {
-    const std::vector<int64_t> positions = rows.piece(done, count);
+    const std::vector<int64_t> positions = rows.chunk(done, count);
     std::vector<Items> items;
     try {
       items = read(positions);
@@ -156,7 +156,7 @@ int64_t Source::scan_leaves(const RowList& rows, const LeafVisitor& visit,
 void Source::scan_leaf(size_t leaf, const LeafVisitor& visit) {
   const RowList all{.count = leaves_[leaf].items()};
   for (int64_t done = 0, count = 1; done < all.count; os::check_interrupt()) {
-    const std::vector<int64_t> positions = all.piece(done, count);
+    const std::vector<int64_t> positions = all.chunk(done, count);
     const Items items = read_leaf(leaf, positions);
     visit(leaf, positions, items);
     done += items.count;

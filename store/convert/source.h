@@ -68,7 +68,7 @@ struct RowList {
   static RowList of(const Slice& slice, int64_t rows);
   int64_t operator[](int64_t i) const { return list.empty() ? start + i * step : list[i]; }
   // Up to `most` of them, from the `first`.
-  std::vector<int64_t> piece(int64_t first, int64_t most) const;
+  std::vector<int64_t> chunk(int64_t first, int64_t most) const;
 
   int64_t start = 0;
   int64_t count = 0;
@@ -115,7 +115,7 @@ class Source {
   };
   using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   using LeafVisitor = std::function<void(size_t leaf, Positions positions, const Items& items)>;
-  // Reads one row, then pieces that grow to a few megabytes, and yields to Ctrl-C. Returns how many
+  // Reads one row, then chunks that grow to a few megabytes, and yields to Ctrl-C. Returns how many
   // rows it read.
   int64_t scan_rows(const RowList& rows, const RowVisitor& visit, const ScanOptions& options);
   // The same rows, and then the whole of every other leaf.

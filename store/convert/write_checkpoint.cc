@@ -23,7 +23,7 @@ double checked_exponent(std::optional<double> given, double otherwise, std::stri
 
 // The leaves of a PrioritizedSampler's two trees. Samplers without state ignore these files.
 void write_sampler(const Export& job, FileSet& files, int64_t slots_in_row, int64_t capacity) {
-  constexpr int64_t kPieceRows = 1 << 14;
+  constexpr int64_t kChunkRows = 1 << 14;
   const double alpha = checked_exponent(job.options.alpha, 0.6, "alpha");
   const double beta = checked_exponent(job.options.beta, 0.4, "beta");
   const int64_t slots = capacity * slots_in_row;
@@ -32,9 +32,9 @@ void write_sampler(const Export& job, FileSet& files, int64_t slots_in_row, int6
   const size_t minimums = files.add("sampler/mintree.memmap", 8 * slots);
   double largest = 0;
   int64_t largest_at = 0;
-  for (int64_t first = 0; first < job.rows.count; first += kPieceRows) {
+  for (int64_t first = 0; first < job.rows.count; first += kChunkRows) {
     os::check_interrupt();
-    const std::vector<int64_t> positions = job.rows.piece(first, kPieceRows);
+    const std::vector<int64_t> positions = job.rows.chunk(first, kChunkRows);
     std::vector<double> values = job.source.priorities(positions);
     values.resize(positions.size() * slots_in_row, 1);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -47,10 +47,10 @@ void write_sampler(const Export& job, FileSet& files, int64_t slots_in_row, int6
     for (const size_t file : {sums, minimums})
       files.append(file, values.data(), 8 * std::ssize(values));
   }
-  const std::vector<double> unwritten(kPieceRows, std::numeric_limits<float>::max());
-  for (int64_t slot = job.rows.count * slots_in_row; slot < slots; slot += kPieceRows) {
+  const std::vector<double> unwritten(kChunkRows, std::numeric_limits<float>::max());
+  for (int64_t slot = job.rows.count * slots_in_row; slot < slots; slot += kChunkRows) {
     os::check_interrupt();
-    files.append(minimums, unwritten.data(), 8 * std::min(kPieceRows, slots - slot));
+    files.append(minimums, unwritten.data(), 8 * std::min(kChunkRows, slots - slot));
   }
   files.add_text("sampler/sampler_metadata.json",
                  fmt::format(R"({{"_alpha": {:.17e}, "_beta": {:.17e}, "_eps": {}, )"

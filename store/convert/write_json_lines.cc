@@ -8,18 +8,18 @@ namespace tdstore::convert {
 namespace {
 
 // The text that comes before each leaf's value, and last what ends the line.
-void add_punctuation(const Node& group, std::vector<std::string>& pieces) {
-  pieces.back() += '{';
+void add_punctuation(const Node& group, std::vector<std::string>& between) {
+  between.back() += '{';
   for (const Node& child : group.children) {
-    if (&child != group.children.data()) pieces.back() += ',';
-    pieces.back() += format::Json::of_string(child.name).dump() + ':';
+    if (&child != group.children.data()) between.back() += ',';
+    between.back() += format::Json::of_string(child.name).dump() + ':';
     if (child.kind == Node::Kind::dict) {
-      add_punctuation(child, pieces);
+      add_punctuation(child, between);
     } else {
-      pieces.emplace_back();
+      between.emplace_back();
     }
   }
-  pieces.back() += '}';
+  between.back() += '}';
 }
 
 }  // namespace
@@ -37,8 +37,8 @@ void write_json_lines(const Export& job) {
     if (!leaves[i].by_row)
       ItemWriter(leaves[i], job.source.read_leaf(i, Shape{0})).append_next(shared_values[i]);
   }
-  std::vector<std::string> pieces(1);
-  add_punctuation(job.source.layout(), pieces);
+  std::vector<std::string> between(1);
+  add_punctuation(job.source.layout(), between);
 
   const os::File file = job.destination.create_file();
   int64_t written = 0;
@@ -57,10 +57,10 @@ void write_json_lines(const Export& job) {
     }
     for (size_t row = 0; row < rows.size(); ++row) {
       for (size_t i = 0; i < leaves.size(); ++i) {
-        text.append(pieces[i]) += shared_values[i];
+        text.append(between[i]) += shared_values[i];
         if (leaves[i].by_row) writers[i].append_next(text);
       }
-      text.append(pieces.back()) += '\n';
+      text.append(between.back()) += '\n';
       if (text.size() > 1 << 20) drain();
     }
   };

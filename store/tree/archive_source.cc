@@ -180,11 +180,11 @@ class ArchiveSource final : public Archive {
   }
 
   void read_on(const std::string& name, Cursor& cursor, void* out, int64_t bytes) const {
-    constexpr int64_t kPieceBytes = 1 << 30;  // zlib counts in 32 bits
+    constexpr int64_t kMostBytesAtOnce = 1 << 30;  // zlib counts in 32 bits
     for (int64_t done = 0; done < bytes;) {
       zip_file_t* file = cursor.file.get();
       const int64_t count =
-          zip_fread(file, static_cast<char*>(out) + done, std::min(kPieceBytes, bytes - done));
+          zip_fread(file, static_cast<char*>(out) + done, std::min(kMostBytesAtOnce, bytes - done));
       if (count <= 0) fail_damaged(name, count < 0 ? zip_file_strerror(file) : "it ends early");
       done += count;
     }

@@ -36,7 +36,7 @@ class Archive : public Source {
   using Reader = std::function<void(int64_t offset, void* out, int64_t bytes)>;
 
   virtual std::vector<Item> items() const = 0;  // in the archive's order
-  // Reads pieces of one file, without holding it in memory. Reading it from start to end is
+  // Reads parts of one file, without holding it in memory. Reading it from start to end is
   // fastest, and checks its CRC. Going back many times inflates it whole. The archive must outlive
   // the reader.
   virtual Reader reader(const std::string& name) = 0;

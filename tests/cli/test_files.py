@@ -85,7 +85,7 @@ def test_exports_are_read_by_their_libraries(ring, tmp_path, suffix):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_imports_start_from_their_libraries_files(tmp_path, path, name):
-    data = rows(0, 20_000)  # several pieces
+    data = rows(0, 20_000)  # several chunks
     WRITERS[name](data, tmp_path / name)
     assert tdstore.import_data(tmp_path / name, path) == tdstore.ConvertReport(20_000, None)
     assert contents(stored(path)) == contents(data)

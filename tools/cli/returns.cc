@@ -38,7 +38,7 @@ std::optional<double> Returns::of(const Episode& episode) const {
     const convert::RowList rows = episodes_.rows_of(episode, source_);
     std::vector<double> rewards;
     for (int64_t first = 0; first < rows.count; first += piece_rows) {
-      const convert::Items items = source_.read_leaf(*leaf_, rows.piece(first, piece_rows));
+      const convert::Items items = source_.read_leaf(*leaf_, rows.chunk(first, piece_rows));
       rewards.resize(items.count * width);
       to_doubles(leaf.dtype, items.data.get(), rewards);
       for (int64_t row = 0; row < items.count; ++row) {

@@ -124,7 +124,7 @@ void print_as_json(const convert::Source& source, const convert::RowList& rows,
   const bool is_range = rows.list.empty() && rows.step == 1;
   json.add("rows", source.has_rows() && is_range ? json_ids({rows.start, rows.start + rows.count})
                                                  : Json());
-  if (!is_range) json.add("positions", Json::of_shape(rows.piece(0, rows.count)));
+  if (!is_range) json.add("positions", Json::of_shape(rows.chunk(0, rows.count)));
   print_json(json.add("data", std::move(data)));
 }
 

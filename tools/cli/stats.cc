@@ -140,11 +140,11 @@ Json stats_json(const KeyStats& key) {
 }
 
 std::optional<KeyStats> priority_stats(convert::Source& source, const convert::RowList& rows) {
-  constexpr int64_t kPieceRows = 1 << 14;
+  constexpr int64_t kChunkRows = 1 << 14;
   KeyStats stats{"(priority)", DType::float64};
-  for (int64_t first = 0; first < rows.count; first += kPieceRows) {
+  for (int64_t first = 0; first < rows.count; first += kChunkRows) {
     try {
-      const std::vector<double> values = source.priorities(rows.piece(first, kPieceRows));
+      const std::vector<double> values = source.priorities(rows.chunk(first, kChunkRows));
       if (values.empty()) return std::nullopt;
       stats.summary.add(reinterpret_cast<const std::byte*>(values.data()), std::ssize(values));
     } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): its count leaves them out
