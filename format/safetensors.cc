@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "format/limits.h"
 #include "format/shape.h"
 
 namespace tdstore::format {
@@ -71,6 +72,37 @@ int64_t parse_safe_tensor(const Json& entry, Safetensors::Tensor& tensor) {
   return tensor.offset + bytes;
 }
 
+core::Node parse_safe_level(const Json& level, size_t depth,
+                            const std::function<core::Node(const std::string&)>& tensor_named) {
+  using Kind = core::Node::Kind;
+  if (depth > kMaxDepth) fail<Malformed>("its keys nest deeper than the limit of {}", kMaxDepth);
+  core::Node group{.shape = parse_shape(level.at("batch_size"))};
+  byte_size(DType::uint8, group.shape);
+  if (const Json* names = level.find("names"); names && names->items.size() == group.shape.size()) {
+    for (const Json& name : names->items) {
+      group.dim_names.push_back(name.is(Json::Type::null) ? std::nullopt
+                                                          : std::optional(name.as_string()));
+    }
+  }
+  for (const Json& entry : level.at("keys").as_object()) {
+    core::Node child;
+    if (const Json* name = entry.find("tensor")) {
+      child = tensor_named(name->as_string());
+    } else if (const Json* value = entry.find("non_tensor")) {
+      child = {.kind = Kind::value, .shape = group.shape, .text = value->dump()};
+    } else {
+      child = parse_safe_level(entry.at("td"), depth + 1, tensor_named);
+    }
+    const bool is_unbatched = child.kind == Kind::tensor && entry.find("unbatched") != nullptr;
+    if (child.kind != Kind::unreadable && !is_unbatched && !starts_with(child.shape, group.shape)) {
+      fail<Malformed>("the shape {} of {} does not begin with the batch size {}",
+                      shape_text(child.shape), quote(entry.name), shape_text(group.shape));
+    }
+    group.children.emplace_back(std::move(child)).name = entry.name;
+  }
+  return group;
+}
+
 }  // namespace
 
 bool looks_like_safetensors(std::string_view file) {
@@ -108,6 +140,25 @@ Safetensors parse_safetensors(std::string_view file) {
     fail<Malformed>("its tensors need {} bytes, but it has {}", filled, std::ssize(file) - first);
   for (Safetensors::Tensor& tensor : result.tensors) tensor.offset += first;
   return result;
+}
+
+std::optional<core::Node> parse_tensordict_metadata(
+    std::string_view text, const std::function<core::Node(const std::string&)>& tensor_named) {
+  Json document;
+  try {
+    document = Json::parse(text);
+  } catch (const Malformed&) {
+    return std::nullopt;
+  }
+  if (!document.is(Json::Type::object) || !document.find("version") || !document.find("root"))
+    return std::nullopt;
+  if (const int64_t version = document.at("version").as_int(); version != 1) {
+    fail<UnsupportedError>(
+        "tensordict wrote it in version {} of its layout, and tdstore reads version 1; load it "
+        "with tensordict.from_safetensors, and write it with tdstore.save",
+        version);
+  }
+  return parse_safe_level(document.at("root"), 0, tensor_named);
 }
 
 std::string safetensors_objection(const Safetensors::Tensor& tensor) {

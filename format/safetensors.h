@@ -1,13 +1,14 @@
 // A safetensors file: the length of a JSON header, the header, and the tensors back to back.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tdstore/dtype.h"
-#include "tdstore/key.h"
+#include "tdstore/core/tree.h"
 
 namespace tdstore::format {
 
@@ -27,6 +28,13 @@ struct Safetensors {
 bool looks_like_safetensors(std::string_view file);
 // Checks that the tensors fill the file exactly.
 Safetensors parse_safetensors(std::string_view file);
+
+// The metadata in which tensordict.to_safetensors() keeps the nesting, the batch sizes and the
+// non-tensor values.
+inline constexpr const char* kTensorDictMetadata = "tensordict";
+// `tensor_named` gives each tensor's node. None if the text is something else of the same name.
+std::optional<core::Node> parse_tensordict_metadata(
+    std::string_view text, const std::function<core::Node(const std::string&)>& tensor_named);
 
 // Why the format cannot hold this tensor, or nothing if it can.
 std::string safetensors_objection(const Safetensors::Tensor& tensor);

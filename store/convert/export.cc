@@ -116,15 +116,26 @@ Shape Export::shape_of(const Leaf& leaf) const {
 }
 
 void refuse_bytes(const Leaf& leaf, const Items& items, std::string_view target) {
-  if (items.has_bytes) refuse_key(leaf.key, target, "it holds bytes, which JSON cannot");
+  if (items.has_bytes) refuse_key(leaf.key, target, "it holds bytes, which only a store can hold");
 }
 
 void Export::require_dense(std::string_view target) const {
-  for (const Leaf& leaf : source.leaves()) {
-    if (leaf.form != Leaf::Form::dense) {
-      refuse_key(leaf.key, target,
-                 fmt::format("it is {}, which memmap, tdz and jsonl can hold", leaf.type_name()));
+  const std::vector<Leaf>& leaves = source.leaves();
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const Leaf& leaf = leaves[i];
+    if (leaf.form == Leaf::Form::dense) continue;
+    if (leaf.form == Leaf::Form::values && leaf.by_row) {
+      // Before other formats are recommended, make sure that they would take it.
+      for (size_t other = 0; other < leaves.size(); ++other) source.skip(other, other != i);
+      const auto look = [&](Positions /*rows*/, const std::vector<Items>& items) {
+        refuse_bytes(leaf, items[i], target);
+      };
+      source.scan_rows(rows, look, {.skips_evicted = true});
     }
+    const bool fits_tensordict = leaf.form == Leaf::Form::values || leaf.shape.size() == 1;
+    refuse_key(leaf.key, target,
+               fmt::format("it is {}, which {} can hold", leaf.type_name(),
+                           fits_tensordict ? "memmap, tdz and jsonl" : "jsonl"));
   }
 }
 

@@ -152,6 +152,13 @@ core::Foreign read_with_keys(const Path& path, const Keys& keys) {
   }
 }
 
+// A checkpoint's tensors have room for its whole capacity.
+void keep_written_rows(core::Description& found) {
+  if (!found.capacity) return;
+  if (found.root.kind != Node::Kind::dict) restack(found.root);
+  set_rows(found.root, found.rows.value_or(0));
+}
+
 void settle_rows(core::Description& found, bool infers) {
   if (infers || found.kind == "npz" || found.kind == "safetensors") infer_rows(found.root);
   if (!found.rows && !found.root.shape.empty()) found.rows = found.root.shape[0];
@@ -163,12 +170,19 @@ std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions
   os::before_long_work();
   const Path path = os::resolve(given_path);
   if (core::is_store(path)) return open_store(path, options);
-  core::Foreign tree = read_with_keys(path, options.keys);
-  if (Node& root = tree.description.root; tree.description.capacity) {
-    if (root.kind != Node::Kind::dict) restack(root);
-    set_rows(root, tree.description.rows.value_or(0));
+  Keys named = options.keys;  // with the excluded ones, so that those are known to exist
+  if (!named.empty()) named.insert(named.end(), options.exclude.begin(), options.exclude.end());
+  core::Foreign tree = read_with_keys(path, named);
+  keep_written_rows(tree.description);
+  Keys exclude = options.exclude;
+  if (tree.had_slot_numbers) {  // which `tdstore ls` lists
+    std::erase(exclude, Key(format::kSlotKey));
+    if (std::ranges::count(options.keys, Key(format::kSlotKey)) > 0) {
+      fail<MissingKeyError>("{} of {} holds only TorchRL's slot numbers, and is never read",
+                            quote_key(format::kSlotKey), quote(path.native()));
+    }
   }
-  choose_keys(tree.description.root, options.keys, options.exclude, path);
+  choose_keys(tree.description.root, options.keys, exclude, path);
   if (options.wants_rows) restack(tree.description.root);
   settle_rows(tree.description, options.wants_rows);
   return std::make_unique<TreeSource>(std::move(tree));
@@ -190,6 +204,7 @@ core::Description describe(const Path& given_path) {
   if (core::is_store(path)) return core::describe(path);
   core::Description found =
       core::read_foreign(path, {.with_data = false, .may_stream = true}).description;
+  if (found.capacity) set_rows(found.root, found.rows.value_or(0));
   settle_rows(found, false);
   return found;
 }

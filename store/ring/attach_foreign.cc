@@ -19,7 +19,7 @@ void collect(const Session& session, const Node& node, const Key& key, int32_t p
       !format::starts_with(node.shape, batch_size)) {
     session.options.warnings->add(
         fmt::format("{} of {} is left out, because it is not a dense tensor with an item for each "
-                    "row; load() reads it",
+                    "row; load() reads it, or import_data() for a checkpoint",
                     quote_key(key), quote(session.path.native())));
     return;
   }
@@ -59,6 +59,7 @@ std::unique_ptr<Session> attach_tree(const Path& path, const SessionOptions& opt
   }
   if (root.shape[0] >= format::kMaxRows / 2)
     fail<CorruptError>("{} has more rows than the limit of 2^54", quote(path.native()));
+  for (const std::string& text : foreign.description.warnings) session->options.warnings->add(text);
   Columns columns;
   collect(*session, root, {}, 0, root.shape, columns);
   const Window window = window_of(foreign);

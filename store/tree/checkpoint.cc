@@ -112,9 +112,11 @@ Foreign read_checkpoint(Source& files, const ReadRequest& request) {
     found.first_slot = saved.cursor.value_or(0) % saved.rows;
   // Ids are TorchRL's counts of writes, which its older releases did not save.
   found.first_id = std::max(found.first_slot, writer.write_count.value_or(0) - saved.rows);
+  if (root.kind != Node::Kind::dict && !request.may_stream)
+    fail_needs_import(files.path_of(""), "a checkpoint of a lazy stack");
   if (request.with_data || is_compact) {
-    std::erase_if(root.children,
-                  [&](const Node& child) { return holds_slot_numbers(child, saved.rows); });
+    const auto is_slots = [&](const Node& child) { return holds_slot_numbers(child, saved.rows); };
+    found.had_slot_numbers = std::erase_if(root.children, is_slots) > 0;
   }
   if (request.with_priorities && saved.rows > 0 && files.has_file(format::kSumTreeLeaves))
     found.priorities = read_saved_priorities(files, saved);

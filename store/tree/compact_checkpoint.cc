@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "format/file_names.h"
 #include "format/shape.h"
 #include "store/tree/checkpoint.h"
 #include "store/tree/entries.h"
@@ -61,6 +62,22 @@ void find_ends(const Node& done, CompactLayout& layout) {
   }
 }
 
+// Before 0.15, TorchRL saved whatever flags the unwritten slots happened to hold. A flag in an
+// environment's last slot gets an extra entry like any other, and the entries after it move along.
+// But the nested form's table of sizes does not count that entry, so the file is longer than it says.
+void map_uncounted_entries(Source& files, const Key& key, const CompactLayout& layout, Node& flat) {
+  const int64_t uncounted = std::ranges::count_if(layout.ends, [&](int64_t end) {
+    return layout.rows < layout.steps && end % layout.steps == layout.steps - 1;
+  });
+  const int64_t entries = layout.steps * layout.environments + std::ssize(layout.ends);
+  if (uncounted == 0 || flat.shape[0] != entries - uncounted) return;
+  flat.shape[0] = entries;
+  if (const int64_t bytes = format::byte_size(flat.dtype, flat.shape); bytes > 0) {
+    const std::string stem = format::join(format::kStorageFolder, format::relative_path(key));
+    flat.data = files.map(stem + format::kTensorSuffix, bytes, flat.dtype, true);
+  }
+}
+
 Node expand(const Node& flat, const std::shared_ptr<const CompactLayout>& layout,
             Placement placement) {
   Node column{.kind = Node::Kind::tensor, .shape = layout->storage_shape, .dtype = flat.dtype};
@@ -88,7 +105,7 @@ void set_batch_size(Node& group, const Shape& batch_size) {
   for (Node& child : group.children) set_batch_size(child, batch_size);
 }
 
-SavedStorage expand_storage(Node flat) {
+SavedStorage expand_storage(Node flat, Source& files) {
   const auto layout = std::make_shared<CompactLayout>();
   const int64_t shift = take_setting(flat, "shift").as_count();
   const bool is_full = take_setting(flat, "is_full").as_bool();
@@ -112,6 +129,9 @@ SavedStorage expand_storage(Node flat) {
   const auto done = std::ranges::find(stored, Key(format::kCompactFlags[0]), &std::pair<Key, Node>::first);
   if (done == stored.end()) fail<format::Malformed>("it has no key 'done'");
   find_ends(done->second, *layout);
+  for (auto& [key, node] : stored) {
+    if (node.shape[0] != total) map_uncounted_entries(files, key, *layout, node);
+  }
 
   std::vector<std::pair<Key, Node>> leaves;
   std::vector<std::pair<Key, Node>> next_leaves;
@@ -148,7 +168,7 @@ SavedStorage expand_storage(Node flat) {
 SavedStorage read_compact_storage(Source& files) {
   Node flat = read_tree(files, format::kStorageFolder, {});
   return format::parse_file(files.path_of(format::kStorageFolder),
-                            [&] { return expand_storage(std::move(flat)); });
+                            [&] { return expand_storage(std::move(flat), files); });
 }
 
 }  // namespace tdstore::core

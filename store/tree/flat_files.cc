@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <set>
 
 #include "format/file_names.h"
@@ -36,8 +37,22 @@ Foreign tree_of_names(const char* kind, NamedNodes named, const std::string& pat
   return {{kind, format::parse_file(path, [&] { return nest(std::move(leaves)); })}};
 }
 
-Node unreadable(std::string why) {
-  return {.kind = Node::Kind::unreadable, .text = std::move(why)};
+Node unreadable(std::string why, Shape shape = {}) {
+  return {.kind = Node::Kind::unreadable, .shape = std::move(shape), .text = std::move(why)};
+}
+
+// None unless `metadata` is tensordict's account of the tree.
+std::optional<Node> tree_of_metadata(std::string_view metadata, const NamedNodes& named) {
+  std::map<std::string, Node> unused(named.begin(), named.end());
+  std::optional<Node> root =
+      format::parse_tensordict_metadata(metadata, [&](const std::string& name) {
+        auto found = unused.extract(name);
+        if (!found) fail<format::Malformed>("its metadata lists {}, which it lacks", quote(name));
+        return std::move(found.mapped());
+      });
+  if (root && !unused.empty())
+    fail<format::Malformed>("its metadata does not list {}", quote(unused.begin()->first));
+  return root;
 }
 
 // Gives the elements of an array in Fortran order as if they were in C order.
@@ -104,7 +119,7 @@ Node string_array(const Reader& read, const format::NpyHeader& header, int64_t b
   std::ranges::replace(lists, 0, 1);
   if (bytes > format::kMaxJsonBytes ||
       std::cmp_greater(format::byte_size(DType::uint8, lists), format::kMaxJsonValues / 2))
-    return unreadable("its strings are past the limits of one JSON file");
+    return unreadable("its strings are past the limits of one JSON file", header.shape);
   int64_t offset = 0;
   const format::Json strings = read_strings(read, header.shape, header.characters, offset);
   try {
@@ -112,7 +127,7 @@ Node string_array(const Reader& read, const format::NpyHeader& header, int64_t b
             .shape = header.shape,
             .text = strings.dump()};
   } catch (const format::Malformed&) {
-    return unreadable("its strings are not Unicode");
+    return unreadable("its strings are not Unicode", header.shape);
   }
 }
 
@@ -123,9 +138,9 @@ Node read_npy(const SharedArchive& archive, const Archive::Item& item) {
   const std::string path = archive->path_of(item.name);
   const format::NpyHeader header =
       format::parse_file(path, [&] { return format::parse_npy_header(start); });
-  if (header.descr.ends_with('O')) return {.kind = Node::Kind::value, .is_pickled = true};
+  if (header.descr.ends_with('O')) return {.kind = Node::Kind::value, .shape = header.shape, .is_pickled = true};
   if (!header.dtype && header.characters < 0)
-    return unreadable("torch has no type like NumPy's " + quote(header.descr));
+    return unreadable("torch has no type like NumPy's " + quote(header.descr), header.shape);
   const int64_t width = header.dtype ? dtype_size(*header.dtype) : 4 * header.characters;
   const int64_t bytes = width * format::byte_size(DType::uint8, header.shape);
   if (item.bytes < header.data_offset + bytes)
@@ -171,7 +186,7 @@ bool is_npy(const Archive::Item& item) { return item.name.ends_with(format::kNpy
 
 Foreign read_safetensors(const Bytes& file, int64_t size, const std::string& path) {
   const std::string_view bytes(reinterpret_cast<const char*>(file.get()), size);
-  const format::Safetensors header =
+  format::Safetensors header =
       format::parse_file(path, [&] { return format::parse_safetensors(bytes); });
   NamedNodes named;
   for (const format::Safetensors::Tensor& tensor : header.tensors) {
@@ -181,9 +196,16 @@ Foreign read_safetensors(const Bytes& file, int64_t size, const std::string& pat
                                   .shape = tensor.shape,
                                   .dtype = tensor.dtype,
                                   .data = {file, file.get() + tensor.offset}}
-                           : unreadable("torch has no type like " + quote(tensor.unknown_type)));
+                           : unreadable("torch has no type like " + quote(tensor.unknown_type), tensor.shape));
   }
-  Foreign tree = tree_of_names("safetensors", std::move(named), path);
+  std::optional<Node> root;
+  if (const auto found = header.metadata.find(format::kTensorDictMetadata);
+      found != header.metadata.end()) {
+    root = format::parse_file(path, [&] { return tree_of_metadata(found->second, named); });
+    if (root) header.metadata.erase(found);
+  }
+  Foreign tree = root ? Foreign{{"safetensors", std::move(*root)}}
+                      : tree_of_names("safetensors", std::move(named), path);
   for (const auto& [name, text] : header.metadata)
     tree.attrs[name] = format::Json::of_string(text).dump();
   return tree;

@@ -1,5 +1,7 @@
 // Telling the kinds of foreign data apart.
 
+#include <array>
+
 #include "format/consolidated.h"
 #include "format/file_names.h"
 #include "format/json.h"
@@ -13,6 +15,44 @@
 
 namespace tdstore::core {
 namespace {
+
+// Sound files that tdstore does not read must not be called damaged.
+void refuse_other_formats(const Path& path, std::string_view bytes) {
+  struct Other {
+    std::string_view start;
+    std::string_view what;
+    std::string_view reader;
+  };
+  constexpr auto kOthers = std::to_array<Other>({
+      {"\x89HDF\r\n", "an HDF5 file", "h5py"},
+      {"MATLAB ", "a MATLAB file", "scipy.io.loadmat or h5py"},
+      {"\x93NUMPY", "a single NumPy array", "numpy.load"},
+      {"PAR1", "a Parquet file", "pyarrow"},
+      {"ARROW1", "an Arrow file", "pyarrow"},
+      {"\x1f\x8b\x08", "a gzip file", "gzip.open"},
+      {"\x80\x02", "a pickle", "pickle.load or torch.load, if you trust it"},
+      {"\x80\x03", "a pickle", "pickle.load, if you trust it"},
+      {"\x80\x04", "a pickle", "pickle.load, if you trust it"},
+      {"\x80\x05", "a pickle", "pickle.load, if you trust it"},
+  });
+  const auto refuse = [&](std::string_view what, std::string_view reader) {
+    fail<UnsupportedError>(
+        "{} is {}, which tdstore does not read; load it with {}, save its arrays with "
+        "numpy.savez, and import that file",
+        quote(path.native()), what, reader);
+  };
+  for (const Other& other : kOthers) {
+    if (bytes.starts_with(other.start)) refuse(other.what, other.reader);
+  }
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail<UnsupportedError>("{} is only a Git LFS pointer; `git lfs pull` fetches the data",
+                           quote(path.native()));
+  }
+  const std::string extension = path.extension();
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
+    refuse("JSON text", "Python's json module");
+  if (extension == ".csv" || extension == ".tsv") refuse("a table of text", "pandas.read_csv");
+}
 
 Foreign read_archive(const os::File& file, ReadRequest request) {
   const std::shared_ptr<Archive> archive = archive_source(file);
@@ -37,9 +77,14 @@ Foreign read_file(const Path& path, const ReadRequest& request) {
   const Bytes mapping = file.map(access, 0, size);
   const std::string_view bytes(reinterpret_cast<const char*>(mapping.get()), size);
   const bool is_consolidated = format::looks_consolidated(std::as_bytes(std::span(bytes)));
+  const bool is_safetensors = format::looks_like_safetensors(bytes);
+  const bool is_unknown = !is_consolidated && !is_safetensors && !bytes.starts_with("PK");
+  // The first bytes of a safetensors file are a length, so they can pass for any signature.
+  const bool is_named_safetensors = path.extension() == ".safetensors";
+  if (is_unknown && (!is_named_safetensors || bytes.substr(std::min<size_t>(8, size), 1) != "{"))
+    refuse_other_formats(path, bytes);
   // The extension lets the parser say what is wrong with a damaged file.
-  if (format::looks_like_safetensors(bytes) ||
-      (path.extension() == ".safetensors" && !is_consolidated && !bytes.starts_with("PK"))) {
+  if (is_safetensors || (is_unknown && is_named_safetensors)) {
     if (!request.may_stream) fail_needs_import(file.path(), "a safetensors file");
     return read_safetensors(mapping, size, file.path());
   }
@@ -48,7 +93,7 @@ Foreign read_file(const Path& path, const ReadRequest& request) {
         file.path(), [&] { return format::parse_consolidated(mapping, size, write_through); });
     return {{"consolidated", keep_keys(std::move(root), request.options.keys, file.path())}};
   }
-  if (!bytes.starts_with("PK")) {
+  if (is_unknown) {
     fail<CorruptError>(
         "{} is not a .tdz or .npz archive, a safetensors file or a whole consolidated file; for a "
         "store, a memmap directory or a checkpoint, give the folder",
@@ -65,10 +110,10 @@ Foreign read_directory(const os::Directory& root, const ReadRequest& request) {
   const std::unique_ptr<Source> source = directory_source(root, request.options.write_through);
   if (source->has_file(format::kMetaFile) || source->has_file("meta.pt")) {
     Foreign found{{"memmap", read_tree(*source, "", request)}};
-    if (request.may_stream && source->has_file(Path(format::kStorageMetadata).filename())) {
+    if (source->has_file(Path(format::kStorageMetadata).filename())) {
       found.description.warnings.push_back(
           fmt::format("{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
-                      "unwritten ones too; give the folder above it",
+                      "unwritten ones too; give the folder above it, in which it must be named 'storage'",
                       quote(root.path())));
     }
     return found;

@@ -32,6 +32,7 @@ struct Foreign {
   // Above zero if each row is one step of that many environments, as with TorchRL's ndim=2.
   int64_t environments = 0;
   std::optional<format::CheckpointPriorities> priorities{};
+  bool had_slot_numbers = false;  // under format::kSlotKey, which has been left out
 };
 // The one place that tells the formats apart.
 Foreign read_foreign(const Path& path, const ReadRequest& request);

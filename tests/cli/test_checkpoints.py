@@ -130,6 +130,39 @@ def test_a_users_own_index_is_kept_in_the_compact_forms(tmp_path, path, form):
     assert tdstore.open(path)[:]["index"].tolist() == list(range(50, 57))
 
 
+@pytest.mark.parametrize("form", ["flat", "nested"])
+@pytest.mark.parametrize(("environments", "written"), [(1, 20), (3, 20), (3, 29)])
+def test_flags_in_unwritten_slots_do_no_harm(
+    tmp_path, path, monkeypatch, form, environments, written
+):
+    """TorchRL saved them as they were before 0.15, which added the method that is undone here."""
+    monkeypatch.setattr(rl.TED2Flat, "_clear_unwritten_done", lambda _, td, __: td, raising=False)
+    data = torch.stack([steps(written, e) for e in range(environments)]).squeeze(0)
+    buffer = stock_buffer(30 * environments, form, data.ndim)
+    buffer.extend(data.clone())
+    flags = buffer.storage._storage["next", "done"]
+    flags[written:] = False
+    flags[-1] = True
+    buffer.dumps(tmp_path / "checkpoint")
+    tdstore.import_data(tmp_path / "checkpoint", path)
+    time_first = data.reshape(environments, -1).permute(1, 0).reshape(-1)
+    assert contents(tdstore.open(path)[:]) == contents(time_first)
+
+
+def test_what_ls_lists_of_a_checkpoint_can_be_chosen(path):
+    source = FIXTURES / "rb_partial"
+    rows = len(tdstore.open(source))
+    assert {entry["shape"][0] for entry in cli_json("ls", source)["keys"]} == {rows}
+    assert "slot numbers" in refusal("show", source, "--keys", "index")
+    cli("import", source, path, "--keys", "obs", "--exclude", "index", "action")
+    assert list(tdstore.open(path).schema) == ["obs"]
+
+
+def test_opening_only_the_storage_warns_as_importing_it_does():
+    with pytest.warns(tdstore.StoreWarning, match="folder above"):
+        tdstore.open(FIXTURES / "rb_partial" / "storage")
+
+
 def test_plain_tensors_and_pytrees(tmp_path):
     values = torch.arange(7.0)[:, None]
     forms = {"_-single-tensor-_": values, ("b", "c"): {"a": values + 1, "b": {"c": values}}}

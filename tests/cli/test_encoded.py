@@ -81,6 +81,23 @@ def test_bytes_are_shown_and_compared_but_not_exported(store, tmp_path):
         assert not (tmp_path / name).exists()
 
 
+@pytest.mark.parametrize("form", ["npz", "safetensors", "torchrl"])
+def test_only_formats_that_would_take_a_key_are_recommended(path, tmp_path, form):
+    with tdstore.open(path, "x") as store:
+        for blob in ("text at first", b"\x00"):
+            agents = lazy_stack([TensorDict(seen=torch.ones(n)) for n in (1, 2)])
+            store.add({"blob": blob, "text": "fine"})
+            with tdstore.open(tmp_path / "agents", "a", ragged=["seen"]) as other:
+                other.add(agents)
+    for source, key in ((path, "blob"), (path, "text"), (tmp_path / "agents", "seen")):
+        command = ["export", source, tmp_path / "out", "--keys", key, "--format"]
+        message = refusal(*command, form).replace(str(tmp_path), "")
+        for other in ("memmap", "tdz", "jsonl"):
+            works = other in message
+            out = tmp_path / f"{key}-{other}"
+            cli(*command[:2], out, *command[3:], other, status=0 if works else 2)
+
+
 def test_several_pieces_in_a_row(path, tmp_path):
     pieces = [[[1.0], [2.0, 3.0]], [[], [float("nan")]]]
     agents = [

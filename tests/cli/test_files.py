@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -9,8 +10,10 @@ import subprocess
 import time
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
+import tensordict
 import torch
 from command import cli, cli_json, refusal
 from helpers import FIXTURES, FORK, contents, files_of, numbers, raw_bytes, rows, running
@@ -215,6 +218,75 @@ def test_other_zip_files_are_named_for_what_they_are(tmp_path, path):
     assert "unzip it" in refusal("import", zipped, path)
     torch.save({"x": torch.ones(3)}, tmp_path / "rows.pt")
     assert "torch.save" in refusal("import", tmp_path / "rows.pt", path)
+
+
+def test_sound_files_of_other_formats_are_not_called_damaged(ring, tmp_path):
+    with h5py.File(tmp_path / "rows.hdf5", "w") as file:
+        file["x"] = np.ones(3)
+    np.save(tmp_path / "rows.npy", np.ones(3))
+    (tmp_path / "rows.pkl").write_bytes(pickle.dumps({"x": np.ones(3)}))
+    (tmp_path / "rows.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    cli("export", ring.path, tmp_path / "rows.jsonl")
+    advice = {"hdf5": "h5py", "npy": "numpy.load", "pkl": "pickle.load", "jsonl": "json module"}
+    for suffix, named in (advice | {"safetensors": "git lfs pull"}).items():
+        file = tmp_path / f"rows.{suffix}"
+        assert named in refusal("info", file)
+        for read in (
+            tdstore.open,
+            tdstore.load,
+            lambda file: tdstore.import_data(file, tmp_path / "out"),
+        ):
+            with pytest.raises(tdstore.UnsupportedError, match=named):
+                read(file)
+
+
+@pytest.mark.skipif(not hasattr(tensordict, "to_safetensors"), reason="tensordict is too old")
+def test_tensordicts_own_safetensors_keep_their_structure(tmp_path, path):
+    data = TensorDict(
+        {
+            "a.b": torch.rand(8, 3),
+            "agents": TensorDict(pos=torch.rand(8, 2, 5), batch_size=[8, 2]),
+            "next": {"done": (torch.arange(8) % 4 == 3)[:, None]},
+            "task": "pick",
+        },
+        [8],
+    )
+    file = tmp_path / "in.safetensors"
+    tensordict.to_safetensors(data, file)
+    tdstore.import_data(file, path)
+    with tdstore.open(path) as store:
+        assert contents(store[:].exclude("task")) == contents(data.exclude("task"))
+        assert (store[:]["agents"].batch_size, store[7]["task"]) == ((8, 2), "pick")
+        assert ([episode.length for episode in store.episodes], dict(store.attrs)) == ([4, 4], {})
+    tdstore.export_data(file, tmp_path / "out")
+    assert contents(TensorDict.load_memmap(tmp_path / "out")) == contents(data)
+
+
+def test_other_metadata_named_tensordict_is_an_attribute_or_an_error(tmp_path, path):
+    file, arrays = tmp_path / "in.safetensors", {"done": torch.ones(2)}
+    save_file(arrays, file, {"tensordict": "0.14"})
+    tdstore.import_data(file, path)
+    assert dict(tdstore.open(path).attrs) == {"tensordict": "0.14"}
+    for version, keys, named in [
+        (2, {}, "version 2"),
+        (1, {}, "does not list 'done'"),
+        (1, {"x": {"tensor": "x"}}, "lists 'x'"),
+        (1, {"done": {"tensor": "done"}}, "batch size [3]"),
+    ]:
+        document = {"version": version, "root": {"batch_size": [3], "keys": keys}}
+        save_file(arrays, file, {"tensordict": json.dumps(document)})
+        assert named in refusal("info", file)
+
+
+def test_running_out_of_memory_says_what_to_do(tmp_path):
+    # An array in Fortran order is inflated whole.
+    np.savez_compressed(tmp_path / "in.npz", x=np.zeros((1000, 100_000), np.uint8, order="F"))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (50 << 20, 50 << 20))
+
+    message = cli("stats", tmp_path / "in.npz", status=2, preexec_fn=limit).stderr
+    assert "out of memory" in message
 
 
 def test_a_choice_that_leaves_no_key_replaces_nothing(ring, tmp_path):

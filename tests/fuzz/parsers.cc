@@ -40,6 +40,7 @@ enum Parser : uint8_t {
   kKey,
   kNpy,
   kSafetensors,
+  kTensorDictMetadata,
   kParsers
 };
 
@@ -103,6 +104,10 @@ bool run(Parser parser, std::string_view text) {
             "a tensor leaves its file");
       }
       break;
+    case kTensorDictMetadata:
+      return format::parse_tensordict_metadata(text, [](const std::string& /*name*/) {
+               return core::Node{.kind = core::Node::Kind::tensor, .shape = {2, 3}};
+             }).has_value();
     case kStorage: format::parse_storage_metadata(text); break;
     case kWriter: format::parse_writer_metadata(text); break;
     case kManifest: format::parse_manifest(with_checksum(text)); break;
@@ -203,6 +208,9 @@ std::vector<std::string> parser_seeds() {
   std::vector<format::Safetensors::Tensor> tensors{{"a", DType::int16, {2}},
                                                    {"b", DType::uint8, {3}}};
   add(kSafetensors, format::write_safetensors_header(tensors) + "1234567");
+  add(kTensorDictMetadata,
+      R"({"version":1,"root":{"batch_size":[2],"names":["t"],"keys":{"a":{"non_tensor":[1]},)"
+      R"("b":{"td":{"batch_size":[2,3],"names":null,"keys":{"c":{"tensor":"b.c"}}}}}}})");
   return seeds;
 }
 

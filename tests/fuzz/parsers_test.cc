@@ -12,7 +12,7 @@ namespace tdstore::testing {
 namespace {
 
 TEST(Parsers, AcceptTheirSeedsAndSurviveMutations) {
-  const std::vector<std::string> pieces{
+  const std::vector<std::string> fragments{
       "-1",   "0",  "99999999999999999999", "4611686018427387904", "[]", "{}", "null", "\"",
       "\xff", "../"};
   std::mt19937_64 random(first_seed());
@@ -24,7 +24,7 @@ TEST(Parsers, AcceptTheirSeedsAndSurviveMutations) {
       if (random() % 2 == 0) {
         input[at] = static_cast<char>(input[at] ^ (1 << random() % 8));
       } else {
-        input.replace(at, random() % 4, pieces[random() % pieces.size()]);
+        input.replace(at, random() % 4, fragments[random() % fragments.size()]);
       }
       ASSERT_NO_THROW(run_parser(input)) << ::testing::PrintToString(input);
     }

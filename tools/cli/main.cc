@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <new>
 
 #include "store/convert/suggest.h"
 #include "store/os/host.h"
@@ -239,6 +240,10 @@ int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): only 
     return CommandLine().run(count, words);
   } catch (const Interrupted&) {
     std::raise(interruption);
+  } catch (const std::bad_alloc&) {
+    print_note(
+        "ran out of memory; raise this process's limit (see `ulimit -a`), or choose less data "
+        "with --keys and --rows where the command has them");
   } catch (const std::exception& error) {
     print_note(error.what());
   }
