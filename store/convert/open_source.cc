@@ -6,8 +6,8 @@
 #include "format/shape.h"
 #include "store/convert/items.h"
 #include "store/convert/reshape_tree.h"
+#include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
-#include "store/ring/attach.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
