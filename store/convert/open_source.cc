@@ -1,11 +1,14 @@
 // The two kinds of Source: a store, read through its engine, and a tree.
 
+#include <map>
+
 #include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/items.h"
-#include "store/convert/trees.h"
+#include "store/convert/reshape_tree.h"
 #include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
+#include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
 namespace {
@@ -21,21 +24,17 @@ std::vector<const Node*> leaf_nodes(const Node& root) {
 
 class TreeSource final : public Source {
  public:
-  explicit TreeSource(Tree tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
+  explicit TreeSource(core::Foreign tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
     for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
   }
 
-  std::vector<Items> read(Positions positions) override {
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
     const std::vector<int64_t> slots = slots_of(positions);
-    std::vector<Items> items(readers_.size());
-    for (size_t i = 0; i < items.size(); ++i) {
-      if (is_read_by_row(i)) items[i] = readers_[i].read(slots);
-    }
+    std::vector<Items> items;
+    items.reserve(chosen.size());
+    for (const size_t leaf : chosen)
+      items.push_back(readers_[leaf].read(leaves()[leaf].by_row ? slots : positions));
     return items;
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    return readers_[leaf].read(leaves()[leaf].by_row ? slots_of(items) : items);
   }
 
   int64_t environments() const override { return tree_.environments; }
@@ -44,12 +43,11 @@ class TreeSource final : public Source {
 
   std::vector<double> priorities(Positions positions) override {
     if (!tree_.priorities) return {};
-    const int64_t slots = std::max<int64_t>(environments(), 1);
+    const int64_t width = tree_.priorities->slots_per_row;
     std::vector<double> values;
-    for (const int64_t position : positions) {
-      for (int64_t i = 0; i < slots; ++i)
-        values.push_back(
-            tree_.priorities->of_row((position + tree_.first_priority) % rows() * slots + i));
+    for (const int64_t slot : slots_of(positions)) {
+      for (int64_t i = 0; i < width; ++i)
+        values.push_back(tree_.priorities->of_slot(slot * width + i));
     }
     return values;
   }
@@ -64,36 +62,9 @@ class TreeSource final : public Source {
     return slots;
   }
 
-  Tree tree_;
+  core::Foreign tree_;
   std::vector<ItemReader> readers_;
 };
-
-void append_values(std::span<const int64_t> lists, const char*& data, const int64_t*& sizes,
-                   std::string& json, Items& items) {
-  if (!lists.empty()) {
-    json += '[';
-    for (int64_t i = 0; i < lists[0]; ++i)
-      append_values(lists.subspan(1), data, sizes, json += i > 0 ? "," : "", items);
-    json += ']';
-    return;
-  }
-  const std::string_view value(data, *sizes++);
-  data += value.size();
-  if (value.empty()) {
-    json += "null";
-  } else if (value[0] == format::kBytesTag) {
-    items.has_bytes = true;
-    json += R"({"bytes":")";
-    for (const char byte : value.substr(1))
-      json += fmt::format("{:02x}", static_cast<uint8_t>(byte));
-    json += R"("})";
-  } else {
-    const std::string_view text = value.substr(1);
-    json +=
-        (value[0] == format::kTextTag ? format::Json::of_string(text) : format::Json::parse(text))
-            .dump();
-  }
-}
 
 Items items_of(const core::Batch& batch, size_t index) {
   const core::Entry& entry = (*batch.schema)[index];
@@ -109,11 +80,12 @@ Items items_of(const core::Batch& batch, size_t index) {
     items.sizes.assign(sizes, sizes + batch.rows * coding.pieces * coding.rank);
     return items;
   }
-  const auto* data = reinterpret_cast<const char*>(items.data.get());
+  format::ValueCursor values{reinterpret_cast<const char*>(items.data.get()), sizes};
   format::parse_file(entry.name, [&] {
     for (int64_t row = 0; row < batch.rows; ++row)
-      append_values(entry.shape, data, sizes, items.values.emplace_back(), items);
+      items.values.push_back(values.next_as_json(entry.shape));
   });
+  items.has_bytes = values.met_bytes;
   return items;
 }
 
@@ -123,29 +95,27 @@ class StoreSource final : public Source {
       : Source(std::move(description)),
         store_(std::move(store)),
         first_id_(this->description().store->ids.start),
-        follows_writers_(follows_writers) {
-    for (size_t i = 0; i < leaves().size(); ++i) places_[leaves()[i].key] = i;
-  }
+        follows_writers_(follows_writers) {}
 
-  std::vector<Items> read(Positions positions) override {
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
+    if (chosen.empty()) return {};
     Keys keys;
-    for (size_t i = 0; i < leaves().size(); ++i) {
-      if (is_read_by_row(i)) keys.push_back(leaves()[i].key);
-    }
-    return read_keys(positions, keys);
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    return read_keys(items, {leaves()[leaf].key})[leaf];
+    for (const size_t leaf : chosen) keys.push_back(leaves()[leaf].key);
+    const core::Batch batch =
+        follows_writers_ ? store_.take(positions, keys) : store_.get(ids_of(positions), keys);
+    std::map<Key, size_t> columns;
+    for (size_t i = 0; i < batch.schema->size(); ++i) columns[core::key_of(*batch.schema, i)] = i;
+    std::vector<Items> items;
+    items.reserve(keys.size());
+    for (const Key& key : keys) items.push_back(items_of(batch, columns.at(key)));
+    return items;
   }
 
   int64_t first_id() const override { return first_id_; }
   Attrs attrs() const override { return store_.attrs(); }
 
   std::vector<double> priorities(Positions positions) override {
-    std::vector<int64_t> ids(positions.begin(), positions.end());
-    for (int64_t& id : ids) id += first_id_;
-    const std::vector<float> values = store_.priorities(ids);
+    const std::vector<float> values = store_.priorities(ids_of(positions));
     return {values.begin(), values.end()};
   }
 
@@ -154,21 +124,12 @@ class StoreSource final : public Source {
  private:
   int64_t first_live_position() const override { return store_.ids().start - first_id_; }
 
-  std::vector<Items> read_keys(Positions positions, const Keys& keys) const {
-    std::vector<Items> items(leaves().size());
-    if (keys.empty()) return items;
-    std::vector<int64_t> indices(positions.begin(), positions.end());
-    for (int64_t& index : indices) index += follows_writers_ ? 0 : first_id_;
-    const core::Batch batch =
-        follows_writers_ ? store_.take(indices, keys) : store_.get(indices, keys);
-    for (size_t i = 0; i < batch.schema->size(); ++i) {
-      if (!(*batch.schema)[i].is_group)
-        items[places_.at(core::key_of(*batch.schema, i))] = items_of(batch, i);
-    }
-    return items;
+  std::vector<int64_t> ids_of(Positions positions) const {
+    std::vector<int64_t> ids(positions.begin(), positions.end());
+    for (int64_t& id : ids) id += first_id_;
+    return ids;
   }
 
-  std::map<Key, size_t> places_;  // of the leaves
   core::Store store_;
   int64_t first_id_;
   bool follows_writers_;
@@ -182,9 +143,25 @@ std::unique_ptr<Source> open_store(const Path& path, const SourceOptions& option
   return std::make_unique<StoreSource>(std::move(found), std::move(store), options.follows_writers);
 }
 
+core::Foreign read_with_keys(const Path& path, const Keys& keys) {
+  try {
+    return core::read_foreign(path, {.options = {keys}, .with_priorities = true, .may_stream = true});
+  } catch (const MissingKeyError&) {
+    if (keys.empty()) throw;
+    return read_with_keys(path, {});  // so that choose_keys() can suggest another key
+  }
+}
+
+// A checkpoint's tensors have room for its whole capacity.
+void keep_written_rows(core::Description& found) {
+  if (!found.capacity) return;
+  if (found.root.kind != Node::Kind::dict) restack(found.root);
+  set_rows(found.root, found.rows.value_or(0));
+}
+
 void settle_rows(core::Description& found, bool infers) {
   if (infers || found.kind == "npz" || found.kind == "safetensors") infer_rows(found.root);
-  if (!found.root.shape.empty()) found.rows = found.root.shape[0];
+  if (!found.rows && !found.root.shape.empty()) found.rows = found.root.shape[0];
 }
 
 }  // namespace
@@ -193,8 +170,19 @@ std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions
   os::before_long_work();
   const Path path = os::resolve(given_path);
   if (core::is_store(path)) return open_store(path, options);
-  Tree tree = read_tree(path, options.keys);
-  choose_keys(tree.description.root, options.keys, options.exclude, path);
+  Keys named = options.keys;  // with the excluded ones, so that those are known to exist
+  if (!named.empty()) named.insert(named.end(), options.exclude.begin(), options.exclude.end());
+  core::Foreign tree = read_with_keys(path, named);
+  keep_written_rows(tree.description);
+  Keys exclude = options.exclude;
+  if (tree.had_slot_numbers) {  // which `tdstore ls` lists
+    std::erase(exclude, Key(format::kSlotKey));
+    if (std::ranges::count(options.keys, Key(format::kSlotKey)) > 0) {
+      fail<MissingKeyError>("{} of {} holds only TorchRL's slot numbers, and is never read",
+                            quote_key(format::kSlotKey), quote(path.native()));
+    }
+  }
+  choose_keys(tree.description.root, options.keys, exclude, path);
   if (options.wants_rows) restack(tree.description.root);
   settle_rows(tree.description, options.wants_rows);
   return std::make_unique<TreeSource>(std::move(tree));
@@ -213,11 +201,12 @@ core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnin
 
 core::Description describe(const Path& given_path) {
   const Path path = os::resolve(given_path);
-  std::optional<Tree> tree =
-      is_compact_checkpoint(path) ? read_compact_checkpoint(path) : read_flat_file(path);
-  if (!tree) return core::describe(path);
-  settle_rows(tree->description, false);
-  return std::move(tree->description);
+  if (core::is_store(path)) return core::describe(path);
+  core::Description found =
+      core::read_foreign(path, {.with_data = false, .may_stream = true}).description;
+  if (found.capacity) set_rows(found.root, found.rows.value_or(0));
+  settle_rows(found, false);
+  return found;
 }
 
 }  // namespace tdstore::convert

@@ -17,7 +17,7 @@ void collect(const Home& home, const Node& node, const Key& key, int32_t parent,
       !format::starts_with(node.shape, batch_size)) {
     home.warn(
         fmt::format("{} of {} is left out, because it is not a dense tensor with an item for each "
-                    "row; load() reads it",
+                    "row; load() reads it, or import_data() for a checkpoint",
                     quote_key(key), home.name()));
     return;
   }
@@ -29,15 +29,11 @@ void collect(const Home& home, const Node& node, const Key& key, int32_t parent,
     collect(home, child, key.child(child.name), index, node.shape, columns);
 }
 
-// Ids are TorchRL's write counts where it has them, with the newest row just before its cursor.
 Window window_of(const Foreign& foreign) {
   const int64_t rows = foreign.description.rows.value_or(0);
   if (foreign.description.capacity.value_or(0) == 0) return {.head = rows};
-  const int64_t capacity = *foreign.description.capacity;
-  const int64_t from_base =
-      rows < capacity ? rows : capacity + foreign.cursor.value_or(0) % capacity;
-  const int64_t head = std::max(foreign.write_count.value_or(0), from_base);
-  return {capacity, head - from_base, head - rows, head};
+  return {*foreign.description.capacity, foreign.first_id - foreign.first_slot, foreign.first_id,
+          foreign.first_id + rows};
 }
 
 std::unique_ptr<Session> session_on(Home home, Foreign foreign) {
@@ -50,9 +46,7 @@ std::unique_ptr<Session> session_on(Home home, Foreign foreign) {
   }
   if (root.shape[0] >= format::kMaxRows / 2)
     fail<CorruptError>("{} has more rows than the limit of 2^54", home.name());
-  // TorchRL's own column of slot numbers, which would clash with the ids in a sample.
-  if (foreign.description.kind == "torchrl")
-    std::erase_if(root.children, [](const Node& child) { return child.name == "index"; });
+  for (const std::string& warning : foreign.description.warnings) home.warn(warning);
   Columns columns;
   collect(home, root, {}, 0, root.shape, columns);
   home.manifest = {.end_keys = home.options.end_keys, .episode_key = home.options.episode_key};
