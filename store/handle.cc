@@ -110,8 +110,7 @@ void Handle::finish(Attachment& attachment) {
   if (attachment.removes_on_close) {
     session.reset();
     os::Directory::open(path.parent_path()).remove(path.filename());
-  } else if (options.writable && session->home().folder.status(format::kCommitFile)) {
-    // Otherwise the store has been deleted, and there is nothing left to flush to.
+  } else if (options.writable) {
     detach(*session);
   }
 }

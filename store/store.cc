@@ -61,8 +61,8 @@ void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
   session.home().check_writable();
-  Rows rows =
-      match(fields, form, Coverage::some_keys, session.table_or_fail().whole(), session.home().manifest);
+  Rows rows = match(fields, form, Coverage::some_keys, session.table_or_fail().whole(),
+                    session.home().manifest);
   for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
   return session.update(rows, choose);
 }
@@ -191,6 +191,26 @@ std::vector<int64_t> Store::episode_ids(int64_t id) const {
   return Use(*handle_)->episodes().rows_of(id);
 }
 
+std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
+  return Use(*handle_)->episodes().rows_of(episode);
+}
+
+std::vector<Episode> Store::take_episodes(IdRange& ids, bool from_the_end) const {
+  return Use(*handle_)->episodes().take_page(ids, from_the_end);
+}
+
+// The session is taken for one page at a time, so that the range does not hold up close().
+EpisodeRange Store::iter_episodes(bool reverse) const {
+  return EpisodeRange([handle = std::weak_ptr(handle_), where = path(), reverse,
+                       left = IdRange{0, write_count()}]() mutable {
+    const std::shared_ptr<Handle> open = handle.lock();
+    if (!open) fail<ClosedError>("{} is closed; open it again", quote(where.native()));
+    return Use(*open)->episodes().take_page(left, reverse);
+  });
+}
+
+int64_t Store::episode_count() const { return std::ranges::distance(iter_episodes()); }
+
 Batch Store::episode(int64_t id, const Keys& keys) const {
   return read_episode(*Use(*handle_), id, keys);
 }
@@ -256,6 +276,7 @@ void Store::set_attr(const std::string& name, const std::optional<std::string>& 
 void Store::flush() {
   const Use session(*handle_);
   if (!writable()) return;
+  session->ring().warn_if_gone();
   FlushLock lock(session->ring());
   session->flush(lock);
 }

@@ -128,9 +128,24 @@ struct IdRange {
   int64_t stop = 0;
 };
 
+enum class EndedBy : uint8_t {
+  flag,    // an end key is set in its last row
+  call,    // add_episode(), end_episode() or allocate()
+  writer,  // its handle closed or died first, so the recording was cut short
+};
+
+constexpr const char* ended_by_name(EndedBy cause) {
+  return cause == EndedBy::flag ? "flag" : cause == EndedBy::call ? "call" : "writer";
+}
+
 // An episode that has live rows.
 struct Episode {
-  bool operator==(const Episode&) const = default;
+  // `ended_by` is left out, so that an episode equals one that is written without it.
+  bool operator==(const Episode& other) const {
+    return id == other.id && length == other.length && complete == other.complete &&
+           ended == other.ended && first_step == other.first_step && first_id == other.first_id &&
+           last_id == other.last_id;
+  }
 
   int64_t id = 0;         // that of its first row
   int64_t length = 0;     // in live rows
@@ -140,6 +155,7 @@ struct Episode {
   int64_t first_step = 0;  // of the oldest live row
   int64_t first_id = 0;    // the oldest and newest live rows
   int64_t last_id = 0;
+  std::optional<EndedBy> ended_by{};  // none while it is open
 };
 
 // The live rows of one key. A piece that rows share counts once.

@@ -76,6 +76,10 @@ class Store {
 
   // Those that have live rows, oldest first. Without episodes these throw SchemaError.
   std::vector<Episode> episodes() const { return engine_.episodes(); }
+  // The same without a list, for stores of millions. Episodes that begin after the call are left
+  // out.
+  EpisodeRange iter_episodes(bool reverse = false) const { return engine_.iter_episodes(reverse); }
+  int64_t episode_count() const { return engine_.episode_count(); }
   TensorDict episode(int64_t id, const Keys& keys = {}) const;
   at::Tensor episode_ids(int64_t id) const;
 

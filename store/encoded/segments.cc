@@ -9,8 +9,9 @@ namespace tdstore::core {
 
 std::vector<const std::byte*> Segments::find(const Reading& reading, std::span<const Place> places,
                                              std::vector<Bytes>& keep) {
-  // Room to grow, since a new mapping starts with cold page tables.
-  constexpr int64_t kSmallestMappingBytes = int64_t{32} << 20;
+  // The open segment gets room to grow, because a new mapping starts with cold page tables.
+  constexpr int64_t kSmallestRoomBytes = int64_t{256} << 10;
+  const int64_t open = reading.words<Shared>().after_open.get() - 1;
   const int64_t generation = reading.generation();
   const int64_t freed_below = reading.words<Shared>().freed_below.get();
   const std::lock_guard lock(mutex_);
@@ -34,7 +35,7 @@ std::vector<const std::byte*> Segments::find(const Reading& reading, std::span<c
       const int64_t size = file ? file.status().size : 0;
       if (end > size) continue;
       if (size > segment.mapped_bytes) {
-        const int64_t bytes = std::max(4 * size, kSmallestMappingBytes);
+        const int64_t bytes = place.segment == open ? std::max(4 * size, kSmallestRoomBytes) : size;
         segment = {file.map(os::Access::read, 0, bytes), bytes};
       }
       segment.file_bytes = size;

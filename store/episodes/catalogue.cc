@@ -14,16 +14,44 @@ constexpr int64_t kLongScanRows = 1 << 15;
 constexpr size_t kCachedStarts = 1024;  // few are long, since those for many lengths are shared
 constexpr int64_t kRecordBytes = sizeof(EpisodeRecord) + 64;
 
+int64_t memory_of(const EpisodeRecord& episode) {
+  return kRecordBytes + std::ssize(episode.waypoints) * int64_t{sizeof(Waypoint)};
+}
+
 }  // namespace
 
-Catalogue::Catalogue(Ring& ring, const Window& window)
+Catalogue::Catalogue(Ring& ring, const Window& window, int64_t max_bytes)
     : home_(ring.home()), generation_(ring.generation()) {
   if (home_.is_foreign()) return;
   head_ = read_catalogue_file(ring, window, [&](EpisodeRecord&& episode) {
-    bytes_ += kRecordBytes + std::ssize(episode.waypoints) * int64_t{sizeof(Waypoint)};
+    bytes_ += memory_of(episode);
+    if (bytes_ >= max_bytes) return;
     if (!episode.has_ended) unseen_.insert(unseen_.end(), episode.id);
     records_.emplace_hint(records_.end(), episode.id, std::move(episode));
   });
+}
+
+Catalogue::Catalogue(Ring& ring, Trail& trail, IdRange ids)
+    : home_(ring.home()),
+      generation_(ring.generation()),
+      ids_(ids),
+      head_(std::max(ids.start, trail.window().tail)) {
+  os::before_long_work();
+  const int64_t stop = trail.window().head;
+  const auto goes_on = [&](int64_t id) { return trail.next(records_.at(id).last.id) != kNoRow; };
+  for (int64_t scans = 1; head_ < stop; ++scans) {
+    scan(trail, std::min(head_ + kScanRows, stop));
+    if (scans % 1024 == 0) os::check_interrupt();
+    // An episode that has lost its first rows may go on anywhere in the window.
+    if (head_ < ids.stop || !trail.reading().is_whole(ids.start)) continue;
+    // The episodes that have no later row need no other look, so each is asked about only once.
+    while (!unseen_.empty() && !goes_on(*unseen_.begin()))
+      waiting_[0].insert(unseen_.extract(unseen_.begin()));
+    if (unseen_.empty()) break;
+  }
+  unseen_.merge(waiting_[0]);
+  waiting_.clear();
+  evict(trail);
 }
 
 void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
@@ -52,6 +80,7 @@ void Catalogue::scan(const Trail& trail, int64_t stop) {
           "the whole rows",
           id, home_.name());
     }
+    if (link.episode < ids_.start || link.episode >= ids_.stop) continue;
     EpisodeRecord*& episode =
         recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
     if (episode == nullptr || episode->id != link.episode) {
@@ -81,6 +110,7 @@ void Catalogue::evict(const Trail& trail) {
       if (is_live) episode.evict(trail);
       changed(episode, is_live);
     }
+    if (!is_live) bytes_ -= memory_of(episode);
     place = is_live ? std::next(place) : records_.erase(place);
   }
   tail_ = tail;
@@ -111,6 +141,8 @@ void Catalogue::find_ends(Trail& trail, int64_t ends_marked) {
     // Rows that were lapped during a scan are missing, so the last one known may have a successor.
     episode.has_ended = trail.next(episode.last.id) == kNoRow && trail.is_end(episode.last.id);
     if (episode.has_ended) {
+      const bool is_marked = trail.successor(episode.last.id) == format::end_mark(episode.last.id);
+      episode.later_end = is_marked ? EndedBy::call : EndedBy::writer;
       changed(episode, true);
     } else {
       waiting_[trail.link(episode.last.id).writer].insert(id);

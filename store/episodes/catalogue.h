@@ -15,7 +15,11 @@ class Catalogue {
  public:
   using Records = std::map<int64_t, EpisodeRecord>;
 
-  Catalogue(Ring& ring, const Window& window);
+  // If it is not within `max_bytes` afterwards, it lacks episodes and must be thrown away.
+  Catalogue(Ring& ring, const Window& window, int64_t max_bytes = format::kMaxTensorBytes);
+  // Of only the episodes whose ids are in `ids`, as they are in the trail's window. It reads links
+  // only as far as those episodes go. Do not advance it.
+  Catalogue(Ring& ring, Trail& trail, IdRange ids);
 
   // Follows the window, which is no older than any earlier one. With `max_bytes` it may stop short.
   void advance(const Trail& trail, int64_t max_bytes = format::kMaxTensorBytes);
@@ -27,6 +31,7 @@ class Catalogue {
   // Valid until the next call.
   Starts& starts(const SliceNeed& need);
 
+  bool is_within(int64_t max_bytes) const { return bytes_ < max_bytes; }
   int64_t head() const { return head_; }
   int64_t generation() const { return generation_; }
 
@@ -37,9 +42,10 @@ class Catalogue {
 
   const Home& home_;
   int64_t generation_;
+  IdRange ids_{0, format::kMaxRows};
   int64_t head_ = 0;
   int64_t tail_ = 0;
-  int64_t bytes_ = 0;  // roughly, and without what eviction gives back
+  int64_t bytes_ = 0;  // roughly
   Records records_;
   // The episodes that have not ended. Those that find_ends() has seen as they are now are filed by
   // writer, and need no other look until that goes or end_episode() is called.

@@ -1,4 +1,4 @@
-// Listing episodes, and the part's answers to a flush. links.cc writes and checks the links.
+// The part's caches, and its answers to a flush. listing.cc and links.cc have the rest.
 
 #include "store/episodes/episodes.h"
 
@@ -6,18 +6,6 @@
 #include "store/os/process.h"
 
 namespace tdstore::core {
-namespace {
-
-[[noreturn]] void fail_no_episode(const Home& home, const Window& window, int64_t id) {
-  if (id >= 0 && id < window.tail)
-    fail<EvictedError>("episode {} has been evicted from {}, whose oldest row is now {}", id,
-                       home.name(), window.tail);
-  fail<OutOfRangeError>(
-      "{} has no episode {}; an episode's id is that of its first row, and `episodes` lists them",
-      home.name(), id);
-}
-
-}  // namespace
 
 const EpisodeRule& Episodes::make_rule() {
   const WholeTable& table = ring_.table_or_fail().whole();
@@ -51,52 +39,43 @@ void Episodes::require() {
       home.is_foreign() ? "" : ", or write with add_episode()");
 }
 
-Catalogue& Episodes::CatalogueTurn::catalogue(Trail& trail, bool with_ends) const {
+bool Episodes::end_only_with_their_writers() {
+  const Home& home = ring_.home();
+  return rule().label_leaf && rule().end_flags.empty() &&
+         ring_.words<Shared>().is_explicit.get() == 0 && !home.is_foreign() &&
+         (home.options.writable || ring_.commit_file().locks().is_held_by_others(kWritersByte));
+}
+
+Catalogue* Episodes::CatalogueTurn::advance(Trail& trail, bool with_ends, int64_t max_bytes) const {
   Ring& ring = episodes_.ring_;
   std::unique_ptr<Catalogue>& catalogue = episodes_.catalogue_;
   if (!catalogue || catalogue->generation() != ring.generation() ||
       catalogue->head() > trail.window().head)
-    catalogue = std::make_unique<Catalogue>(ring, trail.window());
-  catalogue->advance(trail);
-  if (with_ends) catalogue->find_ends(trail, ring.words<Shared>().ends_marked.get());
-  return *catalogue;
-}
-
-std::vector<Episode> Episodes::list() {
-  if (ring_.table() == nullptr) return {};
-  require();
-  const CatalogueTurn turn(*this);
-  const Reading reading(ring_);
-  if (reading.window().size() == 0) return {};
-  Trail trail(*this, reading);
-  const Catalogue::Records& records = turn.catalogue(trail, true).records();
-  std::vector<Episode> episodes;
-  episodes.reserve(records.size());
-  for (const auto& [id, record] : records) {
-    episodes.push_back({id, record.length(), record.is_complete(), record.has_ended,
-                        record.first.step, record.first.id, record.last.id});
+    catalogue = std::make_unique<Catalogue>(ring, trail.window(), max_bytes);
+  if (catalogue->is_within(max_bytes)) catalogue->advance(trail, max_bytes);
+  if (!catalogue->is_within(max_bytes)) {
+    catalogue.reset();
+  } else if (with_ends) {
+    catalogue->find_ends(trail, ring.words<Shared>().ends_marked.get());
   }
-  return episodes;
+  return catalogue.get();
 }
 
-// It goes from the last row back, because only the links to previous rows have checksums.
-std::vector<int64_t> Episodes::rows_of(int64_t id) {
-  require();
-  const CatalogueTurn turn(*this);
-  const Reading reading(ring_);
-  if (reading.window().size() == 0) fail_no_episode(ring_.home(), reading.window(), id);
-  Trail trail(*this, reading);
-  const Catalogue::Records& records = turn.catalogue(trail, false).records();
-  const auto found = records.find(id);
-  if (found == records.end()) fail_no_episode(ring_.home(), reading.window(), id);
-  std::vector<int64_t> ids;
-  for (int64_t row = found->second.last.id; row != kNoRow; row = trail.behind(row, 1))
-    ids.push_back(row);
-  const int64_t oldest_whole = reading.oldest_whole();
-  while (!ids.empty() && ids.back() < oldest_whole) ids.pop_back();
-  if (ids.empty()) fail_no_episode(ring_.home(), ring_.window(), id);
-  std::ranges::reverse(ids);
-  return ids;
+Catalogue& Episodes::CatalogueTurn::catalogue(Trail& trail, bool with_ends) const {
+  episodes_.catalogue_use_ = CatalogueUse::needed;
+  return *advance(trail, with_ends, format::kMaxTensorBytes);
+}
+
+const Catalogue* Episodes::CatalogueTurn::catalogue_if_small(Trail& trail) const {
+  constexpr int64_t kSmallBytes = int64_t{32} << 20;
+  CatalogueUse& use = episodes_.catalogue_use_;
+  // Doing without a catalogue relies on the successors, which only a writer's recovery repairs.
+  if (use == CatalogueUse::needed || episodes_.ring_.shows_own_recovery())
+    return &catalogue(trail, true);
+  const Catalogue* small =
+      use == CatalogueUse::if_small ? advance(trail, true, kSmallBytes) : nullptr;
+  if (small == nullptr) use = CatalogueUse::too_large;
+  return small;
 }
 
 void Episodes::start_from(const Commit& commit) {
@@ -105,15 +84,23 @@ void Episodes::start_from(const Commit& commit) {
 }
 
 bool Episodes::has_changes(const Commit& last) const {
-  return shared().is_explicit.get() != last.has_explicit_episodes;
+  return shared().is_explicit.get() != last.has_explicit_episodes ||
+         shared().ends_marked.get() != shared().ends_flushed.get();
 }
+
+void Episodes::begin_flush() { ends_before_flush_ = shared().ends_marked.get(); }
 
 void Episodes::record(Commit& next) const {
   next.has_explicit_episodes = shared().is_explicit.get();
 }
 
-// Writes the catalogue file anew, if it has fallen well behind the flushed rows.
 void Episodes::end_flush(const Window& window) {
+  shared().ends_flushed.set(ends_before_flush_);
+  refresh_catalogue_file(window);
+}
+
+// Writes the file anew, if it has fallen well behind the flushed rows.
+void Episodes::refresh_catalogue_file(const Window& window) {
   constexpr int64_t kLeastRowsBehind = 1 << 16;  // scanning these takes a fraction of a millisecond
   constexpr int64_t kMostCatalogueBytes = int64_t{64} << 20;
   const int64_t behind = window.head - std::max(shared().catalogued_head.get(), window.tail);

@@ -22,14 +22,22 @@ class Episodes : public Part {
   bool exist();
   // Throws SchemaError, which says how to give the store episodes.
   void require();
+  // True if a writer is attached, and episodes have labels but nothing yet that ends them.
+  bool end_only_with_their_writers();
   // The store must have a schema.
   const EpisodeRule& rule() {
     return has_rule_.load(std::memory_order_acquire) ? *rule_ : make_rule();
   }
 
   std::vector<Episode> list();
+  // The first few of the episodes whose ids are in `ids`, or the last few in reverse order. It
+  // takes their ids out of `ids`, and gives none only when none is left. It needs little memory,
+  // however many episodes there are.
+  std::vector<Episode> take_page(IdRange& ids, bool from_the_end);
   // An episode's live rows, in order. Throws EvictedError or OutOfRangeError.
   std::vector<int64_t> rows_of(int64_t id);
+  // The same for one that has been listed, up to its last row then. It needs no catalogue.
+  std::vector<int64_t> rows_of(const Episode& episode);
 
   // Ends the stream's open episodes at their last rows.
   void end(int64_t stream);
@@ -42,6 +50,7 @@ class Episodes : public Part {
 
   void start_from(const Commit& commit);
   bool has_changes(const Commit& last) const;
+  void begin_flush();
   void record(Commit& next) const;
   void end_flush(const Window& window);
   void repair(const Window& window);
@@ -63,11 +72,16 @@ class Episodes : public Part {
     Word ends_marked;      // counts the calls of end_episode()
     Word writers_seen;     // counts on from a random number, to give each handle its own
     Word catalogued_head;  // when a flush last wrote the catalogue file
+    Word ends_flushed;
   };
+  enum class CatalogueUse : uint8_t { if_small, too_large, needed };
 
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
   const EpisodeRule& make_rule();
   const ForeignLinks& foreign_links();
+  template <class Records>
+  std::vector<Episode> describe(const Reading& reading, Records&& records);
+  void refresh_catalogue_file(const Window& window);
   void take_writer_number(uint32_t number);
   bool is_writer_gone(uint32_t writer) const;
 
@@ -75,12 +89,15 @@ class Episodes : public Part {
   Streams streams_;                         // guarded by the write mutex
   std::atomic<int64_t> writer_number_{-1};  // the streams', for readers
 
+  int64_t ends_before_flush_ = 0;  // guarded by the flush mutex
+
   std::mutex rule_mutex_;
   std::optional<EpisodeRule> rule_;
   std::atomic<bool> has_rule_{false};
 
   os::Turn catalogue_turn_;
   std::unique_ptr<Catalogue> catalogue_;
+  CatalogueUse catalogue_use_ = CatalogueUse::if_small;
 
   os::Turn foreign_turn_;
   ForeignLinks foreign_links_;
@@ -116,8 +133,12 @@ class Episodes::CatalogueTurn {
   // The catalogue, brought up to the trail's window, which must have been noted during this turn.
   // Only `with_ends` does it look for episodes that end_episode() or a writer's going has ended.
   Catalogue& catalogue(Trail& trail, bool with_ends) const;
+  // The same with ends, or null if it would take much memory that the handle does not spend anyway.
+  const Catalogue* catalogue_if_small(Trail& trail) const;
 
  private:
+  Catalogue* advance(Trail& trail, bool with_ends, int64_t max_bytes) const;
+
   Episodes& episodes_;
   std::lock_guard<os::Turn> lock_;
 };

@@ -20,6 +20,7 @@ void EpisodeRecord::add(int64_t row_id, const Link& link) {
   }
   last = point;
   has_ended = link.is_last != 0;
+  later_end.reset();
   lacks_start = link.lacks_start != 0;
 }
 

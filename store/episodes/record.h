@@ -33,6 +33,7 @@ struct EpisodeRecord {
   std::vector<Waypoint> waypoints{};
   bool has_ended = false;
   bool lacks_start = false;
+  std::optional<EndedBy> later_end{};  // if it has ended, though its last link does not say so
 };
 
 }  // namespace tdstore::core

@@ -24,6 +24,17 @@ Link fill_run(const Link& first, int64_t first_id, std::span<Link> out) {
 
 }  // namespace
 
+std::pair<Streams::Open::iterator, bool> Streams::open(const Name& name, const Link& first) {
+  const auto found = open_.try_emplace(name, first);
+  if (found.second && name.label != 0) labelled_.emplace(name.stream, name.label);
+  return found;
+}
+
+Streams::Open::iterator Streams::close(Open::iterator episode) {
+  if (episode->first.label != 0) labelled_.erase({episode->first.stream, episode->first.label});
+  return open_.erase(episode);
+}
+
 void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> columns,
                    const Placement& placement, int64_t first_id, std::span<Link> out) {
   replaced_.clear();
@@ -52,9 +63,9 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
     const Name name = name_of(i);
     int64_t stop = names_vary ? i + 1 : count;
     while (stop < count && name_of(stop) == name) ++stop;
-    const auto [open, is_new] = open_.try_emplace(name, first_link(first_id + i));
-    replaced_.emplace_back(name, is_new ? std::nullopt : std::optional(open->second));
-    Link next = open->second;
+    const auto [episode, is_new] = open(name, first_link(first_id + i));
+    replaced_.emplace_back(name, is_new ? std::nullopt : std::optional(episode->second));
+    Link next = episode->second;
     while (i < stop) {
       if (ends_unmatched_ && next.step == 0) {
         // Without flags no end is ever seen, so only the first episode is in doubt.
@@ -73,9 +84,9 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
       next.lacks_start = 0;  // its start is this very end
     }
     if (next.step == 0) {
-      open_.erase(open);
+      close(episode);
     } else {
-      open->second = next;
+      episode->second = next;
     }
   }
 }
@@ -83,9 +94,9 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
 void Streams::unlink() {
   for (const auto& [name, link] : std::views::reverse(replaced_)) {
     if (link) {
-      open_[name] = *link;
-    } else {
-      open_.erase(name);
+      open(name, *link).first->second = *link;
+    } else if (const auto episode = open_.find(name); episode != open_.end()) {
+      close(episode);
     }
   }
   replaced_.clear();
@@ -93,16 +104,23 @@ void Streams::unlink() {
 
 std::vector<int64_t> Streams::end(int64_t stream) {
   std::vector<int64_t> last_rows;
-  std::erase_if(open_, [&](const auto& open) {
-    if (open.first.stream == stream) last_rows.push_back(open.second.previous);
-    return open.first.stream == stream;
-  });
+  const auto end_one = [&](uint64_t label) {
+    const auto episode = open_.find({stream, label});
+    if (episode == open_.end()) return;
+    last_rows.push_back(episode->second.previous);
+    close(episode);
+  };
+  end_one(0);
+  for (auto name = labelled_.lower_bound({stream, 0});
+       name != labelled_.end() && name->first == stream;)
+    end_one((name++)->second);
   return last_rows;
 }
 
 void Streams::forget_evicted(int64_t tail) {
   if (open_.size() < crowded_at_) return;
-  std::erase_if(open_, [&](const auto& open) { return open.second.previous < tail; });
+  for (auto episode = open_.begin(); episode != open_.end();)
+    episode = episode->second.previous < tail ? close(episode) : std::next(episode);
   crowded_at_ = std::max(crowded_at_, 2 * open_.size());
 }
 

@@ -1,6 +1,7 @@
 // The episodes that one handle is in the middle of, and the links that its next rows get.
 #pragma once
 
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -58,11 +59,18 @@ class Streams {
     uint64_t label;
   };
 
+  using Open = std::unordered_map<Name, Link, Name>;
+
+  std::pair<Open::iterator, bool> open(const Name& name, const Link& first);
+  Open::iterator close(Open::iterator episode);
+
   std::optional<uint32_t> writer_;
   // After assume_earlier_rows(), this counts the ends that no start has matched yet.
   std::optional<int64_t> ends_unmatched_;
   // Episodes by name, each with the link that its next row gets.
-  std::unordered_map<Name, Link, Name> open_;
+  Open open_;
+  // The names in `open_` whose labels are not zero, so that end() need not search all streams.
+  std::set<std::pair<int64_t, uint64_t>> labelled_;
   std::vector<std::pair<Name, std::optional<Link>>> replaced_;
   size_t crowded_at_ = 1 << 16;
 };

@@ -63,10 +63,11 @@ Findings attach_reader(Session& session) {
   Ring& ring = session.ring();
   // The lock is tested first, because a writer stamps the run-time file before it takes the lock.
   const bool has_writers = ring.commit_file().locks().is_held_by_others(kWritersByte);
-  RunTimeFile::Look look = ring.run_time_file().look(ring.commit_file());
+  if (!has_writers && !home.options.salvage) refuse_writers_elsewhere(home);
+  RunTimeFile::Look look = ring.run_time_file().look();
   Findings findings;
   if (look.is_believable) {
-    ring.run_time_file().follow();
+    ring.run_time_file().follow(has_writers);
     try {
       ring.check_pending_update();
       return findings;
@@ -95,7 +96,8 @@ void tidy_after_last_writers(Session& session) {
 }
 
 // Opening for writing, one process at a time:
-//  1. If no other writer holds its kernel lock, this one is alone.
+//  1. If no other writer holds its kernel lock, this one is alone. On a network filesystem it must
+//     also find no sign of a writer on another machine (ring/presence.h).
 //  2. If the run-time file is from this boot and this directory, at most a process has died, so the
 //     file is right. A writer that is alone resets only the mutexes. One that is not alone must be
 //     in the same PID namespace as the others.
@@ -109,13 +111,17 @@ Findings attach_writer(Session& session) {
   os::LockFile& locks = ring.commit_file().locks();
   const Gate gate(ring);
   const bool is_alone = !locks.is_held_by_others(kWritersByte);
+  if (home.is_on_network) {
+    const Presence& presence = ring.announce_presence();
+    if (is_alone) presence.take_over(locks.works());
+  }
   if (!locks.works()) {
     home.warn(
-        fmt::format("the filesystem of {} has no locks, so nothing keeps a second machine or "
-                    "container from writing it at the same time",
+        fmt::format("the filesystem of {} has no locks, so nothing keeps a second container "
+                    "from writing it at the same time",
                     home.name()));
   }
-  RunTimeFile::Look look = run_time_file.look(ring.commit_file());
+  RunTimeFile::Look look = run_time_file.look();
   Findings findings;
   if (look.is_believable) {
     run_time_file.join(is_alone, locks.works());
@@ -165,7 +171,7 @@ void report_findings(Session& session) {
 // Null if the store was replaced in the meantime.
 std::unique_ptr<Session> try_attach(const Path& path, const AttachOptions& options,
                                     const os::Directory& root) {
-  Home home{path, options, root.open_directory(""), root.open_directory(format::kStoreFolder)};
+  Home home = Home::of_store(path, options, root);
   try {
     home.manifest = read_manifest(home.folder);
   } catch (const CorruptError&) {
@@ -184,9 +190,8 @@ std::unique_ptr<Session> try_attach(const Path& path, const AttachOptions& optio
   if (!root.is_at(root.path())) return nullptr;
   locks->try_lock(process_byte(os::process_id(), options.writable), LockKind::shared);
   refuse_other_releases(home, *locks);
+  // Only now, because opening the commit file for writing copies an overlay's folder up.
   home.directory_id = root.file().status().id;
-  home.is_on_network = root.is_on_network();
-  home.machine = os::this_machine();
 
   auto session = std::make_unique<Session>(std::move(home), std::move(locks));
   session->set_findings(options.writable ? attach_writer(*session) : attach_reader(*session));
@@ -240,6 +245,8 @@ std::unique_ptr<Session> attach(const Path& path, const AttachOptions& options) 
 void detach(Session& session) {
   Ring& ring = session.ring();
   session.stop_background_flushes();
+  if (ring.is_dirty()) ring.warn_if_gone();
+  if (!ring.home().folder.status(format::kCommitFile)) return;  // there is nothing to flush to
   if (ring.home().is_durable() && ring.is_dirty()) {
     FlushLock lock(ring);
     session.flush(lock);

@@ -26,11 +26,14 @@ Builder::Builder(const Path& destination, const Blueprint& blueprint, Existing e
                                   : "a store; pass overwrite=True (--force) to replace it"));
   }
   if (contents_ == Contents::store && existing == Existing::replace) {
-    const os::Directory folder = os::Directory::open(destination / format::kStoreFolder);
+    const Home old =
+        Home::of_store(destination, {.writable = true}, os::Directory::open(destination));
+    const os::Directory& folder = old.folder;
     // No handle can attach to a store that has lost this file.
     if (folder.status(format::kCommitFile))
       keep_handles_out(old_store_.emplace(folder, format::kCommitFile, os::LockFile::Open::write),
                        destination);
+    refuse_writers_elsewhere(old);
   }
   const os::Directory& root = draft_.directory();
   root.make_directory(format::kStoreFolder);

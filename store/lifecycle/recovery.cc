@@ -7,18 +7,45 @@
 namespace tdstore::core {
 namespace {
 
-IdRange newest_whole_run(Session& session, const Window& window) {
-  const Scanner scanner(session);
-  std::optional<int64_t> stop;
-  for (int64_t end = window.head; end > window.tail; end -= scanner.chunk_rows()) {
-    const Chunk chunk = scanner.read({std::max(end - scanner.chunk_rows(), window.tail), end});
+// Going down from the newest of `ids`, the first row that is whole or, without `is_whole`, not.
+// Gives the id after that row, or the start of `ids` if there is none.
+int64_t after_newest(const Scanner& scanner, IdRange ids, bool is_whole) {
+  for (int64_t end = ids.stop; end > ids.start; end -= scanner.chunk_rows()) {
+    const Chunk chunk = scanner.read({std::max(end - scanner.chunk_rows(), ids.start), end});
     for (int64_t id = end - 1; id >= chunk.ids.start; --id) {
-      const bool is_whole = chunk.is_whole[id - chunk.ids.start];
-      if (is_whole && !stop) stop = id + 1;
-      if (!is_whole && stop) return {id + 1, *stop};
+      if (chunk.is_whole[id - chunk.ids.start] == is_whole) return id + 1;
     }
   }
-  return stop ? IdRange{window.tail, *stop} : IdRange{window.head, window.head};
+  return ids.start;
+}
+
+// Appends overwrite a ring's oldest rows first. So after a power loss, the newest unbroken run of
+// whole rows has every flushed row that was not since evicted.
+//
+// A store that grows never overwrites a committed row, except through the undo log. A bad row in it
+// is damage, and says nothing of the older rows. In its own folder they all stay, as they would if
+// it had been closed. In a copy, any row may be half of an update, so all of them are checked.
+IdRange rows_to_keep(Session& session, const Commit& commit) {
+  const Home& home = session.home();
+  const Window& window = commit.window;
+  const bool is_copy = commit.directory_id != home.directory_id;
+  const bool grows = !session.ring().capacity();
+  // A copy may have taken a column before it grew, but no crash shortens or removes one.
+  session.ring().check_files(is_copy ? Window() : window);
+  const Scanner scanner(session);
+  const int64_t stop = after_newest(scanner, window.ids(), true);
+  if (stop == window.tail) return {window.head, window.head};
+  if (grows && !is_copy) return {window.tail, stop};
+  const int64_t start = after_newest(scanner, {window.tail, stop}, false);
+  if (grows && home.options.writable &&
+      after_newest(scanner, {window.tail, start}, true) > window.tail) {
+    fail<CorruptError>(
+        "row {} of {} is damaged, or was being updated as the store was copied, and opening it for "
+        "writing would drop the whole rows before that one; `tdstore recover` saves all the whole "
+        "rows to a new store",
+        start - 1, home.name());
+  }
+  return {start, stop};
 }
 
 // A copy takes its files one by one, so it can hold a clean record from before the first write or
@@ -45,8 +72,7 @@ void rewrite(const os::File& file) {
 // Recovery:
 //  1. Take the window of the commit record. If that is clean, nothing has changed since.
 //  2. Count every whole record in the undo log as unfinished, so that reads see flushed bytes.
-//  3. Check the rows from the newest down, and keep the first unbroken run. Appends overwrite the
-//     oldest rows first, so after a power loss that run has every flushed row not since evicted.
+//  3. Check the rows, and choose those to keep.
 std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& look) {
   const Home& home = session.home();
   Ring& ring = session.ring();
@@ -63,12 +89,7 @@ std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& 
     return report;
   }
 
-  IdRange kept = window.ids();
-  if (commit.schema_id != 0) {
-    // A copy may have taken a column before it grew, but no crash shortens or removes one.
-    ring.check_files(commit.directory_id == home.directory_id ? window : Window());
-    kept = newest_whole_run(session, window);
-  }
+  const IdRange kept = commit.schema_id == 0 ? window.ids() : rows_to_keep(session, commit);
   if (!ring.run_time_file().keep_only(kept)) return std::nullopt;
   report.rows = kept.size();
   extend_ranges(report.dropped, {window.tail, kept.start});

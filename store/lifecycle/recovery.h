@@ -6,7 +6,7 @@
 namespace tdstore::core {
 
 // Gives the session its own state from the commit record, and writes nothing. If the record is
-// dirty, it keeps the newest run of committed rows that verify, and reports the rest. It makes a
+// dirty, it checks the committed rows, and reports those that it drops. It makes a
 // clean record in `look` dirty, if the store is a copy that may have been made during writes.
 std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& look);
 

@@ -2,12 +2,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdio>
 
 #include "format/text.h"
@@ -72,6 +74,15 @@ bool Directory::is_on_network() const {
   if (Faults* hook = faults.load(); hook != nullptr && hook->pretend_network()) return true;
   return std::ranges::find(kNetworkTypes, static_cast<uint32_t>(filesystem_of(file_).f_type)) !=
          kNetworkTypes.end();
+}
+
+bool Directory::is_in_overlay() const {
+  return filesystem_of(file_).f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+uint64_t Directory::filesystem_id() const {
+  const uint64_t device = file_.status().device;
+  return device >> 32 != 0 ? device : std::bit_cast<uint64_t>(filesystem_of(file_).f_fsid);
 }
 
 Directory Directory::find_directory(const std::string& name) const {
@@ -190,6 +201,12 @@ bool Directory::exchange(const std::string& name, const Directory& target,
     return true;
   }
   if (errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP) return false;
+  if (errno == EXDEV && is_in_overlay()) {
+    throw IoError(EXDEV,
+                  fmt::format("cannot replace {}, because it is part of a container's image, whose "
+                              "folders cannot be renamed; remove it first, or work on a copy of it",
+                              quote(path)));
+  }
   fail_call(errno == EBUSY || errno == EXDEV ? "replace a mount point (use a folder inside it)"
                                              : "replace",
             path);

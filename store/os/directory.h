@@ -23,6 +23,11 @@ class Directory {
   // False once the directory has been renamed, replaced or removed.
   bool is_at(const Path& path) const;
   bool is_on_network() const;
+  // Whether it is on an overlay filesystem, as a container's own files are.
+  bool is_in_overlay() const;
+  // Tells filesystems apart, and stays the same when one is mounted again. For a disk it is the
+  // device number. Others, such as an overlay, get whichever number is free at each mount.
+  uint64_t filesystem_id() const;
   // What df calls available. Empty if the filesystem does not say.
   std::optional<int64_t> free_bytes() const;
 

@@ -54,7 +54,8 @@ std::optional<Status> status_at(int directory, const char* name, int flags,
                 .device = device,
                 .permissions = info.stx_mode & 07777U,
                 .is_file = S_ISREG(info.stx_mode),
-                .is_directory = S_ISDIR(info.stx_mode)};
+                .is_directory = S_ISDIR(info.stx_mode),
+                .is_deleted = (info.stx_mask & STATX_NLINK) != 0 && info.stx_nlink == 0};
 }
 
 File& File::operator=(File&& other) noexcept {
@@ -132,6 +133,8 @@ void File::drop_cached(int64_t offset, int64_t bytes) const {
   ::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
 }
 
+void File::touch() const { ::futimens(descriptor_, nullptr); }
+
 void File::start_sync() const {
   before_long_work();
   // Only a hint. Without a WAIT flag it does not consume the errors that sync() must report.
@@ -169,7 +172,10 @@ core::Bytes File::map(Access access, int64_t offset, int64_t bytes) const {
     }
   }
   errno = error;
-  fail_call(error == ENOMEM ? "map (hold fewer views, or raise vm.max_map_count)" : "map", path_);
+  fail_call(error == ENOMEM ? "map (raise `ulimit -v`; if that is unlimited, hold fewer views or "
+                              "raise vm.max_map_count)"
+                            : "map",
+            path_);
 }
 
 }  // namespace tdstore::os

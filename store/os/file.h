@@ -20,6 +20,7 @@ struct Status {
   uint32_t permissions = 0;
   bool is_file = false;
   bool is_directory = false;
+  bool is_deleted = false;  // it is open, and has no name any more
 };
 
 enum class Access : uint8_t {
@@ -61,6 +62,8 @@ class File {
   // Advice to drop the range's cached pages that are clean and mapped nowhere.
   void drop_cached(int64_t offset, int64_t bytes) const;
 
+  // Sets the modification time to now, if it can. Writes through a mapping often leave it alone.
+  void touch() const;
   // Lets the disk work on many files before sync() waits for each.
   void start_sync() const;
   void sync() const;

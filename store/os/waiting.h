@@ -23,6 +23,7 @@ class Deadline {
   explicit Deadline(std::optional<Seconds> timeout) : timeout_(timeout) {}
 
   bool passed() const { return timeout_ && elapsed() >= *timeout_; }
+  std::chrono::steady_clock::time_point start() const { return start_; }
   Seconds elapsed() const { return std::chrono::steady_clock::now() - start_; }
   // How long to block next. Checks for an interrupt first.
   Seconds next_slice() const;

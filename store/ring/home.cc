@@ -2,9 +2,29 @@
 
 #include <algorithm>
 
+#include "format/file_names.h"
 #include "format/limits.h"
+#include "store/os/process.h"
 
 namespace tdstore::core {
+
+Home Home::of_store(const Path& path, const AttachOptions& options, const os::Directory& root) {
+  return {.path = path,
+          .options = options,
+          .root = root.open_directory(""),
+          .folder = root.open_directory(format::kStoreFolder),
+          .is_on_network = root.is_on_network(),
+          .machine = os::this_machine()};
+}
+
+bool Home::is_gone() const {
+  try {
+    return !folder.status(format::kCommitFile) || (os::status(path) && !root.is_at(path));
+  } catch (const IoError& error) {
+    if (error.code == ESTALE) return true;  // how NFS says that another machine removed it
+    throw;
+  }
+}
 
 int64_t Home::require_space(double needed) const {
   // This much stays free, so that a store on a full disk can still write its meta.json and close.
@@ -19,8 +39,8 @@ int64_t Home::require_space(double needed) const {
 
 void Home::fail_elsewhere(std::string_view where) const {
   fail<BusyError>(
-      "{} is being written {}. Live sharing needs one machine, one PID namespace and a local "
-      "filesystem; elsewhere, use one writing process and share its snapshots",
+      "{} is being written {}. Live sharing needs one machine, one mount and one PID namespace; "
+      "elsewhere, wait until the writers have closed it, or use a snapshot",
       name(), where);
 }
 

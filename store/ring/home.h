@@ -31,6 +31,9 @@ inline constexpr const char* kEditScratch = "write.tmp";
 inline constexpr const char* kFlushScratch = "flush.tmp";
 
 struct Home {
+  // For the store whose folder is `root`, and which is to be found at `path`.
+  static Home of_store(const Path& path, const AttachOptions& options, const os::Directory& root);
+
   // Foreign data is a stock directory, an archive or a TorchRL checkpoint, opened in place.
   bool is_foreign() const { return !folder; }
   bool is_durable() const { return !manifest.temporary; }
@@ -44,6 +47,9 @@ struct Home {
   // Throws NoSpaceError, or returns the bytes that would be left. Call it before a large write,
   // because a write that fails keeps the blocks that it did get, and so fills the disk.
   int64_t require_space(double needed) const;
+  // Whether the store has been deleted, or something else has been put at its path. A store that
+  // has only been moved is not gone, and the handle follows it.
+  bool is_gone() const;
   // Throws BusyError for a writer that this handle cannot share with, such as one "on another
   // machine".
   [[noreturn]] void fail_elsewhere(std::string_view where) const;

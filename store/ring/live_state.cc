@@ -27,7 +27,6 @@ void LiveState::reset_locks(uint64_t namespace_id) {
   pin_end = 0;
   undo_records = 0;
   pid_namespace = namespace_id;
-  first_writer_pid = 0;
 }
 
 }  // namespace tdstore::core

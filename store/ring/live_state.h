@@ -61,7 +61,8 @@ struct LiveState {
   Word flushed_head;
   Word sync_failed;
   Word in_use;  // from the first writable open to the last close, so a copy of the folder shows it
-  std::array<Word, 9> spare_beside_the_commit;
+  Word place;   // like `stamp`, but it stays the same when the filesystem is mounted again
+  std::array<Word, 8> spare_beside_the_commit;
 
   Word base;
   Word tail;
@@ -91,13 +92,12 @@ struct LiveState {
   os::RobustMutex flush_mutex;
   uint64_t undo_records;  // counts the records written, including those that never showed
   uint64_t pid_namespace;
-  int32_t first_writer_pid;
 };
 static_assert(sizeof(LiveState) <= LiveState::kFileBytes && offsetof(LiveState, layout) == 16 &&
               offsetof(LiveState, generation) == 1024 && offsetof(LiveState, write_mutex) == 3584);
 
 // The last field's place also tells apart builds whose mutexes differ in size.
 inline constexpr int kLiveLayout =
-    LiveState::kVersion * LiveState::kFileBytes + offsetof(LiveState, first_writer_pid);
+    LiveState::kVersion * LiveState::kFileBytes + offsetof(LiveState, pid_namespace);
 
 }  // namespace tdstore::core

@@ -6,6 +6,19 @@
 #include "store/ring/ring.h"
 
 namespace tdstore::core {
+namespace {
+
+// Then the next row would not go to slot 0, and stock readers would show dead slots before it.
+bool has_unfinished_clear(const LiveState& live) {
+  const int64_t head = live.head.get();
+  return live.tail.get() == head && live.base.get() != head;
+}
+
+bool is_ready_to_write(const LiveState& live) {
+  return !live.has_pending_update() && live.dirty.get() != 0 && !has_unfinished_clear(live);
+}
+
+}  // namespace
 
 Touches touches_any_of(std::span<const int64_t> ids) {
   return [ids](IdRange pinned) {
@@ -27,38 +40,48 @@ Held Ring::take(os::RobustMutex& mutex) const {
   return Held(&mutex);
 }
 
-// It waits for one mutex and only tries the other, so it holds up nobody while it waits. A timeout
-// therefore names the process that is really in the way.
-std::pair<Held, Held> Ring::take_both(os::RobustMutex& first, os::RobustMutex& second,
-                                      Seconds timeout) const {
+// Takes `other` and the edit mutex. It waits for either one while it holds nothing, so it holds up
+// nobody for long, and a timeout names the process that is really in the way. Once it has the edit
+// mutex it may wait for the other too, and it does so for longer each time, so as not to starve.
+std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds timeout) {
+  os::RobustMutex& edit_mutex = live().edit_mutex;
   const os::Deadline deadline(timeout);
-  for (os::RobustMutex *awaited = &first, *tried = &second;; std::swap(awaited, tried)) {
-    if (!awaited->try_lock() && !awaited->lock(deadline)) fail_timeout(*awaited, timeout);
-    Held held(awaited);
-    if (!tried->try_lock()) continue;
-    return awaited == &first ? std::pair(std::move(held), Held(tried))
-                             : std::pair(Held(tried), std::move(held));
+  const auto await = [&](os::RobustMutex& mutex) {
+    if (!mutex.try_lock() && !mutex.lock(deadline)) fail_timeout(mutex, timeout);
+    return Held(&mutex);
+  };
+  for (Seconds patience{0.001};; patience = std::min(2 * patience, timeout)) {
+    if (Held held = await(other); edit_mutex.try_lock()) return {std::move(held), Held(&edit_mutex)};
+    if (Held edits = await(edit_mutex); other.lock(os::Deadline(patience))) return {Held(&other), std::move(edits)};
   }
 }
 
-// Only the flush mutex's owner can roll an update back or mark the store dirty. This polls rather
-// than waits for that mutex. Its owner may be at the start of a long flush, or may be an edit that
-// wants the write mutex, and either of those does the job first.
-void Ring::make_ready_to_write(bool marks_dirty) {
+// Only the flush mutex's owner can roll an update back, mark the store dirty, or finish a clear.
+// This polls rather than waits for that mutex. Its owner may be at the start of a long flush, or may
+// be an edit that wants the write mutex, and either of those does the first two jobs by itself.
+void Ring::make_ready(bool to_write) {
   LiveState& shared = live();
   const os::Deadline deadline(home_.options.lock_timeout);
-  while (shared.has_pending_update() || (marks_dirty && shared.dirty.get() == 0)) {
-    if (shared.flush_mutex.try_lock()) {
-      FlushLock lock(*this, Held(&shared.flush_mutex));
-      if (marks_dirty) lock.mark_dirty();
-    } else if (!deadline.pause()) {
-      fail_timeout(shared.flush_mutex, home_.options.lock_timeout);
+  while (to_write ? !is_ready_to_write(shared) : shared.has_pending_update()) {
+    if (!shared.flush_mutex.try_lock()) {
+      if (!deadline.pause()) fail_timeout(shared.flush_mutex, home_.options.lock_timeout);
+      continue;
     }
+    FlushLock lock(*this, Held(&shared.flush_mutex));
+    if (!to_write) return;
+    lock.mark_dirty();
+    if (!has_unfinished_clear(shared)) return;
+    empty_window(0, [&](const Window& empty) {
+      Commit next = lock.commit();
+      next.window = empty;
+      lock.publish(next);
+    });
   }
 }
 
 void Ring::check_before_first_write() {
   home_.check_writable();
+  if (presence_) presence_->check();
   if (table() == nullptr) return;
   // This comes before any change, since reserving space would pad a short file with zeros.
   check_files(window());
@@ -70,7 +93,7 @@ Held Ring::begin_write(const Touches& touches) {
   LiveState& shared = live();
   for (;;) {
     Held writers = take(shared.write_mutex);
-    if (shared.has_pending_update() || shared.dirty.get() == 0) make_ready_to_write(true);
+    if (!is_ready_to_write(shared)) make_ready(true);
     if (!is_pinned(touches)) return writers;
     wait_for_pin(std::move(writers));
   }
@@ -78,6 +101,7 @@ Held Ring::begin_write(const Touches& touches) {
 
 Held Ring::lock_edits() {
   home_.check_writable();
+  if (presence_) presence_->check();
   return take(live().edit_mutex);
 }
 
@@ -99,6 +123,7 @@ std::optional<FlushLock> FlushLock::try_within(Ring& ring, Seconds patience) {
 //     append that finds an unfinished update waits for this step.
 FlushLock::FlushLock(Ring& ring, Held held)
     : ring_(ring), held_(std::move(held)), commit_(ring.commit_file().read()) {
+  if (ring.presence_) ring.presence_->check();
   LiveState& live = ring.live();
   if (commit_.sequence != live.sequence.get()) {
     ring.commit_file().finish_writing(commit_);
@@ -141,7 +166,7 @@ Edit::Edit(Ring& ring) : ring_(ring) {
 void Edit::take_mutexes() {
   LiveState& live = ring_.live();
   auto [flushes, edits] =
-      ring_.take_both(live.flush_mutex, live.edit_mutex, ring_.home().options.lock_timeout);
+      ring_.take_with_edits(live.flush_mutex, ring_.home().options.lock_timeout);
   edits_ = std::move(edits);
   flush_lock_.emplace(FlushLock(ring_, std::move(flushes))).mark_dirty();
 }
@@ -151,11 +176,11 @@ Held Edit::lock_writers(const Touches& touches) {
   const Seconds timeout = ring_.home().options.lock_timeout;
   for (;; take_mutexes()) {
     const os::Deadline deadline(timeout);
-    Held writers(live.write_mutex.lock(os::Deadline(std::min(patience_, timeout)))
-                     ? &live.write_mutex
-                     : nullptr);
-    // A signal handler may have flushed on this thread during that wait.
-    const bool is_current = flush_lock_->commit().sequence == live.sequence.get();
+    const bool is_free = live.write_mutex.try_lock();
+    Held writers(is_free || live.write_mutex.lock(os::Deadline(std::min(patience_, timeout))) ? &live.write_mutex : nullptr);
+    // A signal handler may have flushed on this thread during a wait, or got halfway through that.
+    const int64_t sequence = is_free ? live.sequence.get() : ring_.commit_file().read().sequence;
+    const bool is_current = flush_lock_->commit().sequence == sequence;
     if (writers && is_current && !ring_.is_pinned(touches)) return writers;
     // A stopped appender or a long snapshot must not hold up flushes as well.
     flush_lock_.reset();

@@ -8,7 +8,7 @@ Held Pin::take() {
   LiveState& live = ring_.live();
   for (;;) {
     Held writers = ring_.take(live.write_mutex);
-    ring_.make_ready_to_write(false);
+    ring_.make_ready(false);
     if (live.pin_mutex.try_lock()) {
       held_.reset(&live.pin_mutex);
       ids_ = ring_.window().ids();

@@ -51,7 +51,12 @@ class Reading {
   bool undo_updates(const Selection& selection, std::span<const int64_t> ids, Batch& out) const;
 
   // Step 4. Everything that has been read so far of the rows from this id on is whole.
-  int64_t oldest_whole() const { return state_.tail.get_after_reading(); }
+  int64_t oldest_whole() const {
+    const int64_t tail = state_.tail.get_after_reading();
+    // The handle may have had a state of its own at step 1, and a writer may have come since.
+    const LiveState& now = ring_.state();
+    return &now == &state_ ? tail : std::max(tail, now.tail.get());
+  }
   bool is_whole(int64_t id) const { return id >= oldest_whole(); }
   // The window without the rows that are no longer whole.
   Window whole_window() const;

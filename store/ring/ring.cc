@@ -11,14 +11,14 @@ Ring::Ring(Home home, std::shared_ptr<os::LockFile> commit_file)
       commit_file_(home_, std::move(commit_file)),
       undo_log_(home_),
       capacity_(commit_file_.read().window.capacity),
-      run_time_file_(home_) {}
+      run_time_file_(home_, commit_file_) {}
 
 Ring::Ring(Home home, int64_t capacity, Schema schema, const std::vector<Bytes>& columns)
     : home_(std::move(home)),
       commit_file_(home_, nullptr),
       undo_log_(home_),
       capacity_(capacity),
-      run_time_file_(home_),
+      run_time_file_(home_, commit_file_),
       owned_table_(
           std::make_unique<Table>(ColumnHome{.path = home_.path}, std::move(schema), columns)) {
   table_ = owned_table_.get();
@@ -70,6 +70,34 @@ void Ring::notice_edit(const os::File& file) {
                   quote(file.path())));
 }
 
+void Ring::look_whether_gone(int64_t now_ns) {
+  constexpr std::chrono::nanoseconds kInterval = std::chrono::seconds(1);
+  // The first call only starts the clock, since opening has just found the store in its place.
+  if (next_look_ns_.exchange(now_ns + kInterval.count()) == 0) return;
+  try {
+    warn_if_gone();
+  } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the call under way has succeeded
+  }
+}
+
+bool Ring::warn_if_gone() {
+  if (home_.is_foreign() || !home_.is_gone()) return false;
+  if (!has_warned_of_going_.exchange(true)) {
+    home_.warn(
+        fmt::format("{} has been deleted or replaced since it was opened, and this handle is still "
+                    "on the old files; {}",
+                    home_.name(),
+                    home_.options.writable ? "its rows are not in the store at that path, and "
+                                             "snapshot() can save them only while it is open"
+                                           : "open it again to see what is there now"));
+  }
+  return true;
+}
+
+Presence& Ring::announce_presence() {
+  return presence_.emplace(home_, [this] { has_checked_files_ = false; });
+}
+
 void Ring::check_files(const Window& window) {
   if (table() == nullptr) return;
   for (Column* column : table()->whole().columns) column->data(window.extent());
@@ -93,8 +121,8 @@ IdRange Ring::claimed_ids() {
 //  2. Commit the empty window.
 //  3. Move `base`, so that the next row goes to slot 0 and stock readers find no dead slot before
 //     it. Only now can an append overwrite the rows of the previous commit.
-void Ring::clear(int64_t next_id, const std::function<void(const Window&)>& commit) {
-  check_no_sync_failed();
+// If this is cut short, the next write finishes it.
+void Ring::empty_window(int64_t next_id, const std::function<void(const Window&)>& commit) {
   LiveState& shared = live();
   const int64_t head = std::max(shared.head.get(), next_id);
   shared.tail.set_before_writing(head);
@@ -102,6 +130,11 @@ void Ring::clear(int64_t next_id, const std::function<void(const Window&)>& comm
   os::step("clear: before the base");
   shared.base.set(head);
   shared.head.set(head);
+}
+
+void Ring::clear(int64_t next_id, const std::function<void(const Window&)>& commit) {
+  check_no_sync_failed();
+  empty_window(next_id, commit);
 }
 
 UndoLog::Range Ring::pending_records() {

@@ -9,6 +9,7 @@
 #include "store/memory/paging.h"
 #include "store/os/process.h"
 #include "store/ring/locks.h"
+#include "store/ring/presence.h"
 #include "store/ring/run_time_file.h"
 #include "store/ring/undo_log.h"
 #include "store/schema/match.h"
@@ -45,6 +46,13 @@ class Ring {
   int64_t update_count();
   // Returns whether the rows are there, after sleeping for at most `longest`.
   bool wait_for_rows(const WaitOptions& wanted, Seconds longest);
+  // Says whether the store has been deleted or replaced, and warns of that the first time.
+  bool warn_if_gone();
+  // For calls that are too quick to look each time. It looks once in a second.
+  void warn_if_gone(std::chrono::steady_clock::time_point now) {
+    const int64_t now_ns = std::chrono::nanoseconds(now.time_since_epoch()).count();
+    if (now_ns >= next_look_ns_.load(std::memory_order_relaxed)) look_whether_gone(now_ns);
+  }
 
   // Null until the schema is fixed.
   Table* table() {
@@ -110,6 +118,8 @@ class Ring {
   // Opening and closing, for lifecycle/.
 
   RunTimeFile& run_time_file() { return run_time_file_; }
+  // For a writer on a network filesystem.
+  Presence& announce_presence();
   // Throws CorruptError unless every column has all of the window's rows.
   void check_files(const Window& window);
   // Throws CorruptError if readers would take damaged bytes for those of an unfinished update.
@@ -133,16 +143,17 @@ class Ring {
   LiveState& state() { return run_time_file_.state(); }
   LiveState& live() { return run_time_file_.live(); }
   Table* load_table();
+  void look_whether_gone(int64_t now_ns);
   void notice_edit(const os::File& file);
   UndoLog::Range pending_records();
 
   Held take(os::RobustMutex& mutex) const;
-  std::pair<Held, Held> take_both(os::RobustMutex& first, os::RobustMutex& second,
-                                  Seconds timeout) const;
+  std::pair<Held, Held> take_with_edits(os::RobustMutex& other, Seconds timeout);
   [[noreturn]] void fail_timeout(const os::RobustMutex& mutex, Seconds timeout) const;
   void check_before_first_write();
   // The caller of each of these holds the write mutex.
-  void make_ready_to_write(bool marks_dirty);
+  void make_ready(bool to_write);
+  void empty_window(int64_t next_id, const std::function<void(const Window&)>& commit);
   void reserve_more(const WholeTable& table, int64_t slots);
   IdRange pinned_ids() { return {live().pin_next.load(), live().pin_end.load()}; }
   bool is_pinned(const Touches& touches) {
@@ -166,10 +177,13 @@ class Ring {
   std::atomic<bool> has_checked_files_{false};
   std::atomic<bool> has_claim_{false};
   std::atomic<int64_t> last_wake_ns_{0};
+  std::atomic<int64_t> next_look_ns_{0};
+  std::atomic<bool> has_warned_of_going_{false};
   Paging paging_;
   RunTimeFile run_time_file_;
   std::mutex table_mutex_;
   std::unique_ptr<Table> owned_table_;
+  std::optional<Presence> presence_;  // last, so that its thread ends before the rest does
 };
 
 // Throws OutOfRangeError for an id that is neither a row's, live or evicted, nor the -1 of padding.

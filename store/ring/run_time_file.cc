@@ -8,11 +8,23 @@ namespace tdstore::core {
 
 void RunTimeFile::map(const os::File& file, os::Access access) {
   const os::Status status = file.status();
-  const std::array<uint64_t, 3> place{home_.directory_id, status.id, status.device};
-  stamp_ = static_cast<int64_t>(
-      format::checksum(home_.machine.boot_id, format::checksum(place.data(), sizeof(place))) &
-      Word::kMask);
+  const auto stamp_with = [&](uint64_t filesystem) {
+    const std::array<uint64_t, 3> where{home_.directory_id, status.id, filesystem};
+    return static_cast<int64_t>(
+        format::checksum(home_.machine.boot_id, format::checksum(where.data(), sizeof(where))) &
+        Word::kMask);
+  };
+  stamp_ = stamp_with(status.device);
+  // A restarted container has the same files on a device with another number. Two mounts of one
+  // network folder would pass for that too, though each has a cache of its own.
+  if (status.born_us != 0 && !home_.is_on_network)
+    place_ = stamp_with(home_.folder.filesystem_id());
   mapping_ = file.map(access, 0, LiveState::kFileBytes);
+}
+
+bool RunTimeFile::is_from_here() const {
+  return file().stamp.get() == stamp_ ||
+         (file().layout.get() == kLiveLayout && file().place.get() == place_);
 }
 
 void RunTimeFile::map_for_reading() {
@@ -28,16 +40,18 @@ void RunTimeFile::map_for_writing() {
 }
 
 // Writers may be flushing, so the commit record is read between two looks at the file's sequence.
-RunTimeFile::Look RunTimeFile::look(const CommitFile& commit_file) {
+RunTimeFile::Look RunTimeFile::look() {
+  if (!home_.options.writable && home_.root.is_in_overlay())
+    identity_in_overlay_ = commit_file_.locks().file().status().id;
   map_for_reading();
-  if (!mapping_) return {commit_file.read()};
+  if (!mapping_) return {commit_file_.read()};
   seen_ = {file().epoch.get(), file().layout.get()};
-  const bool is_stamped = seen_.first != 0 && file().stamp.get() == stamp_;
+  const bool is_stamped = seen_.first != 0 && is_from_here();
   // No writer of the first release can be attached beside this handle, so a copy stays right.
   saw_first_layout_ = read_first_layout(file(), own_);
   LiveState& found = saw_first_layout_ ? own_ : file();
   const int64_t earlier_sequence = found.sequence.get();
-  Look look{commit_file.read()};
+  Look look{commit_file_.read()};
   look.is_of_another_release = is_stamped && file().layout.is_sound() &&
                                !has_first_layout(file()) && file().layout.get() != kLiveLayout;
   const bool is_sound = saw_first_layout_ || found.is_sound();
@@ -48,8 +62,13 @@ RunTimeFile::Look RunTimeFile::look(const CommitFile& commit_file) {
   return look;
 }
 
-void RunTimeFile::follow() {
-  if (!saw_first_layout_) believed_ = &file();
+void RunTimeFile::follow(bool has_writers) {
+  if (saw_first_layout_) return;
+  if (identity_in_overlay_ && !has_writers) {
+    sequence_in_overlay_ = file().sequence.get();
+  } else {
+    believed_ = &file();
+  }
 }
 
 void RunTimeFile::join(bool is_alone, bool has_locks) {
@@ -61,16 +80,16 @@ void RunTimeFile::join(bool is_alone, bool has_locks) {
     shared.reset_locks(home_.machine.pid_namespace);
   } else if (!is_same_namespace) {
     home_.fail_elsewhere("in another container");
-  } else if (!is_alone && home_.is_on_network && shared.first_writer_pid != os::process_id()) {
-    home_.fail_elsewhere(
-        fmt::format("by pid {}, on a network filesystem", shared.first_writer_pid));
   }
-  if (is_alone) shared.first_writer_pid = os::process_id();
+  // The first release knows only the stamp, and must find that this file is from here.
+  shared.stamp.set(stamp_);
+  shared.place.set(place_.value_or(0));
   believed_ = &shared;
 }
 
 void RunTimeFile::start_from(const Commit& commit) {
   believed_ = nullptr;
+  sequence_in_overlay_.reset();
   has_recovered_ = commit.dirty != 0;
   own_.epoch.set(0);
   for (Word& word : own_.words()) word.set(0);
@@ -109,7 +128,7 @@ void RunTimeFile::write_own_state() {
 
 void RunTimeFile::share_own_state() {
   write_own_state();
-  file().first_writer_pid = os::process_id();
+  file().place.set(place_.value_or(0));
   file().stamp.set(stamp_);
   os::step("open: before the epoch");
   file().epoch.set(static_cast<int64_t>(os::entropy() & Word::kMask) | 1);
@@ -121,18 +140,38 @@ void RunTimeFile::mark_in_use() { file().in_use.set(1); }
 void RunTimeFile::mark_unused(bool reset_locks) {
   file().in_use.set(0);
   if (reset_locks) file().reset_locks(file().pid_namespace);
+  // Otherwise an incremental backup would keep its copy from when the store was in use.
+  if (const os::File live = home_.folder.find_file(format::kLiveFile, true)) live.touch();
+}
+
+// The files of a container's image lie in a lower layer of an overlay. The first writer makes the
+// kernel copy them up, starting with the commit file. A reader's mappings stay on the old files,
+// while those that it makes later are on the new ones.
+void RunTimeFile::check_not_copied_up() const {
+  if (!identity_in_overlay_ || commit_file_.locks().file().status().id == identity_in_overlay_)
+    return;
+  fail<BusyError>(
+      "this handle is on the files of {} in a container's image, and a writer has since made the "
+      "container's own copy of them; open it again",
+      home_.name());
 }
 
 LiveState& RunTimeFile::state_if_a_writer_came() {
   if (home_.is_foreign() || home_.options.writable) return own_;
   const std::lock_guard lock(mutex_);
+  check_not_copied_up();
+  if (sequence_in_overlay_) {
+    // A file that changes is not in a lower layer.
+    if (file().sequence.get() != sequence_in_overlay_) believed_ = &file();
+    return file();
+  }
   if (!mapping_) map_for_reading();
   if (!mapping_) return own_;
   const int64_t epoch = file().epoch.get();
   const int64_t layout = file().layout.get();
-  const int64_t stamp = file().stamp.get();
+  const bool is_stamped = is_from_here();
   if (epoch == 0 || std::pair(epoch, layout) == seen_ || file().epoch.get() != epoch) return own_;
-  if (stamp != stamp_) home_.fail_elsewhere("on another machine");
+  if (!is_stamped) home_.fail_elsewhere("on another machine");
   if (layout != kLiveLayout) home_.fail_elsewhere("by another release of tdstore");
   believed_ = &file();
   return file();

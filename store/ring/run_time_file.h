@@ -33,14 +33,15 @@ class RunTimeFile {
 
   static constexpr int64_t kBytes = LiveState::kFileBytes;
 
-  explicit RunTimeFile(const Home& home) : home_(home) {}
+  RunTimeFile(const Home& home, const CommitFile& commit_file)
+      : home_(home), commit_file_(commit_file) {}
 
   // Reads the commit record, and judges the file by it.
-  Look look(const CommitFile& commit_file);
+  Look look();
 
   // After a look that found the file believable, a reader follows it and a writer joins it. join()
   // throws BusyError if the other writers cannot share their mutexes with this process.
-  void follow();
+  void follow(bool has_writers);
   void join(bool is_alone, bool has_locks);
 
   // Otherwise the handle's own state starts as the commit record's, with the parts' words at zero.
@@ -79,15 +80,24 @@ class RunTimeFile {
   void map_for_reading();
   void map_for_writing();
   void map(const os::File& file, os::Access access);
+  bool is_from_here() const;
   void write_own_state();
+  void check_not_copied_up() const;
 
   const Home& home_;
+  const CommitFile& commit_file_;
   std::atomic<LiveState*> believed_{nullptr};
   Bytes mapping_;
-  int64_t stamp_ = 0;  // what the file must hold to be believed
+  // The file must hold one of these to be believed. There is not always a place.
+  int64_t stamp_ = 0;
+  std::optional<int64_t> place_;
   // The epoch and the layout that look() saw. A writer that shares its state changes one of them.
   std::pair<int64_t, int64_t> seen_{};
   bool saw_first_layout_ = false;
+  // For a reader in an overlay: the commit file's identity, and the sequence of a file that it
+  // would believe if it knew that the file is not in a lower layer.
+  std::optional<uint64_t> identity_in_overlay_;
+  std::optional<int64_t> sequence_in_overlay_;
   bool has_recovered_ = false;
   std::mutex mutex_;
   LiveState own_{};

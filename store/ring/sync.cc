@@ -53,7 +53,16 @@ Window Ring::make_rows_durable(const Commit& commit) {
 }
 
 void Ring::sync_columns() {
-  if (home_.is_durable()) for_each_file(table(), [&](const os::File& file) { sync(file); });
+  for_each_file(table(), [&](const os::File& file) {
+    // Without this, rsync and other backup tools would take a changed column for an unchanged one.
+    file.touch();
+    sync(file);
+    if (file.status().is_deleted && !warn_if_gone())
+      home_.warn(
+          fmt::format("{} has been deleted or replaced while the store was open, so that key's "
+                      "rows will be lost; snapshot() can save them while this handle is open",
+                      quote(file.path())));
+  });
 }
 
 void Ring::check_no_sync_failed() {

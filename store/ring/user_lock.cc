@@ -58,8 +58,8 @@ class UserLock {
 
 std::shared_ptr<void> Ring::lock_for_user(Seconds timeout) {
   home_.check_writable();
-  auto [writers, edits] = take_both(live().write_mutex, live().edit_mutex, timeout);
-  make_ready_to_write(false);
+  auto [writers, edits] = take_with_edits(live().write_mutex, timeout);
+  make_ready(false);
   return std::make_shared<UserLock>(run_time_file_.mapping_, commit_file_.keep_locks(),
                                     std::move(writers), std::move(edits));
 }

@@ -13,11 +13,12 @@ constexpr std::chrono::nanoseconds kWakeInterval = std::chrono::microseconds(200
 }  // namespace
 
 void Ring::wake_waiters() {
-  const int64_t now_ns =
-      std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  const auto now = std::chrono::steady_clock::now();
+  const int64_t now_ns = std::chrono::nanoseconds(now.time_since_epoch()).count();
   if (now_ns - last_wake_ns_.load(std::memory_order_relaxed) < kWakeInterval.count()) return;
   last_wake_ns_.store(now_ns, std::memory_order_relaxed);
   os::wake_all(&live().head);
+  warn_if_gone(now);
 }
 
 bool Ring::wait_for_rows(const WaitOptions& wanted, Seconds longest) {
@@ -28,6 +29,7 @@ bool Ring::wait_for_rows(const WaitOptions& wanted, Seconds longest) {
   const Window seen = now.window(capacity_);
   if (holds(seen)) return true;
   os::before_long_work();
+  warn_if_gone(std::chrono::steady_clock::now());
   os::wait_for_change(&now.head, Word::futex_value(seen.head),
                       std::min<Seconds>(2 * kWakeInterval, longest));
   os::wait_for_change(&now.head, Word::futex_value(seen.head), longest);

@@ -13,7 +13,9 @@ namespace tdstore::core {
 // Counts the races that one read has lost to writers.
 class Retries {
  public:
-  explicit Retries(const Home& home) : home_(home), deadline_(home.options.lock_timeout) {}
+  explicit Retries(Ring& ring) : home_(ring.home()), deadline_(home_.options.lock_timeout) {
+    ring.warn_if_gone(deadline_.start());
+  }
 
   int64_t losses() const { return losses_; }
   Seconds elapsed() const { return deadline_.elapsed(); }
@@ -29,7 +31,7 @@ class Retries {
 // Calls `attempt(reading, retries)`, each time with a new reading, until it returns a value.
 template <class Attempt>
 auto retry(Session& session, const Attempt& attempt) {
-  for (Retries retries(session.home());; retries.note_loss()) {
+  for (Retries retries(session.ring());; retries.note_loss()) {
     Reading reading(session.ring());
     if (auto result = attempt(reading, retries)) return std::move(*result);
   }

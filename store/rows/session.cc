@@ -87,12 +87,15 @@ std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choos
                            quote_key(key_of(*table.schema, table.leaves[leaf].entry)));
   }
   const std::unique_ptr<Rows> copy = copy_if_viewed(rows, table);
+  if (ring_.undo_log_bytes() > kLongestUndoLogBytes) {
+ FlushLock lock(ring_);
+ flush(lock);
+ }
   Edit edit(ring_);
-  if (ring_.undo_log_bytes() > kLongestUndoLogBytes) flush(edit.flush_lock());
   return ring_.update(edit, table, copy ? *copy : rows, choose);
 }
 
-// The segments go before meta.json is written, so that clearing works on a disk that they fill.
+// Clearing is how a user frees a full disk, so it needs no space itself.
 void Session::clear(int64_t next_id) {
   Edit edit(ring_);
   Held writers = edit.lock_writers([](IdRange /*pinned*/) { return true; });
@@ -102,7 +105,10 @@ void Session::clear(int64_t next_id) {
   });
   encoded_.free_segments();
   writers.reset();
-  write_stock_meta(ring_, edit.flush_lock().commit().window, false);
+  try {
+    write_stock_meta(ring_, edit.flush_lock().commit().window, false);
+  } catch (const NoSpaceError&) {  // NOLINT(bugprone-empty-catch): the next flush writes them
+  }
 }
 
 void Session::copy_summary_from(Session& source) {

@@ -6,6 +6,7 @@
 #include "format/shape.h"
 #include "store/os/racy_reads.h"
 #include "store/schema/cast.h"
+#include "store/schema/key_names.h"
 
 namespace tdstore::core {
 namespace {
@@ -36,6 +37,51 @@ size_t reward_leaf_of(const WholeTable& table, const NStep& options) {
   return *leaf;
 }
 
+// The names that Gymnasium, D4RL, Minari and Stable-Baselines3 give a step's flags.
+constexpr std::array kTerminatedNames{kTerminatedName, "terminals", "terminations"};
+constexpr std::array kOtherFlagNames{kDoneName, kTruncatedName, "dones", "timeouts", "truncations"};
+
+std::optional<size_t> terminated_leaf_of(const WholeTable& table, const NStep& options) {
+  if (options.terminated_key) return leaf_or_fail(table, *options.terminated_key, "terminated_key");
+  for (const char* name : kTerminatedNames) {
+    if (const std::optional<size_t> leaf = find_usual_leaf(table, name)) return leaf;
+  }
+  return std::nullopt;
+}
+
+// Flags beside the known ones, such as "truncated" beside "done", describe the same step. If none
+// is known, the usual names are looked for under "next", and then at the root.
+void add_usual_flags(const WholeTable& table, std::set<int32_t>& flags) {
+  const auto add_from = [&](int32_t group) {
+    for (const std::span<const char* const> names :
+         {std::span<const char* const>(kTerminatedNames),
+          std::span<const char* const>(kOtherFlagNames)}) {
+      for (const char* name : names) {
+        if (const std::optional<int32_t> flag = table.find(group, name)) flags.insert(*flag);
+      }
+    }
+  };
+  for (const int32_t flag : std::vector(flags.begin(), flags.end()))
+    add_from((*table.schema)[flag].parent);
+  if (const std::optional<int32_t> next = table.find(0, "next"); next && flags.empty())
+    add_from(*next);
+  if (flags.empty()) add_from(0);
+}
+
+// For a store in which n-step knows of no flag at all.
+void warn_of_unknown_ends(Session& session, const Selection& from_first) {
+  const Home& home = session.home();
+  for (const Selection::Leaf& leaf : from_first.leaves) {
+    if ((*from_first.schema)[leaf.position].dtype != DType::boolean || leaf.dense_bytes() != 1)
+      continue;
+    home.warn(fmt::format(
+        "n_step knows of no key of {} that ends an episode, so it takes {} from a transition's "
+        "first step; if that key is the end flag, pass it as terminated_key=",
+        home.name(), quote_key(key_of(*from_first.schema, leaf.position))));
+    return;
+  }
+}
+
 }  // namespace
 
 Transitions::Transitions(Session& session, const Layout& layout, const NStep& options)
@@ -57,20 +103,12 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   std::set<int32_t> flags;
   for (const Flag& flag : session.episodes().rule().end_flags)
     flags.insert(table.leaves[flag.leaf].entry);
-  if (const std::optional<size_t> leaf =
-          options.terminated_key ? leaf_or_fail(table, *options.terminated_key, "terminated_key")
-                                 : find_usual_leaf(table, "terminated")) {
+  if (const std::optional<size_t> leaf = terminated_leaf_of(table, options)) {
     terminated_.emplace(table, *leaf);
     along_path_.add({table.leaves[*leaf].column, 2, table.leaves[*leaf].entry});
     flags.insert(table.leaves[*leaf].entry);
   }
-  // Flags beside those, such as "truncated" beside "done", describe the same step.
-  for (const int32_t flag : std::vector(flags.begin(), flags.end())) {
-    for (const char* name : {"done", "terminated", "truncated"}) {
-      if (const auto sibling = table.find((*table.schema)[flag].parent, name))
-        flags.insert(*sibling);
-    }
-  }
+  add_usual_flags(table, flags);
 
   const Keys next_keys = next_keys_of(session.table_or_fail(), options);
   auto schema = std::make_shared<Schema>(*layout.selection->schema);
@@ -88,6 +126,15 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
     }
   }
   from_first_.schema = from_last_.schema = std::move(schema);
+  if (steps == 1) return;
+  if (flags.empty()) warn_of_unknown_ends(session, from_first_);
+  if (!terminated_ && session.episodes().end_only_with_their_writers()) {
+    session.home().warn(
+        fmt::format("a change of episode_key ends no episode of {}, so n_step cannot draw the last "
+                    "{} steps of an episode until its writer closes; call end_episode(), or create "
+                    "the store with end_keys=",
+                    session.home().name(), steps - 1));
+  }
 }
 
 bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const {

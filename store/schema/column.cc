@@ -17,8 +17,8 @@ namespace {
 // After writeback, each page written through a mapping faults. From about a page up, a system call
 // costs less than that.
 constexpr int64_t kSystemCallFromBytes = 4096;
-// Address space is free, and a new mapping starts with cold page tables.
-constexpr int64_t kSmallestMappingBytes = int64_t{128} << 20;
+// A mapping has room to grow, because a new one starts with cold page tables.
+constexpr int64_t kSmallestMappingBytes = int64_t{4} << 20;
 constexpr int64_t kMappingHeadroom = 8;
 constexpr int64_t kNarrowRowBytes = 1024;
 // A disk reads about this much in sequence in the time that one scattered page takes.

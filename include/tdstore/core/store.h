@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tdstore/core/batch.h"
+#include "tdstore/episode_range.h"
 #include "tdstore/error.h"
 #include "tdstore/options.h"
 
@@ -78,8 +79,14 @@ class Store {
   // Without episodes, the others throw SchemaError and say what to pass.
   bool has_episodes() const;
   std::vector<Episode> episodes() const;  // by id
-  // An episode's live rows, in order.
+  // These three need no memory for each episode. take_episodes() gives the first few of those whose
+  // ids are in `ids`, or the last few in reverse order, and takes their ids out of `ids`.
+  EpisodeRange iter_episodes(bool reverse = false) const;
+  int64_t episode_count() const;
+  std::vector<Episode> take_episodes(IdRange& ids, bool from_the_end) const;
+  // An episode's live rows, in order. The second needs no list of episodes either.
   std::vector<int64_t> episode_ids(int64_t id) const;
+  std::vector<int64_t> episode_ids(const Episode& episode) const;
   Batch episode(int64_t id, const Keys& keys = {}) const;
 
   // Zero-copy: later writes to these slots show through, and edits stay private to the view.
