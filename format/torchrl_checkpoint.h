@@ -17,7 +17,8 @@ inline constexpr const char* kSumTreeLeaves = "sampler/sumtree.memmap";
 
 // The key under which a TensorDictReplayBuffer notes each row's slot.
 inline constexpr const char* kSlotKey = "index";
-// What the flat and nested checkpointers move from "next" to the root. The first flag ends episodes.
+// What the flat and nested checkpointers move from "next" to the root. The first flag ends
+// episodes.
 inline constexpr std::array kCompactFlags{"done", "terminated", "truncated"};
 inline constexpr const char* kCompactReward = "reward";
 

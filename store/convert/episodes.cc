@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "format/shape.h"
+#include "store/convert/episode_check.h"
 #include "store/convert/reshape_tree.h"
+#include "store/convert/usual_names.h"
 #include "store/lifecycle/attach.h"
 #include "store/lifecycle/foreign.h"
 #include "store/memory/buffer_pool.h"
@@ -14,20 +16,13 @@
 namespace tdstore::convert {
 namespace {
 
-// The keys that the engine might look at.
-bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
-  return is_usual_end_key(key) || key == core::default_episode_key() || key == given.episode_key ||
-         (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
-}
-
-// For each environment, a tree of just those keys, oldest row first.
+// For each environment, a tree of just the keys that may mark episodes, oldest row first.
 std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   const int64_t count = std::max<int64_t>(source.environments(), 1);
   std::vector<std::vector<std::pair<Key, Node>>> marks(count);
   for (size_t i = 0; i < source.leaves().size(); ++i) {
     const Leaf& leaf = source.leaves()[i];
-    if (!leaf.by_row || leaf.form != Leaf::Form::dense || !may_mark_episodes(leaf.key, given))
-      continue;
+    if (!may_mark_episodes(leaf, given)) continue;
     const int64_t width = format::byte_size(leaf.dtype, leaf.item_shape()) / count;
     for (auto& nodes : marks) {
       nodes.emplace_back(leaf.key, Node{.kind = Node::Kind::tensor,
@@ -79,7 +74,8 @@ class EpisodeOrder final : public Source {
         positions_(std::move(positions)),
         labels_(std::move(labels)) {
     if (leaves().size() > inner_->leaves().size())
-      added_ = std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
+      added_ =
+          std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
   }
 
   // Leaves that are not by row are only ever read alone.
@@ -126,8 +122,12 @@ class EpisodeOrder final : public Source {
 
 }  // namespace
 
-bool is_usual_end_key(const Key& key) {
-  return std::ranges::count(core::kEndFlagNames, key.names.back()) > 0;
+bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given) {
+  const Key& key = leaf.key;
+  return leaf.by_row && leaf.form == Leaf::Form::dense &&
+         (std::ranges::count(core::kEndFlagNames, key.names.back()) > 0 ||
+          key == core::default_episode_key() || key == given.episode_key ||
+          (given.end_keys && std::ranges::count(*given.end_keys, key) > 0));
 }
 
 Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
@@ -143,12 +143,14 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   if (keys.episode_key) named.push_back(*keys.episode_key);
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
+  hint_ = episode_hint(source->leaves());
   core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
   const int64_t rows = source->rows();
   for (Node& marks : read_episode_marks(*source, keys)) {
-    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows}, .first_id = source->first_id()};
+    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows},
+                          .first_id = source->first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
   }
 }
@@ -161,10 +163,11 @@ bool Episodes::exist() const {
 void Episodes::require() const {
   if (exist() || (store_ && !store_->schema())) return;
   fail<SchemaError>(
-      "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}",
+      "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}{}",
       quote(path_.native()),
       store_ ? "create it with end_keys= or episode_key=, or write with add_episode()"
-             : "name the keys that mark them with --end-keys or --episode-key");
+             : "name the keys that mark them with --end-keys or --episode-key",
+      hint_);
 }
 
 std::vector<Episode> Episodes::list() const {
@@ -178,6 +181,10 @@ std::vector<Episode> Episodes::list() const {
   }
   if (count > 1) std::ranges::sort(all, {}, &Episode::id);
   return all;
+}
+
+void Episodes::for_each(const std::function<void(const Episode&)>& visit) const {
+  for (const Episode& episode : list()) visit(episode);
 }
 
 RowList Episodes::rows_of(int64_t id, const Source& source) const {
@@ -194,22 +201,45 @@ RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
   return {episode.first_id - source.first_id(), episode.length};
 }
 
+EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const RowList& rows) {
+  EpisodeDigest digest;
+  const int64_t stop = rows.start + rows.count;
+  episodes.for_each([&](const Episode& episode) {
+    int64_t first = episode.first_id - source.first_id();
+    int64_t last = episode.last_id - source.first_id();
+    if (last < rows.start || first >= stop) return;
+    if (first >= rows.start && last < stop) return digest.add(first, last, episode.length);
+    const RowList steps = episodes.rows_of(episode, source);
+    int64_t length = 0;
+    for (int64_t i = 0; i < steps.count; ++i) {
+      if (steps[i] < rows.start || steps[i] >= stop) continue;
+      if (length++ == 0) first = steps[i];
+      last = steps[i];
+    }
+    if (length > 0) digest.add(first, last, length);
+  });
+  return digest;
+}
+
 std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
-                                   const RowList& rows) {
+                                   const RowList& rows, EpisodeDigest& digest) {
   if (source->environments() > 0)
     fail<ArgumentError>("each row holds several environments; import it, and export the store");
   std::vector<bool> is_chosen(source->rows());
   for (int64_t i = 0; i < rows.count; ++i) is_chosen[rows[i]] = true;
   std::vector<int64_t> positions;
   std::vector<int64_t> labels;
-  for (const Episode& episode : episodes.list()) {
+  episodes.for_each([&](const Episode& episode) {
+    const int64_t first = std::ssize(positions);
     const RowList steps = episodes.rows_of(episode, *source);
     for (int64_t i = 0; i < steps.count; ++i) {
       if (steps[i] < 0 || steps[i] >= source->rows() || !is_chosen[steps[i]]) continue;
       positions.push_back(steps[i]);
       labels.push_back(episode.id);
     }
-  }
+    if (const int64_t length = std::ssize(positions) - first; length > 0)
+      digest.add(first, first + length - 1, length);
+  });
   if (std::ssize(positions) != rows.count) fail<EvictedError>("rows were evicted meanwhile");
   return std::make_unique<EpisodeOrder>(std::move(source), std::move(positions), std::move(labels));
 }

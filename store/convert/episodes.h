@@ -11,14 +11,14 @@ class Session;
 
 namespace tdstore::convert {
 
-// Whether it is a flag that may end episodes if none are named.
-bool is_usual_end_key(const Key& key);
-
 // For data that is not a store, where the defaults would be wrong. See StoreOptions.
 struct EpisodeKeys {
   std::optional<Keys> end_keys{};
   std::optional<Key> episode_key{};
 };
+
+// Whether the engine might look at this leaf to find episodes.
+bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given);
 
 // Holds a store open. For any other format it holds the end flags and a link for each row in
 // memory. Where a row has several environments, each has episodes of its own, and step s of
@@ -29,7 +29,8 @@ class Episodes {
 
   bool exist() const;
   // These throw SchemaError, which says what to pass, if none exist.
-  std::vector<Episode> list() const;  // by id
+  std::vector<Episode> list() const;                                      // by id
+  void for_each(const std::function<void(const Episode&)>& visit) const;  // likewise
   // Its live rows in order, as positions in `source`, which was opened on the same path.
   RowList rows_of(int64_t id, const Source& source) const;
   RowList rows_of(const Episode& episode, const Source& source) const;  // faster
@@ -38,13 +39,20 @@ class Episodes {
   void require() const;
 
   Path path_;
+  std::string hint_;  // for the message that there are none
   std::optional<core::Store> store_;
   std::vector<std::shared_ptr<core::Session>> environments_;
 };
 
+class EpisodeDigest;
+
+// Of the episodes' parts that lie within `rows`, which are consecutive.
+EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const RowList& rows);
+
 // The rows of `source`, episode after episode. Since an episode need not end in a flag, it adds the
-// key collector/traj_ids with each row's episode, unless that key is there.
+// key collector/traj_ids with each row's episode, unless that key is there. `digest` gets the
+// episodes, by their new positions.
 std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
-                                   const RowList& rows);
+                                   const RowList& rows, EpisodeDigest& digest);
 
 }  // namespace tdstore::convert

@@ -2,17 +2,19 @@
 //  1. Choose the keys and the rows, and refuse what the format cannot hold.
 //  2. Stream the rows, oldest first and each one whole, into a destination that is out of sight.
 //  3. If writers evict a row before it is read, start again from a snapshot, which holds them back.
-//  4. Sync the result, and put it in place.
+//  4. Warn if the exported keys do not mark the episodes that the source has.
+//  5. Sync the result, and put it in place.
 
 #include <algorithm>
+#include <functional>
 
 #include "format/file_names.h"
 #include "format/shape.h"
+#include "store/convert/episode_check.h"
 #include "store/convert/episodes.h"
 #include "store/convert/formats.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
-#include "store/schema/key_names.h"
 
 namespace tdstore::convert {
 namespace {
@@ -35,18 +37,53 @@ RowList choose_rows(Source& source, const ExportOptions& options) {
   return RowList::of(slice, source.rows());
 }
 
-// A store keeps its streams in links, which no other format has. Whoever reads the end flags would
-// then join the steps of different streams, unless labels tell them apart. TorchRL's do not.
-bool hides_its_streams(const Path& path, const Source& source, Format format) {
-  const auto is_flag = [](const Leaf& leaf) { return is_usual_end_key(leaf.key); };
-  const bool has_labels = std::ranges::count(source.leaves(), core::default_episode_key(), &Leaf::key) > 0;
-  if (!source.description().store) return false;
-  if (format != Format::torchrl && (has_labels || std::ranges::none_of(source.leaves(), is_flag)))
-    return false;
-  const Episodes episodes(path);
-  return episodes.exist() && std::ranges::any_of(episodes.list(), [](const Episode& episode) {
-           return episode.last_id - episode.first_id >= episode.length;
-         });
+// Why a reader of the export would not find the source's episodes, if it would not. `actual` are
+// the source's, where they are known.
+std::optional<std::string> episode_warning(const Export& job, Format format, bool added_labels,
+                                           const std::optional<EpisodeDigest>& actual,
+                                           MarkedEpisodes& marked) {
+  const ExportOptions& options = job.options;
+  const bool is_checkpoint = format == Format::torchrl;
+  const bool has_marks = marked.has_flags() || marked.has_labels();
+  if (has_marks && job.source.environments() > 1 && !is_checkpoint) {
+    return "each row holds several environments, whose episodes an import of this export would "
+           "not tell apart; import the source, and export that store by episode";
+  }
+  if (!actual) {
+    if (options.rows.step == 1 || job.rows.count < 2 || !marked.has_flags()) return std::nullopt;
+    return "the chosen rows are not consecutive steps, so the export's flags do not mark the "
+           "source's episodes";
+  }
+  // TorchRL's samplers end an episode wherever the label changes.
+  if (actual->is_interleaved() && (is_checkpoint || (marked.has_flags() && !marked.has_labels()))) {
+    return "the episodes of several streams are interleaved, so an import or a slice sampler would "
+           "mix them up; by_episode=True (--by-episode) keeps each together";
+  }
+  const bool left_marks_out = !has_marks && !(options.keys.empty() && options.exclude.empty());
+  if (left_marks_out || marked.finish() == *actual) return std::nullopt;
+  if (added_labels) {
+    return "a flag is set in the middle of an episode, so an import would split it there; import "
+           "with end_keys=[], or copy the store with snapshot";
+  }
+  return fmt::format(
+      "the exported keys do not mark where each episode ends, so an import or a slice sampler "
+      "would join or split some; export with by_episode=True (--by-episode){}, which labels each "
+      "row with its episode",
+      marked.has_labels() ? " and without collector/traj_ids (--exclude)" : "");
+}
+
+void write_rows(const Export& job, Format format) {
+  switch (format) {
+    case Format::npz: return write_npz(job);
+    case Format::safetensors: return write_safetensors(job);
+    case Format::jsonl: return write_json_lines(job);
+    case Format::torchrl: return write_checkpoint(job);
+    default:
+      const auto files =
+          format == Format::tdz ? archive_files(job.destination) : folder_files(job.destination);
+      write_memmap_tree(job, *files, "", {});
+      files->finish();
+  }
 }
 
 void check_exportable(const Export& job) {
@@ -64,33 +101,33 @@ void check_exportable(const Export& job) {
 void write_format(const Path& path, Format format, const Destination& destination,
                   const ExportOptions& options, ConvertReport& report) {
   const bool is_stock = format == Format::memmap || format == Format::tdz;
-  const bool is_whole = !options.rows.start && !options.rows.stop && options.rows.step == 1;
-  std::unique_ptr<Source> source = Source::open(
-      path, {options.keys, options.exclude, !is_stock || !is_whole || options.by_episode});
+  const bool is_flat = format == Format::npz || format == Format::safetensors;
+  const bool is_whole =
+      !options.rows.start && !options.rows.stop && options.rows.step == 1 && !options.by_episode;
+  std::unique_ptr<Source> source = Source::open(path, {.keys = options.keys,
+                                                       .exclude = options.exclude,
+                                                       .wants_rows = !is_stock || !is_whole,
+                                                       .keeps_shapes = is_flat && is_whole});
   RowList rows = choose_rows(*source, options);
+  const size_t source_leaves = source->leaves().size();
+  std::optional<EpisodeDigest> actual;
   if (options.by_episode) {
-    source = by_episode(std::move(source), Episodes(path), rows);
+    source = by_episode(std::move(source), Episodes(path), rows, actual.emplace());
     rows = {.count = rows.count};
-  } else if (hides_its_streams(path, *source, format)) {
-    report.warnings.emplace_back(
-        "the episodes of several streams are interleaved, so an import or a slice sampler would "
-        "mix them up; by_episode=True (--by-episode) keeps each together");
+  } else if (source->description().store && rows.step == 1) {
+    if (const Episodes episodes(path); episodes.exist())
+      actual = digest_of(episodes, *source, rows);
   }
   if (source->has_rows()) report.rows = rows.count;
   std::ranges::copy(source->description().warnings, std::back_inserter(report.warnings));
-  const Export job{*source, rows, options, destination, report};
+  Export job{*source, rows, options, destination, report};
   check_exportable(job);
-  switch (format) {
-    case Format::npz: return write_npz(job);
-    case Format::safetensors: return write_safetensors(job);
-    case Format::jsonl: return write_json_lines(job);
-    case Format::torchrl: return write_checkpoint(job);
-    default:
-      const auto files =
-          format == Format::tdz ? archive_files(destination) : folder_files(destination);
-      write_memmap_tree(job, *files, "", {});
-      files->finish();
-  }
+  MarkedEpisodes marked(source->leaves(), is_flat);
+  if (actual) job.observer = std::bind_front(&MarkedEpisodes::add, &marked);
+  write_rows(job, format);
+  const bool added_labels = source->leaves().size() > source_leaves;
+  if (std::optional<std::string> text = episode_warning(job, format, added_labels, actual, marked))
+    report.warnings.push_back(std::move(*text));
 }
 
 ConvertReport export_from_snapshot(const Path& source, const Path& path, Format format,

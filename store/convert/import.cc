@@ -1,12 +1,15 @@
 // Importing: streams the source's rows into a new store that is out of sight, through the same
 // calls that any writer makes, and then puts it in place.
 
+#include <algorithm>
 #include <deque>
 
 #include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/destination.h"
-#include "store/convert/source.h"
+#include "store/convert/episodes.h"
+#include "store/convert/loose_arrays.h"
+#include "store/convert/usual_names.h"
 #include "store/os/waiting.h"
 
 namespace tdstore::convert {
@@ -134,6 +137,52 @@ int64_t check_importable(const Source& source, int64_t rows) {
   return bytes;
 }
 
+// Divides rows into episodes where no end flag does. Each episode is written as a stream of its
+// own, which is then ended, so that the store gets no key that the source lacks.
+class EpisodeStreams {
+ public:
+  // `starts` are the positions at which episodes begin. If it is empty, this does nothing.
+  explicit EpisodeStreams(std::vector<int64_t> starts) : starts_(std::move(starts)) {}
+
+  void place(Positions rows, WriteOptions& placement) {
+    if (starts_.empty()) return;
+    for (const int64_t row : rows) {
+      placement.stream.push_back(std::ranges::upper_bound(starts_, row) - starts_.begin());
+      if (open_.empty() || open_.back() != placement.stream.back())
+        open_.push_back(placement.stream.back());
+    }
+  }
+
+  // After a write. The newest episode may go on in the next one, unless that was the last.
+  void end_finished(core::Store& store, bool was_last) {
+    const auto stop = was_last || open_.empty() ? open_.end() : open_.end() - 1;
+    for (const int64_t stream : std::span(open_.begin(), stop)) store.end_episode(stream);
+    open_.erase(open_.begin(), stop);
+  }
+
+ private:
+  std::vector<int64_t> starts_;
+  std::vector<int64_t> open_;
+};
+
+// For a store that got no episodes. Nothing is said if the caller left out the keys that mark them.
+void warn_of_no_episodes(const Path& from, const Source& source, const ImportOptions& options,
+                         ConvertReport& report) {
+  if (!options.keys.empty() || !options.exclude.empty()) {
+    const std::unique_ptr<Source> whole = Source::open(from, {.wants_rows = true});
+    const EpisodeKeys usual{usual_end_keys(whole->leaves())};
+    const auto is_left_out = [&](const Leaf& leaf) {
+      return may_mark_episodes(leaf, usual) &&
+             std::ranges::count(source.leaves(), leaf.key, &Leaf::key) == 0;
+    };
+    if (std::ranges::any_of(whole->leaves(), is_left_out)) return;
+  }
+  report.warnings.push_back(fmt::format(
+      "no key of {} marks episodes, so the store has none; name one with end_keys= (--end-keys) "
+      "or episode_key= (--episode-key), or pass end_keys=[] if it is one long episode{}",
+      quote(from.native()), episode_hint(source.leaves())));
+}
+
 }  // namespace
 }  // namespace tdstore::convert
 
@@ -143,13 +192,25 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
   using namespace convert;
   os::before_long_work();
   check_apart(from, path);
-  const auto source = convert::Source::open(from, {options.keys, options.exclude, true});
+  auto source = convert::Source::open(from, {options.keys, options.exclude, true});
   if (source->description().store)
     fail<ArgumentError>("{} is a store already; snapshot copies it", quote(from.native()));
+  StoreOptions store_options = options.store;
+  const bool goes_by_names =
+      source->has_loose_arrays() && !store_options.end_keys && !store_options.episode_key;
+  if (goes_by_names) store_options.end_keys = usual_end_keys(source->leaves());
+  EpisodeStreams streams(goes_by_names ? usual_starts(*source) : std::vector<int64_t>());
+  Leftovers leftovers = leftovers_of(*source, options.keys);
+  if (!leftovers.keys.empty()) {
+    Keys exclude = options.exclude;
+    exclude.insert(exclude.end(), leftovers.keys.begin(), leftovers.keys.end());
+    source = convert::Source::open(from, {options.keys, exclude, true});
+  }
   const RowList rows = RowList::of(options.rows, source->rows());
   const int64_t per_row = std::max<int64_t>(source->environments(), 1);
   ConvertReport report{rows.count * per_row, options.store.capacity,
                        source->description().warnings};
+  std::ranges::move(leftovers.warnings, std::back_inserter(report.warnings));
   if (!report.capacity && source->description().capacity.value_or(0) > 0)
     report.capacity = *source->description().capacity * per_row;
   if (report.capacity && *report.capacity < *report.rows) {
@@ -161,17 +222,18 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
   if (options.store.encodings == Encodings() && options.store.dtypes.empty())
     destination.check_space(bytes);
 
-  StoreOptions store_options = options.store;
   store_options.capacity = report.capacity;
   core::Store store = core::Store::open(destination.folder().path(), Mode::create, store_options);
   const auto write = [&](Positions positions, const std::vector<Items>& items) {
     WriteOptions placement{.priority = source->priorities(positions)};
     for (int64_t i = 0; per_row > 1 && i < std::ssize(positions) * per_row; ++i)
       placement.stream.push_back(i % per_row);
+    streams.place(positions, placement);
     // A scan begins with one row alone, which may be mid-episode if others came before it.
     const bool lacks_start = store.write_count() == 0 && source->first_id() + rows.start > 0;
     store.extend(ImportBatch(*source, std::ssize(positions), items).fields(), placement,
                  lacks_start);
+    streams.end_finished(store, store.write_count() == *report.rows);
   };
   if (rows.count == 0) write({}, source->read({}));  // for the schema
   source->scan_rows(rows, write, {options.progress});
@@ -180,8 +242,10 @@ ConvertReport import_data(const Path& from, const Path& path, const ImportOption
         "the chosen rows were not consecutive steps, but are now linked as if they were, so the "
         "store's episodes, slices and n-step returns differ from the source's");
   }
+  if (rows.count > 0 && !store.has_episodes()) warn_of_no_episodes(from, *source, options, report);
   store.raise_max_priority(source->max_priority());
-  for (const auto& [name, json] : source->attrs()) store.set_attr(name, json);
+  leftovers.attrs.merge(source->attrs());
+  for (const auto& [name, json] : leftovers.attrs) store.set_attr(name, json);
   store.close();
   destination.publish();
   return report;

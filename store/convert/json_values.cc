@@ -23,7 +23,7 @@ void append_real(std::string& out, double value, bool is_double, const ValueStyl
   const bool is_json = style.is_json;
   if (!std::isfinite(value)) {
     const char* word = std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
-    out += is_json ? fmt::format("\"{}\"", word) : word;
+    out += is_json && style.is_strict ? fmt::format("\"{}\"", word) : word;
     return;
   }
   if (style.is_rounded && std::abs(value) < 1e5) {

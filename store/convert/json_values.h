@@ -12,6 +12,7 @@ bool has_plain_values(DType dtype);
 
 struct ValueStyle {
   bool is_json = true;      // otherwise it is for people: with spaces, and NaN without quotes
+  bool is_strict = true;    // otherwise the JSON has NaN and the infinities without quotes
   bool is_rounded = false;  // to five digits
   // After this many elements of an item, "..." stands for the rest of each list.
   int64_t most_elements = std::numeric_limits<int64_t>::max();

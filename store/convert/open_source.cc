@@ -5,6 +5,7 @@
 #include "format/encoded.h"
 #include "format/shape.h"
 #include "store/convert/items.h"
+#include "store/convert/loose_arrays.h"
 #include "store/convert/reshape_tree.h"
 #include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
@@ -24,7 +25,8 @@ std::vector<const Node*> leaf_nodes(const Node& root) {
 
 class TreeSource final : public Source {
  public:
-  explicit TreeSource(core::Foreign tree) : Source(std::move(tree.description)), tree_(std::move(tree)) {
+  TreeSource(core::Foreign tree, bool is_loose)
+      : Source(std::move(tree.description)), tree_(std::move(tree)), is_loose_(is_loose) {
     for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
   }
 
@@ -37,6 +39,7 @@ class TreeSource final : public Source {
     return items;
   }
 
+  bool has_loose_arrays() const override { return is_loose_; }
   int64_t environments() const override { return tree_.environments; }
   int64_t first_id() const override { return tree_.first_id; }
   Attrs attrs() const override { return tree_.attrs; }
@@ -63,6 +66,7 @@ class TreeSource final : public Source {
   }
 
   core::Foreign tree_;
+  bool is_loose_;
   std::vector<ItemReader> readers_;
 };
 
@@ -145,7 +149,8 @@ std::unique_ptr<Source> open_store(const Path& path, const SourceOptions& option
 
 core::Foreign read_with_keys(const Path& path, const Keys& keys) {
   try {
-    return core::read_foreign(path, {.options = {keys}, .with_priorities = true, .may_stream = true});
+    return core::read_foreign(path,
+                              {.options = {keys}, .with_priorities = true, .may_stream = true});
   } catch (const MissingKeyError&) {
     if (keys.empty()) throw;
     return read_with_keys(path, {});  // so that choose_keys() can suggest another key
@@ -183,9 +188,11 @@ std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions
     }
   }
   choose_keys(tree.description.root, options.keys, exclude, path);
+  const bool was_loose = is_loose(tree.description.root);
+  if (was_loose && options.wants_rows && !options.keeps_shapes) arrange_as_steps(tree.description);
   if (options.wants_rows) restack(tree.description.root);
   settle_rows(tree.description, options.wants_rows);
-  return std::make_unique<TreeSource>(std::move(tree));
+  return std::make_unique<TreeSource>(std::move(tree), was_loose);
 }
 
 core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings) {
@@ -206,6 +213,7 @@ core::Description describe(const Path& given_path) {
       core::read_foreign(path, {.with_data = false, .may_stream = true}).description;
   if (found.capacity) set_rows(found.root, found.rows.value_or(0));
   settle_rows(found, false);
+  if (is_loose(found.root)) found.rows = steps_by_name(found.root);
   return found;
 }
 

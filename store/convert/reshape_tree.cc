@@ -128,12 +128,6 @@ std::optional<Node> stack_members(const std::vector<const Node*>& members) {
   return group;
 }
 
-void give_rows(Node& node, int64_t rows) {
-  if (node.kind != Kind::dict || !node.shape.empty()) return;
-  node.shape = {rows};
-  for (Node& child : node.children) give_rows(child, rows);
-}
-
 }  // namespace
 
 void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path) {
@@ -171,6 +165,12 @@ void restack(Node& node) {
       node = std::move(*stacked);
     }
   }
+}
+
+void give_rows(Node& node, int64_t rows) {
+  if (node.kind != Kind::dict || !node.shape.empty()) return;
+  node.shape = {rows};
+  for (Node& child : node.children) give_rows(child, rows);
 }
 
 void infer_rows(Node& root) {

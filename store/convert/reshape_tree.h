@@ -12,6 +12,9 @@ void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& 
 // keys. Tensors whose shapes differ become ragged.
 void restack(Node& node);
 
+// Gives this batch size to each group that has none.
+void give_rows(Node& node, int64_t rows);
+
 // Gives a tree without a batch size the first dimension that all of its tensors have, if they
 // agree.
 void infer_rows(Node& root);

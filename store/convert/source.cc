@@ -125,6 +125,7 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
       continue;
     }
     visit(positions, items);
+    if (options.observer) options.observer(positions, items);
     done += std::ssize(positions);
     visited += std::ssize(positions);
     int64_t bytes = 0;

@@ -79,12 +79,14 @@ struct RowList {
 struct SourceOptions {
   Keys keys{};
   Keys exclude{};
-  // Finds rows where the layout has none: in tensors that agree in their first dimension, and in
-  // lazy stacks whose members have the same keys.
+  // Finds rows where the layout has none: in loose arrays (see loose_arrays.h), and in lazy stacks
+  // whose members have the same keys.
   bool wants_rows = false;
   // In a store that is being written, positions move along with the window. Otherwise they stand
   // for the rows that were there at opening, and reading an evicted one throws EvictedError.
   bool follows_writers = false;
+  // Loose arrays keep their shapes, and so have rows only if they agree in their first dimension.
+  bool keeps_shapes = false;
 };
 
 // Not thread-safe.
@@ -109,11 +111,12 @@ class Source {
   virtual std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions items) = 0;
   void skip(size_t leaf, bool is_skipped = true) { skipped_[leaf] = is_skipped; }
 
+  using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   struct ScanOptions {
     Progress progress{};
     bool skips_evicted = false;
+    RowVisitor observer{};  // also sees every chunk of rows
   };
-  using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   using LeafVisitor = std::function<void(size_t leaf, Positions positions, const Items& items)>;
   // Reads one row, then chunks that grow to a few megabytes, and yields to Ctrl-C. Returns how many
   // rows it read.
@@ -124,6 +127,8 @@ class Source {
 
   // Above zero if each row is one step of that many environments, as with TorchRL's ndim=2.
   virtual int64_t environments() const { return 0; }
+  // Whether the file gave its tensors no batch size.
+  virtual bool has_loose_arrays() const { return false; }
   // The id of the row at position 0. Above zero, earlier rows have been lost.
   virtual int64_t first_id() const { return 0; }
   virtual Attrs attrs() const { return {}; }

@@ -64,7 +64,7 @@ void write_json_lines(const Export& job) {
       if (text.size() > 1 << 20) drain();
     }
   };
-  job.source.scan_rows(job.rows, write_rows, {job.options.progress});
+  job.source.scan_rows(job.rows, write_rows, job.scan_options());
   drain();
 }
 

@@ -10,8 +10,9 @@ namespace tdstore::convert {
 struct Export {
   // The leaf's shape with the chosen rows.
   Shape shape_of(const Leaf& leaf) const;
+  Source::ScanOptions scan_options() const { return {options.progress, false, observer}; }
   void scan(const Source::LeafVisitor& visit) const {
-    source.scan_leaves(rows, visit, {options.progress});
+    source.scan_leaves(rows, visit, scan_options());
   }
   // Refuses every key that is not a dense tensor.
   void require_dense(std::string_view target) const;
@@ -21,6 +22,7 @@ struct Export {
   const ExportOptions& options;
   const Destination& destination;
   ConvertReport& report;
+  Source::RowVisitor observer{};  // sees the rows as they are written
 };
 
 // Bytes among a key's values show only as it is read.

@@ -64,7 +64,8 @@ void find_ends(const Node& done, CompactLayout& layout) {
 
 // Before 0.15, TorchRL saved whatever flags the unwritten slots happened to hold. A flag in an
 // environment's last slot gets an extra entry like any other, and the entries after it move along.
-// But the nested form's table of sizes does not count that entry, so the file is longer than it says.
+// But the nested form's table of sizes does not count that entry, so the file is longer than it
+// says.
 void map_uncounted_entries(Source& files, const Key& key, const CompactLayout& layout, Node& flat) {
   const int64_t uncounted = std::ranges::count_if(layout.ends, [&](int64_t end) {
     return layout.rows < layout.steps && end % layout.steps == layout.steps - 1;
@@ -126,7 +127,8 @@ SavedStorage expand_storage(Node flat, Source& files) {
   });
   std::ranges::sort(stored, std::less(),
                     &std::pair<Key, Node>::first);  // TorchRL's order is a hash's
-  const auto done = std::ranges::find(stored, Key(format::kCompactFlags[0]), &std::pair<Key, Node>::first);
+  const auto done =
+      std::ranges::find(stored, Key(format::kCompactFlags[0]), &std::pair<Key, Node>::first);
   if (done == stored.end()) fail<format::Malformed>("it has no key 'done'");
   find_ends(done->second, *layout);
   for (auto& [key, node] : stored) {
@@ -140,7 +142,8 @@ SavedStorage expand_storage(Node flat, Source& files) {
     const Node& node = entry.second;
     Key next = key;
     next.names.insert(next.names.begin(), "next");
-    const bool is_flag = std::ranges::any_of(format::kCompactFlags, [&](const char* flag) { return key == flag; });
+    const bool is_flag =
+        std::ranges::any_of(format::kCompactFlags, [&](const char* flag) { return key == flag; });
     if (node.shape[0] == total + std::ssize(layout->ends)) {
       leaves.emplace_back(key, expand(node, layout, Placement::before_step));
       next_leaves.emplace_back(next, expand(node, layout, Placement::after_step));

@@ -26,7 +26,7 @@ struct StoreState {
 struct Description {
   // "store", "memmap", "archive", "consolidated", "torchrl", "npz" or "safetensors"
   std::string kind;
-  Node root;         // tensors have no data, and entries that load() refuses are included
+  Node root;  // tensors have no data, and entries that load() refuses are included
   std::optional<int64_t> rows{};
   std::optional<int64_t> capacity{};
   std::optional<StoreState> store{};

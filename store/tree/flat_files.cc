@@ -138,7 +138,8 @@ Node read_npy(const SharedArchive& archive, const Archive::Item& item) {
   const std::string path = archive->path_of(item.name);
   const format::NpyHeader header =
       format::parse_file(path, [&] { return format::parse_npy_header(start); });
-  if (header.descr.ends_with('O')) return {.kind = Node::Kind::value, .shape = header.shape, .is_pickled = true};
+  if (header.descr.ends_with('O'))
+    return {.kind = Node::Kind::value, .shape = header.shape, .is_pickled = true};
   if (!header.dtype && header.characters < 0)
     return unreadable("torch has no type like NumPy's " + quote(header.descr), header.shape);
   const int64_t width = header.dtype ? dtype_size(*header.dtype) : 4 * header.characters;
@@ -160,8 +161,7 @@ Node read_npy(const SharedArchive& archive, const Archive::Item& item) {
           .data = streamed(std::move(read))};
 }
 
-[[noreturn]] void fail_other_zip(const std::string& path,
-                                 const std::vector<Archive::Item>& items) {
+[[noreturn]] void fail_other_zip(const std::string& path, const std::vector<Archive::Item>& items) {
   const bool is_torch_save =
       std::ranges::any_of(items, [](const auto& item) { return item.name.ends_with("/data.pkl"); });
   fail<UnsupportedError>("{} is {}", quote(path),
@@ -190,13 +190,14 @@ Foreign read_safetensors(const Bytes& file, int64_t size, const std::string& pat
       format::parse_file(path, [&] { return format::parse_safetensors(bytes); });
   NamedNodes named;
   for (const format::Safetensors::Tensor& tensor : header.tensors) {
-    named.emplace_back(tensor.name,
-                       tensor.unknown_type.empty()
-                           ? Node{.kind = Node::Kind::tensor,
-                                  .shape = tensor.shape,
-                                  .dtype = tensor.dtype,
-                                  .data = {file, file.get() + tensor.offset}}
-                           : unreadable("torch has no type like " + quote(tensor.unknown_type), tensor.shape));
+    named.emplace_back(
+        tensor.name,
+        tensor.unknown_type.empty()
+            ? Node{.kind = Node::Kind::tensor,
+                   .shape = tensor.shape,
+                   .dtype = tensor.dtype,
+                   .data = {file, file.get() + tensor.offset}}
+            : unreadable("torch has no type like " + quote(tensor.unknown_type), tensor.shape));
   }
   std::optional<Node> root;
   if (const auto found = header.metadata.find(format::kTensorDictMetadata);

@@ -111,10 +111,10 @@ Foreign read_directory(const os::Directory& root, const ReadRequest& request) {
   if (source->has_file(format::kMetaFile) || source->has_file("meta.pt")) {
     Foreign found{{"memmap", read_tree(*source, "", request)}};
     if (source->has_file(Path(format::kStorageMetadata).filename())) {
-      found.description.warnings.push_back(
-          fmt::format("{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
-                      "unwritten ones too; give the folder above it, in which it must be named 'storage'",
-                      quote(root.path())));
+      found.description.warnings.push_back(fmt::format(
+          "{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
+          "unwritten ones too; give the folder above it, in which it must be named 'storage'",
+          quote(root.path())));
     }
     return found;
   }

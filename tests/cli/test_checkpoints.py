@@ -104,6 +104,7 @@ def flat_items(tree, prefix=()):
         yield from flat_items(value, key) if isinstance(value, dict) else [(key, value)]
 
 
+@pytest.mark.filterwarnings("ignore:no key of .* marks episodes")
 @pytest.mark.parametrize("name", sorted(file.parts[-2] for file in FIXTURES.glob("*/storage")))
 def test_open_and_import_agree_on_every_fixture(path, name):
     assert "index" not in check_that_open_and_import_agree(FIXTURES / name, path)

@@ -107,7 +107,7 @@ def test_every_dtype_keeps_its_bits_both_ways(tmp_path, path, suffix, types):
     WRITERS["stored.npz" if suffix == ".npz" else "safetensors"](
         TensorDict(data, [3]), tmp_path / f"in{suffix}"
     )
-    tdstore.import_data(tmp_path / f"in{suffix}", path)
+    tdstore.import_data(tmp_path / f"in{suffix}", path, end_keys=[])
     tdstore.export_data(path, tmp_path / f"out{suffix}")
     assert contents(READERS[suffix](tmp_path / f"out{suffix}")) == contents(TensorDict(data, [3]))
 

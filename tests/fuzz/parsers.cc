@@ -105,9 +105,12 @@ bool run(Parser parser, std::string_view text) {
       }
       break;
     case kTensorDictMetadata:
-      return format::parse_tensordict_metadata(text, [](const std::string& /*name*/) {
-               return core::Node{.kind = core::Node::Kind::tensor, .shape = {2, 3}};
-             }).has_value();
+      return format::parse_tensordict_metadata(text,
+                                               [](const std::string& /*name*/) {
+                                                 return core::Node{.kind = core::Node::Kind::tensor,
+                                                                   .shape = {2, 3}};
+                                               })
+          .has_value();
     case kStorage: format::parse_storage_metadata(text); break;
     case kWriter: format::parse_writer_metadata(text); break;
     case kManifest: format::parse_manifest(with_checksum(text)); break;

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <deque>
 
 #include "store/rows/positions.h"
 #include "tools/cli/commands.h"
@@ -93,11 +94,15 @@ convert::RowList choose_rows(convert::Source& source, const Arguments& arguments
   if (const std::optional<int64_t> id = parse_integer(arguments.episode, "--episode")) {
     const convert::Episodes episodes(arguments.path, episode_keys(arguments));
     if (*id >= 0) return episodes.rows_of(*id, source);
-    const std::vector<Episode> list = episodes.list();
-    if (*id < -std::ssize(list))
+    std::deque<Episode> newest;
+    episodes.for_each([&](const Episode& episode) {
+      newest.push_back(episode);
+      if (*id > -std::ssize(newest)) newest.pop_front();
+    });
+    if (*id < -std::ssize(newest))
       fail<OutOfRangeError>("episode {} is out of range for {}", *id,
-                            counted(std::ssize(list), "episode"));
-    return episodes.rows_of(list[std::ssize(list) + *id], source);
+                            counted(std::ssize(newest), "episode"));
+    return episodes.rows_of(newest.front(), source);
   }
   if (!arguments.rows.empty() && !source.has_rows())
     fail<ArgumentError>("{} has no batch dimension, so it has no rows to choose from",

@@ -8,6 +8,7 @@
 
 #include "format/shape.h"
 #include "store/convert/json_values.h"
+#include "store/lifecycle/attach.h"
 #include "store/schema/cast.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/numbers.h"
@@ -212,8 +213,12 @@ std::array<std::unique_ptr<convert::Source>, 2> open_both(const Arguments& argum
   std::array<std::unique_ptr<convert::Source>, 2> sides;
   const Keys keys = parse_keys(arguments.keys);
   const Keys exclude = parse_keys(arguments.exclude);
-  sides[0] = open_source(arguments.path, {}, {.wants_rows = true});
-  sides[1] = open_source(arguments.destination, {}, {.wants_rows = true});
+  // Against a store, loose arrays are arranged as an import would arrange them.
+  const bool has_store = core::is_store(os::resolve(arguments.path)) ||
+                         core::is_store(os::resolve(arguments.destination));
+  const convert::SourceOptions options{.wants_rows = true, .keeps_shapes = !has_store};
+  sides[0] = open_source(arguments.path, {}, options);
+  sides[1] = open_source(arguments.destination, {}, options);
   for (const Keys* given : {&keys, &exclude}) {
     for (const Key& key : *given) {
       const auto has_key = [&](const auto& side) {

@@ -51,6 +51,10 @@ def import_data(
 ) -> ConvertReport:
     """Makes a store at `dest` from another format. After an error or a kill, `dest` is as it was.
 
+    In a .npz or safetensors file, arrays that are not per step go to `attrs` if they are small, one
+    more observation than actions gives `("next", key)`, and the usual flags of D4RL,
+    Stable-Baselines and d3rlpy mark episodes. It warns if it finds no episodes.
+
     Args:
         source: A TorchRL checkpoint, a memmap directory, a .tdz archive, a consolidated file, a
             .npz archive or a safetensors file.
@@ -79,7 +83,8 @@ def import_as_store(source: PathLike, dest: PathLike, layout: Mapping[str, Any])
     """Gives the store that `open` would with these options, which goes on dropping `exclude`."""
     request = _request(None, (), None, None, False, None)
     options = checked_options(**layout)
-    _report(_native.import_data(path_text(source), path_text(dest), request, options))
+    # Its warnings are dropped, since `open` says nothing of a checkpoint without episodes.
+    _native.import_data(path_text(source), path_text(dest), request, options)
 
 
 def export_data(
@@ -100,7 +105,8 @@ def export_data(
 ) -> ConvertReport:
     """Writes a store, which may be in use, or anything that `import_data` reads, in another format.
 
-    A key that the format cannot hold raises `SchemaError`.
+    A key that the format cannot hold raises `SchemaError`. It warns if the exported keys do not
+    mark the source's episodes.
 
     Args:
         format: By default the one that the extension of `dest` names, and "memmap" if it has none.

@@ -1,0 +1,58 @@
+// A store records each row's episode in links, which no other format has. Whoever reads an export
+// can only go by its flags and labels. This checks whether they would find the same episodes.
+#pragma once
+
+#include <unordered_map>
+
+#include "store/convert/source.h"
+#include "store/schema/episode_rule.h"
+
+namespace tdstore::convert {
+
+// Stands for a set of episodes, given in any order, and takes no memory for each.
+class EpisodeDigest {
+ public:
+  bool operator==(const EpisodeDigest&) const = default;
+
+  // By the positions of its first and last rows.
+  void add(int64_t first, int64_t last, int64_t length);
+
+  int64_t count() const { return count_; }
+  bool is_interleaved() const { return is_interleaved_; }
+
+ private:
+  int64_t count_ = 0;
+  uint64_t sum_ = 0;
+  bool is_interleaved_ = false;
+};
+
+// Finds the episodes that an import would, from rows that pass by in order.
+class MarkedEpisodes {
+ public:
+  // With `is_loose`, the rows will be loose arrays, in which an import knows more names.
+  MarkedEpisodes(const std::vector<Leaf>& leaves, bool is_loose);
+
+  bool has_flags() const { return !rule_->end_flags.empty() || start_flag_; }
+  bool has_labels() const { return rule_->label_leaf.has_value(); }
+
+  // `items` has an entry for each leaf.
+  void add(Positions rows, const std::vector<Items>& items);
+  EpisodeDigest finish();
+
+ private:
+  struct Open {
+    int64_t first = 0;
+    int64_t last = 0;
+    int64_t length = 0;
+  };
+  void close(uint64_t label);
+
+  std::vector<size_t> leaves_;  // those that are in the table, in its order
+  std::optional<core::Table> table_;
+  std::optional<core::EpisodeRule> rule_;
+  std::optional<core::Flag> start_flag_;
+  std::unordered_map<uint64_t, Open> open_;  // by label
+  EpisodeDigest digest_;
+};
+
+}  // namespace tdstore::convert
