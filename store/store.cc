@@ -42,6 +42,9 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
       fail<ArgumentError>("an episode needs at least one row");
   };
   if (session.table() == nullptr) {
+    if (placement.kind != Placement::Kind::episode &&
+        is_untyped_empty_batch(fields, form, session.home().manifest))
+      return {session.window().head, session.window().head};
     Trial trial(fields, form, session.home().manifest);
     check(trial.rows, trial.whole());
     fix_schema(session, trial.schema());
@@ -49,6 +52,7 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
   const WholeTable& table = session.table()->whole();
   Rows rows = match(fields, form, Coverage::all_keys, table, session.home().manifest);
   check(rows, table);
+  for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
   return session.append(rows, {.placement = placement, .priorities = priorities});
 }
 
@@ -57,9 +61,10 @@ void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
   session.home().check_writable();
-  return session.update(match(fields, form, Coverage::some_keys, session.table_or_fail().whole(),
-                              session.home().manifest),
-                        choose);
+  Rows rows =
+      match(fields, form, Coverage::some_keys, session.table_or_fail().whole(), session.home().manifest);
+  for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
+  return session.update(rows, choose);
 }
 
 std::unique_ptr<Session> attach_for_salvage(const Path& path) {

@@ -1,15 +1,12 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
+#include "store/encoded/padding.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
 
 namespace tdstore::core {
 namespace {
-
-bool can_have_padding(const SliceOptions& slices) {
-  return slices.pad || slices.burn_in > 0 || slices.length.size() != 1;
-}
 
 class SlicePolicy : public Policy {
  public:
@@ -26,14 +23,12 @@ class SlicePolicy : public Policy {
       return std::nullopt;
     Plan plan(schema_of(width), request.count);
     plan.oldest.assign(request.count, kNoRow);
-    // Padding repeats the nearest real step.
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
       const std::span line(ids.data() + i * width, width);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
       if (real != line.end()) plan.oldest[i] = *real;
-      int64_t nearest = std::max(plan.oldest[i], request.reading.window().tail);
-      for (int64_t& id : line) nearest = id = id == kNoRow ? nearest : id;
+      repeat_nearest_step(line, std::max(plan.oldest[i], request.reading.window().tail));
     }
 
     const Allocator& allocator = request.allocator;
