@@ -29,24 +29,29 @@ void find_refused(const Node& node, const Key& key, bool allow_pickle, Refusals&
   }
 }
 
-Node load_store(const Path& path, const LoadOptions& options) {
+Node load_store(const Path& path, const LoadOptions& options, std::vector<std::string>* warnings) {
   if (options.write_through) {
     fail<UnsupportedError>(
         "{} is a store, whose rows only update() may change; open it with mode \"r+\"",
         quote(path.native()));
   }
   const std::unique_ptr<Session> session = attach(path, {});
-  return session->table() == nullptr ? Node{.shape = {0}}
-                                     : to_tree(view_in_slot_order(*session, options.keys));
+  Node root = session->table() == nullptr ? Node{.shape = {0}}
+                                          : to_tree(view_in_slot_order(*session, options.keys));
+  if (warnings != nullptr) *warnings = session->home().options.warnings->take();
+  return root;
 }
 
 }  // namespace
 
-Node load(const Path& path, const LoadOptions& options, bool allow_pickle) {
+Node load(const Path& path, const LoadOptions& options, bool allow_pickle,
+          std::vector<std::string>* warnings) {
   const Path resolved = os::resolve(path);
-  if (is_store(resolved)) return load_store(resolved, options);
-  Description found =
-      read_foreign(resolved, {.options = options, .with_pickles = allow_pickle}).description;
+  if (is_store(resolved)) return load_store(resolved, options, warnings);
+  Foreign foreign = read_foreign(resolved, {.options = options, .with_pickles = allow_pickle});
+  if (warnings != nullptr && foreign.partial_copy_warning)
+    *warnings = {*foreign.partial_copy_warning};
+  Description& found = foreign.description;
   if (found.kind == "torchrl") {
     fail<UnsupportedError>(
         "{} is a TorchRL checkpoint; open() reads its rows, and load() its 'storage' folder",

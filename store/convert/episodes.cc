@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "format/limits.h"
 #include "format/shape.h"
+#include "store/convert/episode_check.h"
 #include "store/convert/reshape_tree.h"
+#include "store/convert/usual_names.h"
 #include "store/lifecycle/attach.h"
 #include "store/lifecycle/foreign.h"
 #include "store/memory/buffer_pool.h"
@@ -14,20 +17,13 @@
 namespace tdstore::convert {
 namespace {
 
-// The keys that the engine might look at.
-bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
-  return is_usual_end_key(key) || key == core::default_episode_key() || key == given.episode_key ||
-         (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
-}
-
-// For each environment, a tree of just those keys, oldest row first.
+// For each environment, a tree of just the keys that may mark episodes, oldest row first.
 std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   const int64_t count = std::max<int64_t>(source.environments(), 1);
   std::vector<std::vector<std::pair<Key, Node>>> marks(count);
   for (size_t i = 0; i < source.leaves().size(); ++i) {
     const Leaf& leaf = source.leaves()[i];
-    if (!leaf.by_row || leaf.form != Leaf::Form::dense || !may_mark_episodes(leaf.key, given))
-      continue;
+    if (!may_mark_episodes(leaf, given)) continue;
     const int64_t width = format::byte_size(leaf.dtype, leaf.item_shape()) / count;
     for (auto& nodes : marks) {
       nodes.emplace_back(leaf.key, Node{.kind = Node::Kind::tensor,
@@ -70,6 +66,11 @@ core::Description with_labels(core::Description found, int64_t rows) {
   return found;
 }
 
+RowList positions_of(std::vector<int64_t> ids, const Source& source) {
+  for (int64_t& id : ids) id -= source.first_id();
+  return RowList::of(std::move(ids));
+}
+
 class EpisodeOrder final : public Source {
  public:
   EpisodeOrder(std::unique_ptr<Source> inner, std::vector<int64_t> positions,
@@ -79,7 +80,8 @@ class EpisodeOrder final : public Source {
         positions_(std::move(positions)),
         labels_(std::move(labels)) {
     if (leaves().size() > inner_->leaves().size())
-      added_ = std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
+      added_ =
+          std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
   }
 
   // Leaves that are not by row are only ever read alone.
@@ -126,8 +128,12 @@ class EpisodeOrder final : public Source {
 
 }  // namespace
 
-bool is_usual_end_key(const Key& key) {
-  return std::ranges::count(core::kEndFlagNames, key.names.back()) > 0;
+bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given) {
+  const Key& key = leaf.key;
+  return leaf.by_row && leaf.form == Leaf::Form::dense &&
+         (std::ranges::count(core::kEndFlagNames, key.names.back()) > 0 ||
+          key == core::default_episode_key() || key == given.episode_key ||
+          (given.end_keys && std::ranges::count(*given.end_keys, key) > 0));
 }
 
 Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
@@ -143,12 +149,14 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   if (keys.episode_key) named.push_back(*keys.episode_key);
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
+  hint_ = episode_hint(source->leaves());
   core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
   const int64_t rows = source->rows();
   for (Node& marks : read_episode_marks(*source, keys)) {
-    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows}, .first_id = source->first_id()};
+    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows},
+                          .first_id = source->first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
   }
 }
@@ -161,54 +169,95 @@ bool Episodes::exist() const {
 void Episodes::require() const {
   if (exist() || (store_ && !store_->schema())) return;
   fail<SchemaError>(
-      "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}",
+      "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}{}",
       quote(path_.native()),
       store_ ? "create it with end_keys= or episode_key=, or write with add_episode()"
-             : "name the keys that mark them with --end-keys or --episode-key");
+             : "name the keys that mark them with --end-keys or --episode-key",
+      hint_);
 }
 
-std::vector<Episode> Episodes::list() const {
+EpisodeRange Episodes::all(bool reverse) const {
   require();
-  if (store_) return store_->episodes();
+  if (store_) return store_->iter_episodes(reverse);
+  if (environments_.size() == 1) {
+    return EpisodeRange([this, reverse, left = IdRange{0, format::kMaxRows}]() mutable {
+      return environments_[0]->episodes().take_page(left, reverse);
+    });
+  }
   std::vector<Episode> all;
   const int64_t count = std::ssize(environments_);
   for (int64_t environment = 0; environment < count; ++environment) {
     for (const Episode& episode : environments_[environment]->episodes().list())
       all.emplace_back(episode).id = episode.id * count + environment;
   }
-  if (count > 1) std::ranges::sort(all, {}, &Episode::id);
-  return all;
+  std::ranges::sort(all, {},
+                    [&](const Episode& episode) { return reverse ? -episode.id : episode.id; });
+  return EpisodeRange([left = std::move(all)]() mutable { return std::exchange(left, {}); });
 }
 
 RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
+  if (store_ && id < format::kMaxRows) {
+    IdRange only{id, id + 1};
+    const std::vector<Episode> found = store_->take_episodes(only, false);
+    if (!found.empty()) return rows_of(found[0], source);
+  }
   const int64_t count = std::ssize(environments_);
-  std::vector<int64_t> rows = store_ ? store_->episode_ids(id)
-                                     : environments_.at(id % count)->episodes().rows_of(id / count);
-  for (int64_t& row : rows) row -= source.first_id();
-  return RowList::of(std::move(rows));
+  return positions_of(store_ ? store_->episode_ids(id)
+                             : environments_.at(id % count)->episodes().rows_of(id / count),
+                      source);
 }
 
 RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
-  if (episode.last_id - episode.first_id >= episode.length) return rows_of(episode.id, source);
-  return {episode.first_id - source.first_id(), episode.length};
+  if (episode.last_id - episode.first_id < episode.length)
+    return {episode.first_id - source.first_id(), episode.length};
+  return positions_of(
+      store_ ? store_->episode_ids(episode)
+             : environments_[episode.id % environments_.size()]->episodes().rows_of(episode),
+      source);
+}
+
+EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const RowList& rows) {
+  EpisodeDigest digest;
+  const int64_t stop = rows.start + rows.count;
+  for (const Episode& episode : episodes.all()) {
+    int64_t first = episode.first_id - source.first_id();
+    int64_t last = episode.last_id - source.first_id();
+    if (last < rows.start || first >= stop) continue;
+    if (first >= rows.start && last < stop) {
+      digest.add(first, last, episode.length);
+      continue;
+    }
+    const RowList steps = episodes.rows_of(episode, source);
+    int64_t length = 0;
+    for (int64_t i = 0; i < steps.count; ++i) {
+      if (steps[i] < rows.start || steps[i] >= stop) continue;
+      if (length++ == 0) first = steps[i];
+      last = steps[i];
+    }
+    if (length > 0) digest.add(first, last, length);
+  }
+  return digest;
 }
 
 std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
-                                   const RowList& rows) {
+                                   const RowList& rows, EpisodeDigest& digest) {
   if (source->environments() > 0)
     fail<ArgumentError>("each row holds several environments; import it, and export the store");
   std::vector<bool> is_chosen(source->rows());
   for (int64_t i = 0; i < rows.count; ++i) is_chosen[rows[i]] = true;
   std::vector<int64_t> positions;
   std::vector<int64_t> labels;
-  for (const Episode& episode : episodes.list()) {
+  for (const Episode& episode : episodes.all()) {
+    const int64_t first = std::ssize(positions);
     const RowList steps = episodes.rows_of(episode, *source);
     for (int64_t i = 0; i < steps.count; ++i) {
       if (steps[i] < 0 || steps[i] >= source->rows() || !is_chosen[steps[i]]) continue;
       positions.push_back(steps[i]);
       labels.push_back(episode.id);
     }
+    if (const int64_t length = std::ssize(positions) - first; length > 0)
+      digest.add(first, first + length - 1, length);
   }
   if (std::ssize(positions) != rows.count) fail<EvictedError>("rows were evicted meanwhile");
   return std::make_unique<EpisodeOrder>(std::move(source), std::move(positions), std::move(labels));

@@ -6,6 +6,7 @@
 #include "store/lifecycle/verify.h"
 #include "store/rows/stock_meta.h"
 #include "store/tree/draft.h"
+#include "store/tree/tree_reader.h"
 
 namespace tdstore::core {
 namespace {
@@ -152,9 +153,10 @@ void report_findings(Session& session) {
                     "that were unflushed, overwritten or damaged",
                     session.home().name(), recovery->rows, dropped));
   }
-  // A new store has no meta.json yet, and a power loss may have taken that of a dirty one.
+  // Stock tensordict drops the marker when it saves over the folder. But a new store has no
+  // meta.json yet, and a power loss may have taken that of a dirty one.
   if (recovery || session.ring().flushed_head() == session.window().base ||
-      !was_saved_over(session.home()))
+      has_store_marker(session.home().root))
     return;
   const std::string meta = quote(session.home().root.path_of(format::kMetaFile));
   for (const Problem& problem : verify(session, {}).problems) {

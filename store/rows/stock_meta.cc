@@ -65,14 +65,4 @@ std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window)
   return wrong;
 }
 
-bool was_saved_over(const Home& home) {
-  const os::File file = home.root.find_file(format::kMetaFile);
-  if (!file) return true;
-  const std::string mark = fmt::format("\"{}\"", format::kStoreMarker);
-  std::string start(64, '\0');
-  file.read(0, start.data(), std::ssize(start));
-  return start.find(mark) == std::string::npos &&
-         file.read_all(format::kMaxJsonBytes).find(mark) == std::string::npos;
-}
-
 }  // namespace tdstore::core

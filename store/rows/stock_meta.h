@@ -15,7 +15,4 @@ void write_stock_meta(Ring& ring, const Window& window, bool sync);
 // The paths of those that do not describe `window`.
 std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window);
 
-// True if the root's lacks our mark, as it does after stock tensordict has saved over the folder.
-bool was_saved_over(const Home& home);
-
 }  // namespace tdstore::core

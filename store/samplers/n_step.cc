@@ -71,7 +71,9 @@ void add_usual_flags(const WholeTable& table, std::set<int32_t>& flags) {
 // For a store in which n-step knows of no flag at all.
 void warn_of_unknown_ends(Session& session, const Selection& from_first) {
   const Home& home = session.home();
+  const std::optional<size_t> label = session.episodes().rule().label_leaf;
   for (const Selection::Leaf& leaf : from_first.leaves) {
+    if (label && session.table()->whole().leaves[*label].entry == leaf.entry) continue;
     if ((*from_first.schema)[leaf.position].dtype != DType::boolean || leaf.dense_bytes() != 1)
       continue;
     home.warn(fmt::format(

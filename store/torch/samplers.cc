@@ -4,8 +4,17 @@
 
 namespace tdstore {
 
+namespace {
+
+TensorDict batch_after_warnings(const core::Sampler& sampler, const core::Batch& batch) {
+  for (const std::string& message : sampler.take_warnings()) TORCH_WARN(message);
+  return from_batch(batch);
+}
+
+}  // namespace
+
 TensorDict Sampler::sample(std::optional<int64_t> batch_size) {
-  return from_batch(engine_.sample(batch_size));
+  return batch_after_warnings(engine_, engine_.sample(batch_size));
 }
 
 Sampler::Iterator Sampler::begin() {
@@ -15,7 +24,7 @@ Sampler::Iterator Sampler::begin() {
 
 Sampler::Iterator& Sampler::Iterator::operator++() {
   batch_.reset();
-  if (const std::optional<core::Batch> next = engine_->next()) batch_.emplace(from_batch(*next));
+  if (const std::optional<core::Batch> next = engine_->next()) batch_.emplace(batch_after_warnings(*engine_, *next));
   return *this;
 }
 

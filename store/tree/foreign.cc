@@ -6,6 +6,7 @@
 #include "format/file_names.h"
 #include "format/json.h"
 #include "format/safetensors.h"
+#include "format/store_files.h"
 #include "store/os/waiting.h"
 #include "store/tree/checkpoint.h"
 #include "store/tree/draft.h"
@@ -110,11 +111,18 @@ Foreign read_directory(const os::Directory& root, const ReadRequest& request) {
   const std::unique_ptr<Source> source = directory_source(root, request.options.write_through);
   if (source->has_file(format::kMetaFile) || source->has_file("meta.pt")) {
     Foreign found{{"memmap", read_tree(*source, "", request)}};
+    if (has_store_marker(root) && !root.status(format::kStoreFolder)) {
+      found.partial_copy_warning = found.description.warnings.emplace_back(
+          fmt::format("{} is a store without its folder {}, which `cp store/*` leaves out, so a "
+                      "ring's rows are in slot order, some may be dead, and any ragged, text or "
+                      "compressed keys are missing; copy the whole folder",
+                      quote(root.path()), format::kStoreFolder));
+    }
     if (source->has_file(Path(format::kStorageMetadata).filename())) {
-      found.description.warnings.push_back(
-          fmt::format("{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
-                      "unwritten ones too; give the folder above it, in which it must be named 'storage'",
-                      quote(root.path())));
+      found.description.warnings.push_back(fmt::format(
+          "{} is the storage of a TorchRL checkpoint, with its rows in slot order and "
+          "unwritten ones too; give the folder above it, in which it must be named 'storage'",
+          quote(root.path())));
     }
     return found;
   }
@@ -150,6 +158,19 @@ Foreign read_any(const Path& path, const ReadRequest& request) {
 void fail_needs_import(const std::string& path, std::string_view what) {
   fail<UnsupportedError>("{} is {}; import_data() or `tdstore import` makes a store of it",
                          quote(path), what);
+}
+
+bool has_store_marker(const os::Directory& root) {
+  const os::File file = root.find_file(format::kMetaFile);
+  if (!file) return false;
+  // A store writes it first. In a store it counts anywhere, as a tool may have formatted the file
+  // anew. Anywhere else it could then be the name of a key.
+  const std::string marker = fmt::format("\"{}\"", format::kStoreMarker);
+  std::string start(64, '\0');
+  file.read(0, start.data(), std::ssize(start));
+  if (!root.status(format::kStoreFolder)) return start.starts_with("{" + marker + ":\"");
+  return (start.find(marker) != std::string::npos ||
+          file.read_all(format::kMaxJsonBytes).find(marker) != std::string::npos);
 }
 
 Foreign read_foreign(const Path& path, const ReadRequest& request) {

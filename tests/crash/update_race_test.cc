@@ -8,6 +8,7 @@
 #include <future>
 #include <thread>
 
+#include "store/os/host.h"
 #include "tests/crash/operations.h"
 #include "tests/crash/trial.h"
 
@@ -150,6 +151,27 @@ TEST_F(UpdateRace, ARecordThatAnotherUpdateOverwroteIsWrittenAgain) {
   });
   ASSERT_TRUE(was_killed(updater));
   expect_values({50, 51, 52, 4, 5, 6, 7, 8});
+}
+
+// The commit record is then ahead of the run-time file, and has checksums for row 8 as it was.
+TEST_F(UpdateRace, AFlushThatFailsInASignalHandlerDuringTheWaitIsNoticed) {
+  space.run(op::append(9, 1));
+  stop_another_process({op::append(10, 1)}, "append: before unlocking");
+  static std::function<void()> handler;
+  handler = [&] {
+    space.hook.on_call = [](os::Call call, std::string_view name) {
+      return call == os::Call::sync && name.ends_with("commit") ? EIO : 0;
+    };
+    EXPECT_THROW(space.handle->flush(), IoError);
+    space.hook.on_call = nullptr;
+    kill_stopped();
+  };
+  core::set_host({.check_interrupt = [] {
+    if (handler) std::exchange(handler, nullptr)();
+  }});
+  update(*space.handle, {8}, 100);
+  core::set_host({});
+  expect_values({3, 4, 5, 6, 7, 8, 100, 10});
 }
 
 // The reader has already found row 1 whole, so it must not take that row's bytes from the log.

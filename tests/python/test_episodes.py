@@ -363,3 +363,66 @@ def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
         buffer.extend(chunk.set(("collector", "traj_ids"), chunk["name"]))
     buffer.dumps(path)
     assert summary(tdstore.open(path)) == [(6, 6, False), (9, 6, False), (18, 3, True)]
+
+
+def test_ended_by_says_how_each_episode_ended(path):
+    def steps(count, done=False):
+        return {"done": (torch.arange(count) == count - 1) & done}
+
+    with tdstore.open(path, "x") as store:
+        store.extend(steps(3, done=True))
+        store.add_episode(steps(2))
+        store.extend(steps(2))
+        store.end_episode()
+        store.extend(steps(4))
+        assert [e.ended_by for e in store.episodes] == ["flag", "call", "call", None]
+        store.snapshot(path.with_name("copy"))
+    for place in (path, path.with_name("copy")):
+        with tdstore.open(place) as store:
+            assert [e.ended_by for e in store.episodes] == ["flag", "call", "call", "writer"]
+            assert store.episodes[-1] == tdstore.Episode(7, 4, True, True, 0, 7, 10)
+
+
+# Past about 200,000 episodes the engine keeps no catalogue for an iteration.
+@pytest.mark.parametrize("rounds", [6, 150])
+@pytest.mark.parametrize("wraps", [False, True])
+def test_iter_episodes_gives_what_the_list_has(path, rounds, wraps):
+    random, envs = torch.Generator().manual_seed(rounds), 4096
+    with tdstore.open(path, "x", capacity=rounds * envs * 7 // 8 if wraps else None) as writer:
+        for step in range(rounds):
+            done = torch.rand(envs, generator=random) < 0.6
+            done[:3] = False  # these run through every page, and one of them pauses
+            valid = torch.arange(envs) != (0 if 1 < step < rounds - 1 else -1)
+            writer.extend_streams({"done": done}, valid=valid)
+            writer.end_episode(5)
+            if step % 50 == 3:
+                with tdstore.open(path, "r+") as other:
+                    other.extend({"done": torch.zeros(2, dtype=torch.bool)})
+        expected = [(episode, episode.ended_by) for episode in writer.episodes]
+        assert {cause for _, cause in expected} == {"flag", "call", "writer", None}
+        with tdstore.open(path) as store:
+            assert store.episode_count == len(expected)
+            assert [(e, e.ended_by) for e in store.iter_episodes()] == expected
+            assert [(e, e.ended_by) for e in store.iter_episodes(reverse=True)] == expected[::-1]
+
+
+@pytest.mark.parametrize("capacity", [20_000, 300_000])
+def test_iter_episodes_goes_on_past_evicted_episodes_and_leaves_out_new_ones(path, capacity):
+    with tdstore.open(path, "x", capacity=capacity) as store:
+        assert (store.episode_count, list(store.iter_episodes())) == (0, [])
+        store.extend({"done": torch.ones(capacity, dtype=torch.bool)})
+        episodes = store.iter_episodes()
+        assert next(episodes).id == 0
+        store.extend({"done": torch.ones(capacity // 2, dtype=torch.bool)})
+        later = [episode.id for episode in episodes]
+    assert later == sorted(set(later)) and len(later) < capacity - 1
+    assert later[-capacity // 2 :] == list(range(capacity // 2, capacity))
+
+
+def test_end_episode_ends_every_label_of_its_stream_and_no_other(path):
+    with tdstore.open(path, "x", episode_key="run") as store:
+        store.extend({"run": torch.tensor([0, 7, -1, 7, 0, 9])}, stream=[1, 1, 1, 2, 2, 0])
+        store.end_episode(1)
+        assert [e.ended for e in store.episodes] == [True] * 3 + [False] * 3
+        store.extend({"run": torch.tensor([7, 7])}, stream=[1, 2])
+        assert [e.length for e in store.episodes] == [1, 1, 1, 2, 1, 1, 1]

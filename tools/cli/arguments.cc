@@ -93,11 +93,12 @@ convert::RowList choose_rows(convert::Source& source, const Arguments& arguments
   if (const std::optional<int64_t> id = parse_integer(arguments.episode, "--episode")) {
     const convert::Episodes episodes(arguments.path, episode_keys(arguments));
     if (*id >= 0) return episodes.rows_of(*id, source);
-    const std::vector<Episode> list = episodes.list();
-    if (*id < -std::ssize(list))
-      fail<OutOfRangeError>("episode {} is out of range for {}", *id,
-                            counted(std::ssize(list), "episode"));
-    return episodes.rows_of(list[std::ssize(list) + *id], source);
+    int64_t seen = 0;
+    for (const Episode& episode : episodes.all(true)) {
+      ++seen;
+      if (*id == -seen) return episodes.rows_of(episode, source);
+    }
+    fail<OutOfRangeError>("episode {} is out of range for {}", *id, counted(seen, "episode"));
   }
   if (!arguments.rows.empty() && !source.has_rows())
     fail<ArgumentError>("{} has no batch dimension, so it has no rows to choose from",

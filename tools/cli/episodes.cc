@@ -35,7 +35,7 @@ class Interval {
 };
 
 // Episodes without a return that can be ranked come last, in either direction.
-void sort_episodes(std::vector<ListedEpisode>& list, const Arguments& arguments) {
+void keep_the_first(std::vector<ListedEpisode>& list, int64_t limit, const Arguments& arguments) {
   const auto rank = [&, by_length = arguments.sort == "length"](const ListedEpisode& listed) {
     const double value =
         by_length ? static_cast<double>(listed.episode.length) : listed.total.value_or(NAN);
@@ -45,11 +45,8 @@ void sort_episodes(std::vector<ListedEpisode>& list, const Arguments& arguments)
                                           : value,
                       listed.episode.id);
   };
-  if (arguments.sort != "id") {
-    std::ranges::sort(list, {}, rank);
-  } else if (arguments.reverse) {
-    std::ranges::reverse(list);
-  }
+  if (arguments.sort != "id") std::ranges::sort(list, {}, rank);
+  list.resize(std::min(std::ssize(list), limit));
 }
 
 Cell completeness(const Episode& episode) {
@@ -62,25 +59,27 @@ Cell completeness(const Episode& episode) {
 
 // The means are of the complete episodes, since the others would pull them down.
 struct Totals {
-  explicit Totals(const std::vector<ListedEpisode>& list) : count(std::ssize(list)) {
-    double lengths = 0;
-    double returns = 0;
-    int64_t with_returns = 0;
-    for (const ListedEpisode& listed : list) {
-      if (!listed.episode.complete) continue;
-      ++complete;
-      lengths += static_cast<double>(listed.episode.length);
-      returns += listed.total.value_or(0);
-      with_returns += listed.total ? 1 : 0;
-    }
-    if (complete > 0) mean_length = lengths / static_cast<double>(complete);
-    if (with_returns > 0) mean_return = returns / static_cast<double>(with_returns);
+  void add(const ListedEpisode& listed) {
+    ++count;
+    cut_short += listed.episode.ended_by == EndedBy::writer ? 1 : 0;
+    if (!listed.episode.complete) return;
+    ++complete;
+    lengths += static_cast<double>(listed.episode.length);
+    returns += listed.total.value_or(0);
+    with_returns += listed.total ? 1 : 0;
+  }
+  std::optional<double> mean_length() const { return mean(lengths, complete); }
+  std::optional<double> mean_return() const { return mean(returns, with_returns); }
+  static std::optional<double> mean(double sum, int64_t values) {
+    return values > 0 ? std::optional(sum / static_cast<double>(values)) : std::nullopt;
   }
 
-  int64_t count;
+  int64_t count = 0;
   int64_t complete = 0;
-  std::optional<double> mean_length;
-  std::optional<double> mean_return;
+  int64_t cut_short = 0;
+  int64_t with_returns = 0;
+  double lengths = 0;
+  double returns = 0;
 };
 
 // An episode at a time, since there can be millions.
@@ -89,8 +88,8 @@ void print_episodes_json(std::span<const ListedEpisode> list, const Totals& tota
   std::string head = Json::object()
                          .add("count", Json::of_int(totals.count))
                          .add("complete", Json::of_int(totals.complete))
-                         .add("mean_length", json_real(totals.mean_length))
-                         .add("mean_return", json_real(totals.mean_return))
+                         .add("mean_length", json_real(totals.mean_length()))
+                         .add("mean_return", json_real(totals.mean_return()))
                          .dump();
   head.back() = ',';
   print_text(head + R"("episodes":[)");
@@ -102,6 +101,7 @@ void print_episodes_json(std::span<const ListedEpisode> list, const Totals& tota
                    .add("return", json_real(total))
                    .add("complete", Json::of_bool(episode.complete))
                    .add("ended", Json::of_bool(episode.ended))
+                   .add("ended_by", episode.ended_by ? Json::of_string(ended_by_name(*episode.ended_by)) : Json())
                    .add("first_row", Json::of_int(episode.first_id - first_id))
                    .add("last_row", Json::of_int(episode.last_id - first_id))
                    .dump());
@@ -110,16 +110,17 @@ void print_episodes_json(std::span<const ListedEpisode> list, const Totals& tota
 }
 
 void print_episodes(std::span<const ListedEpisode> list, const Totals& totals, int64_t first_id) {
-  Table table({">ID", ">LENGTH", ">RETURN", ">FIRST ROW", "STATE"});
+  Table table({">ID", ">LENGTH", ">RETURN", ">FIRST ROW", "ENDED BY", "STATE"});
   for (const auto& [episode, total] : list) {
     table.add({std::to_string(episode.id), std::to_string(episode.length), real_text(total),
-               std::to_string(episode.first_id - first_id), completeness(episode)});
+               std::to_string(episode.first_id - first_id), episode.ended_by ? ended_by_name(*episode.ended_by) : "-", completeness(episode)});
   }
   table.print();
   std::string line =
       fmt::format("{}, {} complete", counted(totals.count, "episode"), totals.complete);
-  if (totals.mean_length) line += ", with mean length " + real_text(totals.mean_length);
-  if (totals.mean_return) line += " and mean return " + real_text(totals.mean_return);
+  if (totals.mean_length()) line += ", with mean length " + real_text(totals.mean_length());
+  if (totals.mean_return()) line += " and mean return " + real_text(totals.mean_return());
+  if (totals.cut_short > 0) line += fmt::format("; {} cut short", totals.cut_short);
   print_line(line);
   if (std::ssize(list) < totals.count)
     print_note(fmt::format("{} of {} listed; --limit chooses more", list.size(), totals.count));
@@ -140,16 +141,18 @@ int episodes(const Arguments& arguments) {
     fail<ArgumentError>("{} has no \"reward\" key; name one with --reward-key",
                         quote(arguments.path));
   std::vector<ListedEpisode> list;
-  for (const Episode& episode : found.list()) {
+  Totals sums;
+  for (const Episode& episode : found.all(arguments.reverse && arguments.sort == "id")) {
     if ((episode.complete ? arguments.incomplete : arguments.complete) ||
         !lengths.contains(static_cast<double>(episode.length)))
       continue;
-    if (const std::optional<double> total = returns.of(episode); totals.contains(total))
-      list.push_back({episode, total});
+    const std::optional<double> total = returns.of(episode);
+    if (!totals.contains(total)) continue;
+    sums.add(list.emplace_back(ListedEpisode{episode, total}));
+    if (std::ssize(list) / 2 - 1024 > limit) keep_the_first(list, limit, arguments);
   }
-  sort_episodes(list, arguments);
-  (arguments.json ? print_episodes_json : print_episodes)(
-      std::span(list).first(std::min(std::ssize(list), limit)), Totals(list), source->first_id());
+  keep_the_first(list, limit, arguments);
+  (arguments.json ? print_episodes_json : print_episodes)(list, sums, source->first_id());
   return kFine;
 }
 

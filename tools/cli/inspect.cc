@@ -116,14 +116,25 @@ std::optional<int64_t> disk_bytes(const Path& path) {
   }
 }
 
-std::optional<std::vector<Episode>> episodes_of(const std::string& path,
+struct EpisodeCounts {
+  int64_t all = 0;
+  int64_t complete = 0;
+};
+
+std::optional<EpisodeCounts> count_episodes(const std::string& path,
                                                 const core::Description& found) {
   // Only a store keeps a list. Anywhere else, finding them takes a pass over the rows.
   constexpr int64_t kMostRowsScanned = 5'000'000;
   if (!found.rows || (!found.store && *found.rows > kMostRowsScanned)) return std::nullopt;
   try {
     const convert::Episodes episodes(path);
-    if (episodes.exist()) return episodes.list();
+    if (!episodes.exist()) return std::nullopt;
+    EpisodeCounts counts;
+    for (const Episode& episode : episodes.all()) {
+ ++counts.all;
+ counts.complete += episode.complete ? 1 : 0;
+ }
+ return counts;
   } catch (const Error& error) {
     print_warnings({fmt::format("the episodes cannot be counted: {}", error.what())});
   }
@@ -223,8 +234,7 @@ void add_branches(const Node& group, const Key& prefix, const std::string& stems
 int info(const Arguments& arguments) {
   const core::Description found = describe(arguments);
   const std::optional<int64_t> on_disk = disk_bytes(arguments.path);
-  const std::optional<std::vector<Episode>> episodes = episodes_of(arguments.path, found);
-  const int64_t complete = episodes ? std::ranges::count_if(*episodes, &Episode::complete) : 0;
+  const std::optional<EpisodeCounts> episodes = count_episodes(arguments.path, found);
   int64_t keys = 0;
   const Sizes sizes(arguments.path, found);
   Usage total;
@@ -241,8 +251,8 @@ int info(const Arguments& arguments) {
         .add("kind", Json::of_string(found.kind))
         .add("rows", json_count(found.rows))
         .add("capacity", json_count(found.capacity))
-        .add("episodes", episodes ? Json::of_int(std::ssize(*episodes)) : Json())
-        .add("complete_episodes", episodes ? Json::of_int(complete) : Json())
+        .add("episodes", episodes ? Json::of_int(episodes->all) : Json())
+        .add("complete_episodes", episodes ? Json::of_int(episodes->complete) : Json())
         .add("batch_size", Json::of_shape(found.root.shape))
         .add("bytes", Json::of_int(total.logical_bytes))
         .add("stored_bytes", Json::of_int(total.stored_bytes))
@@ -262,7 +272,7 @@ int info(const Arguments& arguments) {
   if (found.capacity || found.store)
     add("capacity", found.capacity ? std::to_string(*found.capacity) : "grows");
   if (episodes)
-    add("episodes", fmt::format("{}, of which {} complete", episodes->size(), complete));
+    add("episodes", fmt::format("{}, of which {} complete", episodes->all, episodes->complete));
   if (found.root.shape.size() != 1) add("batch size", shape_text(found.root.shape));
   add("keys", std::to_string(keys));
   const auto stored_as = [](const Usage& usage) {

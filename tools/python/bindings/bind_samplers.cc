@@ -86,6 +86,10 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
   return make_by_priority(slices_of(given));
 }
 
+void give_warnings(const core::Sampler& sampler) {
+  for (const std::string& message : sampler.take_warnings()) warn(message);
+}
+
 }  // namespace
 
 void bind_samplers(nb::module_& module) {
@@ -102,7 +106,9 @@ void bind_samplers(nb::module_& module) {
           "sample",
           [](Sampler& self, std::optional<int64_t> size, nb::handle form) {
             const RaggedAs ragged_as = to_ragged_as(form);
-            return to_tensordict(call_engine([&] { return self.sample(size); }), false, ragged_as);
+            core::Batch batch = call_engine([&] { return self.sample(size); });
+            give_warnings(self);
+            return to_tensordict(std::move(batch), false, ragged_as);
           },
           kAny, kAny)
       .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.begin_epoch(); }); })
@@ -110,6 +116,7 @@ void bind_samplers(nb::module_& module) {
            [](Sampler& self, nb::handle form) {
              const RaggedAs ragged_as = to_ragged_as(form);
              std::optional<core::Batch> batch = call_engine([&] { return self.next(); });
+             give_warnings(self);
              return batch ? to_tensordict(std::move(*batch), false, ragged_as) : nb::none();
            })
       .def("batches_per_epoch",

@@ -102,7 +102,9 @@ void bind_trees(nb::module_& module) {
       "load",
       [](const Path& path, nb::handle keys, bool write_through, bool allow_pickle) {
         const LoadOptions options{to_keys(keys), write_through};
-        Node root = call_engine([&] { return core::load(path, options, allow_pickle); });
+        std::vector<std::string> warnings;
+        Node root = call_engine([&] { return core::load(path, options, allow_pickle, &warnings); });
+        for (const std::string& message : warnings) warn(message);
         return build(root);
       },
       nb::arg(), nb::arg().none(), nb::arg(), nb::arg());

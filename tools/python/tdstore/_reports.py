@@ -1,7 +1,7 @@
 """What stores report."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -47,6 +47,9 @@ class Episode:
         ended: By an end key or a call, or because its handle closed or died.
         first_step: The step of its oldest live row.
         first_id, last_id: Its oldest and newest live rows.
+        ended_by: "flag" if an end key is set in its last row, "call" for `add_episode` or
+            `end_episode`, "writer" if its handle closed or died first, or None while it is open.
+            Comparisons leave it out.
     """
 
     id: int
@@ -56,6 +59,7 @@ class Episode:
     first_step: int
     first_id: int
     last_id: int
+    ended_by: Literal["flag", "call", "writer"] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

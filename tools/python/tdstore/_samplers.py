@@ -162,6 +162,7 @@ class UniformSampler(Sampler):
             flags are the last step's. Rows whose future is not written yet are skipped.
         gamma: The discount for `n_step`.
         reward_key, terminated_key: By default those names, under "next" or else at the root.
+            "terminals" and "terminations" also count as terminated.
         next_keys: By default "next", or else the root's keys that begin with "next_".
     """
 
