@@ -158,10 +158,11 @@ def test_unzipped_rows_need_no_warning():
     ("value", "cause"),
     [
         ([np.array([2**53 + 1]), np.array([0.5])], "rounds its integers"),
+        ([np.int64(2**53 + 1), np.float64(0.5)], "rounds its integers"),
         ([np.ma.array([1]), np.ma.array([2], mask=True)], "masked"),
         (UnbatchedTensor(torch.ones(2, 5)), "UnbatchedTensor"),
     ],
-    ids=["rounded", "masked", "unbatched"],
+    ids=["rounded arrays", "rounded scalars", "masked", "unbatched"],
 )
 def test_what_would_change_on_its_way_into_rows_is_refused(value, cause):
     with tdstore.temporary() as store, pytest.raises(tdstore.SchemaError, match=f"'x'.*{cause}"):
@@ -281,3 +282,10 @@ def test_integers_of_any_size_are_kept(path):
         store.add({"big": NonTensorData(value)})
     with tdstore.open(path) as store:
         assert store.attrs["big"] == store[0]["big"] == value
+
+
+def test_ragged_lists_of_bfloat16_tensors_keep_their_dtype():
+    value = torch.tensor(1.5, dtype=torch.bfloat16)
+    with tdstore.temporary(ragged=["x"]) as store:
+        store.extend({"x": [[value], [value, value]]})
+        assert (store[1]["x"].dtype, store[1]["x"].tolist()) == (torch.bfloat16, [1.5, 1.5])

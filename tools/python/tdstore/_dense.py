@@ -129,8 +129,12 @@ def dense_array(value: object) -> Dense | str:
                 return TOO_WIDE
             dtype = "int64" if max(exact) < 2**63 else "uint64"
             array = np.array(exact, dtype).reshape(array.shape)
-        elif is_list_of_arrays and _rounds_integers(value, array):
-            return "a list of arrays whose common dtype, float64, rounds its integers; cast them"
+        elif (
+            isinstance(value, list | tuple)
+            and not is_literal(value)
+            and _rounds_integers(value, array)
+        ):
+            return "a list whose common dtype, float64, rounds its integers; cast them"
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":

@@ -87,9 +87,7 @@ def for_store(
     `capacity` is the most rows that the batch may have.
     """
     if batch_rank > 0 and isinstance(value, UnbatchedTensor):
-        return (
-            "an UnbatchedTensor, which has no rows; expand it to the batch size, or put it in attrs"
-        )
+        return "an UnbatchedTensor, which has no rows; expand it to the batch size, or leave it out"
     if fault := _too_large(value, batch_rank, is_values is False, capacity):
         return fault
     if is_non_tensor(value):
