@@ -7,8 +7,9 @@
 //  - The edit mutex is held by the slow changes (update, clear, attributes and fixing the schema),
 //    and by the user's lock().
 //
-// Only the owner of the edit mutex may wait for one of the other two while it holds one. There is
-// one such owner at a time, so there is no deadlock, whatever the user calls inside lock().
+// Only the owner of the edit mutex, or the last writer as it closes, may wait for one of the other
+// two while it holds one. There is one such owner at a time, so there is no deadlock, whatever the
+// user calls inside lock().
 #pragma once
 
 #include <functional>

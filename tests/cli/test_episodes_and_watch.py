@@ -41,7 +41,7 @@ def test_lengths_returns_and_completeness(store):
     info = cli_json("info", store.path)
     assert (info["episodes"], info["complete_episodes"]) == (4, 2)
     text = " ".join(cli("episodes", store.path).stdout.split())
-    assert "0 2 5 0 start lost" in text
+    assert "0 2 5 0 flag start lost" in text
     assert text.endswith("open 4 episodes, 2 complete, with mean length 3.5 and mean return 25")
     assert files_of(store.path) == before
 

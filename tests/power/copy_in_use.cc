@@ -98,7 +98,15 @@ void run_copy(const Trial& trial) {
   // From here on the copy is the store under test.
   space.store_path = space.copy_path;
   space.models.store = found;
-  space.run(op::open());
+  try {
+    space.run(op::open());
+  } catch (const CorruptError& error) {
+    // A store that grows refuses to drop whole rows for good, and says how to keep them.
+    require(!reader.capacity() && std::string_view(error.what()).ends_with("to a new store"), "{}", error.what());
+    require(core::recover(space.copy_path, space.scratch / "saved").rows > report->rows,
+            "the writer was refused, though it would have dropped no whole row");
+    return;
+  }
   require_same(observe(*space.handle), found, "unlike a reader, a writer");
   require_verified(space.handle->verify());
   require_writing_works(space);
