@@ -275,6 +275,19 @@ def test_an_export_whose_keys_mark_its_episodes_is_silent(load, tmp_path, path, 
     assert heard(tdstore.export_data, path, out, rows=rows) == ""
 
 
+def test_an_export_takes_no_memory_for_each_episode(tmp_path, path):
+    count = 2_000_000
+    with tdstore.open(path, "x") as store:
+        store.extend({"x": np.arange(count, dtype=np.int32), "done": np.ones(count, bool)})
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20))
+
+    assert cli("export", path, tmp_path / "out.npz", preexec_fn=limit).stderr == ""
+    assert np.load(tmp_path / "out.npz")["x"][-1] == count - 1
+    assert str(count - 1) in cli("show", path, "--episode=-1", preexec_fn=limit).stdout
+
+
 def test_exports_of_skipped_steps_or_of_several_environments_say_so(tmp_path, path):
     resumed(path)
     out = tmp_path / "out.npz"
