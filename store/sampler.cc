@@ -18,6 +18,7 @@ class Sampler::Impl {
   Impl(const Store& store, int64_t size, Kind given_kind, SamplerOptions given_options, double beta)
       : handle(store.handle_),
         path(store.path()),
+        warnings(store.handle_->options.warnings),
         batch_size(size),
         kind(std::move(given_kind)),
         options(std::move(given_options)) {
@@ -108,6 +109,7 @@ class Sampler::Impl {
 
   const std::weak_ptr<Handle> handle;
   const Path path;
+  const std::shared_ptr<Warnings> warnings;
   const int64_t batch_size;
   const Kind kind;
   const SamplerOptions options;
@@ -180,6 +182,8 @@ std::optional<int64_t> Sampler::batches_per_epoch() const {
   return impl_->with_session(
       [&](Session& session) { return impl_->epochs(session, impl_->batch_size).batch_count(); });
 }
+
+std::vector<std::string> Sampler::take_warnings() const { return impl_->warnings->take(); }
 
 double Sampler::beta() const { return state_dict().beta; }
 

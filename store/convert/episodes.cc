@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "format/limits.h"
 #include "format/shape.h"
 #include "store/convert/episode_check.h"
 #include "store/convert/reshape_tree.h"
@@ -63,6 +64,11 @@ core::Description with_labels(core::Description found, int64_t rows) {
     }
   }
   return found;
+}
+
+RowList positions_of(std::vector<int64_t> ids, const Source& source) {
+  for (int64_t& id : ids) id -= source.first_id();
+  return RowList::of(std::move(ids));
 }
 
 class EpisodeOrder final : public Source {
@@ -170,45 +176,58 @@ void Episodes::require() const {
       hint_);
 }
 
-std::vector<Episode> Episodes::list() const {
+EpisodeRange Episodes::all(bool reverse) const {
   require();
-  if (store_) return store_->episodes();
+  if (store_) return store_->iter_episodes(reverse);
+  if (environments_.size() == 1) {
+    return EpisodeRange([this, reverse, left = IdRange{0, format::kMaxRows}]() mutable {
+      return environments_[0]->episodes().take_page(left, reverse);
+    });
+  }
   std::vector<Episode> all;
   const int64_t count = std::ssize(environments_);
   for (int64_t environment = 0; environment < count; ++environment) {
     for (const Episode& episode : environments_[environment]->episodes().list())
       all.emplace_back(episode).id = episode.id * count + environment;
   }
-  if (count > 1) std::ranges::sort(all, {}, &Episode::id);
-  return all;
-}
-
-void Episodes::for_each(const std::function<void(const Episode&)>& visit) const {
-  for (const Episode& episode : list()) visit(episode);
+  std::ranges::sort(all, {},
+                    [&](const Episode& episode) { return reverse ? -episode.id : episode.id; });
+  return EpisodeRange([left = std::move(all)]() mutable { return std::exchange(left, {}); });
 }
 
 RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
+  if (store_ && id < format::kMaxRows) {
+    IdRange only{id, id + 1};
+    const std::vector<Episode> found = store_->take_episodes(only, false);
+    if (!found.empty()) return rows_of(found[0], source);
+  }
   const int64_t count = std::ssize(environments_);
-  std::vector<int64_t> rows = store_ ? store_->episode_ids(id)
-                                     : environments_.at(id % count)->episodes().rows_of(id / count);
-  for (int64_t& row : rows) row -= source.first_id();
-  return RowList::of(std::move(rows));
+  return positions_of(store_ ? store_->episode_ids(id)
+                             : environments_.at(id % count)->episodes().rows_of(id / count),
+                      source);
 }
 
 RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
-  if (episode.last_id - episode.first_id >= episode.length) return rows_of(episode.id, source);
-  return {episode.first_id - source.first_id(), episode.length};
+  if (episode.last_id - episode.first_id < episode.length)
+    return {episode.first_id - source.first_id(), episode.length};
+  return positions_of(
+      store_ ? store_->episode_ids(episode)
+             : environments_[episode.id % environments_.size()]->episodes().rows_of(episode),
+      source);
 }
 
 EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const RowList& rows) {
   EpisodeDigest digest;
   const int64_t stop = rows.start + rows.count;
-  episodes.for_each([&](const Episode& episode) {
+  for (const Episode& episode : episodes.all()) {
     int64_t first = episode.first_id - source.first_id();
     int64_t last = episode.last_id - source.first_id();
-    if (last < rows.start || first >= stop) return;
-    if (first >= rows.start && last < stop) return digest.add(first, last, episode.length);
+    if (last < rows.start || first >= stop) continue;
+    if (first >= rows.start && last < stop) {
+      digest.add(first, last, episode.length);
+      continue;
+    }
     const RowList steps = episodes.rows_of(episode, source);
     int64_t length = 0;
     for (int64_t i = 0; i < steps.count; ++i) {
@@ -217,7 +236,7 @@ EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const Ro
       last = steps[i];
     }
     if (length > 0) digest.add(first, last, length);
-  });
+  }
   return digest;
 }
 
@@ -229,7 +248,7 @@ std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episode
   for (int64_t i = 0; i < rows.count; ++i) is_chosen[rows[i]] = true;
   std::vector<int64_t> positions;
   std::vector<int64_t> labels;
-  episodes.for_each([&](const Episode& episode) {
+  for (const Episode& episode : episodes.all()) {
     const int64_t first = std::ssize(positions);
     const RowList steps = episodes.rows_of(episode, *source);
     for (int64_t i = 0; i < steps.count; ++i) {
@@ -239,7 +258,7 @@ std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episode
     }
     if (const int64_t length = std::ssize(positions) - first; length > 0)
       digest.add(first, first + length - 1, length);
-  });
+  }
   if (std::ssize(positions) != rows.count) fail<EvictedError>("rows were evicted meanwhile");
   return std::make_unique<EpisodeOrder>(std::move(source), std::move(positions), std::move(labels));
 }

@@ -29,8 +29,7 @@ class Episodes {
 
   bool exist() const;
   // These throw SchemaError, which says what to pass, if none exist.
-  std::vector<Episode> list() const;                                      // by id
-  void for_each(const std::function<void(const Episode&)>& visit) const;  // likewise
+  EpisodeRange all(bool reverse = false) const;  // by id; this object must outlive it
   // Its live rows in order, as positions in `source`, which was opened on the same path.
   RowList rows_of(int64_t id, const Source& source) const;
   RowList rows_of(const Episode& episode, const Source& source) const;  // faster

@@ -25,6 +25,8 @@ Node read_tree(Source& source, const std::string& folder, const ReadRequest& req
 struct Foreign {
   Description description;
   Attrs attrs{};  // the metadata of a safetensors file
+  // Set for a store that has lost its .tdstore/, and then also among the description's warnings.
+  std::optional<std::string> partial_copy_warning{};
 
   // The rest is for a checkpoint, whose tensors are a ring in slot order.
   int64_t first_slot = 0;  // of the oldest row
@@ -36,6 +38,9 @@ struct Foreign {
 };
 // The one place that tells the formats apart.
 Foreign read_foreign(const Path& path, const ReadRequest& request);
+
+// Whether the folder's meta.json is one that a store wrote.
+bool has_store_marker(const os::Directory& root);
 
 // Throws UnsupportedError for data that only `may_stream` reads. `what` names its format.
 [[noreturn]] void fail_needs_import(const std::string& path, std::string_view what);

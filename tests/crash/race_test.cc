@@ -166,6 +166,35 @@ TEST_F(Race, WritableSnapshotHoldsWritersOff) {
   EXPECT_EQ(observe(space.copy_path).values, count_from(1, 8));
 }
 
+TEST_F(Race, TheNextWriteFinishesAClearThatWasCutShort) {
+  space.run(op::append(9, 3));
+  space.hook.on_call = [](os::Call call, std::string_view name) {
+    return call == os::Call::write && name.ends_with("commit") ? EIO : 0;
+  };
+  EXPECT_THROW(space.handle->clear(), IoError);
+  space.hook.on_call = nullptr;
+  space.handle->extend(TestRows::range(20, 7).batch());
+  EXPECT_EQ(space.handle->segments().size(), 1);
+  EXPECT_EQ(observe(space.store_path).values, count_from(20, 7));
+}
+
+// A reader of a copy has a state of its own, in which `tail` never moves.
+TEST_F(Race, AReaderOfACopyLeavesOutRowsThatTheFirstWriterReplacesMeanwhile) {
+  space.run(op::snapshot());
+  const Path copy = space.scratch / "copied";
+  std::filesystem::copy(space.copy_path, copy, std::filesystem::copy_options::recursive);
+  const core::Store cold = core::Store::open(copy);
+  bool has_written = false;
+  // The first use of the priorities' file comes after the reader has noted the window.
+  space.hook.on_call = [&](os::Call call, std::string_view name) {
+    if (call == os::Call::map && name.ends_with("priorities") && !std::exchange(has_written, true))
+      core::Store::open(copy, Mode::read_write)
+          .extend(TestRows::range(9, 3).batch(), {.priority = {5}});
+    return 0;
+  };
+  EXPECT_EQ(cold.priorities(), std::vector<float>(5, 1));
+}
+
 // The flush leaves out of episodes.mdb the rows that an append takes meanwhile. If the power then
 // fails before that append reaches the disk, they are back.
 TEST(RaceWithAFlush, RowsThatAPowerLossBringsBackAreInTheirEpisodes) {

@@ -107,3 +107,40 @@ def test_a_terminated_step_needs_no_future_in_an_open_episode(path):
     store.extend(steps(0, 0, 4, done=True))
     batch = everything(store, n_step=3, terminated_key=("next", "done"))
     assert batch["steps_to_next_obs"].tolist() == [3, 3, 2, 1]
+
+
+def one_episode(store, flag):
+    steps = torch.arange(5.0)
+    store.add_episode({"obs": steps, "next_obs": steps + 1, "reward": steps, flag: steps == 4})
+
+
+def in_order(store, **options):
+    return tdstore.UniformSampler(store, 5, replacement=False, shuffle=False, n_step=3, **options)
+
+
+@pytest.mark.parametrize("flag", ["terminals", "terminations", "dones", "timeouts", "truncations"])
+def test_the_usual_names_of_other_libraries_come_from_the_last_step(path, flag):
+    with tdstore.open(path, "x") as store:
+        one_episode(store, flag)
+        batch = in_order(store).sample()
+    assert batch["next_obs"].tolist() == [3, 4, 5, 5, 5]
+    assert batch[flag].tolist() == [False, False, True, True, True]
+
+
+def test_a_flag_with_an_unknown_name_draws_a_warning_whose_advice_works(path):
+    with tdstore.open(path, "x") as store:
+        one_episode(store, "game_over")
+        with pytest.warns(tdstore.StoreWarning, match=r"'game_over'.*terminated_key="):
+            in_order(store)
+        batch = in_order(store, terminated_key="game_over").sample()
+    assert batch["game_over"].tolist() == [False, False, True, True, True]
+
+
+def test_episodes_that_only_their_writer_can_end_draw_a_warning_whose_advice_works(path):
+    steps = torch.arange(5.0)
+    with tdstore.open(path, "x", episode_key="run") as store:
+        store.extend({"obs": steps, "next_obs": steps + 1, "reward": steps, "run": steps > 9})
+        with pytest.warns(tdstore.StoreWarning, match=r"last 2 steps.*end_episode"):
+            assert in_order(store).sample()["obs"].tolist() == [0, 1, 2]
+        store.end_episode()
+        assert in_order(store).sample()["obs"].tolist() == [0, 1, 2, 3, 4]

@@ -190,27 +190,39 @@ TEST_F(Places, AnotherMachineIsRefusedWhileAWriterIsAttached) {
   EXPECT_EQ(values_of(Store::open(path)), count_from(0, 5));
 }
 
-TEST_F(Places, ANetworkFilesystemServesOneWritingProcess) {
+TEST_F(Places, ANetworkFilesystemServesTheProcessesOfOneMachine) {
   place.is_network = true;
   Store store = create();
   EXPECT_EQ(Store::open(path, Mode::read_write).add(TestRows::range(5, 1).row()), 5);
+  // Sanitizers do not let a child of several threads start a thread, as every writer here does.
+  store.close();
   const pid_t child = ::fork();
   if (child == 0) {
-    try {
-      Store::open(path, Mode::read_write);
-    } catch (const BusyError& error) {
-      ::_exit(std::string_view(error.what()).find("network") != std::string_view::npos &&
-                      Store::open(path).size() == 6
-                  ? 0
-                  : 1);
-    }
-    ::_exit(1);
+    Store own = Store::open(path, Mode::read_write);
+    own.add(TestRows::range(6, 1).row());
+    ::_exit(own.wait({.min_len = 8, .timeout = Seconds(60)}) ? 0 : 1);
   }
+  ASSERT_TRUE(Store::open(path).wait({.min_len = 7, .timeout = Seconds(60)}));
+  store = Store::open(path, Mode::read_write);
+  EXPECT_EQ(store.add(TestRows::range(7, 1).row()), 7);
   int status = -1;
   ::waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
   store.snapshot(scratch / "copy");
-  EXPECT_EQ(values_of(Store::open(scratch / "copy")), count_from(0, 6));
+  EXPECT_EQ(values_of(Store::open(scratch / "copy")), count_from(0, 8));
+}
+
+// No lock of the first machine's reaches the second, and nothing says so.
+TEST_F(Places, AnotherMachineIsRefusedWhereLocksDoNotReachIt) {
+  place.is_network = place.lacks_locks = true;
+  Store store = create();
+  place.boot_suffix = "other";
+  for (const Mode mode : {Mode::read, Mode::read_write, Mode::replace}) {
+    EXPECT_THAT([&] { Store::open(path, mode); }, ThrowsMessage<BusyError>(HasSubstr("another machine")));
+  }
+  store.add(TestRows::range(5, 1).row());
+  store.close();
+  EXPECT_EQ(values_of(Store::open(path, Mode::read_write)), count_from(0, 6));
 }
 
 TEST_F(Places, AFilesystemWithoutLocksWorksWithAWarning) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <thread>
 
@@ -49,13 +50,16 @@ Look look_at(const Arguments& arguments) {
   const convert::Episodes episodes(arguments.path, episode_keys(arguments));
   const Returns returns(*source, episodes, arguments);
   if (!episodes.exist()) return look;
-  std::vector<Episode> list = episodes.list();
-  look.episodes = std::ssize(list);
-  std::erase_if(list, [](const Episode& episode) { return !episode.complete; });
-  const auto recent = list.end() - static_cast<int64_t>(std::min(list.size(), kRecentEpisodes));
-  std::ranges::nth_element(list, recent, {}, &Episode::last_id);
-  std::ranges::sort(recent, list.end(), {}, &Episode::last_id);
-  for (const Episode& episode : std::span(recent, list.end())) {
+  std::multimap<int64_t, Episode> recent;  // by their last rows
+  look.episodes = 0;
+  for (const Episode& episode : episodes.all(true)) {
+    ++*look.episodes;
+    const bool is_full = recent.size() == kRecentEpisodes;
+    if (!episode.complete || (is_full && episode.last_id <= recent.begin()->first)) continue;
+    if (is_full) recent.erase(recent.begin());
+    recent.emplace(episode.last_id, episode);
+  }
+  for (const auto& [last_id, episode] : recent) {
     if (const std::optional<double> total = returns.of(episode)) look.returns.push_back(*total);
   }
   return look;

@@ -48,6 +48,9 @@ class Sampler {
   SamplerState state_dict() const;
   void load_state_dict(const SamplerState& state);
 
+  // The store's, for a caller that has only the sampler.
+  std::vector<std::string> take_warnings() const;
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

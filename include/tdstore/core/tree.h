@@ -50,6 +50,8 @@ void save(const Node& root, const Path& path, const SaveOptions& options = {});
 
 // Maps a memmap directory, a store, a .tdz archive or a consolidated file. A pickled entry is an
 // error unless `allow_pickle`, which returns its bytes unopened. Thread-safe.
-Node load(const Path& path, const LoadOptions& options = {}, bool allow_pickle = false);
+// `warnings` receives what the user should hear about.
+Node load(const Path& path, const LoadOptions& options = {}, bool allow_pickle = false,
+          std::vector<std::string>* warnings = nullptr);
 
 }  // namespace tdstore::core

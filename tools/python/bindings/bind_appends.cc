@@ -35,16 +35,34 @@ WriteOptions write_options(nb::handle stream, nb::handle priority, const Input& 
           per_row<double>(priority, "priority", input, is_batch)};
 }
 
+nb::list episode_records(const std::vector<Episode>& episodes) {
+  std::array<nb::object, 3> causes;
+  for (const EndedBy cause : {EndedBy::flag, EndedBy::call, EndedBy::writer})
+    causes[static_cast<size_t>(cause)] = nb::str(ended_by_name(cause));
+  nb::list records;
+  for (const Episode& episode : episodes) {
+    records.append(nb::make_tuple(
+        episode.id, episode.length, episode.complete, episode.ended, episode.first_step,
+        episode.first_id, episode.last_id,
+        episode.ended_by ? causes[static_cast<size_t>(*episode.ended_by)] : nb::none()));
+  }
+  return records;
+}
+
 void bind_episodes(nb::class_<Store>& type) {
   type.def("end_episode", method<int64_t>(&Engine::end_episode));
   type.def("has_episodes", method<>(&Engine::has_episodes));
   type.def("episodes", [](Store& self) {
-    nb::list records;
-    for (const Episode& episode : self.call([](Engine& store) { return store.episodes(); })) {
-      records.append(nb::make_tuple(episode.id, episode.length, episode.complete, episode.ended,
-                                    episode.first_step, episode.first_id, episode.last_id));
-    }
-    return records;
+    return episode_records(self.call([](Engine& store) { return store.episodes(); }));
+  });
+  type.def("take_episodes", [](Store& self, int64_t start, int64_t stop, bool from_the_end) {
+    IdRange left{start, stop};
+    const auto page =
+        self.call([&](Engine& store) { return store.take_episodes(left, from_the_end); });
+    return nb::make_tuple(episode_records(page), left.start, left.stop);
+  });
+  type.def("episode_count", [](Store& self) {
+    return self.call([](Engine& store) { return store.episode_count(); });
   });
   type.def("episode", reader<int64_t>([](Engine& store, int64_t id, const Keys& keys) {
              return store.episode(id, keys);

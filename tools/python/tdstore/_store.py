@@ -106,6 +106,26 @@ class Store:
         """The episodes that have live rows, oldest first."""
         return list(starmap(Episode, self._native.episodes()))
 
+    def iter_episodes(self, reverse: bool = False) -> Iterator[Episode]:
+        """The same as `episodes` without a list, for a store that has millions.
+
+        Episodes that begin after the iteration has started are left out.
+
+        Args:
+            reverse: Newest first.
+        """
+        start, stop = 0, self.write_count
+        while True:
+            page, start, stop = self._native.take_episodes(start, stop, bool(reverse))
+            if not page:
+                return
+            yield from starmap(Episode, page)
+
+    @property
+    def episode_count(self) -> int:
+        """The length of `episodes`, found without making that list."""
+        return self._native.episode_count()
+
     def episode(
         self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
     ) -> TensorDict:
