@@ -46,6 +46,27 @@ std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   return trees;
 }
 
+// Adds one more end flag to the marks of a file of loose arrays, for the row before each start.
+void mark_ends_before(const std::vector<int64_t>& starts, int64_t rows, std::vector<Node>& trees,
+                      EpisodeKeys& keys) {
+  if (starts.empty() || rows == 0) return;
+  if (trees.empty()) trees.push_back({.shape = {rows}});
+  if (!keys.end_keys) {
+    core::for_each_entry(trees[0],
+                         [&ends = keys.end_keys.emplace()](const Key& key, const Node& node) {
+                           if (node.kind == Node::Kind::tensor) ends.push_back(key);
+                         });
+  }
+  const Node& flag = trees[0].children.emplace_back(Node{.kind = Node::Kind::tensor,
+                                                         .name = "before a start",
+                                                         .shape = {rows, 1},
+                                                         .dtype = DType::boolean,
+                                                         .data = core::allocate_bytes(rows)});
+  std::memset(flag.data.get(), 0, rows);
+  for (const int64_t start : starts) flag.data.get()[(start + rows - 1) % rows] = std::byte{1};
+  keys.end_keys->emplace_back(flag.name);
+}
+
 core::Description with_labels(core::Description found, int64_t rows) {
   set_rows(found.root, rows);
   const Key key = core::default_episode_key();
@@ -136,7 +157,7 @@ bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given) {
           (given.end_keys && std::ranges::count(*given.end_keys, key) > 0));
 }
 
-Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
+Episodes::Episodes(const Path& path, EpisodeKeys keys) : path_(os::resolve(path)) {
   if (core::is_store(path_)) {
     StoreOptions options;
     options.end_keys = keys.end_keys;
@@ -150,11 +171,16 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
   hint_ = episode_hint(source->leaves());
+  const int64_t rows = source->rows();
+  // The same names count here as in an import.
+  const bool goes_by_names = source->has_loose_arrays() && !keys.end_keys && !keys.episode_key;
+  if (goes_by_names) keys.end_keys = usual_end_keys(source->leaves());
+  std::vector<Node> trees = read_episode_marks(*source, keys);
+  if (goes_by_names) mark_ends_before(usual_starts(*source), rows, trees, keys);
   core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
-  const int64_t rows = source->rows();
-  for (Node& marks : read_episode_marks(*source, keys)) {
+  for (Node& marks : trees) {
     core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows},
                           .first_id = source->first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));

@@ -25,7 +25,7 @@ bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given);
 // environment e has the id s * environments + e.
 class Episodes {
  public:
-  explicit Episodes(const Path& path, const EpisodeKeys& keys = {});
+  explicit Episodes(const Path& path, EpisodeKeys keys = {});
 
   bool exist() const;
   // These throw SchemaError, which says what to pass, if none exist.

@@ -171,8 +171,9 @@ std::string episode_hint(const std::vector<Leaf>& leaves) {
     return hint;
   }
   if (const std::optional<size_t> flag = usual_start_flag(leaves)) {
-    return fmt::format("; {} marks first steps, which only an import of a .npz file follows",
-                       quote_key(leaves[*flag].key));
+    return fmt::format(
+        "; {} marks first steps, which counts only in a file of loose arrays, such as a .npz",
+        quote_key(leaves[*flag].key));
   }
   for (const Leaf& leaf : leaves) {
     if (leaf.by_row && is_end_name(words_of(leaf.key).back()) &&

@@ -49,6 +49,7 @@ std::unique_ptr<Session> session_on(Home home, Foreign foreign) {
   for (const std::string& warning : foreign.description.warnings) home.warn(warning);
   Columns columns;
   collect(home, root, {}, 0, root.shape, columns);
+  home.is_checkpoint = foreign.description.kind == "torchrl";
   home.manifest = {.end_keys = home.options.end_keys, .episode_key = home.options.episode_key};
   return std::make_unique<Session>(std::move(home), window_of(foreign), std::move(columns.schema),
                                    columns.data, foreign.priorities);

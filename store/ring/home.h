@@ -62,6 +62,7 @@ struct Home {
   format::Manifest manifest{};
   uint64_t directory_id = 0;
   bool is_on_network = false;
+  bool is_checkpoint = false;  // TorchRL's
   os::Machine machine{};
 };
 

@@ -6,7 +6,29 @@
 
 namespace tdstore::core {
 
-Layout::Layout(Table& table, const SamplerOptions& options, Wanted wanted) {
+namespace {
+
+// A checkpoint may have an "index" of the user's own. It can be sampled all the same, and the row
+// ids then take that key's place.
+Keys keys_to_sample(Session& session, const SamplerOptions& options) {
+  const Home& home = session.home();
+  if (!home.is_checkpoint || !options.keys.empty() || options.index_key != format::kSlotKey ||
+      !session.table()->whole().find(0, format::kSlotKey))
+    return options.keys;
+  home.warn(fmt::format(
+      "samples of {} have row ids in place of its own key {}; pass another index_key= to get both",
+      home.name(), quote_key(format::kSlotKey)));
+  Keys keys;
+  for (const Entry& entry : std::span(*session.table()->schema()).subspan(1)) {
+    if (entry.parent == 0 && entry.name != format::kSlotKey) keys.emplace_back(entry.name);
+  }
+  return keys;
+}
+
+}  // namespace
+
+Layout::Layout(Session& session, const SamplerOptions& options, Wanted wanted) {
+  Table& table = session.table_or_fail();
   boost::container::static_vector<AddedKey, 5> added;
   boost::container::static_vector<int32_t*, 5> positions;
   const auto add = [&](bool applies, const std::optional<std::string>& name, DType dtype,
@@ -20,7 +42,7 @@ Layout::Layout(Table& table, const SamplerOptions& options, Wanted wanted) {
   add(wanted.mask, options.mask_key, DType::boolean, "mask_key", mask);
   add(wanted.n_step, options.gamma_key, DType::float32, "gamma_key", gamma);
   add(wanted.n_step, options.steps_key, DType::int64, "steps_key", steps);
-  selection = table.select(options.keys, {added.data(), added.size()});
+  selection = table.select(keys_to_sample(session, options), {added.data(), added.size()});
   auto next = static_cast<int32_t>(selection->schema->size() - added.size());
   for (int32_t* position : positions) *position = next++;
   repeats = format::byte_size(DType::uint8, selection->schema->front().shape);

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "store/memory/buffer_pool.h"
-#include "store/schema/table.h"
+#include "store/rows/session.h"
 #include "tdstore/core/sampler.h"
 
 namespace tdstore::core {
@@ -17,7 +17,7 @@ struct Layout {
     bool n_step = false;
   };
 
-  Layout(Table& table, const SamplerOptions& options, Wanted wanted);
+  Layout(Session& session, const SamplerOptions& options, Wanted wanted);
 
   // Fills an added column with value(i) for row i. Rows that have a batch size of their own repeat
   // it across that.

@@ -4,8 +4,7 @@ namespace tdstore::core {
 
 RowFormat::RowFormat(Session& session, const SamplerOptions& options,
                      const std::optional<NStep>& n_step, bool with_importance_weights)
-    : layout(session.table_or_fail(), options,
-             {.weight = with_importance_weights, .n_step = n_step.has_value()}) {
+    : layout(session, options, {.weight = with_importance_weights, .n_step = n_step.has_value()}) {
   if (n_step) transitions.emplace(session, layout, *n_step);
 }
 

@@ -11,7 +11,7 @@ namespace {
 class SlicePolicy : public Policy {
  public:
   SlicePolicy(Session& session, const SliceOptions& slices, const SamplerOptions& options)
-      : layout_(session.table_or_fail(), options,
+      : layout_(session, options,
                 {.weight = slices.by == SliceBy::priority, .mask = can_have_padding(slices)}),
         chooser_(slices, layout_.selection->row_bytes) {}
 

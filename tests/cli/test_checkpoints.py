@@ -66,6 +66,20 @@ def test_torchrls_index_is_left_out_however_rows_were_written(tmp_path):
     assert "index" not in cli_json("show", tmp_path / "checkpoint")["data"]
 
 
+def test_a_checkpoint_with_a_users_own_index_can_be_sampled_in_place(tmp_path):
+    from torchrl.data import LazyMemmapStorage, ReplayBuffer
+
+    buffer = ReplayBuffer(storage=LazyMemmapStorage(20))
+    buffer.extend(TensorDict({"x": torch.arange(10), "index": torch.arange(10) / 4}, [10]))
+    buffer.dumps(tmp_path / "checkpoint")
+    with tdstore.open(tmp_path / "checkpoint") as store:
+        with pytest.warns(tdstore.StoreWarning, match="another index_key="):
+            batch = store.sample(8)
+        assert batch["index"].tolist() == batch["x"].tolist()
+        batch = store.sample(8, index_key="id")
+        assert (batch["index"] * 4).tolist() == batch["id"].tolist()
+
+
 def test_a_users_own_index_is_kept(tmp_path, path):
     buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(6))
     buffer.extend(TensorDict(index=torch.tensor([0, 1, 0]), x=torch.ones(3), batch_size=[3]))

@@ -80,13 +80,33 @@ def test_show_and_stats_follow_one_episode(store):
 def test_other_formats_have_episodes_too(tmp_path, path):
     file = tmp_path / "rows.npz"
     np.savez_compressed(file, rewards=np.arange(6.0), terminals=np.arange(6) % 4 == 3)
-    assert cli_json("info", file)["episodes"] is None
-    assert "--end-keys" in refusal("episodes", file)
+    assert cli_json("info", file)["episodes"] == 2
+    np.savez(tmp_path / "unknown.npz", rewards=np.arange(6.0), over=np.arange(6) % 4 == 3)
+    assert cli_json("info", tmp_path / "unknown.npz")["episodes"] is None
+    assert "--end-keys" in refusal("episodes", tmp_path / "unknown.npz")
     assert "'terminals'?" in refusal("episodes", file, "--end-keys", "terminal")
     wanted = [(0, 4, 6), (4, 2, 9)]
     assert [episode[:3] for episode in listed(file, "--end-keys", "terminals")] == wanted
     tdstore.import_data(file, path, end_keys=["terminals"])
     assert [episode[:3] for episode in listed(path)] == wanted
+
+
+@pytest.mark.parametrize(
+    ("marks", "lengths"),
+    [
+        ({"terminals": np.arange(6) == 1, "timeouts": np.arange(6) == 5}, [2, 4]),
+        ({"episode_starts": np.arange(6) % 4 == 0}, [4, 2]),
+        ({"episode_ends": np.array([1, 6])}, [1, 5]),
+        ({"is_first": np.arange(6) % 4 == 0, "done": np.arange(6) == 0}, [1, 3, 2]),
+        ({"is_first": np.arange(6) % 4 == 0, "dones": np.arange(6) == 0}, [1, 3, 2]),
+    ],
+)
+def test_the_inspecting_commands_find_the_episodes_that_an_import_does(tmp_path, marks, lengths):
+    file = tmp_path / "rows.npz"
+    np.savez(file, rewards=np.arange(6.0), actions=np.zeros(6), **marks)
+    cli("import", file, tmp_path / "store")
+    assert [episode[1] for episode in listed(file)] == lengths
+    assert listed(file) == listed(tmp_path / "store")
 
 
 def test_an_export_by_episode_comes_back_with_the_same_episodes(store, tmp_path):
