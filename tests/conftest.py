@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 
 import pytest
 from helpers import rows
@@ -6,8 +7,16 @@ from hypothesis import settings
 
 import tdstore
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+SEED = os.environ.get("TDSTORE_SEED")
+settings.register_profile(
+    "seeded", derandomize=SEED is None, database=None, deadline=None, max_examples=60
+)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    config.option.hypothesis_seed = SEED
 
 
 def pytest_collection_finish():
@@ -17,7 +26,9 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
-    """A worker gets whole files, and all of those that share the Ray cluster."""
+    """A worker that gets whole files gets all of those that share the Ray cluster."""
+    if config.option.dist != "loadfile":
+        return None
     from xdist.scheduler import LoadFileScheduling
 
     class Scheduling(LoadFileScheduling):

@@ -10,13 +10,16 @@
 #include "format/meta_json.h"
 #include "format/shape.h"
 #include "format/store_files.h"
+#include "tests/support/scratch.h"
 
 namespace tdstore::format {
 namespace {
 
 template <class Property>
 void expect_property(const Property& property) {
-  ::setenv("RC_PARAMS", "seed=1 max_success=300", 0);
+  const std::string parameters =
+      "max_success=300 seed=" + std::to_string(testing::first_seed() + 1);
+  ::setenv("RC_PARAMS", parameters.c_str(), 0);
   EXPECT_TRUE(rc::check(property));
 }
 
