@@ -4,6 +4,7 @@
 #include "format/limits.h"
 #include "format/shape.h"
 #include "format/text.h"
+#include "store/os/pages.h"
 #include "tdstore/options.h"
 
 namespace tdstore::core {
@@ -18,14 +19,10 @@ inline int64_t checked_capacity(std::optional<int64_t> capacity) {
   return capacity.value_or(format::kMaxRows);
 }
 
-// Each priority goes to all the ids under it, so its shape must lead theirs, trailing ones aside.
-inline void check_priority_shape(std::span<const int64_t> ids, std::span<const int64_t> priority) {
-  std::span<const int64_t> leading = priority;
-  while (!leading.empty() && leading.back() == 1) leading = leading.first(leading.size() - 1);
-  if (format::starts_with(ids, leading)) return;
-  fail<ArgumentError>(
-      "priority has shape {}, and the ids {}; give one for each id, or reduce them first",
-      shape_text(priority), shape_text(ids));
+// Whether a copy of a tensor can be made. An expanded one takes no memory until then.
+inline bool fits_memory(double bytes) {
+  constexpr double kSurelyFits = 1 << 28;  // asking the system is slow
+  return bytes <= kSurelyFits || bytes <= static_cast<double>(os::memory_bytes());
 }
 
 inline void check_timeout(std::optional<Seconds> timeout, std::string_view name) {

@@ -6,12 +6,12 @@
 #include "format/file_names.h"
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
-#include "store/session/session.h"
+#include "store/ring/commit_file.h"
 
 namespace tdstore::convert {
 namespace {
 
-constexpr const char* kStagedFile = "file";
+constexpr const char* kDraftFile = "file";
 constexpr Seconds kLongestOtherConversion{600};
 
 [[noreturn]] void refuse_path(const Path& path, std::string_view reason) {
@@ -84,7 +84,7 @@ Destination::Destination(const Path& path, Kind kind, bool overwrite)
       overwrite_(overwrite),
       draft_(path_, true, kLongestOtherConversion) {}
 
-os::File Destination::create_file() const { return folder().create_file(kStagedFile); }
+os::File Destination::create_file() const { return folder().create_file(kDraftFile); }
 
 void Destination::check_space(int64_t bytes) const {
   const std::optional<int64_t> free = folder().free_bytes();
@@ -99,7 +99,7 @@ void Destination::publish() {
   const bool exists = check_replaceable(path_, kind_, overwrite_);  // much time may have passed
   if (kind_ == Kind::file) {
     const os::Directory parent = os::Directory::open(path_.parent_path());
-    folder().rename(kStagedFile, parent, path_.filename());
+    folder().rename(kDraftFile, parent, path_.filename());
     parent.sync();
     return;
   }

@@ -4,10 +4,11 @@
 #include <cstring>
 
 #include "format/shape.h"
-#include "store/convert/trees.h"
-#include "store/episodes/episodes.h"
+#include "store/convert/reshape_tree.h"
+#include "store/lifecycle/attach.h"
+#include "store/lifecycle/foreign.h"
 #include "store/memory/buffer_pool.h"
-#include "store/ring/attach.h"
+#include "store/schema/key_names.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
@@ -15,7 +16,7 @@ namespace {
 
 // The keys that the engine might look at.
 bool may_mark_episodes(const Key& key, const EpisodeKeys& given) {
-  return is_usual_end_key(key) || key == label_key() || key == given.episode_key ||
+  return is_usual_end_key(key) || key == core::default_episode_key() || key == given.episode_key ||
          (given.end_keys && std::ranges::find(*given.end_keys, key) != given.end_keys->end());
 }
 
@@ -44,14 +45,14 @@ std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   std::vector<Node> trees;
   for (auto& nodes : marks) {
     if (nodes.empty()) break;
-    infer_rows(trees.emplace_back(nest(std::move(nodes))));
+    infer_rows(trees.emplace_back(core::nest(std::move(nodes))));
   }
   return trees;
 }
 
 core::Description with_labels(core::Description found, int64_t rows) {
   set_rows(found.root, rows);
-  const Key key = label_key();
+  const Key key = core::default_episode_key();
   Node* node = &found.root;
   for (const std::string& name : key.names) {
     if (node->kind != Node::Kind::dict)
@@ -78,21 +79,21 @@ class EpisodeOrder final : public Source {
         positions_(std::move(positions)),
         labels_(std::move(labels)) {
     if (leaves().size() > inner_->leaves().size())
-      added_ = std::ranges::find(leaves(), label_key(), &Leaf::key) - leaves().begin();
+      added_ = std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
   }
 
-  std::vector<Items> read(Positions rows) override {
-    for (size_t i = 0; i < inner_->leaves().size(); ++i)
-      inner_->skip(i, !is_read_by_row(i < added_ ? i : i + 1));
-    std::vector<Items> items = inner_->read(look_up(positions_, rows));
-    if (added_ < leaves().size()) items.insert(items.begin() + added_, read_labels(rows));
+  // Leaves that are not by row are only ever read alone.
+  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
+    std::vector<size_t> inner;
+    for (const size_t leaf : chosen) {
+      if (leaf != added_) inner.push_back(leaf < added_ ? leaf : leaf - 1);
+    }
+    const bool by_row = chosen.empty() || leaves()[chosen[0]].by_row;
+    std::vector<Items> items =
+        inner_->read_leaves(inner, by_row ? look_up(positions_, positions) : positions);
+    if (const auto label = std::ranges::find(chosen, added_); label != chosen.end())
+      items.insert(items.begin() + (label - chosen.begin()), read_labels(positions));
     return items;
-  }
-
-  Items read_leaf(size_t leaf, Positions items) override {
-    if (leaf == added_) return read_labels(items);
-    return inner_->read_leaf(leaf < added_ ? leaf : leaf - 1,
-                             leaves()[leaf].by_row ? look_up(positions_, items) : items);
   }
 
   std::vector<double> priorities(Positions rows) override {
@@ -125,11 +126,8 @@ class EpisodeOrder final : public Source {
 
 }  // namespace
 
-Key label_key() { return {"collector", "traj_ids"}; }
-
 bool is_usual_end_key(const Key& key) {
-  const std::string& name = key.names.back();
-  return name == "done" || name == "terminated" || name == "truncated";
+  return std::ranges::count(core::kEndFlagNames, key.names.back()) > 0;
 }
 
 Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolve(path)) {
@@ -145,19 +143,19 @@ Episodes::Episodes(const Path& path, const EpisodeKeys& keys) : path_(os::resolv
   if (keys.episode_key) named.push_back(*keys.episode_key);
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
-  core::SessionOptions options;
+  core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
   const int64_t rows = source->rows();
   for (Node& marks : read_episode_marks(*source, keys)) {
-    core::Foreign foreign{{"marks", std::move(marks), rows, rows}, 0, source->first_id() + rows};
+    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows}, .first_id = source->first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
   }
 }
 
 bool Episodes::exist() const {
   if (store_) return store_->has_episodes();
-  return !environments_.empty() && core::has_episodes(*environments_[0]);
+  return !environments_.empty() && environments_[0]->episodes().exist();
 }
 
 void Episodes::require() const {
@@ -175,7 +173,7 @@ std::vector<Episode> Episodes::list() const {
   std::vector<Episode> all;
   const int64_t count = std::ssize(environments_);
   for (int64_t environment = 0; environment < count; ++environment) {
-    for (const Episode& episode : core::list_episodes(*environments_[environment]))
+    for (const Episode& episode : environments_[environment]->episodes().list())
       all.emplace_back(episode).id = episode.id * count + environment;
   }
   if (count > 1) std::ranges::sort(all, {}, &Episode::id);
@@ -186,7 +184,7 @@ RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
   const int64_t count = std::ssize(environments_);
   std::vector<int64_t> rows = store_ ? store_->episode_ids(id)
-                                     : core::episode_ids(*environments_.at(id % count), id / count);
+                                     : environments_.at(id % count)->episodes().rows_of(id / count);
   for (int64_t& row : rows) row -= source.first_id();
   return RowList::of(std::move(rows));
 }

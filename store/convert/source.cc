@@ -4,44 +4,25 @@
 
 #include "format/shape.h"
 #include "store/os/waiting.h"
-#include "store/ring/read.h"
+#include "store/rows/positions.h"
 
 namespace tdstore::convert {
 namespace {
 
 // Small enough to stay in the cache between reading and use.
 constexpr int64_t kChunkBytes = 1 << 20;
-// With many keys, each still gets a piece that is worth a system call.
+// With many keys, each still gets a chunk that is worth a system call.
 constexpr int64_t kChunkBytesPerKey = 16 << 10;
 constexpr int64_t kMostChunkBytes = 32 << 20;
 
 // In case a long run of short ragged rows is followed by very long ones.
 constexpr int64_t kMostVariableRows = 512;
 
-bool is_container(const Node& node) {
-  return node.kind == Node::Kind::dict || node.kind == Node::Kind::stack;
-}
-
-std::string member_name(const Node& container, size_t index) {
-  return container.kind == Node::Kind::stack ? std::to_string(index)
-                                             : container.children[index].name;
-}
-
-void visit_entries(const Node& node, const Key& key,
-                   const std::function<void(const Key&, const Node&)>& visit) {
-  if (!is_container(node) || (node.children.empty() && !key.names.empty())) {
-    visit(key, node);
-    return;
-  }
-  for (size_t i = 0; i < node.children.size(); ++i)
-    visit_entries(node.children[i], key.child(member_name(node, i)), visit);
-}
-
 void collect_leaves(const Node& node, const Key& key, const Shape& batch_size, bool in_stack,
                     std::vector<Leaf>& leaves) {
-  if (is_container(node)) {
+  if (core::is_container(node)) {
     for (size_t i = 0; i < node.children.size(); ++i) {
-      collect_leaves(node.children[i], key.child(member_name(node, i)), batch_size,
+      collect_leaves(node.children[i], key.child(core::member_name(node, i)), batch_size,
                      in_stack || node.kind == Node::Kind::stack, leaves);
     }
     return;
@@ -70,7 +51,7 @@ int64_t memory_of(const Items& items) {
   return bytes;
 }
 
-// The sizes of ragged and text rows show only as they are read, so pieces start small and grow.
+// The sizes of ragged and text rows show only as they are read, so chunks start small and grow.
 int64_t next_count(int64_t count, int64_t bytes_read, int64_t budget) {
   constexpr int64_t kBytesOfPosition = 24;
   return std::clamp<int64_t>(budget / (bytes_read / count + kBytesOfPosition), 1, 4 * count);
@@ -98,7 +79,7 @@ RowList RowList::of(const Slice& slice, int64_t rows) {
   return {stride.start, stride.count, stride.step};
 }
 
-std::vector<int64_t> RowList::piece(int64_t first, int64_t most) const {
+std::vector<int64_t> RowList::chunk(int64_t first, int64_t most) const {
   std::vector<int64_t> positions(std::min(most, count - first));
   for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = (*this)[first + i];
   return positions;
@@ -109,6 +90,21 @@ Source::Source(core::Description description) : description_(std::move(descripti
   skipped_.resize(leaves_.size());
 }
 
+std::vector<Items> Source::read(Positions rows) {
+  std::vector<size_t> chosen;
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    if (is_read_by_row(i)) chosen.push_back(i);
+  }
+  std::vector<Items> found = read_leaves(chosen, rows);
+  std::vector<Items> items(leaves_.size());
+  for (size_t i = 0; i < chosen.size(); ++i) items[chosen[i]] = std::move(found[i]);
+  return items;
+}
+
+Items Source::read_leaf(size_t leaf, Positions items) {
+  return std::move(read_leaves({&leaf, 1}, items)[0]);
+}
+
 int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
                           const ScanOptions& options) {
   const int64_t budget =
@@ -117,7 +113,7 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
   const int64_t most_rows = std::ranges::all_of(leaves_, is_dense) ? budget : kMostVariableRows;
   int64_t visited = 0;
   for (int64_t done = 0, count = 1, lead = 1; done < rows.count; os::check_interrupt()) {
-    const std::vector<int64_t> positions = rows.piece(done, count);
+    const std::vector<int64_t> positions = rows.chunk(done, count);
     std::vector<Items> items;
     try {
       items = read(positions);
@@ -160,16 +156,12 @@ int64_t Source::scan_leaves(const RowList& rows, const LeafVisitor& visit,
 void Source::scan_leaf(size_t leaf, const LeafVisitor& visit) {
   const RowList all{.count = leaves_[leaf].items()};
   for (int64_t done = 0, count = 1; done < all.count; os::check_interrupt()) {
-    const std::vector<int64_t> positions = all.piece(done, count);
+    const std::vector<int64_t> positions = all.chunk(done, count);
     const Items items = read_leaf(leaf, positions);
     visit(leaf, positions, items);
     done += items.count;
     count = next_count(items.count, memory_of(items), kChunkBytes);
   }
-}
-
-void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit) {
-  visit_entries(root, {}, visit);
 }
 
 Leaf leaf_of(const Key& key, const Node& node) {

@@ -9,12 +9,14 @@
 #include <vector>
 
 #include "store/describe.h"
+#include "store/tree/entries.h"
 #include "tdstore/convert.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::convert {
 
 using core::Bytes;
+using core::for_each_entry;
 using core::Node;
 
 // One key. Its items are what its first dimension counts; a scalar is one item.
@@ -66,7 +68,7 @@ struct RowList {
   static RowList of(const Slice& slice, int64_t rows);
   int64_t operator[](int64_t i) const { return list.empty() ? start + i * step : list[i]; }
   // Up to `most` of them, from the `first`.
-  std::vector<int64_t> piece(int64_t first, int64_t most) const;
+  std::vector<int64_t> chunk(int64_t first, int64_t most) const;
 
   int64_t start = 0;
   int64_t count = 0;
@@ -100,9 +102,11 @@ class Source {
   int64_t rows() const { return has_rows() ? layout().shape[0] : 0; }
 
   // One Items for each leaf; those that are not by row, or are skipped, stay empty.
-  virtual std::vector<Items> read(Positions rows) = 0;
+  std::vector<Items> read(Positions rows);
   // One leaf alone, which need not be by row.
-  virtual Items read_leaf(size_t leaf, Positions items) = 0;
+  Items read_leaf(size_t leaf, Positions items);
+  // One Items for each of `chosen`. In a store that is being written, they are of the same moment.
+  virtual std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions items) = 0;
   void skip(size_t leaf, bool is_skipped = true) { skipped_[leaf] = is_skipped; }
 
   struct ScanOptions {
@@ -111,7 +115,7 @@ class Source {
   };
   using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   using LeafVisitor = std::function<void(size_t leaf, Positions positions, const Items& items)>;
-  // Reads one row, then pieces that grow to a few megabytes, and yields to Ctrl-C. Returns how many
+  // Reads one row, then chunks that grow to a few megabytes, and yields to Ctrl-C. Returns how many
   // rows it read.
   int64_t scan_rows(const RowList& rows, const RowVisitor& visit, const ScanOptions& options);
   // The same rows, and then the whole of every other leaf.
@@ -130,10 +134,11 @@ class Source {
 
  protected:
   explicit Source(core::Description description);
-  bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
   virtual int64_t first_live_position() const { return 0; }
 
  private:
+  bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
+
   core::Description description_;
   std::vector<Leaf> leaves_;
   std::vector<bool> skipped_;
@@ -145,10 +150,6 @@ core::Description describe(const Path& path);
 // A handle whose snapshot writers cannot overtake: a writable one, if there are writers to hold
 // back and it may be had. Otherwise the store is left untouched.
 core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings);
-
-// Visits what is not a TensorDict or a lazy stack, and those that are empty. A stack's members are
-// named by number.
-void for_each_entry(const Node& root, const std::function<void(const Key&, const Node&)>& visit);
 
 // What a Leaf would say of `node`, but for its place among the rows.
 Leaf leaf_of(const Key& key, const Node& node);

@@ -39,6 +39,12 @@ struct NarrowFloat {
     return code == magnitude ? value : -value;
   }
 
+  float decode_at(const void* elements, int64_t index) const {
+    uint16_t code = 0;
+    std::memcpy(&code, static_cast<const std::byte*>(elements) + index * bits / 8, bits / 8);
+    return decode(code);
+  }
+
   std::optional<uint32_t> encode(float value) const {
     if (std::isnan(value)) return nan;
     const uint32_t sign = std::signbit(value) ? sign_bit() : 0;
@@ -69,18 +75,10 @@ std::optional<NarrowFloat> narrow_float(DType dtype) {
 }
 
 bool is_integer(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::int64; }
-bool is_float(DType dtype) {
-  return dtype == DType::float32 || dtype == DType::float64 || narrow_float(dtype);
-}
 bool is_complex(DType dtype) { return dtype >= DType::complex32 && dtype <= DType::complex128; }
 
-DType component(DType complex) {
-  if (complex == DType::complex32) return DType::float16;
-  return complex == DType::complex64 ? DType::float32 : DType::float64;
-}
-
 template <class Visitor>
-Overflow visit_native(DType dtype, const Visitor& visitor) {
+auto visit_native(DType dtype, const Visitor& visitor) {
   switch (dtype) {
     case DType::uint8: return visitor(uint8_t{});
     case DType::int8: return visitor(int8_t{});
@@ -115,22 +113,53 @@ Overflow cast_native(const void* source, To* out, int64_t count) {
 
 }  // namespace
 
+bool is_float(DType dtype) {
+  return dtype == DType::float32 || dtype == DType::float64 || narrow_float(dtype);
+}
+
+DType component(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  if (dtype == DType::complex32) return DType::float16;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+float widen(DType narrow, const std::byte* element) {
+  return narrow_float(narrow).value().decode_at(element, 0);
+}
+
 bool can_cast(DType from, DType to) {
   return from == to || (is_integer(from) && is_integer(to)) ||
          ((is_integer(from) || is_float(from)) && is_float(to)) ||
          (is_complex(from) && is_complex(to));
 }
 
+bool rounds_an_integer(DType from, const void* source, DType to, int64_t count) {
+  if (!is_integer(from) || !is_float(to)) return false;
+  int digits = to == DType::float32 ? std::numeric_limits<float>::digits
+                                    : std::numeric_limits<double>::digits;
+  if (const std::optional<NarrowFloat> narrow = narrow_float(to))
+    digits = narrow->mantissa_bits + 1;
+  if (dtype_size(from) * 8 <= digits) return false;
+  return visit_native(from, [&]<class From>(From) {
+    if constexpr (std::is_integral_v<From>) {
+      for (int64_t i = 0; i < count; ++i) {
+        From value;
+        std::memcpy(&value, static_cast<const std::byte*>(source) + i * sizeof(From), sizeof(From));
+        const auto bits = static_cast<uint64_t>(+value);
+        const uint64_t magnitude = std::cmp_less(value, 0) ? -bits : bits;
+        if (magnitude >> digits != 0 && magnitude >> std::countr_zero(magnitude) >> digits != 0)
+          return true;
+      }
+    }
+    return false;
+  });
+}
+
 Overflow cast(DType from, const void* source, DType to, void* out, int64_t count) {
   if (is_complex(from)) return cast(component(from), source, component(to), out, 2 * count);
   if (const std::optional<NarrowFloat> narrow = narrow_float(from)) {
     std::vector<float> values(count);
-    for (int64_t i = 0; i < count; ++i) {
-      uint16_t code = 0;
-      std::memcpy(&code, static_cast<const std::byte*>(source) + i * narrow->bits / 8,
-                  narrow->bits / 8);
-      values[i] = narrow->decode(code);
-    }
+    for (int64_t i = 0; i < count; ++i) values[i] = narrow->decode_at(source, i);
     return cast(DType::float32, values.data(), to, out, count);
   }
   if (const std::optional<NarrowFloat> narrow = narrow_float(to)) {

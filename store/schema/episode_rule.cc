@@ -1,17 +1,21 @@
 #include "store/schema/episode_rule.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "format/checksum.h"
+#include "store/schema/cast.h"
+#include "store/schema/key_names.h"
 
 namespace tdstore::core {
 namespace {
 
 std::vector<size_t> default_end_leaves(const WholeTable& table) {
-  for (const Key& group : {Key("next"), Key()}) {
-    if (const std::optional<size_t> done = find_leaf(table, group.child("done"))) return {*done};
+  for (const Key& group : usual_groups()) {
+    if (const std::optional<size_t> done = find_leaf(table, group.child(kDoneName))) return {*done};
     std::vector<size_t> leaves;
-    for (const char* name : {"terminated", "truncated"}) {
+    for (const char* name : {kTerminatedName, kTruncatedName}) {
       if (const std::optional<size_t> leaf = find_leaf(table, group.child(name)))
         leaves.push_back(*leaf);
     }
@@ -20,22 +24,34 @@ std::vector<size_t> default_end_leaves(const WholeTable& table) {
   return {};
 }
 
+template <class Number>
+bool has_true_number(const std::byte* row, int64_t bytes) {
+  for (const std::byte* end = row + bytes; row < end; row += sizeof(Number)) {
+    Number value;  // NumPy arrays can be misaligned
+    std::memcpy(&value, row, sizeof(Number));
+    if (std::abs(value) > 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Flag::Flag(const WholeTable& table, size_t leaf_index)
-    : leaf(leaf_index), row_bytes(table.leaves[leaf].column->row_bytes()) {
-  const DType dtype = (*table.schema)[table.leaves[leaf].entry].dtype;
-  element_bytes_ = dtype_size(dtype);
-  has_negative_zero_ = dtype >= DType::float16 && dtype <= DType::float64;
-}
+    : leaf(leaf_index),
+      row_bytes(table.leaves[leaf].column->row_bytes()),
+      dtype_(component((*table.schema)[table.leaves[leaf].entry].dtype)),
+      is_float_(is_float(dtype_)),
+      is_one_byte_(row_bytes == 1 && !is_float_) {}
 
-bool Flag::has_nonzero(const std::byte* row) const {
-  std::byte bits{0};
-  for (int64_t i = 0; i < row_bytes; ++i) {
-    const bool holds_sign = has_negative_zero_ && ((i + 1) & (element_bytes_ - 1)) == 0;
-    bits |= holds_sign ? row[i] & std::byte{0x7F} : row[i];
+bool Flag::has_true_element(const std::byte* row) const {
+  if (!is_float_)
+    return std::any_of(row, row + row_bytes, [](std::byte bits) { return bits != std::byte{0}; });
+  if (dtype_ == DType::float32) return has_true_number<float>(row, row_bytes);
+  if (dtype_ == DType::float64) return has_true_number<double>(row, row_bytes);
+  for (int64_t at = 0; at < row_bytes; at += dtype_size(dtype_)) {
+    if (std::abs(widen(dtype_, row + at)) > 0) return true;
   }
-  return bits != std::byte{0};
+  return false;
 }
 
 EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manifest) {
@@ -46,7 +62,7 @@ EpisodeRule::EpisodeRule(const WholeTable& table, const format::Manifest& manife
     for (const size_t leaf : default_end_leaves(table)) end_flags.emplace_back(table, leaf);
   }
   if (!manifest.episode_key) {
-    label_leaf = find_leaf(table, {"collector", "traj_ids"});
+    label_leaf = find_leaf(table, default_episode_key());
   } else if (!manifest.episode_key->names.empty()) {
     label_leaf = leaf_or_fail(table, *manifest.episode_key, "episode_key");
   }
@@ -110,8 +126,10 @@ size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view op
 }
 
 std::optional<size_t> find_usual_leaf(const WholeTable& table, const std::string& name) {
-  const std::optional<size_t> nested = find_leaf(table, {"next", name});
-  return nested ? nested : find_leaf(table, name);
+  for (const Key& group : usual_groups()) {
+    if (const std::optional<size_t> leaf = find_leaf(table, group.child(name))) return leaf;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tdstore::core

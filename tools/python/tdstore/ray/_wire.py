@@ -1,8 +1,8 @@
-"""Values on their way through Ray: tensors as NumPy buffers, and large values in small pieces.
+"""Values on their way through Ray: tensors as NumPy buffers, and large values in packets.
 
 Ray carries a value of under 100 KiB in the call or its reply, up to 10 MiB of them in all. Any
 other goes through the object stores of both nodes, which takes more messages and more copies. So a
-call with many small values is faster, until the values are too many.
+call with many small packets is faster, until the packets are too many.
 """
 
 import functools
@@ -15,16 +15,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import torch
-from tensordict import TensorDict, TensorDictBase, is_tensorclass
+from tensordict import TensorDict, TensorDictBase, UnbatchedTensor, is_tensorclass
 from tensordict.utils import is_non_tensor
 
+from tdstore import _native
+from tdstore._dense import Dense, copied_bytes, dtype_name
 from tdstore._input import for_store
 from tdstore._tensordict_private import unchecked
 
 Array: TypeAlias = npt.NDArray[Any]
 
-PIECE_BYTES = 100_000
-_MOST_ARGUMENT_PIECES = 20
+PACKET_BYTES = 100_000
+_MOST_ARGUMENT_PACKETS = 20
 _ALIGNMENT = 16
 _SMALL_BUFFER_BYTES = 4096  # below this, one is left inside the pickle
 
@@ -32,21 +34,10 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NUMPY_HAS = {torch.bool, torch.float32, torch.float64, torch.complex128, *_INTEGERS.values()}
 
 
-def to_array(tensor: torch.Tensor) -> tuple[Array, torch.dtype | None]:
-    """Also gives the dtype that the array stands for, unless that is its own."""
-    if tensor.dtype in _NUMPY_HAS:
-        return tensor.numpy(), None
-    return tensor.view(_INTEGERS[tensor.itemsize]).numpy(), tensor.dtype
-
-
-def to_tensor(array: Array, dtype: torch.dtype | None) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor if dtype is None else tensor.view(dtype)
-
-
-class _Tensor(NamedTuple):
-    array: Array
-    dtype: torch.dtype | None
+def to_array(tensor: torch.Tensor) -> Array:
+    """Its bytes, as integers if NumPy lacks its dtype."""
+    is_known = tensor.dtype in _NUMPY_HAS
+    return (tensor if is_known else tensor.view(_INTEGERS[tensor.itemsize])).numpy()
 
 
 class _Group(NamedTuple):
@@ -61,7 +52,10 @@ def freeze(value: Any) -> Any:
             return value.detach().cpu()
         if value.layout != torch.strided or value.is_quantized or value.is_meta:
             return value
-        return _Tensor(*to_array(value.detach().cpu().resolve_conj().resolve_neg().contiguous()))
+        if isinstance(value, UnbatchedTensor) or not _native.fits_memory(copied_bytes(value)):
+            return value
+        plain = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        return Dense(to_array(plain), dtype_name(plain.dtype))
     if type(value) is TensorDict:
         return _Group(freeze(dict(value.items())), tuple(value.batch_size))
     if is_non_tensor(value):
@@ -75,8 +69,8 @@ def freeze(value: Any) -> Any:
 
 
 def thaw(value: Any) -> Any:
-    if isinstance(value, _Tensor):
-        return to_tensor(*value)
+    if isinstance(value, Dense):
+        return value.tensor()
     if isinstance(value, _Group):
         return unchecked(thaw(value.entries), torch.Size(value.batch_size), None)
     if type(value) is dict:
@@ -113,7 +107,7 @@ def digest(value: Any) -> bytes:
 
 @functools.cache
 def _keep_freed_memory() -> None:
-    """Or glibc hands the memory of each batch's pieces back, and faults it in for the next.
+    """Or glibc hands the memory of each batch's packets back, and faults it in for the next.
 
     It keeps twice the largest block that has been freed, if that is under 32 MiB: see
     M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and a user's own setting holds.
@@ -143,7 +137,7 @@ def _cut(parts: list[memoryview], count: int) -> Iterator[bytes]:
     """One at a time, so that Ray copies each while it is in the cache."""
     parts = parts[::-1]
     for _ in range(count - 1):
-        taken, room = [], PIECE_BYTES
+        taken, room = [], PACKET_BYTES
         while parts and room:
             if len(part := parts.pop()) > room:
                 parts.append(part[room:])
@@ -153,27 +147,27 @@ def _cut(parts: list[memoryview], count: int) -> Iterator[bytes]:
     yield b"".join(parts[::-1])
 
 
-def reply_pieces(value: Any, count: int) -> Iterator[bytes]:
-    """Any count will do: spare pieces are empty, and the last takes whatever is left."""
+def reply_packets(value: Any, count: int) -> Iterator[bytes]:
+    """Any count will do: spare packets are empty, and the last takes whatever is left."""
     _keep_freed_memory()
     return _cut(_to_parts(value), count)
 
 
-def argument_pieces(value: Any) -> list[bytes]:
+def argument_packets(value: Any) -> list[bytes]:
     parts = _to_parts(value)
-    count = -(-sum(map(len, parts)) // PIECE_BYTES)
-    return list(_cut(parts, count if count <= _MOST_ARGUMENT_PIECES else 1))
+    count = -(-sum(map(len, parts)) // PACKET_BYTES)
+    return list(_cut(parts, count if count <= _MOST_ARGUMENT_PACKETS else 1))
 
 
-def from_pieces(pieces: Iterable[bytes], count: int) -> Any:
+def from_packets(packets: Iterable[bytes], count: int) -> Any:
     """Takes them one at a time, so that each can be dropped while it is in the cache."""
     _keep_freed_memory()
-    data, filled = np.empty(count * PIECE_BYTES, np.uint8).data, 0
-    for piece in pieces:
-        if filled + len(piece) > len(data):  # only the last can be that long
-            data = memoryview(bytearray().join([data[:filled], piece]))
+    data, filled = np.empty(count * PACKET_BYTES, np.uint8).data, 0
+    for packet in packets:
+        if filled + len(packet) > len(data):  # only the last can be that long
+            data = memoryview(bytearray().join([data[:filled], packet]))
         else:
-            data[filled : (filled := filled + len(piece))] = piece
+            data[filled : (filled := filled + len(packet))] = packet
     (count,) = struct.unpack_from("<q", data)
     parts, stop = [], 8 * (1 + count)
     for size in struct.unpack_from(f"<{count}q", data, 8):
