@@ -94,7 +94,7 @@ TEST(Checksum, IsPinned) {
   const std::array<std::byte, 8> zeros{};
   std::array<RowChecksum, 2> sums{};
   checksum_rows(zeros.data(), 4, 10, 2, sums.data(), 1);
-  EXPECT_THAT(sums, testing::ElementsAre(0x86D239DDU, 0x16251FA5U));
+  EXPECT_THAT(sums, ::testing::ElementsAre(0x86D239DDU, 0x16251FA5U));
 }
 
 TEST(Commit, AnyFlippedBitIsRefused) {

@@ -54,11 +54,8 @@ class Peer {
   ~Peer() { os::faults = nullptr; }
 
   void run(const std::string& command, const Numbers& numbers) {
-    const std::map<std::string, Mode> modes{{"r", Mode::read},
-                                            {"r+", Mode::read_write},
-                                            {"a", Mode::append},
-                                            {"x", Mode::create},
-                                            {"w", Mode::replace}};
+    const std::map<std::string, Mode> modes{
+        {"r", Mode::read}, {"r+", Mode::read_write}, {"a", Mode::append}, {"x", Mode::create}};
     if (modes.contains(command)) {
       handles_.push_back(Store::open(path_, modes.at(command), options(numbers)));
     } else if (command == "temporary") {

@@ -183,7 +183,7 @@ def test_this_release_may_be_killed_while_it_takes_a_store_over(first, current, 
 def test_the_first_release_refuses_a_killed_writers_store_unchanged(first, current, kind, path):
     store = killed_store(current, kind, path)
     before = files_of(path)
-    for mode in ("r", "r+", "a", "w"):
+    for mode in ("r", "r+", "a"):  # "w" asks for a new store, whatever was there
         result = first.attempt(store, mode)
         assert result.returncode == 1, mode
         assert "another release of tdstore did not close" in result.stderr
