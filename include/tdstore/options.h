@@ -67,8 +67,8 @@ struct StoreOptions {
   std::optional<int64_t> capacity{};  // rows in the ring; none grows without bound
   std::map<Key, DType> dtypes{};      // column types, where the first write's would be wrong
   Keys exclude{};                     // dropped from every write
-  // A row in which any of these is neither zero nor NaN ends its episode. The default is "done", or else
-  // "terminated" and "truncated", under "next" or else at the root. An empty list means none.
+  // A row in which any of these is neither zero nor NaN ends its episode. The default is "done", or
+  // else "terminated" and "truncated", under "next" or else at the root. An empty list means none.
   std::optional<Keys> end_keys{};
   // A stream's rows with equal values here are one episode, even when interleaved with others. The
   // default is {"collector", "traj_ids"} if there is one. An empty key means none.

@@ -51,14 +51,16 @@ std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds time
     return Held(&mutex);
   };
   for (Seconds patience{0.001};; patience = std::min(2 * patience, timeout)) {
-    if (Held held = await(other); edit_mutex.try_lock()) return {std::move(held), Held(&edit_mutex)};
-    if (Held edits = await(edit_mutex); other.lock(os::Deadline(patience))) return {Held(&other), std::move(edits)};
+    if (Held held = await(other); edit_mutex.try_lock())
+      return {std::move(held), Held(&edit_mutex)};
+    if (Held edits = await(edit_mutex); other.lock(os::Deadline(patience)))
+      return {Held(&other), std::move(edits)};
   }
 }
 
 // Only the flush mutex's owner can roll an update back, mark the store dirty, or finish a clear.
-// This polls rather than waits for that mutex. Its owner may be at the start of a long flush, or may
-// be an edit that wants the write mutex, and either of those does the first two jobs by itself.
+// This polls rather than waits for that mutex. Its owner may be at the start of a long flush, or
+// may be an edit that wants the write mutex, and either of those does the first two jobs by itself.
 void Ring::make_ready(bool to_write) {
   LiveState& shared = live();
   const os::Deadline deadline(home_.options.lock_timeout);
@@ -177,7 +179,9 @@ Held Edit::lock_writers(const Touches& touches) {
   for (;; take_mutexes()) {
     const os::Deadline deadline(timeout);
     const bool is_free = live.write_mutex.try_lock();
-    Held writers(is_free || live.write_mutex.lock(os::Deadline(std::min(patience_, timeout))) ? &live.write_mutex : nullptr);
+    Held writers(is_free || live.write_mutex.lock(os::Deadline(std::min(patience_, timeout)))
+                     ? &live.write_mutex
+                     : nullptr);
     // A signal handler may have flushed on this thread during a wait, or got halfway through that.
     const int64_t sequence = is_free ? live.sequence.get() : ring_.commit_file().read().sequence;
     const bool is_current = flush_lock_->commit().sequence == sequence;

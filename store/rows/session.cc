@@ -88,9 +88,9 @@ std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choos
   }
   const std::unique_ptr<Rows> copy = copy_if_viewed(rows, table);
   if (ring_.undo_log_bytes() > kLongestUndoLogBytes) {
- FlushLock lock(ring_);
- flush(lock);
- }
+    FlushLock lock(ring_);
+    flush(lock);
+  }
   Edit edit(ring_);
   return ring_.update(edit, table, copy ? *copy : rows, choose);
 }

@@ -24,7 +24,8 @@ Sampler::Iterator Sampler::begin() {
 
 Sampler::Iterator& Sampler::Iterator::operator++() {
   batch_.reset();
-  if (const std::optional<core::Batch> next = engine_->next()) batch_.emplace(batch_after_warnings(*engine_, *next));
+  if (const std::optional<core::Batch> next = engine_->next())
+    batch_.emplace(batch_after_warnings(*engine_, *next));
   return *this;
 }
 

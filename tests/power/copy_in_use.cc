@@ -102,7 +102,8 @@ void run_copy(const Trial& trial) {
     space.run(op::open());
   } catch (const CorruptError& error) {
     // A store that grows refuses to drop whole rows for good, and says how to keep them.
-    require(!reader.capacity() && std::string_view(error.what()).ends_with("to a new store"), "{}", error.what());
+    require(!reader.capacity() && std::string_view(error.what()).ends_with("to a new store"), "{}",
+            error.what());
     require(core::recover(space.copy_path, space.scratch / "saved").rows > report->rows,
             "the writer was refused, though it would have dropped no whole row");
     return;

@@ -218,7 +218,8 @@ TEST_F(Places, AnotherMachineIsRefusedWhereLocksDoNotReachIt) {
   Store store = create();
   place.boot_suffix = "other";
   for (const Mode mode : {Mode::read, Mode::read_write, Mode::replace}) {
-    EXPECT_THAT([&] { Store::open(path, mode); }, ThrowsMessage<BusyError>(HasSubstr("another machine")));
+    EXPECT_THAT([&] { Store::open(path, mode); },
+                ThrowsMessage<BusyError>(HasSubstr("another machine")));
   }
   store.add(TestRows::range(5, 1).row());
   store.close();

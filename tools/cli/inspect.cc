@@ -122,7 +122,7 @@ struct EpisodeCounts {
 };
 
 std::optional<EpisodeCounts> count_episodes(const std::string& path,
-                                                const core::Description& found) {
+                                            const core::Description& found) {
   // Only a store keeps a list. Anywhere else, finding them takes a pass over the rows.
   constexpr int64_t kMostRowsScanned = 5'000'000;
   if (!found.rows || (!found.store && *found.rows > kMostRowsScanned)) return std::nullopt;
@@ -131,10 +131,10 @@ std::optional<EpisodeCounts> count_episodes(const std::string& path,
     if (!episodes.exist()) return std::nullopt;
     EpisodeCounts counts;
     for (const Episode& episode : episodes.all()) {
- ++counts.all;
- counts.complete += episode.complete ? 1 : 0;
- }
- return counts;
+      ++counts.all;
+      counts.complete += episode.complete ? 1 : 0;
+    }
+    return counts;
   } catch (const Error& error) {
     print_warnings({fmt::format("the episodes cannot be counted: {}", error.what())});
   }
