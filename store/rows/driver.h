@@ -1,7 +1,6 @@
 // The one driver of reads. A caller says which rows it wants, and the driver returns them whole.
 #pragma once
 
-#include <boost/container/small_vector.hpp>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -51,7 +50,7 @@ struct Plan {
 
   // A planner fills the columns that it computes, such as "index". The driver fills the lines'.
   Batch batch;
-  boost::container::small_vector<Line, 2> lines;
+  std::vector<Line> lines;
   // The oldest row that each item rests on. Leave it empty if those are the first line's ids.
   std::vector<int64_t> oldest;
 };

@@ -35,8 +35,8 @@ std::optional<Batch> copy_oldest_first(Session& session, Reading& reading, const
   for (const int64_t i : order) {
     ids[i] = id_at(reading.window(), positions[i]);
     if (keys.has_encoded) {
-      if (!session.copy(reading, keys, {&ids[i], 1}, decoded[i] = allocate_batch(keys, 1)))
-        return std::nullopt;
+      Batch& row = decoded.emplace(i, allocate_batch(keys, 1)).first->second;
+      if (!session.copy(reading, keys, {&ids[i], 1}, row)) return std::nullopt;
     } else {
       reading.copy_row(keys, ids[i], i, out);
     }

@@ -23,7 +23,7 @@ class UpdateRace : public ::testing::Test {
     impatient = core::Store::open(space.store_path, Mode::read_write,
                                   {.lock_timeout = Seconds(0.05), .flush_interval = {}});
   }
-  ~UpdateRace() override {
+  void TearDown() override {
     space.hook.on_call = nullptr;
     EXPECT_EQ(actions_left_, 0);
     if (stopped_ != 0) kill_stopped();
