@@ -44,6 +44,7 @@ class Computer : public os::Faults {
   void run_read_only(const std::function<void()>& job);
 
   bool has_power() const { return !image_; }
+  int64_t calls_of_last_job() const { return calls_; }
   bool has_failed_sync() const { return has_failed_sync_; }
   // Replaces the folder's contents with what the power loss left, once no handle is open.
   void leave_image();

@@ -20,7 +20,7 @@ constexpr int64_t kAbsent = 0;
 
 // Version n has n rows, and every byte depends on n.
 struct Replaceable {
-  int64_t calls;
+  int64_t calls;  // a first guess
   std::function<void(const Path&, int64_t version)> write;
   std::function<int64_t(const Path&)> read_version;  // throws unless it is whole
 };
@@ -32,6 +32,8 @@ void run_replacements(const Trial& trial, const Replaceable& subject) {
   std::set<int64_t> allowed{kAbsent};
   std::string history;
   int64_t version = 0;
+  // Only a loss at one of the last few calls keeps the new version, so the guess must reach them.
+  int64_t calls = subject.calls;
   for (int loss = 0;; ++loss) {
     Computer computer(scratch.path(), chance.split(), trial.ignored_syncs);
     int64_t found = kAbsent;
@@ -49,11 +51,12 @@ void run_replacements(const Trial& trial, const Replaceable& subject) {
     allowed = {found};
     history += "boot\n";
     for (int64_t left = chance.below(3); left >= 0; --left) {
-      const Fate fate = Fate::draw(chance, subject.calls, trial.has_mishaps, left == 0);
+      const Fate fate = Fate::draw(chance, calls, trial.has_mishaps, left == 0);
       allowed.insert(++version);
       history += fmt::format("  write version {}{}\n", version, fate.describe());
       if (computer.run(fate, [&] { subject.write(path, version); })) {
         allowed = {version};
+        calls = std::max(calls, computer.calls_of_last_job());
       } else if (computer.has_power()) {
         ++trial.tally.jobs_cut_short;
       }
