@@ -37,21 +37,32 @@ Catalogue::Catalogue(Ring& ring, Trail& trail, IdRange ids)
       ids_(ids),
       head_(std::max(ids.start, trail.window().tail)) {
   os::before_long_work();
-  const int64_t stop = trail.window().head;
-  const auto goes_on = [&](int64_t id) { return trail.next(records_.at(id).last.id) != kNoRow; };
-  for (int64_t scans = 1; head_ < stop; ++scans) {
+  const int64_t first = head_;
+  // An episode that has lost its first rows may go on anywhere in the window. Any other begins
+  // among `ids`, and its later rows can be followed from there.
+  if (trail.reading().is_whole(ids.start)) {
+    scan_to(trail, std::min(ids.stop, trail.window().head));
+    for (const int64_t id : std::set(unseen_)) {
+      EpisodeRecord& episode = records_.at(id);
+      for (int64_t row = 0; (row = trail.next(episode.last.id)) != kNoRow;)
+        episode.add(row, trail.link(row));
+      changed(episode, true);
+    }
+    if (trail.reading().is_whole(ids.start)) return;
+    records_.clear();
+    unseen_.clear();
+    head_ = first;
+  }
+  scan_to(trail, trail.window().head);
+  evict(trail);
+}
+
+void Catalogue::scan_to(const Trail& trail, int64_t stop, int64_t max_bytes) {
+  if (stop - head_ >= kLongScanRows) os::before_long_work();
+  for (int64_t scans = 1; head_ < stop && bytes_ < max_bytes; ++scans) {
     scan(trail, std::min(head_ + kScanRows, stop));
     if (scans % 1024 == 0) os::check_interrupt();
-    // An episode that has lost its first rows may go on anywhere in the window.
-    if (head_ < ids.stop || !trail.reading().is_whole(ids.start)) continue;
-    // The episodes that have no later row need no other look, so each is asked about only once.
-    while (!unseen_.empty() && !goes_on(*unseen_.begin()))
-      waiting_[0].insert(unseen_.extract(unseen_.begin()));
-    if (unseen_.empty()) break;
   }
-  unseen_.merge(waiting_[0]);
-  waiting_.clear();
-  evict(trail);
 }
 
 void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
@@ -119,12 +130,7 @@ void Catalogue::evict(const Trail& trail) {
 void Catalogue::advance(const Trail& trail, int64_t max_bytes) {
   const Window& window = trail.window();
   head_ = std::max(head_, window.tail);
-  const bool is_long = window.head - head_ >= kLongScanRows;
-  if (is_long) os::before_long_work();
-  for (int64_t scans = 1; head_ < window.head && bytes_ < max_bytes; ++scans) {
-    scan(trail, std::min(head_ + kScanRows, window.head));
-    if (scans % 1024 == 0) os::check_interrupt();
-  }
+  scan_to(trail, window.head, max_bytes);
   evict(trail);
 }
 

@@ -17,8 +17,8 @@ class Catalogue {
 
   // If it is not within `max_bytes` afterwards, it lacks episodes and must be thrown away.
   Catalogue(Ring& ring, const Window& window, int64_t max_bytes = format::kMaxTensorBytes);
-  // Of only the episodes whose ids are in `ids`, as they are in the trail's window. It reads links
-  // only as far as those episodes go. Do not advance it.
+  // Of only the episodes whose ids are in `ids`, as they are in the trail's window. Do not advance
+  // it.
   Catalogue(Ring& ring, Trail& trail, IdRange ids);
 
   // Follows the window, which is no older than any earlier one. With `max_bytes` it may stop short.
@@ -37,6 +37,7 @@ class Catalogue {
 
  private:
   void scan(const Trail& trail, int64_t stop);
+  void scan_to(const Trail& trail, int64_t stop, int64_t max_bytes = format::kMaxTensorBytes);
   void evict(const Trail& trail);
   void changed(const EpisodeRecord& episode, bool is_live);
 

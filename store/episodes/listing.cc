@@ -19,14 +19,14 @@ constexpr int64_t kPageEpisodes = 4096;
       home.name(), id);
 }
 
-// The ids at one end of `ids` among which about a page of episodes start. A torn link does no harm
+// The ids at one end of `ids` among which about `count` episodes start. A torn link does no harm
 // here, since it only changes the page's size.
-IdRange ids_of_a_page(const Trail& trail, IdRange ids, bool from_the_end) {
+IdRange ids_of_a_page(const Trail& trail, IdRange ids, int64_t count, bool from_the_end) {
   const int64_t first = std::max(ids.start, trail.window().tail);
   int64_t starts = 0;
   for (int64_t i = 0; i < ids.stop - first; ++i) {
     const int64_t id = from_the_end ? ids.stop - 1 - i : first + i;
-    if (trail.link(id).step == 0 && ++starts == kPageEpisodes)
+    if (trail.link(id).step == 0 && ++starts == count)
       return from_the_end ? IdRange{id, ids.stop} : IdRange{ids.start, id + 1};
   }
   return ids;
@@ -79,6 +79,7 @@ std::vector<Episode> Episodes::take_page(IdRange& ids, bool from_the_end) {
   require();
   const CatalogueTurn turn(*this);
   std::vector<Episode> page;
+  int64_t page_size = kPageEpisodes;
   while (page.empty() && ids.size() > 0) {
     const Reading reading(ring_);
     if (reading.window().size() == 0) break;
@@ -99,9 +100,15 @@ std::vector<Episode> Episodes::take_page(IdRange& ids, bool from_the_end) {
       }
       page = describe(reading, some);
     } else {
-      taken = ids_of_a_page(trail, ids, from_the_end);
+      taken = ids_of_a_page(trail, ids, page_size, from_the_end);
       Catalogue some(ring_, trail, taken);
       some.find_ends(trail, 0);
+      // The first page of a full ring takes a pass over all links. If a writer has evicted the
+      // whole page meanwhile, a longer one is needed to get ahead of that writer.
+      if (!from_the_end && taken.stop < ids.stop && !reading.is_whole(taken.stop)) {
+        page_size *= 2;
+        continue;
+      }
       page = describe(reading, some.records());
     }
     ids = from_the_end ? IdRange{ids.start, taken.start} : IdRange{taken.stop, ids.stop};

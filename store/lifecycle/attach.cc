@@ -114,12 +114,13 @@ Findings attach_writer(Session& session) {
   const bool is_alone = !locks.is_held_by_others(kWritersByte);
   if (home.is_on_network) {
     const Presence& presence = ring.announce_presence();
-    if (is_alone) presence.take_over(locks.works());
+    if (is_alone) presence.take_over();
+    if (is_alone && locks.works()) presence.remove_dead_neighbours();
   }
   if (!locks.works()) {
     home.warn(
-        fmt::format("the filesystem of {} has no locks, so nothing keeps a second container "
-                    "from writing it at the same time",
+        fmt::format("the filesystem of {} has no locks, so only one process may write it at a "
+                    "time, and nothing keeps a second one out",
                     home.name()));
   }
   RunTimeFile::Look look = run_time_file.look();
@@ -247,8 +248,9 @@ std::unique_ptr<Session> attach(const Path& path, const AttachOptions& options) 
 void detach(Session& session) {
   Ring& ring = session.ring();
   session.stop_background_flushes();
-  if (ring.is_dirty()) ring.warn_if_gone();
-  if (!ring.home().folder.status(format::kCommitFile)) return;  // there is nothing to flush to
+  // A temporary store is meant to go when its creator closes it.
+  if (ring.is_dirty() && ring.home().is_durable()) ring.warn_if_gone();
+  if (ring.home().is_deleted()) return;  // there is nothing to flush to
   if (ring.home().is_durable() && ring.is_dirty()) {
     FlushLock lock(ring);
     session.flush(lock);
@@ -264,6 +266,7 @@ void detach(Session& session) {
     }
     writers.reset();
     ring.run_time_file().mark_unused(!has_user_lock && locks.works());
+    if (ring.presence() && locks.works()) ring.presence()->remove_dead_neighbours();
   }
   if (!has_user_lock) locks.unlock(kWritersByte);
   locks.unlock(kHandlesByte);

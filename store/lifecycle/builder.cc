@@ -26,14 +26,14 @@ Builder::Builder(const Path& destination, const Blueprint& blueprint, Existing e
                                   : "a store; pass overwrite=True (--force) to replace it"));
   }
   if (contents_ == Contents::store && existing == Existing::replace) {
-    const Home old =
-        Home::of_store(destination, {.writable = true}, os::Directory::open(destination));
+    const Home& old =
+        old_home_.emplace(Home::of_store(destination, {}, os::Directory::open(destination)));
     const os::Directory& folder = old.folder;
     // No handle can attach to a store that has lost this file.
     if (folder.status(format::kCommitFile))
       keep_handles_out(old_store_.emplace(folder, format::kCommitFile, os::LockFile::Open::write),
                        destination);
-    refuse_writers_elsewhere(old);
+    if (old.is_on_network) presence_.emplace(old, [] {}).take_over();
   }
   const os::Directory& root = draft_.directory();
   root.make_directory(format::kStoreFolder);
@@ -49,6 +49,7 @@ void Builder::publish() {
   detach(*session_);
   if (session_->home().is_durable()) draft_.directory().sync();
   session_.reset();
+  if (presence_) presence_->check();
   draft_.publish(contents_);
 }
 

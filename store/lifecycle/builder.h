@@ -27,6 +27,9 @@ class Builder {
   std::optional<os::LockFile> old_store_;
   Draft draft_;
   Contents contents_;
+  // On a network filesystem, these keep other machines away from the store that will be replaced.
+  std::optional<Home> old_home_;
+  std::optional<Presence> presence_;
   std::unique_ptr<Session> session_;
 };
 

@@ -19,10 +19,27 @@
 namespace tdstore::os {
 namespace {
 
-// f_type of NFS, SMB, CIFS, SMB2, Ceph, 9P, AFS, Lustre, GPFS, BeeGFS and FUSE.
-constexpr auto kNetworkTypes =
-    std::to_array<uint32_t>({0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x00C36400, 0x01021997,
-                             0x5346414F, 0x0BD00BD0, 0x47504653, 0x19830326, 0x65735546});
+// The f_type of each filesystem that several machines can mount.
+constexpr auto kNetworkTypes = std::to_array<uint32_t>({
+    0x6969,      // NFS
+    0x517B,      // SMB
+    0xFF534D42,  // CIFS
+    0xFE534D42,  // SMB2
+    0x00C36400,  // Ceph
+    0x01021997,  // 9P, which gVisor also reports
+    0x5346414F,  // AFS
+    0x6B414653,  // kAFS
+    0x0BD00BD0,  // Lustre
+    0x47504653,  // GPFS
+    0x19830326,  // BeeGFS
+    0x18031977,  // WekaFS
+    0xAAD7AAEA,  // PanFS
+    0x20030528,  // OrangeFS
+    0x01161970,  // GFS2
+    0x7461636F,  // OCFS2
+    0x786F4256,  // VirtualBox's shared folders
+    0x65735546,  // FUSE
+});
 
 [[noreturn]] void fail_missing(const std::string& path) {
   fail<CorruptError>("{} is missing; restore it from a copy", quote(path));
@@ -106,7 +123,12 @@ File Directory::find_file(const std::string& name, bool writable, int64_t* size)
     fail_call(errno == ELOOP && writable ? "write through the symbolic link" : "open", path);
   }
   File file(descriptor, std::move(path));
-  const Status status = file.status();
+  // FUSE would otherwise give the size that it saw up to a second ago, before another machine
+  // wrote.
+  const std::optional<Status> found =
+      status_at(descriptor, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, file.path());
+  if (!found) fail_call("look at", file.path());
+  const Status& status = *found;
   if (!status.is_file) fail<CorruptError>("{} is not a regular file", quote(file.path()));
   if (size != nullptr) *size = status.size;
   return file;

@@ -35,7 +35,8 @@ std::optional<Status> status_at(int directory, const char* name, int flags,
                                 const std::string& path) {
   struct statx info{};
   if (call(Call::stat, path, -1, [&] {
-        return ::statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME, &info);
+        return ::statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID,
+                       &info);
       }) != 0) {
     if (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG) return std::nullopt;
     fail_call("look at", path);
@@ -52,6 +53,7 @@ std::optional<Status> status_at(int directory, const char* name, int flags,
                 .born_us = info.stx_btime.tv_sec * 1'000'000 + info.stx_btime.tv_nsec / 1000,
                 .id = format::checksum(identity.data(), sizeof(identity)),
                 .device = device,
+                .mount = (info.stx_mask & STATX_MNT_ID) != 0 ? info.stx_mnt_id : 0,
                 .permissions = info.stx_mode & 07777U,
                 .is_file = S_ISREG(info.stx_mode),
                 .is_directory = S_ISDIR(info.stx_mode),

@@ -17,6 +17,7 @@ struct Status {
   // Follows a rename, and differs in any copy. Where there is a birth time, it outlasts a reboot.
   uint64_t id = 0;
   uint64_t device = 0;
+  uint64_t mount = 0;  // zero before Linux 5.8
   uint32_t permissions = 0;
   bool is_file = false;
   bool is_directory = false;

@@ -17,12 +17,19 @@ Home Home::of_store(const Path& path, const AttachOptions& options, const os::Di
           .machine = os::this_machine()};
 }
 
+bool Home::is_deleted() const {
+  try {
+    return !folder.status(format::kCommitFile);
+  } catch (const IoError& error) {
+    return error.code == ESTALE;  // how NFS says that another machine removed it
+  }
+}
+
 bool Home::is_gone() const {
   try {
-    return !folder.status(format::kCommitFile) || (os::status(path) && !root.is_at(path));
-  } catch (const IoError& error) {
-    if (error.code == ESTALE) return true;  // how NFS says that another machine removed it
-    throw;
+    return is_deleted() || (os::status(path) && !root.is_at(path));
+  } catch (const IoError&) {
+    return false;  // the handle needs no access to the path, and may have lost it
   }
 }
 

@@ -48,8 +48,9 @@ struct Home {
   // because a write that fails keeps the blocks that it did get, and so fills the disk.
   int64_t require_space(double needed) const;
   // Whether the store has been deleted, or something else has been put at its path. A store that
-  // has only been moved is not gone, and the handle follows it.
+  // has only been moved is not gone, and the handle follows it. Neither throws IoError.
   bool is_gone() const;
+  bool is_deleted() const;
   // Throws BusyError for a writer that this handle cannot share with, such as one "on another
   // machine".
   [[noreturn]] void fail_elsewhere(std::string_view where) const;

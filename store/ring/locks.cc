@@ -145,6 +145,8 @@ void FlushLock::publish(Commit next) {
     live.closed_at_us.set(os::wall_clock_us());
     live.dirty.set(0);
   }
+  // The syncs before this may have hung for long enough to lose the store to another machine.
+  if (ring_.presence_) ring_.presence_->check();
   commit_ = ring_.commit_file().write(next);
   os::step("commit: before it is adopted");
   live.adopt(commit_);

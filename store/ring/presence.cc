@@ -13,10 +13,12 @@ constexpr std::string_view kSignPrefix = "writer.";
 constexpr Seconds kHeartbeat{1};
 constexpr Seconds kLongestSilence{10};
 
-// Two mounts on one machine have separate caches, and so count as two machines.
+// Two mounts on one machine have separate caches, and so count as two machines. Lustre gives
+// every mount the same device number.
 std::string sign_prefix_here(const Home& home) {
+  const os::Status folder = home.folder.file().status();
   return fmt::format("{}{:016x}.", kSignPrefix,
-                     format::checksum(home.machine.boot_id, home.folder.file().status().device));
+                     format::checksum(home.machine.boot_id, folder.device ^ folder.mount << 48));
 }
 
 // The file is opened anew for each beat and each look. A network filesystem passes on a write when
@@ -59,11 +61,24 @@ void watch_signs(const Home& home, const std::vector<std::string>& names) {
 
 Presence::Presence(const Home& home, std::function<void()> on_loss)
     : home_(home), name_(fmt::format("{}{:016x}", sign_prefix_here(home), os::entropy())) {
-  beat(home.folder.create_file(name_));
+  try {
+    beat(home.folder.create_file(name_));
+  } catch (const NoSpaceError&) {
+    // The user must still be able to open the store, in order to clear it.
+    home.folder.remove(name_);
+    has_file_ = false;
+    home.warn(
+        fmt::format("the disk of {} is full, so this handle cannot tell other machines that it is "
+                    "writing; free some space and open it again",
+                    home.name()));
+    return;
+  }
   heartbeat_.start(kHeartbeat, [this, report_loss = std::move(on_loss)] {
     try {
       const os::File sign = home_.folder.find_file(name_, true);
       sign ? beat(sign) : report_loss();
+    } catch (const IoError& error) {
+      if (error.code == ESTALE) report_loss();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next beat may get through
     }
   });
@@ -77,17 +92,20 @@ Presence::~Presence() {
   }
 }
 
-void Presence::take_over(bool clears_own_machine) const {
-  std::vector<std::string> dead = list_signs(home_, false);
-  watch_signs(home_, dead);
-  if (clears_own_machine) std::ranges::copy(list_signs(home_, true), std::back_inserter(dead));
-  for (const std::string& name : dead) {
+void Presence::take_over() const {
+  const std::vector<std::string> names = list_signs(home_, false);
+  watch_signs(home_, names);
+  for (const std::string& name : names) home_.folder.remove(name);
+}
+
+void Presence::remove_dead_neighbours() const {
+  for (const std::string& name : list_signs(home_, true)) {
     if (name != name_) home_.folder.remove(name);
   }
 }
 
 void Presence::check() const {
-  if (home_.folder.find_file(name_)) return;
+  if (!has_file_ || home_.folder.find_file(name_)) return;
   fail<BusyError>(
       "this handle may no longer write {}: either the store was deleted, or this process was "
       "stopped or cut off for over {:g} s and another machine took the store over; open it again",
@@ -102,8 +120,7 @@ void refuse_writers_elsewhere(const Home& home) {
   std::vector<std::string> names = list_signs(home, false);
   std::erase_if(names, [&](const std::string& name) {
     const os::File sign = home.folder.find_file(name);
-    return !sign ||
-           (!home.options.writable && sign.status().modified_us < os::wall_clock_us() - kOldUs);
+    return !sign || sign.status().modified_us < os::wall_clock_us() - kOldUs;
   });
   watch_signs(home, names);
 }

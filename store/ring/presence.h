@@ -27,18 +27,21 @@ class Presence {
   Presence& operator=(const Presence&) = delete;
   ~Presence();
 
-  // Steps 2 and 3. With `clears_own_machine`, no other handle on this machine is writing.
-  void take_over(bool clears_own_machine) const;
+  // Steps 2 and 3.
+  void take_over() const;
+  // Removes this machine's other files, when the kernel's locks show that their writers are gone.
+  void remove_dead_neighbours() const;
   // Step 4. Throws BusyError if the file is gone.
   void check() const;
 
  private:
   const Home& home_;
   const std::string name_;
+  bool has_file_ = true;
   os::Background heartbeat_;
 };
 
-// Step 2 alone, for a reader or for whoever is about to replace the store. Throws BusyError.
+// Step 2 alone, for a reader. Throws BusyError.
 void refuse_writers_elsewhere(const Home& home);
 
 }  // namespace tdstore::core

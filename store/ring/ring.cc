@@ -70,17 +70,13 @@ void Ring::notice_edit(const os::File& file) {
                   quote(file.path())));
 }
 
-void Ring::look_whether_gone(int64_t now_ns) {
-  constexpr std::chrono::nanoseconds kInterval = std::chrono::seconds(1);
-  // The first call only starts the clock, since opening has just found the store in its place.
-  if (next_look_ns_.exchange(now_ns + kInterval.count()) == 0) return;
-  try {
-    warn_if_gone();
-  } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the call under way has succeeded
-  }
+int64_t Ring::time_of_next_look() {
+  const auto later = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  return std::chrono::nanoseconds(later.time_since_epoch()).count();
 }
 
 bool Ring::warn_if_gone() {
+  next_look_ns_ = time_of_next_look();
   if (home_.is_foreign() || !home_.is_gone()) return false;
   if (!has_warned_of_going_.exchange(true)) {
     home_.warn(

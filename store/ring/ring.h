@@ -51,7 +51,7 @@ class Ring {
   // For calls that are too quick to look each time. It looks once in a second.
   void warn_if_gone(std::chrono::steady_clock::time_point now) {
     const int64_t now_ns = std::chrono::nanoseconds(now.time_since_epoch()).count();
-    if (now_ns >= next_look_ns_.load(std::memory_order_relaxed)) look_whether_gone(now_ns);
+    if (now_ns >= next_look_ns_.load(std::memory_order_relaxed)) warn_if_gone();
   }
 
   // Null until the schema is fixed.
@@ -120,6 +120,7 @@ class Ring {
   RunTimeFile& run_time_file() { return run_time_file_; }
   // For a writer on a network filesystem.
   Presence& announce_presence();
+  const std::optional<Presence>& presence() const { return presence_; }
   // Throws CorruptError unless every column has all of the window's rows.
   void check_files(const Window& window);
   // Throws CorruptError if readers would take damaged bytes for those of an unfinished update.
@@ -143,7 +144,7 @@ class Ring {
   LiveState& state() { return run_time_file_.state(); }
   LiveState& live() { return run_time_file_.live(); }
   Table* load_table();
-  void look_whether_gone(int64_t now_ns);
+  static int64_t time_of_next_look();
   void notice_edit(const os::File& file);
   UndoLog::Range pending_records();
 
@@ -177,7 +178,7 @@ class Ring {
   std::atomic<bool> has_checked_files_{false};
   std::atomic<bool> has_claim_{false};
   std::atomic<int64_t> last_wake_ns_{0};
-  std::atomic<int64_t> next_look_ns_{0};
+  std::atomic<int64_t> next_look_ns_{time_of_next_look()};
   std::atomic<bool> has_warned_of_going_{false};
   Paging paging_;
   RunTimeFile run_time_file_;

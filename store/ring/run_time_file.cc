@@ -27,9 +27,10 @@ bool RunTimeFile::is_from_here() const {
          (file().layout.get() == kLiveLayout && file().place.get() == place_);
 }
 
-void RunTimeFile::map_for_reading() {
-  const os::File file = home_.folder.find_file(format::kLiveFile);
+os::File RunTimeFile::map_for_reading() {
+  os::File file = home_.folder.find_file(format::kLiveFile);
   if (file && file.status().size >= LiveState::kFileBytes) map(file, os::Access::read);
+  return file;
 }
 
 void RunTimeFile::map_for_writing() {
@@ -42,8 +43,9 @@ void RunTimeFile::map_for_writing() {
 // Writers may be flushing, so the commit record is read between two looks at the file's sequence.
 RunTimeFile::Look RunTimeFile::look() {
   if (!home_.options.writable && home_.root.is_in_overlay())
-    identity_in_overlay_ = commit_file_.locks().file().status().id;
-  map_for_reading();
+    in_overlay_ = InOverlay{.commit_identity = commit_file_.locks().file().status().id};
+  os::File opened = map_for_reading();
+  if (in_overlay_ && mapping_) in_overlay_ = InOverlay{std::move(opened), progress_of(file())};
   if (!mapping_) return {commit_file_.read()};
   seen_ = {file().epoch.get(), file().layout.get()};
   const bool is_stamped = seen_.first != 0 && is_from_here();
@@ -64,8 +66,8 @@ RunTimeFile::Look RunTimeFile::look() {
 
 void RunTimeFile::follow(bool has_writers) {
   if (saw_first_layout_) return;
-  if (identity_in_overlay_ && !has_writers) {
-    sequence_in_overlay_ = file().sequence.get();
+  if (in_overlay_ && !has_writers) {
+    in_overlay_->is_believable = true;
   } else {
     believed_ = &file();
   }
@@ -89,7 +91,7 @@ void RunTimeFile::join(bool is_alone, bool has_locks) {
 
 void RunTimeFile::start_from(const Commit& commit) {
   believed_ = nullptr;
-  sequence_in_overlay_.reset();
+  if (in_overlay_) in_overlay_->is_believable = false;
   has_recovered_ = commit.dirty != 0;
   own_.epoch.set(0);
   for (Word& word : own_.words()) word.set(0);
@@ -144,12 +146,24 @@ void RunTimeFile::mark_unused(bool reset_locks) {
   if (const os::File live = home_.folder.find_file(format::kLiveFile, true)) live.touch();
 }
 
-// The files of a container's image lie in a lower layer of an overlay. The first writer makes the
-// kernel copy them up, starting with the commit file. A reader's mappings stay on the old files,
-// while those that it makes later are on the new ones.
-void RunTimeFile::check_not_copied_up() const {
-  if (!identity_in_overlay_ || commit_file_.locks().file().status().id == identity_in_overlay_)
-    return;
+RunTimeFile::Progress RunTimeFile::progress_of(const LiveState& state) {
+  return {state.epoch.get(), state.layout.get(), state.sequence.get(),
+          state.tail.get(),  state.head.get(),   state.undo_end.get()};
+}
+
+// The files of a container's image lie in a lower layer of an overlay, and the first writer makes
+// the kernel copy them up. A reader's mappings then stay on the old files, while its read() calls
+// and later mappings go to the new ones. Returns true if the mapping has changed, which shows that
+// it is not of a lower layer.
+bool RunTimeFile::check_not_copied_up() const {
+  if (in_overlay_->file) {
+    LiveState copy;  // NOLINT(*-member-init)
+    in_overlay_->file.read(0, &copy, offsetof(LiveState, blocks));
+    if (progress_of(file()) != in_overlay_->progress) return true;
+    if (progress_of(copy) == in_overlay_->progress) return false;
+  } else if (commit_file_.locks().file().status().id == in_overlay_->commit_identity) {
+    return false;
+  }
   fail<BusyError>(
       "this handle is on the files of {} in a container's image, and a writer has since made the "
       "container's own copy of them; open it again",
@@ -159,11 +173,10 @@ void RunTimeFile::check_not_copied_up() const {
 LiveState& RunTimeFile::state_if_a_writer_came() {
   if (home_.is_foreign() || home_.options.writable) return own_;
   const std::lock_guard lock(mutex_);
-  check_not_copied_up();
-  if (sequence_in_overlay_) {
-    // A file that changes is not in a lower layer.
-    if (file().sequence.get() != sequence_in_overlay_) believed_ = &file();
-    return file();
+  if (in_overlay_) {
+    const bool is_shared = check_not_copied_up();
+    if (in_overlay_->is_believable && is_shared) believed_ = &file();
+    if (in_overlay_->is_believable) return file();
   }
   if (!mapping_) map_for_reading();
   if (!mapping_) return own_;

@@ -64,6 +64,17 @@ class RunTimeFile {
  private:
   friend class Ring;
 
+  // Words that never return to an earlier value. One of them changes before any row does.
+  using Progress = std::array<int64_t, 6>;
+  // For a reader that may have mapped the files of an overlay's lower layer.
+  struct InOverlay {
+    os::File file{};  // the run-time file
+    Progress progress{};
+    uint64_t commit_identity = 0;  // in its place, if there is no run-time file
+    bool is_believable = false;
+  };
+  static Progress progress_of(const LiveState& state);
+
   // A read is valid only if this gives the same object at its end as at its start.
   LiveState& state() {
     LiveState* shared = believed_.load(std::memory_order_acquire);
@@ -77,12 +88,12 @@ class RunTimeFile {
 
   LiveState& file() const { return *reinterpret_cast<LiveState*>(mapping_.get()); }
   LiveState& state_if_a_writer_came();
-  void map_for_reading();
+  os::File map_for_reading();
   void map_for_writing();
   void map(const os::File& file, os::Access access);
   bool is_from_here() const;
   void write_own_state();
-  void check_not_copied_up() const;
+  bool check_not_copied_up() const;
 
   const Home& home_;
   const CommitFile& commit_file_;
@@ -94,10 +105,7 @@ class RunTimeFile {
   // The epoch and the layout that look() saw. A writer that shares its state changes one of them.
   std::pair<int64_t, int64_t> seen_{};
   bool saw_first_layout_ = false;
-  // For a reader in an overlay: the commit file's identity, and the sequence of a file that it
-  // would believe if it knew that the file is not in a lower layer.
-  std::optional<uint64_t> identity_in_overlay_;
-  std::optional<int64_t> sequence_in_overlay_;
+  std::optional<InOverlay> in_overlay_;
   bool has_recovered_ = false;
   std::mutex mutex_;
   LiveState own_{};

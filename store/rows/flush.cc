@@ -56,7 +56,7 @@ void Session::start_background_flushes() {
   flusher_.start(interval, [this, interval, has_warned = false]() mutable {
     if (!ring_.is_dirty()) return;
     try {
-      if (ring_.warn_if_gone()) return;
+      if (ring_.warn_if_gone() && home().is_deleted()) return;
       // A short wait lets close() end this thread soon. A busy updater leaves gaps enough.
       std::optional<FlushLock> lock = FlushLock::try_within(ring_, Seconds(0.5));
       if (!lock) return;

@@ -37,35 +37,60 @@ size_t reward_leaf_of(const WholeTable& table, const NStep& options) {
   return *leaf;
 }
 
-// The names that Gymnasium, D4RL, Minari and Stable-Baselines3 give a step's flags.
-constexpr std::array kTerminatedNames{kTerminatedName, "terminals", "terminations"};
-constexpr std::array kOtherFlagNames{kDoneName, kTruncatedName, "dones", "timeouts", "truncations"};
+// The names that D4RL, Minari and Stable-Baselines3 give a step's flags.
+constexpr std::array kOtherTerminatedNames{"terminals", "terminations"};
+constexpr std::array kOtherFlagNames{"terminals", "terminations", "dones", "timeouts",
+                                     "truncations"};
 
-std::optional<size_t> terminated_leaf_of(const WholeTable& table, const NStep& options) {
+// Those names count only for a key of one number. A flag for each agent says nothing of the
+// episode.
+std::optional<int32_t> find_single_flag(const WholeTable& table, int32_t group, const char* name) {
+  const std::optional<int32_t> found = table.find(group, name);
+  if (!found) return std::nullopt;
+  const Entry& entry = (*table.schema)[*found];
+  const bool is_single =
+      !entry.is_group && !entry.is_encoded() && format::byte_size(DType::uint8, entry.shape) == 1;
+  return is_single ? found : std::nullopt;
+}
+
+// The groups whose flags describe how a step ended: those of the known flags. If none is known, it
+// is "next" if that has a flag of a usual name, or else the root.
+std::set<int32_t> groups_of(const WholeTable& table, const std::set<int32_t>& flags) {
+  std::set<int32_t> groups;
+  for (const int32_t flag : flags) groups.insert((*table.schema)[flag].parent);
+  if (!groups.empty()) return groups;
+  const std::optional<int32_t> next = table.find(0, "next");
+  const auto is_in_next = [&](const char* name) { return table.find(*next, name).has_value(); };
+  return {next && (std::ranges::any_of(kEndFlagNames, is_in_next) ||
+                   std::ranges::any_of(kOtherFlagNames, is_in_next))
+              ? *next
+              : 0};
+}
+
+std::optional<size_t> terminated_leaf_of(const WholeTable& table, const NStep& options,
+                                         const std::set<int32_t>& flags) {
   if (options.terminated_key) return leaf_or_fail(table, *options.terminated_key, "terminated_key");
-  for (const char* name : kTerminatedNames) {
-    if (const std::optional<size_t> leaf = find_usual_leaf(table, name)) return leaf;
+  if (const std::optional<size_t> leaf = find_usual_leaf(table, kTerminatedName)) return leaf;
+  for (const int32_t group : groups_of(table, flags)) {
+    for (const char* name : kOtherTerminatedNames) {
+      if (const std::optional<int32_t> flag = find_single_flag(table, group, name))
+        return table.leaf_of_entry[*flag];
+    }
   }
   return std::nullopt;
 }
 
-// Flags beside the known ones, such as "truncated" beside "done", describe the same step. If none
-// is known, the usual names are looked for under "next", and then at the root.
+// Flags beside the known ones, such as "truncated" beside "done", describe the same step.
 void add_usual_flags(const WholeTable& table, std::set<int32_t>& flags) {
-  const auto add_from = [&](int32_t group) {
-    for (const std::span<const char* const> names :
-         {std::span<const char* const>(kTerminatedNames),
-          std::span<const char* const>(kOtherFlagNames)}) {
-      for (const char* name : names) {
-        if (const std::optional<int32_t> flag = table.find(group, name)) flags.insert(*flag);
-      }
+  for (const int32_t group : groups_of(table, flags)) {
+    for (const char* name : kEndFlagNames) {
+      if (const std::optional<int32_t> flag = table.find(group, name)) flags.insert(*flag);
     }
-  };
-  for (const int32_t flag : std::vector(flags.begin(), flags.end()))
-    add_from((*table.schema)[flag].parent);
-  if (const std::optional<int32_t> next = table.find(0, "next"); next && flags.empty())
-    add_from(*next);
-  if (flags.empty()) add_from(0);
+    for (const char* name : kOtherFlagNames) {
+      if (const std::optional<int32_t> flag = find_single_flag(table, group, name))
+        flags.insert(*flag);
+    }
+  }
 }
 
 // For a store in which n-step knows of no flag at all.
@@ -105,7 +130,7 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   std::set<int32_t> flags;
   for (const Flag& flag : session.episodes().rule().end_flags)
     flags.insert(table.leaves[flag.leaf].entry);
-  if (const std::optional<size_t> leaf = terminated_leaf_of(table, options)) {
+  if (const std::optional<size_t> leaf = terminated_leaf_of(table, options, flags)) {
     terminated_.emplace(table, *leaf);
     along_path_.add({table.leaves[*leaf].column, 2, table.leaves[*leaf].entry});
     flags.insert(table.leaves[*leaf].entry);

@@ -52,7 +52,7 @@ class Column {
   void write(int64_t slot, const std::byte* rows, int64_t count);
   // The same, going on from slot 0 at the ring's end.
   void write_round(int64_t slot, const std::byte* rows, int64_t count) {
-    if (count == 1 && rows != nullptr && row_bytes_ <= kShortCopyBytes) {
+    if (count == 1 && rows != nullptr && row_bytes_ > 0 && row_bytes_ <= kShortCopyBytes) {
       write_near(data(slot + 1) + slot * row_bytes_, rows, row_bytes_);
       return;
     }

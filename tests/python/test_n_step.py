@@ -144,3 +144,14 @@ def test_episodes_that_only_their_writer_can_end_draw_a_warning_whose_advice_wor
             assert in_order(store).sample()["obs"].tolist() == [0, 1, 2]
         store.end_episode()
         assert in_order(store).sample()["obs"].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_other_keys_of_those_names_change_nothing(path):
+    steps = torch.arange(5.0)
+    agents = torch.stack([steps >= 0, steps == 4], 1)
+    after = {"obs": steps + 1, "reward": steps, "done": steps == 4, "terminations": agents}
+    with tdstore.open(path, "x") as store:
+        store.extend({"obs": steps, "terminals": steps == 0, "timeouts": steps, "next": after})
+        batch = in_order(store).sample()
+    assert batch["next", "obs"].tolist() == [3, 4, 5, 5, 5]
+    assert batch["timeouts"].tolist() == batch["obs"].tolist() == steps.tolist()

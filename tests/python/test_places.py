@@ -97,11 +97,21 @@ def test_a_restarted_container_has_every_row(disk):
             assert numbers(reader[:]) == list(range(200, 1200))
 
 
+def open_for_reading(path, copied_up):
+    for name in copied_up:
+        (path / ".tdstore" / name).open("r+b").close()
+    return tdstore.open(path)
+
+
 @needs_mounts
-def test_a_reader_of_an_image_notices_the_first_writer(disk):
+@pytest.mark.parametrize("before", ["nothing", "the commit file is copied up", "no run-time file"])
+def test_a_reader_of_an_image_notices_the_first_writer(disk, before):
     with tdstore.open(disk / "image" / "buffer", "x", capacity=100) as store:
         store.extend(rows(0, 100))
-    with container(disk) as root, tdstore.open(root / "buffer") as reader:
+    if before == "no run-time file":
+        (disk / "image" / "buffer" / ".tdstore" / "live").unlink()
+    copied_up = ["commit"] if "commit" in before else []
+    with container(disk) as root, open_for_reading(root / "buffer", copied_up) as reader:
         assert reader.get([0], keys=["number"])["number"].tolist() == [0]
         with tdstore.open(root / "buffer", "r+") as writer:
             writer.extend(rows(100, 150))
@@ -154,6 +164,48 @@ def test_a_second_machine_is_refused_though_locks_do_not_reach_it(two_machines):
         store.extend(rows(100, 150))
     with tdstore.open(two, "a") as store:
         assert numbers(store[:]) == list(range(150)) and store.verify().ok
+
+
+@needs_fuse
+def test_the_last_writer_leaves_no_sign_of_workers_that_did_not_close(two_machines):
+    one, _ = two_machines
+    with tdstore.open(one, "x") as store:
+        with running(lambda: store.extend(rows(0, 3)), ()):
+            pass
+        assert len(list((one / ".tdstore").glob("writer.*"))) == 2
+    assert not list((one / ".tdstore").glob("writer.*"))
+
+
+@needs_fuse
+def test_another_machine_is_kept_out_while_a_store_is_being_replaced(two_machines, ring):
+    one, two = two_machines
+    tdstore.open(one, "x").close()
+
+    def try_to_write(*_):
+        with pytest.raises(tdstore.BusyError, match="another machine"):
+            tdstore.open(two, "r+")
+        tries.append(True)
+
+    tries = []
+    ring.snapshot(one, overwrite=True, progress=try_to_write)
+    assert tries and numbers(tdstore.open(one)[:]) == list(range(4, 12))
+
+
+@needs_fuse
+def test_a_store_on_a_full_cluster_mount_can_be_opened_and_cleared(tmp_path):
+    with (
+        tmpfs(tmp_path / "server", "8m") as server,
+        mounted(tmp_path / "mount", "bindfs", server) as mount,
+    ):
+        with tdstore.open(mount / "buffer", "x") as store:
+            store.extend({"text": [os.urandom(10_000) for _ in range(300)]})
+        with suppress(OSError):
+            (server / "filler").write_bytes(bytes(8 << 20))
+        with pytest.warns(tdstore.StoreWarning, match="cannot tell other machines"):
+            store = tdstore.open(mount / "buffer", "r+")
+        with store:
+            store.clear()
+        assert shutil.disk_usage(server).free > 2_000_000
 
 
 def write_and_stop(path, messages):
@@ -259,6 +311,19 @@ def test_every_handle_in_use_notices_that_its_store_was_deleted(path, use):
             call()
             time.sleep(0.01)
     store.close()
+
+
+def test_a_store_that_was_moved_aside_for_another_is_still_flushed(path):
+    store = tdstore.open(path, "x", flush_interval=0.02)
+    store.extend(rows(0, 3))
+    replace(path)
+    with pytest.warns(tdstore.StoreWarning, match="has been deleted or replaced"), store:
+        store.extend(rows(3, 5))
+        for _ in range(3000):
+            if tdstore.verify(path.with_name("old")).rows_checked == 5:
+                break
+            time.sleep(0.01)
+        assert tdstore.verify(path.with_name("old")).rows_checked == 5
 
 
 def test_a_store_that_is_only_moved_goes_on_without_a_warning(path):

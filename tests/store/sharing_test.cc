@@ -141,6 +141,7 @@ struct Elsewhere : os::Faults {
   ~Elsewhere() override { os::faults = nullptr; }
 
   int before(os::Call call, std::string_view /*subject*/, int /*descriptor*/) override {
+    if (call == os::Call::sync && on_sync) on_sync();
     if (call == os::Call::lock && lacks_locks) return ENOSYS;
     return call == os::Call::allocate && is_network ? EOPNOTSUPP : 0;
   }
@@ -150,6 +151,7 @@ struct Elsewhere : os::Faults {
   }
   bool pretend_network() override { return is_network; }
 
+  std::function<void()> on_sync;
   std::string boot_suffix;
   uint64_t namespace_offset = 0;
   bool is_network = false;
@@ -224,6 +226,18 @@ TEST_F(Places, AnotherMachineIsRefusedWhereLocksDoNotReachIt) {
   store.add(TestRows::range(5, 1).row());
   store.close();
   EXPECT_EQ(values_of(Store::open(path, Mode::read_write)), count_from(0, 6));
+}
+
+TEST_F(Places, AWriterThatLosesTheStoreDuringASyncCommitsNothing) {
+  place.is_network = true;
+  Store store = create();
+  place.on_sync = [&] {
+    for (const auto& file : std::filesystem::directory_iterator(path / ".tdstore")) {
+      if (file.path().filename().native().starts_with("writer.")) std::filesystem::remove(file);
+    }
+  };
+  EXPECT_THAT([&] { store.flush(); }, ThrowsMessage<BusyError>(HasSubstr("took the store over")));
+  EXPECT_EQ(core::verify(path).rows_checked, 0);
 }
 
 TEST_F(Places, AFilesystemWithoutLocksWorksWithAWarning) {
