@@ -78,13 +78,12 @@ Priorities::Reader::Reader(const Priorities& priorities, const Window& window)
 std::vector<float> Priorities::of(std::span<const int64_t> ids) const {
   if (ids.empty()) return {};
   const Reading reading(ring_);
-  const auto [oldest, newest] = std::ranges::minmax(ids);
-  reading.check_live(oldest, newest);
+  reading.check_live(ids);
   const Reader reader(*this, reading.window());
   std::vector<float> values;
   values.reserve(ids.size());
   for (const int64_t id : ids) values.push_back(reader.at(id));
-  reading.check_live(oldest, newest);
+  reading.check_live(ids);
   return values;
 }
 
@@ -110,6 +109,10 @@ void Priorities::update(std::span<const int64_t> ids, std::span<const double> pr
   const size_t share = ids.size() / values.size();
   const WholeTable& table = ring_.table_or_fail().whole();
   reduce_within_rows(ids, values, format::byte_size(DType::uint8, table.schema->front().shape));
+  if (share > 1) {
+    values.resize(ids.size());
+    for (size_t i = ids.size(); i-- > 0;) values[i] = values[i / share];
+  }
   const Held writers = ring_.begin_write(touches_any_of(ids));
   const Window window = ring_.window();
   const Reader cells(*this, window);
@@ -118,20 +121,24 @@ void Priorities::update(std::span<const int64_t> ids, std::span<const double> pr
     if (id >= window.tail) __builtin_prefetch(cells.cell(id), 1);
   }
   ring_.reserve(table, window.extent());
-  const auto value_of = [&](size_t i) { return values[share == 1 ? i : i / share]; };
-  log_.record(shared().log, ids, window, [&](size_t first, size_t stop) {
-    float highest = 0;
-    for (size_t i = first; i < stop; ++i)
-      highest = std::max(highest, ids[i] >= window.tail ? value_of(i) : 0);
-    raise_largest(highest);
+  const auto change = [&](size_t first, size_t stop) {
+    // These are copies, which the compiler need not load again after each atomic store.
+    const auto [tail, slot_of, column] = std::tuple(window.tail, cells.slot_, cells.cells_);
+    const int64_t* id = ids.data();
+    const float* value = values.data();
+    float highest = largest();
+    for (size_t i = first; i < stop; ++i) {
+      if (value[i] > highest && id[i] >= tail) raise_largest(highest = value[i]);
+    }
     os::step("priorities: after the log");
     for (size_t i = first; i < stop; ++i) {
-      if (ids[i] < window.tail) continue;
-      __atomic_store_n(cells.cell(ids[i]), format::priority_cell(ids[i], value_of(i)),
+      if (id[i] < tail) continue;
+      __atomic_store_n(column + slot_of(id[i]), format::priority_cell(id[i], value[i]),
                        __ATOMIC_RELAXED);
     }
     os::step("priorities: before they count as done");
-  });
+  };
+  log_.record(shared().log, ids, window, std::cref(change));
 }
 
 ChangeLog::Cursor Priorities::cursor(const Reading& reading) {

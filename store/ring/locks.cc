@@ -45,6 +45,8 @@ Held Ring::take(os::RobustMutex& mutex) const {
 // mutex it may wait for the other too, and it does so for longer each time, so as not to starve.
 std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds timeout) {
   os::RobustMutex& edit_mutex = live().edit_mutex;
+  if (Held held(other.try_lock() ? &other : nullptr); held && edit_mutex.try_lock())
+    return {std::move(held), Held(&edit_mutex)};
   const os::Deadline deadline(timeout);
   const auto await = [&](os::RobustMutex& mutex) {
     if (!mutex.try_lock() && !mutex.lock(deadline)) fail_timeout(mutex, timeout);
@@ -63,8 +65,11 @@ std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds time
 // may be an edit that wants the write mutex, and either of those does the first two jobs by itself.
 void Ring::make_ready(bool to_write) {
   LiveState& shared = live();
-  const os::Deadline deadline(home_.options.lock_timeout);
-  while (to_write ? !is_ready_to_write(shared) : shared.has_pending_update()) {
+  const auto is_ready = [&] {
+    return to_write ? is_ready_to_write(shared) : !shared.has_pending_update();
+  };
+  if (is_ready()) return;
+  for (const os::Deadline deadline(home_.options.lock_timeout); !is_ready();) {
     if (!shared.flush_mutex.try_lock()) {
       if (!deadline.pause()) fail_timeout(shared.flush_mutex, home_.options.lock_timeout);
       continue;

@@ -77,11 +77,14 @@ Window Reading::whole_window() const {
   return whole;
 }
 
-void Reading::check_live(int64_t oldest, int64_t newest) const {
-  if (oldest < 0 || newest >= window_.head) fail_unknown_id(window_, oldest < 0 ? oldest : newest);
-  if (const int64_t tail = std::max(oldest_whole(), window_.tail); oldest < tail)
-    fail<EvictedError>("row {} has been evicted from {}, whose oldest row is now {}", oldest,
-                       ring_.home().name(), tail);
+void Reading::check_live(std::span<const int64_t> ids) const {
+  const int64_t tail = std::max(oldest_whole(), window_.tail);
+  const int64_t head = window_.head;
+  if (std::ranges::all_of(ids, [=](int64_t id) { return id >= tail && id < head; })) return;
+  const auto [oldest, newest] = std::ranges::minmax(ids);
+  if (oldest < 0 || newest >= head) fail_unknown_id(window_, oldest < 0 ? oldest : newest);
+  fail<EvictedError>("row {} has been evicted from {}, whose oldest row is now {}", oldest,
+                     ring_.home().name(), tail);
 }
 
 bool Reading::is_in_flux() const {

@@ -61,7 +61,7 @@ class Reading {
   // The window without the rows that are no longer whole.
   Window whole_window() const;
   // Throws OutOfRangeError or EvictedError unless these ids are in the whole window.
-  void check_live(int64_t oldest, int64_t newest) const;
+  void check_live(std::span<const int64_t> ids) const;
   // Whether an append has moved the window, or was in the middle of moving it at step 1.
   bool is_in_flux() const;
 

@@ -2,8 +2,6 @@
 
 #include "store/ring/ring.h"
 
-#include "format/row_marks.h"
-
 namespace tdstore::core {
 
 Ring::Ring(Home home, std::shared_ptr<os::LockFile> commit_file)
@@ -158,10 +156,6 @@ void Ring::disregard_updates_since(const Commit& commit) {
 void Ring::write_old_bytes_back(const Commit& commit) {
   if (const UndoLog::Range range = pending_records(); range.begin != range.end)
     undo_log_.roll_back(table_or_fail().whole(), commit, range, window());
-}
-
-void check_id_given_out(const Window& window, int64_t id) {
-  if (id >= window.head || id < format::kNoRow) fail_unknown_id(window, id);
 }
 
 void fail_unknown_id(const Window& window, int64_t id) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "format/row_marks.h"
 #include "store/memory/paging.h"
 #include "store/os/process.h"
 #include "store/ring/locks.h"
@@ -187,8 +188,11 @@ class Ring {
   std::optional<Presence> presence_;  // last, so that its thread ends before the rest does
 };
 
-// Throws OutOfRangeError for an id that is neither a row's, live or evicted, nor the -1 of padding.
-void check_id_given_out(const Window& window, int64_t id);
 [[noreturn]] void fail_unknown_id(const Window& window, int64_t id);
+
+// Throws OutOfRangeError for an id that is neither a row's, live or evicted, nor the -1 of padding.
+inline void check_id_given_out(const Window& window, int64_t id) {
+  if (id >= window.head || id < format::kNoRow) fail_unknown_id(window, id);
+}
 
 }  // namespace tdstore::core

@@ -36,6 +36,13 @@ std::span<const int64_t> oldest_rows(const Plan& plan) {
   return plan.oldest.empty() && !plan.lines.empty() ? plan.lines[0].ids : plan.oldest;
 }
 
+bool are_all_from(int64_t first, std::span<const int64_t> ids) {
+  // The sign bits of the differences gather without a branch.
+  int64_t signs = 0;
+  for (const int64_t id : ids) signs |= id - first;
+  return signs >= 0;
+}
+
 }  // namespace
 
 void Retries::note_loss() {
@@ -66,8 +73,7 @@ Batch allocate_batch(const Selection& selection, int64_t rows) {
 
 bool copy_whole(Session& session, const Reading& reading, Plan& plan, const Allocator& allocator) {
   if (!copy_lines(session, reading, plan, allocator)) return false;
-  const std::span<const int64_t> oldest = oldest_rows(plan);
-  return oldest.empty() || reading.is_whole(std::ranges::min(oldest));
+  return are_all_from(reading.oldest_whole(), oldest_rows(plan));
 }
 
 Batch read_rows(Session& session, const Planner& planner, const ItemPlanner& replace,
@@ -77,6 +83,7 @@ Batch read_rows(Session& session, const Planner& planner, const ItemPlanner& rep
     if (!plan || !copy_lines(session, reading, *plan, allocator)) return std::nullopt;
     const int64_t oldest_whole = reading.oldest_whole();
     const std::span<const int64_t> oldest = oldest_rows(*plan);
+    if (are_all_from(oldest_whole, oldest)) return std::move(plan->batch);
     std::map<int64_t, Batch> replaced;
     for (int64_t i = 0; i < std::ssize(oldest); ++i) {
       for (bool is_whole = oldest[i] >= oldest_whole; !is_whole;) {

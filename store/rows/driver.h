@@ -1,6 +1,7 @@
 // The one driver of reads. A caller says which rows it wants, and the driver returns them whole.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -37,7 +38,7 @@ auto retry(Session& session, const Attempt& attempt) {
 }
 
 // Which rows to copy into a batch of items. An item is a row, a transition or a slice.
-struct Plan {
+struct Plan {  // NOLINT(bugprone-exception-escape): moving a small_vector does not really throw
   // Some keys, and the rows to take them from. Every item has the same number of the ids.
   struct Line {
     const Selection* keys;
@@ -50,7 +51,7 @@ struct Plan {
 
   // A planner fills the columns that it computes, such as "index". The driver fills the lines'.
   Batch batch;
-  std::vector<Line> lines;
+  boost::container::small_vector<Line, 2> lines;
   // The oldest row that each item rests on. Leave it empty if those are the first line's ids.
   std::vector<int64_t> oldest;
 };

@@ -88,10 +88,7 @@ Batch slice(Session& session, const Slice& positions, const Keys& keys) {
 Batch get(Session& session, std::span<const int64_t> ids, const Keys& keys) {
   const std::shared_ptr<const Selection> selection = session.table_or_fail().select(keys);
   return read_rows(session, [&](const Reading& reading, const Retries& /*retries*/) {
-    if (!ids.empty()) {
-      const auto [oldest, newest] = std::ranges::minmax(ids);
-      reading.check_live(oldest, newest);
-    }
+    reading.check_live(ids);
     return Plan(*selection, {ids.begin(), ids.end()});
   });
 }
