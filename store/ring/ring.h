@@ -110,6 +110,7 @@ class Ring {
   // Checksums and syncs the rows that came after `commit`, and returns the window that is durable.
   Window make_rows_durable(const Commit& commit);
   void sync_columns();
+  void touch_columns();  // for backup tools that compare times exactly
   // A failed sync may have dropped its pages, and the kernel reports that only once. So after one
   // failure these two throw IoError in every handle, until the files have been written again.
   template <class FileOrFolder>

@@ -52,18 +52,24 @@ Window Ring::make_rows_durable(const Commit& commit) {
   return durable;
 }
 
+// Writes through a mapping often leave a file's modification time alone, and backup tools would
+// then take a changed column for an unchanged one. Moving that time makes the next sync slower, so
+// a flush moves it only if it is in an earlier second, which is as fine as rsync looks.
 void Ring::sync_columns() {
+  constexpr int64_t kSecondUs = 1'000'000;
   for_each_file(table(), [&](const os::File& file) {
-    // Without this, rsync and other backup tools would take a changed column for an unchanged one.
-    file.touch();
     sync(file);
-    if (file.status().is_deleted && !warn_if_gone())
+    const os::Status status = file.status();
+    if (status.modified_us / kSecondUs < os::wall_clock_us() / kSecondUs) file.touch();
+    if (status.is_deleted && !warn_if_gone())
       home_.warn(
           fmt::format("{} has been deleted or replaced while the store was open, so that key's "
                       "rows will be lost; snapshot() can save them while this handle is open",
                       quote(file.path())));
   });
 }
+
+void Ring::touch_columns() { for_each_file(table(), &os::File::touch); }
 
 void Ring::check_no_sync_failed() {
   if (!has_failed_sync()) return;

@@ -64,6 +64,7 @@ StreamBatch::StreamBatch(Fields given, const Field* valid, const WriteOptions& g
     fail<ArgumentError>("priority has {} values for {} steps", priorities.size(), count);
   if (valid != nullptr) kept_ = valid_rows(*valid, leading_, count);
   if (priorities.size() == 1) options.priority = priorities;
+  options.stream.reserve(count);
   for (int64_t i = 0; i < (kept_ ? std::ssize(*kept_) : count); ++i) {
     const int64_t row = kept_ ? (*kept_)[i] : i;
     options.stream.push_back(streams.empty() ? row / steps : streams[row / steps]);

@@ -140,12 +140,13 @@ def dense_array(value: object) -> Dense | str:
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
     # By name, for the native byte order. NumPy has two equal uint64s, and torch knows only one.
+    name = array.dtype.name
     try:
-        array = np.array(array, dtype=array.dtype.name, order="C").view(array.dtype.name)
+        array = np.array(array, dtype=name, order="C").view(name)
     except MemoryError:
         return no_memory(array.nbytes)
     return Dense(
         torch.from_numpy(array) if array.dtype.kind == "c" else array,
-        array.dtype.name,
+        name,
         is_literal(value),
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from itertools import starmap
 from pathlib import Path
 from typing import Any, NoReturn, SupportsIndex
 
@@ -104,7 +103,7 @@ class Store:
     @property
     def episodes(self) -> list[Episode]:
         """The episodes that have live rows, oldest first."""
-        return list(starmap(Episode, self._native.episodes()))
+        return self._native.episodes(Episode)
 
     def iter_episodes(self, reverse: bool = False) -> Iterator[Episode]:
         """The same as `episodes` without a list, for a store that has millions.
@@ -116,10 +115,10 @@ class Store:
         """
         start, stop = 0, self.write_count
         while True:
-            page, start, stop = self._native.take_episodes(start, stop, bool(reverse))
+            page, start, stop = self._native.take_episodes(start, stop, bool(reverse), Episode)
             if not page:
                 return
-            yield from starmap(Episode, page)
+            yield from page
 
     @property
     def episode_count(self) -> int:

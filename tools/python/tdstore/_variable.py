@@ -41,6 +41,12 @@ def _length_holder(length: int) -> torch.Tensor:
 
 
 def _shared(offsets: torch.Tensor, known: _KnownOffsets) -> torch.Tensor:
+    # Most batches have one ragged key, so the first offsets are looked at only when more come.
+    first = known.setdefault(b"", offsets)
+    if first is offsets:
+        return offsets
+    if len(known) == 1:
+        known[first.numpy().tobytes()] = first
     return known.setdefault(offsets.numpy().tobytes(), offsets)
 
 
