@@ -4,6 +4,7 @@ A group is a script in this folder that ends with `measure.run(main)`, and that 
 markers in docs/benchmarks.md. run.py puts the rows that it records between them.
 """
 
+import ctypes
 import json
 import logging
 import os
@@ -147,6 +148,7 @@ def anonymous_bytes(process: int | str = "self") -> int:
 
 def peak_anonymous_bytes(call: Call) -> int:
     """Above the level at the start, polled each millisecond."""
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what others freed, unseen
     levels, done = [anonymous_bytes()], threading.Event()
 
     def poll() -> None:

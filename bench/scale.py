@@ -1,6 +1,5 @@
 """Time and memory at ten times the usual rows, keys, episodes and batch."""
 
-import ctypes
 import os
 import shutil
 from dataclasses import dataclass, field, replace
@@ -128,7 +127,6 @@ def operations(store: tdstore.Store, size: Size) -> dict[str, Operation]:
 
 def peak_bytes(operation: Operation) -> int:
     operation.before()
-    ctypes.CDLL(None).malloc_trim(0)  # or it would reuse what others freed, unseen
     return peak_anonymous_bytes(operation.call)
 
 
