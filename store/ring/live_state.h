@@ -22,13 +22,18 @@ struct LiveState {
   static constexpr int64_t kFileBytes = 4096;
   using BlockWords = std::array<Word, 32>;
 
-  // `head` is read first, so that no row of the result is overwritten or still unwritten.
+  // `head` is read first, so that no row of the result is overwritten or still unwritten. If this
+  // thread is held up just then, appends move `tail` on, and a full ring would look short or empty.
   format::Window window(int64_t capacity) const {
-    format::Window window{.capacity = capacity, .head = head.get()};
-    window.base = base.get();
-    window.tail = std::min(tail.get(), window.head);
-    window.base = std::min(window.base, window.tail);
-    return window;
+    constexpr int kMostTries = 8;
+    for (int tries = 1;; ++tries) {
+      format::Window window{.capacity = capacity, .head = head.get()};
+      window.base = base.get();
+      window.tail = std::min(tail.get(), window.head);
+      window.base = std::min(window.base, window.tail);
+      const bool may_be_short = window.tail > window.base && window.size() < capacity;
+      if (!may_be_short || head.get() == window.head || tries == kMostTries) return window;
+    }
   }
   bool has_pending_update() const { return undo_done.get() != undo_end.get(); }
 

@@ -193,23 +193,21 @@ TEST_F(Places, AnotherMachineIsRefusedWhileAWriterIsAttached) {
 }
 
 TEST_F(Places, ANetworkFilesystemServesTheProcessesOfOneMachine) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer does not let a forked writer start its heartbeat's thread";
+#endif
   place.is_network = true;
   Store store = create();
   EXPECT_EQ(Store::open(path, Mode::read_write).add(TestRows::range(5, 1).row()), 5);
-  // Sanitizers do not let a child of several threads start a thread, as every writer here does.
-  store.close();
   const pid_t child = ::fork();
   if (child == 0) {
-    Store own = Store::open(path, Mode::read_write);
-    own.add(TestRows::range(6, 1).row());
-    ::_exit(own.wait({.min_len = 8, .timeout = Seconds(60)}) ? 0 : 1);
+    const int64_t id = Store::open(path, Mode::read_write).add(TestRows::range(6, 1).row());
+    ::_exit(id == 6 && Store::open(path).size() == 7 ? 0 : 1);
   }
-  ASSERT_TRUE(Store::open(path).wait({.min_len = 7, .timeout = Seconds(60)}));
-  store = Store::open(path, Mode::read_write);
-  EXPECT_EQ(store.add(TestRows::range(7, 1).row()), 7);
   int status = -1;
   ::waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+  EXPECT_EQ(store.add(TestRows::range(7, 1).row()), 7);
   store.snapshot(scratch / "copy");
   EXPECT_EQ(values_of(Store::open(scratch / "copy")), count_from(0, 8));
 }
