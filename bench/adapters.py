@@ -15,7 +15,7 @@ import tdstore.sb3
 import tdstore.torchrl
 
 ON_STORAGE = "on `Storage`"
-PIECE = STATE_ROWS // 10
+CHUNK = STATE_ROWS // 10
 
 
 def against_torchrl(folder: Path) -> None:
@@ -43,9 +43,9 @@ def against_torchrl(folder: Path) -> None:
         targets["TorchRL `ReplayBuffer`, RAM"] = rl.ReplayBuffer(
             storage=rl.LazyTensorStorage(STATE_ROWS), sampler=sampler, **options
         )
-        piece = state_rows(PIECE)
+        chunk = state_rows(CHUNK)
         for target in targets.values():
-            fill(target.extend, piece.clone(), STATE_ROWS * 6 // 5)
+            fill(target.extend, chunk.clone(), STATE_ROWS * 6 // 5)
         ours.store.flush()
         os.sync()
         calls = {
@@ -72,11 +72,11 @@ def against_sb3(folder: Path) -> None:
         step = obs, obs, action, np.ones(envs, np.float32), np.zeros(envs, bool), [{}] * envs
         targets = {"tdstore": ours, "SB3": stock}
         for target in targets.values():
-            for _ in range(PIECE // 8):
+            for _ in range(CHUNK // 8):
                 target.add(*step)
         # The rest is filled in bulk, since a million calls would take most of the run.
         for _ in range(14 * 8 // envs):
-            ours.store.extend(ours.store[: PIECE // 8 * envs], stream=envs)
+            ours.store.extend(ours.store[: CHUNK // 8 * envs], stream=envs)
         for array in vars(stock).values():
             if isinstance(array, np.ndarray):
                 array.fill(0)

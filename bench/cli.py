@@ -49,17 +49,17 @@ def numpy_plain(path: Path) -> None:
 
 
 def numpy_tuned(path: Path, with_histogram: bool) -> None:
-    """Pieces that fit the cache, with sums in doubles, and NaNs found through the range."""
+    """Chunks that fit the cache, with sums in doubles, and NaNs found through the range."""
     wide = np.empty(1 << 16)
     for values in mapped_columns(path):
         for start in range(0, len(values), len(wide)):
-            piece = values[start : start + len(wide)]
-            if with_histogram and piece.itemsize == 1:
-                np.bincount(piece, minlength=256)  # from which all the rest follows
+            chunk = values[start : start + len(wide)]
+            if with_histogram and chunk.itemsize == 1:
+                np.bincount(chunk, minlength=256)  # from which all the rest follows
                 continue
-            low, high = piece.min(), piece.max()
-            doubles = wide[: len(piece)]
-            doubles[:] = piece
+            low, high = chunk.min(), chunk.max()
+            doubles = wide[: len(chunk)]
+            doubles[:] = chunk
             doubles.sum(), doubles @ doubles
             if with_histogram:
                 np.bincount(((doubles - low) * (31 / max(high - low, 1))).astype(np.intp))

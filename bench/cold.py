@@ -22,9 +22,9 @@ CAP_BYTES = sized(512, 8) << 20
 FLOOR = "the disk"
 
 
-def write(path: Path, piece: TensorDict, rows: int) -> Path:
+def write(path: Path, chunk: TensorDict, rows: int) -> Path:
     with tdstore.open(path, "x") as store:
-        fill(store.extend, piece, rows)
+        fill(store.extend, chunk, rows)
     return path
 
 

@@ -23,7 +23,7 @@ template <int64_t kRows, int64_t... kWidths>
 class Workload {
  public:
   static constexpr std::array kColumnWidths{kWidths...};
-  static constexpr int64_t kPiece = 1000;
+  static constexpr int64_t kChunk = 1000;
 
   static Workload& get() {
     static Workload instance;
@@ -77,16 +77,16 @@ class Workload {
                         Mode::create, {.capacity = kRows});
 
  private:
-  Workload() : source_(kPiece * std::ranges::max(kColumnWidths), std::byte{7}) {
+  Workload() : source_(kChunk * std::ranges::max(kColumnWidths), std::byte{7}) {
     set_num_threads(1);
     for (const int64_t width : kColumnWidths) {
       names_.push_back("column" + std::to_string(names_.size()));
-      shapes_.push_back({kPiece, width});
+      shapes_.push_back({kChunk, width});
       out_.emplace_back(kBatch * width);
     }
-    for (int64_t written = 0; written < kRows; written += kPiece) store.extend(fields(true));
+    for (int64_t written = 0; written < kRows; written += kChunk) store.extend(fields(true));
     mapped_ = store.view({});
-    for (int64_t written = 0; written < kRows / 2; written += kPiece) store.extend(fields(true));
+    for (int64_t written = 0; written < kRows / 2; written += kChunk) store.extend(fields(true));
     store.flush();
     for (int i = 0; i < 300; ++i) {
       bare_gather();
@@ -180,7 +180,7 @@ BENCHMARK(gather<State>)->Arg(50)->Iterations(300)->UseManualTime()->Unit(benchm
 BENCHMARK(add)->Iterations(1000)->UseManualTime()->Unit(benchmark::kMicrosecond);
 BENCHMARK(sample_beside_writer)
     ->Arg(1)
-    ->Arg(State::kPiece)
+    ->Arg(State::kChunk)
     ->Iterations(40)
     ->UseManualTime()
     ->Unit(benchmark::kMicrosecond);

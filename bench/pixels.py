@@ -14,7 +14,7 @@ import tdstore
 
 
 def main(folder: Path) -> None:
-    piece = pixel_rows(PIXEL_ROWS // 100)
+    chunk = pixel_rows(PIXEL_ROWS // 100)
     stores: list[tdstore.Store] = []
     buffers: list[ReplayBuffer] = []
 
@@ -37,16 +37,16 @@ def main(folder: Path) -> None:
         os.sync()
 
     def write_files() -> None:
-        for number, column in enumerate(piece.values(include_nested=True, leaves_only=True)):
+        for number, column in enumerate(chunk.values(include_nested=True, leaves_only=True)):
             with (folder / "plain" / str(number)).open("wb", buffering=0) as file:
-                for _ in range(PIXEL_ROWS // len(piece)):
+                for _ in range(PIXEL_ROWS // len(chunk)):
                     file.write(column.numpy())
 
     compare(
         "pixels: first fill",
         {
-            "tdstore": lambda: fill(stores[0].extend, piece, PIXEL_ROWS),
-            "TorchRL memmap": lambda: fill(buffers[0].extend, piece, PIXEL_ROWS),
+            "tdstore": lambda: fill(stores[0].extend, chunk, PIXEL_ROWS),
+            "TorchRL memmap": lambda: fill(buffers[0].extend, chunk, PIXEL_ROWS),
             "plain `write`": write_files,
         },
         rounds=7,
@@ -55,7 +55,7 @@ def main(folder: Path) -> None:
     new_files()
     (store,), (buffer,) = stores, buffers
     for target in (store, buffer):
-        fill(target.extend, piece, PIXEL_ROWS // 2)
+        fill(target.extend, chunk, PIXEL_ROWS // 2)
     store.flush()
     os.sync()
     compare(
@@ -67,7 +67,7 @@ def main(folder: Path) -> None:
 
     def write_new_rows(target: tdstore.Store | ReplayBuffer) -> None:
         os.sync()
-        target.extend(piece)
+        target.extend(chunk)
 
     # Reopened without the background flusher, which could otherwise do the timed work early.
     store.close()

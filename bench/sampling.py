@@ -15,20 +15,20 @@ from workloads import BATCH, STATE_ROWS, fill, state_rows
 import tdstore
 
 
-def wrapped(extend: Call, piece: TensorDict) -> None:
-    fill(extend, piece, STATE_ROWS * 6 // 5)
+def wrapped(extend: Call, chunk: TensorDict) -> None:
+    fill(extend, chunk, STATE_ROWS * 6 // 5)
 
 
-def wrapped_buffers(folder: Path, piece: TensorDict, sampler: Call) -> dict[str, ReplayBuffer]:
+def wrapped_buffers(folder: Path, chunk: TensorDict, sampler: Call) -> dict[str, ReplayBuffer]:
     buffers = torchrl_buffers(STATE_ROWS, folder, sampler=sampler)
     for buffer in buffers.values():
-        wrapped(buffer.extend, piece)
+        wrapped(buffer.extend, chunk)
     return buffers
 
 
-def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
+def slices(folder: Path, store: tdstore.Store, chunk: TensorDict) -> None:
     cached = partial(SliceSampler, slice_len=8, end_key=("next", "done"), cache_values=True)
-    buffers = wrapped_buffers(folder, piece, cached)
+    buffers = wrapped_buffers(folder, chunk, cached)
     interleaved = tdstore.open(folder / "interleaved", "x", capacity=STATE_ROWS)
     by_time = state_rows(8000).reshape(16, 500).permute(1, 0).reshape(-1)
     wrapped(partial(interleaved.extend, stream=torch.arange(8000) % 16), by_time)
@@ -52,7 +52,7 @@ def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
         times.record(uniform, ours=name, title=name, cost=True)
     interleaved.close()
 
-    episode = piece[:500].clone()
+    episode = chunk[:500].clone()
 
     def extend_then(extend: Call, sample: Call) -> Call:
         return lambda: (extend(episode), sample())
@@ -66,11 +66,11 @@ def slices(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
     ).record("TorchRL", must=50, aim=100, mean=True)
 
 
-def priorities(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
-    buffers = wrapped_buffers(folder, piece, partial(PrioritizedSampler, STATE_ROWS, 0.6, 0.4))
-    arrays = flat_arrays(piece)
+def priorities(folder: Path, store: tdstore.Store, chunk: TensorDict) -> None:
+    buffers = wrapped_buffers(folder, chunk, partial(PrioritizedSampler, STATE_ROWS, 0.6, 0.4))
+    arrays = flat_arrays(chunk)
     peer = cpprb.PrioritizedReplayBuffer(STATE_ROWS, cpprb_columns(arrays), alpha=0.6)
-    wrapped(lambda _: peer.add(**arrays), piece)
+    wrapped(lambda _: peer.add(**arrays), chunk)
     sampler = tdstore.PrioritizedSampler(store, BATCH)
     errors = torch.rand(BATCH)
 
@@ -91,12 +91,12 @@ def priorities(folder: Path, store: tdstore.Store, piece: TensorDict) -> None:
 
 
 def main(folder: Path) -> None:
-    piece = state_rows(10_000)
+    chunk = state_rows(10_000)
     with tdstore.open(folder / "store", "x", capacity=STATE_ROWS) as store:
-        wrapped(store.extend, piece)
+        wrapped(store.extend, chunk)
         store.flush()
-        slices(folder, store, piece)
-        priorities(folder, store, piece)
+        slices(folder, store, chunk)
+        priorities(folder, store, chunk)
 
 
 if __name__ == "__main__":

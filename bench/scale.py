@@ -46,12 +46,12 @@ class Operation:
 
 
 def full_store(path: Path, size: Size) -> tdstore.Store:
-    piece = state_rows(5000).update(wide_rows(size.more_keys, 5000))
+    chunk = state_rows(5000).update(wide_rows(size.more_keys, 5000))
     ends = (torch.arange(5000) + 1) % size.episode_length == 0
-    piece["next", "done"][:, 0] = piece["next", "terminated"][:, 0] = ends
+    chunk["next", "done"][:, 0] = chunk["next", "terminated"][:, 0] = ends
     # With no background flusher, which would do some of the timed flush's work.
     store = tdstore.open(path, "x", capacity=size.rows, flush_interval=None)
-    fill(store.extend, piece, size.rows + len(piece))
+    fill(store.extend, chunk, size.rows + len(chunk))
     store.flush()
     return store
 

@@ -34,23 +34,23 @@ BESIDE = "RayReplayBuffer on the learner's node"
 PIPELINED = "RayReplayBuffer with two requests ahead"
 
 
-def filled(folder: Path, nodes: list[str], piece: TensorDict, rows: int) -> ShardedStore:
+def filled(folder: Path, nodes: list[str], chunk: TensorDict, rows: int) -> ShardedStore:
     """Its rings have wrapped. All nodes are on this machine, so the filling can go by path."""
-    store = ShardedStore(folder, capacity=rows, nodes=nodes, example=piece[0])
+    store = ShardedStore(folder, capacity=rows, nodes=nodes, example=chunk[0])
     for shard in store.shards:
         with tdstore.open(shard.path, "r+") as plain:
-            fill(plain.extend, piece, shard.capacity + len(piece))
+            fill(plain.extend, chunk, shard.capacity + len(chunk))
     return store
 
 
-def torchrl_buffer(node: str, piece: TensorDict, rows: int) -> RayReplayBuffer:
+def torchrl_buffer(node: str, chunk: TensorDict, rows: int) -> RayReplayBuffer:
     strategy = NodeAffinitySchedulingStrategy(node, soft=False)
     buffer = RayReplayBuffer(
         storage=partial(LazyTensorStorage, rows),
         batch_size=BATCH,
         remote_config={"num_cpus": 0, "scheduling_strategy": strategy},
     )
-    fill(buffer.extend, piece, rows + len(piece))
+    fill(buffer.extend, chunk, rows + len(chunk))
     return buffer
 
 
@@ -66,20 +66,20 @@ def sampling(
     title: str,
     folder: Path,
     nodes: list[str],
-    piece: TensorDict,
+    chunk: TensorDict,
     rows: int,
     batches: int,
     must: int,
 ) -> None:
     here, *others = nodes
     with (
-        filled(folder / "remote", others, piece, rows) as remote,
-        filled(folder / "mixed", [here, others[0]], piece, rows) as mixed,
+        filled(folder / "remote", others, chunk, rows) as remote,
+        filled(folder / "mixed", [here, others[0]], chunk, rows) as mixed,
     ):
         with ThreadPoolExecutor() as pool:
             pool.submit(os.sync)
             buffers = list(
-                pool.map(partial(torchrl_buffer, piece=piece, rows=rows), [others[0], here])
+                pool.map(partial(torchrl_buffer, chunk=chunk, rows=rows), [others[0], here])
             )
         sampler = partial(tdstore.UniformSampler, batch_size=BATCH)
         # Each turn starts afresh, so that no batch is drawn in another's time.

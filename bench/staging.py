@@ -35,7 +35,7 @@ def settled(calls: dict[str, Call]) -> dict[str, Call]:
     return dict.fromkeys(calls, partial(time.sleep, sized(0.3, 0)))
 
 
-def torchrl_buffers(piece: TensorDict, folder: Path, *, pin: bool) -> dict[str, ReplayBuffer]:
+def torchrl_buffers(chunk: TensorDict, folder: Path, *, pin: bool) -> dict[str, ReplayBuffer]:
     buffers = {}
     for name, storage in (
         ("RAM", LazyTensorStorage(PIXEL_ROWS)),
@@ -44,7 +44,7 @@ def torchrl_buffers(piece: TensorDict, folder: Path, *, pin: bool) -> dict[str, 
         for depth in (2, 8):
             buffer = ReplayBuffer(storage=storage, batch_size=BATCH, pin_memory=pin, prefetch=depth)
             buffers[f"TorchRL {name}, prefetch={depth}{', pin_memory' * pin}"] = buffer
-        fill(buffer.extend, piece, PIXEL_ROWS)
+        fill(buffer.extend, chunk, PIXEL_ROWS)
     return buffers
 
 
@@ -116,12 +116,12 @@ def main() -> None:
     parser.add_argument("device", nargs="?", default="cpu", type=torch.device)
     device = parser.parse_args().device
     logging.getLogger("torchrl").setLevel(logging.ERROR)
-    piece = pixel_rows(PIXEL_ROWS // 100)
+    chunk = pixel_rows(PIXEL_ROWS // 100)
     with tempfile.TemporaryDirectory() as folder:
         store = tdstore.open(Path(folder, "store"), "x", capacity=PIXEL_ROWS)
-        fill(store.extend, piece, PIXEL_ROWS * 3 // 2)
+        fill(store.extend, chunk, PIXEL_ROWS * 3 // 2)
         store.flush()
-        buffers = torchrl_buffers(piece, Path(folder), pin=device.type != "cpu")
+        buffers = torchrl_buffers(chunk, Path(folder), pin=device.type != "cpu")
         os.sync()
         for threads in [1] if device.type == "cpu" else sorted({1, tdstore.get_num_threads()}):
             print(f"\nWith {threads} thread(s) to a copy")

@@ -45,9 +45,9 @@ def wide_rows(keys: int, count: int = 16) -> TensorDict:
     return TensorDict({f"key{i}": torch.randn(count, 4) for i in range(keys)}, [count])
 
 
-def fill(extend: Callable[[TensorDict], object], piece: TensorDict, rows: int) -> None:
-    for _ in range(rows // len(piece)):
-        extend(piece)
+def fill(extend: Callable[[TensorDict], object], chunk: TensorDict, rows: int) -> None:
+    for _ in range(rows // len(chunk)):
+        extend(chunk)
 
 
 def bytes_on_disk(folder: Path) -> int:

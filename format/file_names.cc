@@ -46,7 +46,7 @@ class WriteChecker {
       const auto refuse = [&](std::string_view reason) {
         fail<SchemaError>("{:.400} cannot be saved: {}; rename it", quote_key(child_key), reason);
       };
-      const auto claim = [&](const std::string& file) {
+      const auto take_name = [&](const std::string& file) {
         if (file.size() > kMaxFileNameBytes || folder_bytes + file.size() > kMaxPathBytes) {
           refuse(fmt::format("once escaped, a file name may have {} bytes and a path {}",
                              kMaxFileNameBytes, kMaxPathBytes));
@@ -60,8 +60,8 @@ class WriteChecker {
         refuse("meta.json uses that name itself, so tensordict would lose the entry");
       }
       const bool is_file = child.kind == Node::Kind::tensor || child.kind == Node::Kind::ragged;
-      claim(escape_name(child.name) + (is_file ? kTensorSuffix : ""));
-      if (child.kind == Node::Kind::ragged) claim(escape_name(child.name) + kSizesSuffix);
+      take_name(escape_name(child.name) + (is_file ? kTensorSuffix : ""));
+      if (child.kind == Node::Kind::ragged) take_name(escape_name(child.name) + kSizesSuffix);
       if (child.kind == Node::Kind::dict && !starts_with(child.shape, dict.shape)) {
         fail<SchemaError>("{} has batch size {}, which does not begin with its parent's {}",
                           quote_key(child_key), shape_text(child.shape), shape_text(dict.shape));

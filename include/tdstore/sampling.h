@@ -49,7 +49,7 @@ struct UniformOptions {
 };
 
 // A row is drawn in proportion to q = (priority + eps) ^ alpha.
-// Its weight is (q / min q) ^ -beta.
+// Its importance weight is (q / min q) ^ -beta.
 struct PrioritizedOptions {
   double alpha = 0.6;
   double beta = 0.4;

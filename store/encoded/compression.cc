@@ -22,7 +22,7 @@ bool decompress_piece(std::span<const std::byte> stored, std::span<std::byte> ou
                                         stored.size()) == out.size();
 }
 
-bool claims_size(std::span<const std::byte> stored, size_t bytes) noexcept {
+bool states_size(std::span<const std::byte> stored, size_t bytes) noexcept {
   return ZSTD_getFrameContentSize(stored.data(), stored.size()) == bytes;
 }
 

@@ -10,7 +10,7 @@ namespace tdstore::core {
 size_t compress_piece(std::span<const std::byte> piece, std::span<std::byte> out) noexcept;
 // False unless `stored` decodes to exactly `out`.
 bool decompress_piece(std::span<const std::byte> stored, std::span<std::byte> out) noexcept;
-// Whether `stored` claims to decode to this many bytes.
-bool claims_size(std::span<const std::byte> stored, size_t bytes) noexcept;
+// Whether `stored` states that it decodes to this many bytes.
+bool states_size(std::span<const std::byte> stored, size_t bytes) noexcept;
 
 }  // namespace tdstore::core

@@ -102,7 +102,7 @@ class Unpacker {
     constexpr int64_t kHarmlessBytes = int64_t{1} << 20;
     if (stored_[at] == nullptr ||
         (stored < piece.bytes && piece.bytes > kHarmlessBytes &&
-         !claims_size({stored_[at], static_cast<size_t>(stored)}, piece.bytes))) {
+         !states_size({stored_[at], static_cast<size_t>(stored)}, piece.bytes))) {
       piece = {.is_lost = true};
     }
     return stored < piece.bytes ? piece.bytes * kDecodeCost : piece.bytes;

@@ -21,7 +21,7 @@ void check_n_step(const std::optional<NStep>& n_step) {
   check_range("gamma", n_step->gamma, 0, 1);
 }
 
-void check_weighting(double alpha, double beta, double eps) {
+void check_priority_options(double alpha, double beta, double eps) {
   check_range("alpha", alpha, 0, format::kMaxAlpha);
   check_beta(beta);
   check_range("eps", eps, 0, 1e30);
@@ -41,7 +41,7 @@ void check_options(const UniformOptions& uniform, int64_t batch_size) {
 void check_options(const PrioritizedOptions& prioritized, int64_t batch_size) {
   check_range("batch_size", batch_size, 1, format::kMaxRows);
   check_n_step(prioritized.n_step);
-  check_weighting(prioritized.alpha, prioritized.beta, prioritized.eps);
+  check_priority_options(prioritized.alpha, prioritized.beta, prioritized.eps);
 }
 
 void check_options(const SliceOptions& slices, int64_t num_slices) {
@@ -52,7 +52,7 @@ void check_options(const SliceOptions& slices, int64_t num_slices) {
     fail<ArgumentError>("length has {} values for {} slices", slices.length.size(), num_slices);
   check_range("stride", slices.stride, 1, format::kMaxSliceSteps);
   check_range("burn_in", slices.burn_in, 0, format::kMaxSliceSteps);
-  check_weighting(slices.alpha, slices.beta, slices.eps);
+  check_priority_options(slices.alpha, slices.beta, slices.eps);
 }
 
 void check_options(const SamplerOptions& options) {

@@ -13,7 +13,7 @@ namespace {
 constexpr double kNoMinimum = std::numeric_limits<double>::infinity();
 
 // Without a branch, which would be mispredicted.
-double drawn_part(double weight) { return 0.5 * (weight + std::abs(weight)); }
+double drawn_part(double mass) { return 0.5 * (mass + std::abs(mass)); }
 
 }  // namespace
 
@@ -37,11 +37,11 @@ void SumTree::recompute(size_t level, int64_t node) {
   std::array<double, kFanOut> sums{};
   std::array<double, kFanOut> minima{};
   for (int64_t i = 0; i < kFanOut; ++i) {
-    const double weight = below.sums[node * kFanOut + i];
-    sums[i] = level == 1 ? drawn_part(weight) : weight;
-    minima[i] = level > 1     ? below.minima[node * kFanOut + i]
-                : weight == 0 ? kNoMinimum
-                              : std::abs(weight);
+    const double mass = below.sums[node * kFanOut + i];
+    sums[i] = level == 1 ? drawn_part(mass) : mass;
+    minima[i] = level > 1   ? below.minima[node * kFanOut + i]
+                : mass == 0 ? kNoMinimum
+                            : std::abs(mass);
   }
   for (int64_t half = kFanOut / 2; half > 0; half /= 2) {
     for (int64_t i = 0; i < half; ++i) {
@@ -103,7 +103,7 @@ void SumTree::find(int64_t origin, std::span<double> fractions, std::span<int64_
         starts[i] = starts[i - 1] + drawn_part(children[i - 1]);
         child += starts[i] <= target ? 1 : 0;
       }
-      // Rounding can carry a target past the last child that has weight.
+      // Rounding can carry a target past the last child that has mass.
       while (child > 0 && !(children[child] > 0)) --child;
       fractions[draw] = target - starts[child];
       found[draw] = found[draw] * kFanOut + child;

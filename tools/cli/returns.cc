@@ -32,13 +32,13 @@ std::optional<double> Returns::of(const Episode& episode) const {
   const int64_t environments = std::max<int64_t>(source_.environments(), 1);
   const int64_t width = format::byte_size(DType::uint8, leaf.item_shape());
   const int64_t share = width / environments;
-  const int64_t piece_rows = std::max<int64_t>((1 << 16) / (width + 1), 1);
+  const int64_t chunk_rows = std::max<int64_t>((1 << 16) / (width + 1), 1);
   double sum = 0;
   try {
     const convert::RowList rows = episodes_.rows_of(episode, source_);
     std::vector<double> rewards;
-    for (int64_t first = 0; first < rows.count; first += piece_rows) {
-      const convert::Items items = source_.read_leaf(*leaf_, rows.chunk(first, piece_rows));
+    for (int64_t first = 0; first < rows.count; first += chunk_rows) {
+      const convert::Items items = source_.read_leaf(*leaf_, rows.chunk(first, chunk_rows));
       rewards.resize(items.count * width);
       to_doubles(leaf.dtype, items.data.get(), rewards);
       for (int64_t row = 0; row < items.count; ++row) {

@@ -123,19 +123,19 @@ void Summary::note_exact_range(const std::byte* data, int64_t count) {
 // Equal neighbours, as in most pictures, would wait for each other's counts in a single table.
 void Summary::count_bytes(const std::byte* data, int64_t count) {
   constexpr int64_t kLanes = 8;
-  constexpr int64_t kPiece = int64_t{1} << 30;
+  constexpr int64_t kChunk = int64_t{1} << 30;
   const auto* bytes = reinterpret_cast<const uint8_t*>(data);
   while (count >= 4096) {
     std::array<std::array<uint32_t, 256 + 8>, kLanes> lanes{};
-    const int64_t piece = std::min(count, kPiece) / kLanes * kLanes;
-    for (int64_t i = 0; i < piece; i += kLanes) {
+    const int64_t chunk = std::min(count, kChunk) / kLanes * kLanes;
+    for (int64_t i = 0; i < chunk; i += kLanes) {
       for (int64_t lane = 0; lane < kLanes; ++lane) ++lanes[lane][bytes[i + lane]];
     }
     for (const auto& lane : lanes) {
       for (size_t code = 0; code < 256; ++code) byte_counts_[code] += lane[code];
     }
-    bytes += piece;
-    count -= piece;
+    bytes += chunk;
+    count -= chunk;
   }
   for (int64_t i = 0; i < count; ++i) ++byte_counts_[bytes[i]];
 }
