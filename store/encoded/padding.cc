@@ -1,5 +1,6 @@
 #include "store/encoded/padding.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "format/encoded.h"

@@ -5,6 +5,7 @@
 #include "format/consolidated.h"
 #include "format/file_names.h"
 #include "format/json.h"
+#include "format/limits.h"
 #include "format/safetensors.h"
 #include "format/store_files.h"
 #include "store/os/waiting.h"

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "store/schema/cast.h"
 #include "tools/cli/numbers.h"
