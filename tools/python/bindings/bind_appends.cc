@@ -83,7 +83,7 @@ void bind_episodes(nb::class_<Store>& type) {
   type.def("episode_ids", [](Store& self, int64_t id) {
     std::vector<int64_t> ids = self.call([&](Engine& store) { return store.episode_ids(id); });
     const Shape shape{std::ssize(ids)};
-    return tensor_from(std::move(ids), DType::int64, shape);
+    return self.output().array(DType::int64, shape, std::move(ids));
   });
 }
 
@@ -103,11 +103,12 @@ void bind_priorities(nb::class_<Store>& type) {
         if (given_ids.is_none()) {
           std::vector<float> all = self.call([](Engine& store) { return store.priorities(); });
           const Shape shape{std::ssize(all)};
-          return tensor_from(std::move(all), DType::float32, shape);
+          return self.output().array(DType::float32, shape, std::move(all));
         }
         const Ids ids(given_ids, "ids");
-        return tensor_from(self.call([&](Engine& store) { return store.priorities(ids.values); }),
-                           DType::float32, ids.shape);
+        return self.output().array(DType::float32, ids.shape, self.call([&](Engine& store) {
+          return store.priorities(ids.values);
+        }));
       },
       kAny);
   type.def("max_priority", method<>(&Engine::max_priority));

@@ -9,8 +9,8 @@
 #include "store/convert/formats.h"
 #include "store/os/waiting.h"
 #include "tdstore/convert.h"
+#include "tools/python/bindings/keys.h"
 #include "tools/python/bindings/module.h"
-#include "tools/python/bindings/tensors.h"
 
 namespace tdstore::python {
 namespace {

@@ -38,8 +38,8 @@ void bind_params(nb::module_& module) {
   nb::class_<Params>(module, "Params")
       .def(nb::init<Path>())
       .def("publish",
-           [](Params& params, nb::handle model) {
-             const Input input(model);
+           [](Params& params, nb::handle model, nb::handle output) {
+             const Input input(Output(output), model);
              return call_engine([&] { return params.publish(input.fields()); });
            })
       .def("fetch",
@@ -48,11 +48,11 @@ void bind_params(nb::module_& module) {
              return call_engine([&] { return params.fetch(weights); });
            })
       .def("load",
-           [](const Params& params, const nb::list& model) -> nb::object {
+           [](const Params& params, const nb::list& model, nb::handle output) -> nb::object {
              const std::vector<core::Weight> weights = to_weights(model);
              std::optional<Params::Copy> copy = call_engine([&] { return params.load(weights); });
              if (!copy) return nb::none();
-             return nb::make_tuple(copy->version, to_tensordict(std::move(copy->row), true));
+             return nb::make_tuple(copy->version, Output(output).batch(std::move(copy->row), true));
            })
       .def("wait",
            [](const Params& params, int64_t newer_than, double timeout) {

@@ -93,44 +93,45 @@ void give_warnings(const core::Sampler& sampler) {
 }  // namespace
 
 void bind_samplers(nb::module_& module) {
-  using core::Sampler;
   module.def("can_have_padding",
              [](const nb::dict& options) { return core::can_have_padding(slices_of(options)); });
   nb::class_<Sampler>(module, "Sampler")
       .def("__init__",
            [](Sampler* self, Store& store, const std::string& kind, int64_t size,
               const nb::dict& options) {
-             new (self) Sampler(make_sampler(store, kind, size, options));
+             new (self) Sampler{make_sampler(store, kind, size, options), store.output()};
            })
       .def(
           "sample",
           [](Sampler& self, std::optional<int64_t> size, nb::handle form) {
             const RaggedAs ragged_as = to_ragged_as(form);
-            core::Batch batch = call_engine([&] { return self.sample(size); });
-            give_warnings(self);
-            return to_tensordict(std::move(batch), false, ragged_as);
+            core::Batch batch = call_engine([&] { return self.engine.sample(size); });
+            give_warnings(self.engine);
+            return self.output.batch(std::move(batch), false, ragged_as);
           },
           kAny, kAny)
-      .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.begin_epoch(); }); })
+      .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.engine.begin_epoch(); }); })
       .def("next",
            [](Sampler& self, nb::handle form) {
              const RaggedAs ragged_as = to_ragged_as(form);
-             std::optional<core::Batch> batch = call_engine([&] { return self.next(); });
-             give_warnings(self);
-             return batch ? to_tensordict(std::move(*batch), false, ragged_as) : nb::none();
+             std::optional<core::Batch> batch = call_engine([&] { return self.engine.next(); });
+             give_warnings(self.engine);
+             return batch ? self.output.batch(std::move(*batch), false, ragged_as) : nb::none();
            })
       .def("batches_per_epoch",
-           [](Sampler& self) { return call_engine([&] { return self.batches_per_epoch(); }); })
+           [](Sampler& self) {
+             return call_engine([&] { return self.engine.batches_per_epoch(); });
+           })
       .def("set_beta",
-           [](Sampler& self, double beta) { call_engine([&] { self.set_beta(beta); }); })
+           [](Sampler& self, double beta) { call_engine([&] { self.engine.set_beta(beta); }); })
       .def("mass",
            [](Sampler& self) {
-             const core::Mass mass = call_engine([&] { return self.mass(); });
+             const core::Mass mass = call_engine([&] { return self.engine.mass(); });
              return std::pair(mass.total, mass.smallest);
            })
       .def("state",
            [](Sampler& self) {
-             const SamplerState state = call_engine([&] { return self.state_dict(); });
+             const SamplerState state = call_engine([&] { return self.engine.state_dict(); });
              return StateTuple(state.seed, state.batches, state.beta, state.epoch,
                                state.epoch_ids.start, state.epoch_ids.stop, state.epoch_rows_done,
                                state.epoch_batches_done);
@@ -139,7 +140,7 @@ void bind_samplers(nb::module_& module) {
         const auto& [seed, batches, beta, epoch, start, stop, rows_done, batches_done] = given;
         const SamplerState state{seed,          batches,   beta,        epoch,
                                  {start, stop}, rows_done, batches_done};
-        call_engine([&] { self.load_state_dict(state); });
+        call_engine([&] { self.engine.load_state_dict(state); });
       });
 }
 

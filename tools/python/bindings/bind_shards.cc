@@ -1,9 +1,9 @@
 // What only tdstore.ray needs: batches as plain columns, and the engine's rules for what it joins.
 //
 // A column is a tuple of (names, kind, dtype, rank, shape, data), and columns come in the order of
-// a Schema. A dense column's data is a tensor or an array. That of a ragged or value column is a
-// list with a bytes object for each piece, which holds the piece's sizes and then its data, so that
-// rows can be dealt without being decoded. A group has no data.
+// a Schema. A dense column's data is an array, of unsigned integers if NumPy lacks the dtype. That
+// of a ragged or value column is a list with a bytes object for each piece, which holds the piece's
+// sizes and then its data, so that rows can be dealt without being decoded. A group has no data.
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -61,7 +61,7 @@ void unpack_column(nb::handle pieces, int64_t size_bytes, core::Bytes& data, cor
   }
 }
 
-nb::object unpack(const nb::list& columns, int64_t rows, nb::handle form) {
+nb::object unpack(const nb::list& columns, int64_t rows, nb::handle form, nb::handle output) {
   const RaggedAs ragged_as = to_ragged_as(form);
   const auto schema = std::make_shared<core::Schema>();
   core::Batch batch{.schema = schema, .rows = rows, .columns = {}};
@@ -97,7 +97,7 @@ nb::object unpack(const nb::list& columns, int64_t rows, nb::handle form) {
       if (bytes > 0) std::memcpy(column.get(), as_dense(given).value().data, bytes);
     }
   }
-  return to_tensordict(std::move(batch), false, ragged_as);
+  return Output(output).batch(std::move(batch), false, ragged_as);
 }
 
 nb::object one_id_per_row(nb::handle given, nb::handle batch_size_of_row) {
@@ -105,7 +105,7 @@ nb::object one_id_per_row(nb::handle given, nb::handle batch_size_of_row) {
     return nb::cast<Shape>(run_python([&] { return batch_size_of_row(); }));
   });
   const Shape shape{std::ssize(ids)};
-  return tensor_from(std::move(ids), DType::int64, shape);
+  return Output::numpy().array(DType::int64, shape, std::move(ids));
 }
 
 // A shard would check these too, but its answer would come late, and only for its own rows.
@@ -116,13 +116,13 @@ nb::object checked_priorities(nb::handle given_ids, nb::handle given) {
   std::vector<float> values;
   if (!ids.values.empty()) values = core::checked_priorities(priority.values, ids.values);
   const Shape shape{std::ssize(values)};
-  return tensor_from(std::move(values), DType::float32, shape);
+  return Output::numpy().array(DType::float32, shape, std::move(values));
 }
 
 nb::object repeat_nearest_step(nb::handle given) {
   Ids steps(given, "steps");
   core::repeat_nearest_step(steps.values, 0);
-  return tensor_from(std::move(steps.values), DType::int64, steps.shape);
+  return Output::numpy().array(DType::int64, steps.shape, std::move(steps.values));
 }
 
 }  // namespace
@@ -136,7 +136,9 @@ nb::list to_columns(core::Batch batch) {
     if (entry.is_variable()) {
       data = pack_column(batch, i);
     } else if (!entry.is_group) {
-      data = make_tensor(entry.dtype, shape, std::move(batch.columns[i]));
+      const DType carrier =
+          is_numpys_own(entry.dtype) ? entry.dtype : unsigned_of_size(entry.dtype);
+      data = Output::numpy().array(carrier, shape, std::move(batch.columns[i]));
     }
     const char* kind =
         entry.is_group ? "group" : kKindNames.at(static_cast<size_t>(entry.kind)).data();
@@ -147,7 +149,7 @@ nb::list to_columns(core::Batch batch) {
 }
 
 void bind_shards(nb::module_& module) {
-  module.def("unpack", unpack, kAny, kAny, kAny);
+  module.def("unpack", unpack, kAny, kAny, kAny, kAny);
   module.def("one_id_per_row", one_id_per_row, kAny, kAny);
   module.def("checked_priorities", checked_priorities, kAny, kAny);
   module.def("repeat_nearest_step", repeat_nearest_step);

@@ -78,10 +78,11 @@ template <class Open>
 Store* open_with(nb::handle given_options, const Open& open) {
   const StoreOptions options = to_options(given_options);
   const nb::object example = given_options.attr("example");
+  const Output output(given_options.attr("output"));
   std::optional<Input> input;
-  if (!example.is_none()) input.emplace(example);
+  if (!example.is_none()) input.emplace(output, example);
   auto store = std::make_unique<Store>(
-      call_engine([&] { return open(options, input ? input->fields() : core::Fields()); }));
+      call_engine([&] { return open(options, input ? input->fields() : core::Fields()); }), output);
   store->call([](core::Store& /*store*/) {});
   return store.release();
 }
@@ -125,14 +126,15 @@ void bind_writes(nb::class_<Store>& type) {
       [](Store& self, nb::handle given_ids, nb::handle data) {
         const Ids ids(given_ids, "ids");
         const Input input = self.input(data, 1);
+        self.output().prepare();
         Shape shape;
         const std::vector<bool> is_live = self.call([&](Engine& store) {
           const core::FlatUpdate update(ids.given(), input.fields(), store.schema());
           shape = update.shape();
           return store.update(update.ids(), update.fields());
         });
-        return tensor_from(std::vector<uint8_t>(is_live.begin(), is_live.end()), DType::boolean,
-                           shape);
+        return self.output().array(DType::boolean, shape,
+                                   std::vector<uint8_t>(is_live.begin(), is_live.end()));
       },
       kAny, kAny);
   type.def("assign_row",
@@ -168,7 +170,7 @@ auto reader_by_number(Read read, const char* name) {
       const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
       return (store.*read)(core::one_id_per_row(numbers.given(), name, batch_size_of_row), keys);
     });
-    return to_tensordict(std::move(batch), false, ragged_as);
+    return self.output().batch(std::move(batch), false, ragged_as);
   };
 }
 
@@ -183,6 +185,11 @@ void bind_reads(nb::class_<Store>& type) {
   type.def("row",
            reader<int64_t>([](Engine& store, int64_t position,
                               const Keys& keys) { return store.take({&position, 1}, keys); },
+                           true),
+           kAny, kAny, kAny);
+  type.def("row_by_id",
+           reader<int64_t>([](Engine& store, int64_t id,
+                              const Keys& keys) { return store.get({&id, 1}, keys); },
                            true),
            kAny, kAny, kAny);
   type.def("slice",
@@ -202,7 +209,7 @@ void bind_reads(nb::class_<Store>& type) {
         const Keys keys = to_keys(given_keys);
         nb::list result;
         for (core::Batch& batch : self.call([&](Engine& store) { return store.segments(keys); }))
-          result.append(to_tensordict(std::move(batch)));
+          result.append(self.output().batch(std::move(batch)));
         return result;
       },
       kAny);
@@ -221,6 +228,7 @@ void bind_reads(nb::class_<Store>& type) {
   type.def("writable", method<>(&Engine::writable));
   type.def("closed", method<>(&Engine::closed));
   type.def("attrs", method<>(&Engine::attrs));
+  type.def("output", [](const Store& self) { return self.output().name(); });
   type.def("schema", describe_schema);
   type.def("usage", [](Store& self) {
     nb::list keys;

@@ -1,5 +1,5 @@
 // save and load. Plain TensorDicts and tensors are handled here, and the other kinds of entry by
-// tdstore._parts.
+// tdstore._trees and the output's helper.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
@@ -9,6 +9,7 @@
 #include "format/limits.h"
 #include "format/text.h"
 #include "tools/python/bindings/module.h"
+#include "tools/python/bindings/output.h"
 #include "tools/python/bindings/tensors.h"
 
 namespace tdstore::python {
@@ -16,8 +17,6 @@ namespace {
 
 using core::Node;
 using Kind = Node::Kind;
-
-nb::object helper(const char* name) { return nb::module_::import_("tdstore._parts").attr(name); }
 
 class TreeInput {
  public:
@@ -29,9 +28,9 @@ class TreeInput {
                         format::kMaxDepth);
     if (std::optional<Dense> dense = as_dense(value)) return tensor_node(std::move(*dense));
     const nb::object part =
-        run_python([&] { return describe_(value, to_message(quote_key(key)), allow_pickle_); });
+        Library::get().trees.call("describe", value, to_message(quote_key(key)), allow_pickle_);
     const auto kind = nb::cast<Kind>(part.attr("kind"));
-    if (kind == Kind::tensor) return tensor_node(from_converted(part.attr("tensor")));
+    if (kind == Kind::tensor) return tensor_node(as_dense(part.attr("array")).value());
     const auto text = nb::cast<nb::bytes>(part.attr("text"));
     Node node{.kind = kind,
               .shape = nb::cast<Shape>(part.attr("shape")),
@@ -58,28 +57,28 @@ class TreeInput {
             .data = borrowed};
   }
 
-  nb::object describe_ = helper("describe");
   bool allow_pickle_;
   std::vector<nb::object> owners_;
 };
 
-nb::object build(Node& node) {
-  if (node.kind == Kind::tensor) return make_tensor(node.dtype, node.shape, std::move(node.data));
+}  // namespace
+
+nb::object Output::tree(Node node) const {
+  if (node.kind == Kind::tensor) return array(node.dtype, node.shape, std::move(node.data));
   const nb::dict children;
   bool is_plain = node.kind == Kind::dict && node.dim_names.empty();
   for (size_t i = 0; i < node.children.size(); ++i) {
     Node& child = node.children[i];
     is_plain &= child.kind != Kind::pickled_fields;
     const std::string name = node.kind == Kind::dict ? child.name : std::to_string(i);
-    children[nb::str(name.data(), name.size())] = build(child);
+    children[nb::str(name.data(), name.size())] = tree(std::move(child));
   }
-  if (is_plain) return make_tensordict(children, make_size(node.shape));
+  if (is_plain) return group(children, batch_size(node.shape));
   const nb::bytes text(node.text.data(), node.text.size());
-  return helper("build")(helper("Part")(node.kind, node.shape, children, node.dim, node.dim_names,
-                                        text, node.is_pickled, node.is_metadata));
+  return helper().call(
+      "build", Library::get().forms.call("Part", node.kind, node.shape, children, node.dim,
+                                         node.dim_names, text, node.is_pickled, node.is_metadata));
 }
-
-}  // namespace
 
 void bind_trees(nb::module_& module) {
   nb::enum_<Kind>(module, "Kind")
@@ -100,14 +99,16 @@ void bind_trees(nb::module_& module) {
 
   module.def(
       "load",
-      [](const Path& path, nb::handle keys, bool write_through, bool allow_pickle) {
+      [](const Path& path, nb::handle keys, bool write_through, bool allow_pickle,
+         nb::handle name) {
+        const Output output(name);
         const LoadOptions options{to_keys(keys), write_through};
         std::vector<std::string> warnings;
         Node root = call_engine([&] { return core::load(path, options, allow_pickle, &warnings); });
         for (const std::string& message : warnings) warn(message);
-        return build(root);
+        return output.tree(std::move(root));
       },
-      nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+      nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace tdstore::python

@@ -1,7 +1,11 @@
 // The part of the DLPack 1.x ABI that passes tensors to and from torch without linking it.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
+
+#include "tdstore/dtype.h"
 
 namespace tdstore::python::dlpack {
 
@@ -30,6 +34,30 @@ struct Type {
   uint16_t lanes;
 };
 
+// In the order of DType. DLPack has no code for the rest, which travel as unsigned integers.
+inline constexpr auto kCodes = std::to_array<uint8_t>(
+    {kBool,       kUInt,           kInt,          kUInt,    kInt,          kUInt,
+     kInt,        kUInt,           kInt,          kFloat,   kBfloat,       kFloat,
+     kFloat,      kComplex,        kComplex,      kComplex, kFloat8E4m3fn, kFloat8E4m3fnuz,
+     kFloat8E5m2, kFloat8E5m2fnuz, kFloat8E8m0fnu});
+static_assert(kCodes.size() == static_cast<size_t>(DType::float8_e8m0fnu) + 1);
+
+inline bool has_code(DType dtype) { return static_cast<size_t>(dtype) < kCodes.size(); }
+
+inline Type type_of(DType dtype) {
+  return {has_code(dtype) ? kCodes[static_cast<size_t>(dtype)] : uint8_t{kUInt},
+          static_cast<uint8_t>(dtype_size(dtype) * 8), 1};
+}
+
+inline std::optional<DType> dtype_of(Type type) {
+  for (size_t i = 0; i < kCodes.size(); ++i) {
+    if (kCodes[i] == type.code && type_of(static_cast<DType>(i)) == type)
+      return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+// A capsule named "dltensor" points to a struct that begins with one of these.
 struct Tensor {
   void* data;
   int32_t device_type;

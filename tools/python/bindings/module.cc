@@ -7,7 +7,8 @@
 #include "store/arguments.h"
 #include "store/schema/key_names.h"
 #include "tdstore/options.h"
-#include "tools/python/bindings/tensors.h"
+#include "tools/python/bindings/keys.h"
+#include "tools/python/bindings/output.h"
 
 namespace tdstore::python {
 namespace {
@@ -23,6 +24,7 @@ void bind_constants(nb::module_& module) {
   module.attr("bytes_tag") = nb::bytes(&format::kBytesTag, 1);
   module.attr("json_tag") = nb::bytes(&format::kJsonTag, 1);
   module.attr("max_encoded_row_bytes") = format::kMaxEncodedRowBytes;
+  module.attr("max_rank") = format::kMaxRank;
   module.attr("max_prefetch_depth") = format::kMaxPrefetchDepth;
 }
 
@@ -32,7 +34,7 @@ void bind_constants(nb::module_& module) {
 NB_MODULE(_native, module) {
   // Stores that are still open at exit are closed after the interpreter has ended.
   nanobind::set_leak_warnings(false);
-  module.attr("plain_tensor_types") = tdstore::python::Library::get().plain_tensor_types;
+  tdstore::python::Library::get();
   tdstore::python::connect_interpreter();
   tdstore::python::bind_constants(module);
   tdstore::python::bind_trees(module);
@@ -44,7 +46,13 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_conversions(module);
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);
-  module.def("is_dtype", [](const char* name) { return tdstore::parse_dtype(name).has_value(); });
+  module.def("dtype_size", [](const char* name) {
+    const std::optional<tdstore::DType> dtype = tdstore::parse_dtype(name);
+    return dtype ? tdstore::dtype_size(*dtype) : 0;
+  });
+  module.def(
+      "check_output", [](nanobind::handle name) { return tdstore::python::Output(name).name(); },
+      nanobind::arg().none());
   module.def("fits_memory", tdstore::core::fits_memory);
   module.attr("version") = TDSTORE_VERSION;
 }

@@ -12,9 +12,7 @@ namespace tdstore::python {
 
 // By way of tdstore._convert.numbers, which raises ArgumentError for what is not such numbers.
 inline Dense convert_numbers(nb::handle given, const char* name, DType dtype) {
-  return as_dense(run_python([&] {
-           return Library::get().convert.attr("numbers")(given, name, dtype_name(dtype).data());
-         }))
+  return as_dense(Library::get().convert.call("numbers", given, name, dtype_name(dtype).data()))
       .value();
 }
 
@@ -57,11 +55,5 @@ struct Ids : Numbers<int64_t> {
   using Numbers::Numbers;
   core::GivenIds given() const { return {values, shape}; }
 };
-
-template <class T>
-nb::object tensor_from(std::vector<T> values, DType dtype, const Shape& shape) {
-  const auto owner = std::make_shared<std::vector<T>>(std::move(values));
-  return make_tensor(dtype, shape, {owner, reinterpret_cast<std::byte*>(owner->data())});
-}
 
 }  // namespace tdstore::python

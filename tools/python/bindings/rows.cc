@@ -3,12 +3,9 @@
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
-#include <boost/container/small_vector.hpp>
-#include <deque>
 
 #include "format/limits.h"
 #include "format/text.h"
-#include "store/encoded/padding.h"
 #include "store/schema/match.h"
 
 namespace tdstore::python {
@@ -27,93 +24,12 @@ bool has_only_string_keys(nb::handle dict) {
   return true;
 }
 
-// The keys of a schema as Python strings, made once.
-struct Names {
-  std::shared_ptr<const core::Schema> schema;
-  nb::tuple names;
-};
-
-nb::tuple names_of(const std::shared_ptr<const core::Schema>& schema) {
-  constexpr size_t kMostCached = 64;
-  static auto* const cache = new std::deque<Names>;  // guarded by the GIL
-  for (const Names& cached : *cache) {
-    if (cached.schema == schema) return cached.names;
-  }
-  nb::list names;
-  for (const core::Entry& entry : *schema) {
-    PyObject* name = nb::str(entry.name.data(), entry.name.size()).release().ptr();
-    PyUnicode_InternInPlace(&name);
-    names.append(nb::steal(name));
-  }
-  nb::tuple result(names);
-  if (cache->size() == kMostCached) cache->pop_back();
-  cache->push_front({schema, result});
-  return result;
-}
-
-class Output {
- public:
-  Output(core::Batch& batch, bool as_row, RaggedAs ragged_as)
-      : batch_(batch),
-        schema_(*batch.schema),
-        names_(names_of(batch.schema)),
-        as_row_(as_row),
-        ragged_as_(ragged_as) {}
-
-  nb::object make_group(nb::handle parent_size) {
-    const size_t index = next_++;
-    const core::Entry& group = schema_[index];
-    const nb::object size = index > 0 && group.shape == schema_[group.parent].shape
-                                ? nb::borrow(parent_size)
-                                : make_size(shape_of(group));
-    const nb::dict entries;
-    while (next_ < schema_.size() && static_cast<size_t>(schema_[next_].parent) == index) {
-      const core::Entry& entry = schema_[next_];
-      PyObject* name = PyTuple_GetItem(names_.ptr(), next_);
-      const nb::object value =
-          entry.is_group ? make_group(size)
-          : entry.is_variable()
-              ? make_pieces(next_++)
-              : make_tensor(entry.dtype, shape_of(entry), std::move(batch_.columns[next_++]));
-      if (PyDict_SetItem(entries.ptr(), name, value.ptr()) != 0) throw nb::python_error();
-    }
-    return make_tensordict(entries, size);
-  }
-
-  bool has_stand_ins = false;
-
- private:
-  nb::object make_pieces(size_t index) {
-    const std::span<const int64_t> shape = shape_of(schema_[index]);
-    has_stand_ins |= schema_[index].kind == core::Entry::Kind::ragged &&
-                     shape.size() > (ragged_as_ == RaggedAs::lazy ? 0 : 1);
-    if (!known_offsets_.is_valid()) known_offsets_ = nb::dict();
-    return make_variable(batch_, index, {shape.begin(), shape.end()}, ragged_as_, known_offsets_);
-  }
-
-  // Valid until the next call.
-  std::span<const int64_t> shape_of(const core::Entry& entry) {
-    if (as_row_) return entry.shape;
-    shape_.assign(1, batch_.rows);
-    for (const int64_t size : entry.shape) shape_.push_back(size);
-    return {shape_.data(), shape_.size()};
-  }
-
-  core::Batch& batch_;
-  const core::Schema& schema_;
-  nb::tuple names_;
-  bool as_row_;
-  RaggedAs ragged_as_;
-  nb::object known_offsets_;
-  size_t next_ = 0;
-  boost::container::small_vector<int64_t, 8> shape_;
-};
-
 }  // namespace
 
-Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema,
+Input::Input(Output output, nb::handle data, size_t batch_rank, const core::Schema* schema,
              const core::Store* receiver)
-    : receiver_(receiver) {
+    : receiver_(receiver),
+      reads_named_tuples_(!output.is_torch() || PyTuple_Check(data.ptr()) != 0) {
   if (schema != nullptr && std::ranges::any_of(*schema, &core::Entry::is_variable))
     schema_ = schema;
   fields_.reserve(24);
@@ -121,7 +37,7 @@ Input::Input(nb::handle data, size_t batch_rank, const core::Schema* schema,
   add(data, {.batch_rank = batch_rank, .entry = schema_ == nullptr ? nullptr : schema_->data()},
       true);
   if (fields_[0].kind != FieldKind::group && fields_[0].kind != FieldKind::plain_group) {
-    fail<SchemaError>("rows must be a TensorDict, a tensorclass or a dict, not {}",
+    fail<SchemaError>("rows must be a TensorDict, a tensorclass, a dict or a named tuple, not {}",
                       fields_[0].kind == FieldKind::other && nb::hasattr(data, "batch_size")
                           ? fields_[0].what
                           : nb::inst_name(data).c_str());
@@ -211,11 +127,23 @@ std::span<const int64_t> Input::keep_shape(nb::handle sizes) {
   return {shape, rank};
 }
 
-// From tdstore._dense.Dense or tdstore._pieces.Pieces.
-void Input::add_converted(nb::handle converted, core::Field& field) {
+void Input::add_group(nb::handle entries, nb::handle batch_size, const Site& site,
+                      core::Field& field) {
+  field.kind = FieldKind::group;
+  field.shape = keep_shape(batch_size);
+  fields_.push_back(field);
+  add_entries(nb::cast<nb::dict>(entries), site, std::max(site.batch_rank, field.shape.size()));
+}
+
+// From a Group, a Dense or a Pieces of tdstore._forms.
+void Input::add_converted(nb::handle converted, const Site& site, core::Field& field) {
+  if (nb::hasattr(converted, "entries")) {
+    add_group(converted[0], converted[1], site, field);
+    return;
+  }
   if (!nb::hasattr(converted, "sizes")) {
-    if (nb::cast<bool>(converted[2])) field.kind = FieldKind::number;
-    add_dense(from_converted(converted), field);
+    if (nb::cast<bool>(converted[1])) field.kind = FieldKind::number;
+    add_dense(as_dense(converted[0]).value(), field);
     return;
   }
   const nb::object data = converted.attr("data");
@@ -224,9 +152,9 @@ void Input::add_converted(nb::handle converted, core::Field& field) {
   field.kind = nb::cast<bool>(converted.attr("is_values")) ? FieldKind::values : FieldKind::ragged;
   field.sizes = static_cast<const int64_t*>(sizes.data);
   field.rank = static_cast<int32_t>(sizes.shape[1]);
-  field.is_literal = nb::cast<bool>(data[2]);
+  field.is_literal = nb::cast<bool>(data[1]);
   field.needs_no_declaration = nb::cast<bool>(converted.attr("needs_no_declaration"));
-  Dense dense = from_converted(data);
+  Dense dense = as_dense(data[0]).value();
   dense.shape = keep_shape(converted.attr("shape"));
   add_dense(std::move(dense), field);
 }
@@ -235,7 +163,7 @@ void Input::add_converted(nb::handle converted, core::Field& field) {
 void Input::convert(nb::handle value, const Site& site) {
   const LazyModule& input = Library::get().input;
   if (site.batch_rank > 0 && PyTuple_Check(value.ptr()) != 0) {
-    const nb::object rows = run_python([&] { return input.attr("member_rows")(value); });
+    const nb::object rows = input.call("member_rows", value, reads_named_tuples_);
     if (!rows.is_none())
       tuples_.push_back({fields_.size(), PyTuple_Size(value.ptr()), nb::cast<int64_t>(rows)});
   }
@@ -244,8 +172,8 @@ void Input::convert(nb::handle value, const Site& site) {
     is_values = site.entry->kind == core::Entry::Kind::value;
   const std::optional<int64_t> capacity =
       receiver_ == nullptr ? std::nullopt : call_engine([&] { return receiver_->capacity(); });
-  add(owners_.emplace_back(run_python(
-          [&] { return input.attr("for_store")(value, site.batch_rank, is_values, capacity); })),
+  add(owners_.emplace_back(input.call("for_store", value, site.batch_rank, is_values, capacity,
+                                      reads_named_tuples_)),
       site, false);
 }
 
@@ -253,18 +181,15 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
   if (site.depth > format::kMaxDepth)
     fail<SchemaError>("key {} nests deeper than the limit of {}", quote(site.name),
                       format::kMaxDepth);
-  const Library& library = Library::get();
   core::Field field{.name = site.name, .parent = site.parent};
   if (may_convert && site.entry != nullptr && site.entry->kind == core::Entry::Kind::value) {
     convert(value, site);
     return;
   }
-  if (value.type().is(library.tensordict)) {
-    field.kind = FieldKind::group;
-    field.shape = keep_shape(value.attr(library.batch_size_name));
-    fields_.push_back(field);
-    add_entries(nb::cast<nb::dict>(value.attr(library.entries_name)), site,
-                std::max(site.batch_rank, field.shape.size()));
+  if (const TensorDicts* library = TensorDicts::if_imported();
+      library != nullptr && value.type().is(library->type) && library->attributes) {
+    add_group(value.attr(library->attributes->entries), value.attr(library->attributes->batch_size),
+              site, field);
   } else if (PyDict_CheckExact(value.ptr()) != 0 && (!may_convert || has_only_string_keys(value))) {
     field.kind = FieldKind::plain_group;
     fields_.push_back(field);
@@ -280,7 +205,7 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
     field.what = name_of(value);
     fields_.push_back(field);
   } else {
-    add_converted(value, field);
+    add_converted(value, site, field);
   }
 }
 
@@ -306,14 +231,6 @@ void Input::add_entries(nb::handle entries, const Site& group, size_t batch_rank
     add(nb::borrow(value),
         {name, parent, group.depth + 1, batch_rank, find_entry(group.entry, name)}, true);
   }
-}
-
-nb::object to_tensordict(core::Batch batch, bool as_row, RaggedAs ragged_as) {
-  if (ragged_as == RaggedAs::packed) return to_columns(std::move(batch));
-  if (ragged_as == RaggedAs::padded) batch = core::pad_ragged(std::move(batch));
-  Output output(batch, as_row, ragged_as);
-  nb::object tensordict = output.make_group({});
-  return output.has_stand_ins ? stack_lazily(tensordict) : tensordict;
 }
 
 }  // namespace tdstore::python

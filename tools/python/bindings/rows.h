@@ -1,4 +1,4 @@
-// Rows, between Python objects and the engine's flat lists. All need the GIL.
+// The caller's rows, as the engine's flat list of fields. All need the GIL.
 #pragma once
 
 #include <array>
@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "tdstore/core/store.h"
-#include "tools/python/bindings/variable.h"
+#include "tools/python/bindings/output.h"
+#include "tools/python/bindings/tensors.h"
 
 namespace tdstore::python {
 
@@ -15,8 +16,8 @@ class Input {
  public:
   // `batch_rank` is that of a plain dict. The `schema`, if any, tells which keys are ragged or
   // values. `receiver` is the store that all of the rows are appended to, if they are.
-  explicit Input(nb::handle data, size_t batch_rank = 0, const core::Schema* schema = nullptr,
-                 const core::Store* receiver = nullptr);
+  Input(Output output, nb::handle data, size_t batch_rank = 0, const core::Schema* schema = nullptr,
+        const core::Store* receiver = nullptr);
 
   core::Fields fields() const { return fields_; }
   // For a vector environment's batch, in which a tuple is suspect even if it is the only key.
@@ -46,7 +47,8 @@ class Input {
   void convert(nb::handle value, const Site& site);
   void add(nb::handle value, const Site& site, bool may_convert);
   void add_entries(nb::handle entries, const Site& group, size_t batch_rank);
-  void add_converted(nb::handle converted, core::Field& field);
+  void add_group(nb::handle entries, nb::handle batch_size, const Site& site, core::Field& field);
+  void add_converted(nb::handle converted, const Site& site, core::Field& field);
   const core::Entry* find_entry(const core::Entry* group, std::string_view name);
   std::span<const int64_t> keep_shape(nb::handle sizes);
   bool add_scalar(nb::handle value, core::Field& field);
@@ -56,6 +58,9 @@ class Input {
 
   const core::Schema* schema_ = nullptr;
   const core::Store* receiver_;
+  // As groups of keys. The first release stacked a named tuple inside a dict like any tuple, so a
+  // handle with torch output still does.
+  bool reads_named_tuples_;
   std::vector<Tuple> tuples_;
   size_t last_found_ = 0;
   std::array<std::byte, 4096> stack_;  // enough for a usual row, which then needs no allocation
@@ -63,9 +68,5 @@ class Input {
   std::pmr::vector<core::Field> fields_{&arena_};
   std::pmr::vector<nb::object> owners_{&arena_};
 };
-
-// With `as_row`, the batch has one row and loses that dimension.
-nb::object to_tensordict(core::Batch batch, bool as_row = false,
-                         RaggedAs ragged_as = RaggedAs::jagged);
 
 }  // namespace tdstore::python

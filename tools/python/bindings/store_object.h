@@ -4,6 +4,7 @@
 #include <set>
 
 #include "format/text.h"
+#include "tdstore/core/sampler.h"
 #include "tdstore/core/store.h"
 #include "tools/python/bindings/rows.h"
 
@@ -11,13 +12,17 @@ namespace tdstore::python {
 
 class Store {
  public:
-  explicit Store(core::Store store) : store_(std::move(store)) { open_stores().insert(this); }
+  Store(core::Store store, Output output) : store_(std::move(store)), output_(output) {
+    open_stores().insert(this);
+  }
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
   ~Store() {
     open_stores().erase(this);
     call_engine([&] { const core::Store closing = std::move(store_); });
   }
+
+  Output output() const { return output_; }
 
   // Runs `work` on the store, and then passes on its warnings.
   template <class Work>
@@ -35,7 +40,7 @@ class Store {
   // The caller's rows, read with the store's ragged and value keys in mind.
   Input input(nb::handle data, size_t batch_rank, bool appends_all = false) {
     const auto schema = call_engine([&] { return store_.schema(); });
-    return Input(data, batch_rank, schema.get(), appends_all ? &store_ : nullptr);
+    return Input(output_, data, batch_rank, schema.get(), appends_all ? &store_ : nullptr);
   }
 
   // For work that calls back into Python, where an exit may leave a daemon thread for good.
@@ -69,7 +74,14 @@ class Store {
   }
 
   core::Store store_;
+  Output output_;
   std::shared_ptr<void> callback_users_ = std::make_shared<char>();
+};
+
+// The Python object that holds a core::Sampler.
+struct Sampler {
+  core::Sampler engine;
+  Output output;
 };
 
 inline std::pair<int64_t, int64_t> to_pair(IdRange ids) { return {ids.start, ids.stop}; }
@@ -89,8 +101,9 @@ auto reader(Read read, bool as_row = false) {
   return [read, as_row](Store& self, Args... args, nb::handle given_keys, nb::handle form) {
     Keys keys = to_keys(given_keys);
     const RaggedAs ragged_as = to_ragged_as(form);
-    return to_tensordict(self.call([&](core::Store& store) { return read(store, args..., keys); }),
-                         as_row, ragged_as);
+    return self.output().batch(
+        self.call([&](core::Store& store) { return read(store, args..., keys); }), as_row,
+        ragged_as);
   };
 }
 

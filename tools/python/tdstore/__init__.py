@@ -3,8 +3,8 @@
 import importlib as _importlib
 import types as _types
 
-# The extension calls `_input` and `_variable`. They are imported now, and not in a write or a read.
-from tdstore import _input, _native, _variable  # noqa: F401
+# The extension calls `_input`. It is imported now, and not in a write or a read.
+from tdstore import _input, _native  # noqa: F401
 from tdstore._errors import (
     ArgumentError,
     BusyError,

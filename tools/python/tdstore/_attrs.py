@@ -5,7 +5,6 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from tdstore import _native
 from tdstore._errors import ArgumentError, MissingKeyError
@@ -25,7 +24,9 @@ class Attrs(MutableMapping[str, Any]):
         return json.loads(text)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if isinstance(value, np.generic | torch.Tensor) and value.ndim == 0:
+        if (isinstance(value, np.generic) or hasattr(value, "__dlpack__")) and getattr(
+            value, "ndim", None
+        ) == 0:
             value = value.item()
         text = json_text(value)
         if not isinstance(name, str) or json_text(name) is None:

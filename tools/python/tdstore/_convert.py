@@ -3,19 +3,26 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
-import torch
 
+from tdstore._dtypes import NDArray, numpy_dtype, stored_name
 from tdstore._errors import ArgumentError, warn
+from tdstore._imported import is_tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch import dtype as TorchDType
+else:
+    Tensor = TorchDType = object
 
 Key: TypeAlias = str | tuple[str, ...]
 PathLike: TypeAlias = str | os.PathLike[str]
-Indices: TypeAlias = torch.Tensor | npt.NDArray[np.integer[Any]] | Sequence[int]
+Indices: TypeAlias = Tensor | NDArray | Sequence[int]
 RaggedAs: TypeAlias = Literal["jagged", "padded", "lazy"]
-Numbers: TypeAlias = torch.Tensor | npt.NDArray[Any] | Sequence[float] | float
+Numbers: TypeAlias = Tensor | NDArray | Sequence[float] | float
+DType: TypeAlias = TorchDType | np.dtype[Any] | type[Any] | str
 Progress: TypeAlias = Callable[[int, int], object]
 Bounds: TypeAlias = tuple[int | None, int | None, int]
 
@@ -126,9 +133,9 @@ def path_text(path: PathLike) -> str:
     return expanded
 
 
-def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
+def numbers(values: Any, name: str, dtype: str) -> NDArray:
     """Any shape, as int64, float64 or bool."""
-    if isinstance(values, torch.Tensor):
+    if is_tensor(values):
         values = values.detach().cpu()
         values = (values.double() if values.is_floating_point() else values).resolve_neg()
     kinds, what = _KINDS[dtype]
@@ -136,13 +143,15 @@ def numbers(values: Any, name: str, dtype: str) -> npt.NDArray[Any]:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"{name} must be an array of {what}: {error}") from None
+    if "float" in (stored := stored_name(array.dtype) or "") and array.dtype.kind != "f":
+        array = array.view(numpy_dtype(stored)).astype(np.float64)  # such as bfloat16
     wraps = dtype == "int64" and array.dtype == np.uint64 and (array >= 2**63).any()
     if array.size and (array.dtype.kind not in kinds or wraps):
         raise ArgumentError(f"{name} must be {what}, not {_description(values, array)}")
     return np.array(array, dtype=dtype, order="C")
 
 
-def _description(given: Any, array: npt.NDArray[Any]) -> str:
+def _description(given: Any, array: NDArray) -> str:
     """NumPy's dtype says nothing of what it could not make an array of."""
     if array.dtype != object:
         return str(array.dtype)

@@ -1,75 +1,50 @@
 """Any tensor or array, as contiguous bytes on the CPU."""
 
+import array as python_array
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
-import torch
 
 from tdstore import _native
+from tdstore._dtypes import NDArray, stored_name
+from tdstore._forms import Dense, no_memory
+from tdstore._imported import is_tensor
 
 TOO_WIDE = "a list of integers that fit neither int64 nor uint64"
 
-_UNSIGNED = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 
-
-class Dense(NamedTuple):
-    """Contiguous bytes on the CPU, and the dtype that they stand for."""
-
-    array: torch.Tensor | npt.NDArray[Any]
-    dtype: str  # torch's name, without "torch."
-    is_literal: bool = False
-
-    def tensor(self) -> torch.Tensor:
-        """Without a copy."""
-        array, dtype = self.array, getattr(torch, self.dtype)
-        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-        return tensor if tensor.dtype == dtype else tensor.view(dtype)
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def copied_bytes(value: object) -> int:
+def copied_bytes(value: Any) -> int:
     """What a copy of a tensor or an array takes, which for an expanded one is more than it does."""
-    if isinstance(value, torch.Tensor):
-        return 0 if value.is_nested else value.numel() * value.itemsize
-    return value.nbytes if isinstance(value, np.ndarray) else 0
-
-
-def no_memory(size: int) -> str:
-    return f"{size:,} bytes once copied, which do not fit in memory; write less at a time"
-
-
-def dense_tensor(tensor: torch.Tensor) -> Dense | str:
-    """The tensor's values, or what keeps it from being stored."""
-    if tensor.is_nested:
-        return "a nested tensor"
-    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
-        return "a sparse, quantised or meta tensor"
-    dtype = dtype_name(tensor.dtype)
-    if not _native.is_dtype(dtype):
-        return f"a tensor of {tensor.dtype}"
-    if not _native.fits_memory(size := copied_bytes(tensor)):
-        return no_memory(size)
-    # Always a copy, which turns lazy negation, lazy zeros and wrapper classes into plain values.
-    try:
-        plain = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    except RuntimeError:
-        return no_memory(size)
-    try:
-        plain.copy_(tensor.detach())
-    except (RuntimeError, NotImplementedError) as error:
-        if not tensor.is_cpu or type(tensor) not in _native.plain_tensor_types:
-            return f"a {type(tensor).__name__} that cannot be copied to the CPU ({error})"
-        plain = tensor.detach()  # torch has no copy for some dtypes
-    return Dense(plain.view(_UNSIGNED.get(plain.itemsize, plain.dtype)).contiguous(), dtype)
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    return value.numel() * value.itemsize if is_tensor(value) and not value.is_nested else 0
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
+    return (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim > 0
+
+
+def from_other_library(value: Any) -> Any:
+    """NumPy's view of an array that offers DLPack or a buffer, such as JAX's, or of a list of them.
+
+    Anything else is returned as it is.
+    """
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return value
+    if isinstance(value, memoryview | python_array.array):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        # Only the first way gives bfloat16, or copies from an accelerator.
+        return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    first = value
+    for _ in range(_native.max_rank):  # a list may hold itself
+        if type(first) not in (list, tuple) or not first:
+            break
+        first = first[0]
+    if type(first) in (list, tuple) or first is value or from_other_library(first) is first:
+        return value
+    return type(value)(map(from_other_library, value))
 
 
 def is_literal(value: object) -> bool:
@@ -88,18 +63,7 @@ def _is_integral(value: Any) -> bool:
     return np.asarray(value).dtype.kind in "biu"
 
 
-def _stacked(tensors: Sequence[torch.Tensor]) -> Dense | str:
-    stacked = torch.stack(list(tensors))
-    for i, given in enumerate(tensors):
-        is_integer = given.dtype != stacked.dtype and not (
-            given.is_floating_point() or given.is_complex()
-        )
-        if is_integer and not torch.equal(stacked[i].to(given.dtype), given):
-            return f"a list of tensors whose common {stacked.dtype} rounds its integers; cast them"
-    return dense_tensor(stacked)
-
-
-def _rounds_integers(given: Any, array: npt.NDArray[Any]) -> bool:
+def _rounds_integers(given: Any, array: NDArray) -> bool:
     """NumPy makes float64 of a list that has both 64-bit integers and floats."""
     if array.dtype != np.float64 or not (np.abs(array) >= 2**53).any():
         return False
@@ -107,11 +71,22 @@ def _rounds_integers(given: Any, array: npt.NDArray[Any]) -> bool:
     return any(isinstance(exact, int | np.integer) and int(exact) != kept for exact, kept in pairs)
 
 
-def dense_array(value: object) -> Dense | str:
+def _from_torch(value: Any) -> Dense | str:
+    from tdstore._torch import tensors
+
+    array = tensors.dense_tensor(value) if is_tensor(value) else tensors.stacked(value)
+    return array if isinstance(array, str) else Dense(np.require(array, requirements="A"))
+
+
+def dense_array(value: Any) -> Dense | str:
+    """A tensor, an array, a number or a list of those, or else what keeps it from being stored."""
+    if is_tensor(value):
+        return _from_torch(value)
     # Looking at each item of a long list of numbers would take longer than converting it.
     is_list_of_arrays = isinstance(value, list | tuple) and value and is_array(value[0])
     arrays: Any = value if is_list_of_arrays else [value]
-    has_masks = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, arrays)))
+    # By its attribute, since looking at numpy.ma would import it.
+    has_masks = any(hasattr(kind, "mask") for kind in set(map(type, arrays)))
     if has_masks and any(map(np.ma.is_masked, arrays)):
         return "a masked array with elements missing; fill them first"
     # Arrays of unequal shapes are refused below, before any copy.
@@ -119,8 +94,8 @@ def dense_array(value: object) -> Dense | str:
     if is_large and not _native.fits_memory(size := sum(map(copied_bytes, arrays))):
         return no_memory(size)
     try:
-        if isinstance(value, list | tuple) and value and all(map(torch.is_tensor, value)):
-            return _stacked(value)  # NumPy refuses many tensors
+        if isinstance(value, list | tuple) and value and all(map(is_tensor, value)):
+            return _from_torch(value)  # NumPy refuses many tensors
         array = np.asarray(value)
         # NumPy makes floats of int64 and uint64 together.
         if array.dtype.kind == "f" and array.size and _is_integral(value):
@@ -137,16 +112,10 @@ def dense_array(value: object) -> Dense | str:
             return "a list whose common dtype, float64, rounds its integers; cast them"
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
-    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
-        return f"a value of type {type(value).__name__}, which is not numbers that torch can hold"
-    # By name, for the native byte order. NumPy has two equal uint64s, and torch knows only one.
-    name = array.dtype.name
+    if stored_name(array.dtype) is None:
+        return f"a value of type {type(value).__name__}, which is not numbers that a store can hold"
     try:
-        array = np.array(array, dtype=name, order="C").view(name)
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        return Dense(np.require(array, native, ["C", "A"]), is_literal(value))
     except MemoryError:
         return no_memory(array.nbytes)
-    return Dense(
-        torch.from_numpy(array) if array.dtype.kind == "c" else array,
-        name,
-        is_literal(value),
-    )

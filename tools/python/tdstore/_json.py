@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 import numpy as np
-import torch
+
+from tdstore._imported import is_tensor
 
 
 def is_json(value: Any, lists: tuple[type, ...] = (list,)) -> bool:
@@ -22,7 +23,7 @@ def to_plain(value: Any, names: tuple[str, ...] = ()) -> Any:
     NumPy's scalars become Python's. Inside a dict, arrays, tensors and tuples become lists.
     """
     is_numpy = isinstance(value, np.generic) or (names and isinstance(value, np.ndarray))
-    if (is_numpy and value.dtype.kind in "biufOTU") or (names and torch.is_tensor(value)):
+    if (is_numpy and value.dtype.kind in "biufOTU") or (names and is_tensor(value)):
         value = value.tolist()
     if isinstance(value, dict):
         for key in value:

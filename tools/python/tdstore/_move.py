@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import torch
-
 from tdstore import _convert, _native
-from tdstore._convert import Key, PathLike, Progress, optional_integer, path_text, real
+from tdstore._convert import DType, Key, PathLike, Progress, optional_integer, path_text, real
 from tdstore._errors import ArgumentError, warn
 from tdstore._options import checked_options
 from tdstore._reports import ConvertReport
@@ -39,7 +37,7 @@ def import_data(
     exclude: Iterable[Key] = (),
     rows: slice | None = None,
     capacity: int | None = None,
-    dtypes: Mapping[Key, torch.dtype] | None = None,
+    dtypes: Mapping[Key, DType] | None = None,
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
     ragged: Iterable[Key] = (),

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-import torch
-
 from tdstore import _native, _reports
-from tdstore._convert import Key, PathLike, Progress, callback, path_text
+from tdstore._convert import DType, Key, PathLike, Progress, callback, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import Mode
 from tdstore._options import Options, checked_options
+from tdstore._output import OutputName
 from tdstore._reports import RowReport, VerifyReport
 from tdstore._store import Store
 
@@ -29,7 +28,7 @@ def open(
     *,
     capacity: int | None = None,
     example: Any = None,
-    dtypes: Mapping[Key, torch.dtype] | None = None,
+    dtypes: Mapping[Key, DType] | None = None,
     exclude: Iterable[Key] = (),
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
@@ -41,6 +40,7 @@ def open(
     lock_timeout: float | None = 30,
     flush_interval: float | None = 5,
     seed: int | None = None,
+    output: OutputName = "torch",
 ) -> Store:
     """Attaches to the store at `path`. Reopening needs no options, and refuses contrary ones.
 
@@ -49,7 +49,7 @@ def open(
             writes, "a" also creates, "x" only creates, and "w" replaces a store that is not in use.
         capacity: The rows in the ring. None grows without bound.
         example: One row that fixes the schema, as the first write otherwise does. It is not stored.
-        dtypes: Column types, where the first write's would be wrong.
+        dtypes: Torch or NumPy dtypes, for keys whose type in the first write would be wrong.
         exclude: Keys to drop from every write.
         end_keys: A row in which any of these is neither zero nor NaN ends its episode. The default
             is "done", or else "terminated" and "truncated", under "next" or else at the root.
@@ -67,6 +67,8 @@ def open(
         flush_interval: Seconds between background flushes, which bound what a power loss can take.
             None leaves flushing to `flush` and `close`.
         seed: Makes this handle's samples reproducible. Other processes draw afresh.
+        output: What this handle and its samplers return: "torch" for tensors in TensorDicts, or
+            "numpy" for arrays in nested dicts, which needs neither torch nor tensordict.
     """
     if not isinstance(mode, str) or mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
@@ -85,6 +87,7 @@ def open(
         lock_timeout=lock_timeout,
         flush_interval=flush_interval,
         seed=seed,
+        output=output,
     )
     return _wrap(_native.open(path_text(path), _MODES[mode], options), options)
 
@@ -93,7 +96,7 @@ def temporary(
     capacity: int | None = None,
     *,
     example: Any = None,
-    dtypes: Mapping[Key, torch.dtype] | None = None,
+    dtypes: Mapping[Key, DType] | None = None,
     exclude: Iterable[Key] = (),
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
@@ -104,6 +107,7 @@ def temporary(
     lock_timeout: float | None = 30,
     seed: int | None = None,
     dir: PathLike | None = None,
+    output: OutputName = "torch",
 ) -> Store:
     """A new store that processes can share, is never synced, and goes when this handle closes.
 
@@ -122,6 +126,7 @@ def temporary(
         compress=compress,
         lock_timeout=lock_timeout,
         seed=seed,
+        output=output,
     )
     return _wrap(_native.temporary(None if dir is None else path_text(dir), options), options)
 
@@ -150,5 +155,6 @@ def _wrap(native: _native.Store, options: Options) -> Store:
         flush_interval=options.flush_interval,
         end_keys=options.end_keys,  # which a stock directory cannot keep
         episode_key=options.episode_key,
+        output=options.output,
     )
     return Store._of(native, reopen)

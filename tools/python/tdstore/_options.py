@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import torch
-
-from tdstore import _convert
-from tdstore._convert import Key, key_list, key_names, seconds
+from tdstore import _convert, _dtypes
+from tdstore._convert import DType, Key, key_list, key_names, seconds
 from tdstore._errors import ArgumentError
+from tdstore._output import OutputName
 
 _Names: TypeAlias = tuple[str, ...]
 
@@ -31,13 +30,14 @@ class Options(NamedTuple):
     lock_timeout: float
     flush_interval: float | None
     seed: int | None
+    output: OutputName
 
 
 def checked_options(
     *,
     capacity: int | None = None,
     example: Any = None,
-    dtypes: Mapping[Key, torch.dtype] | None = None,
+    dtypes: Mapping[Key, DType] | None = None,
     exclude: Iterable[Key] = (),
     end_keys: Iterable[Key] | None = None,
     episode_key: Key | None = None,
@@ -49,6 +49,7 @@ def checked_options(
     lock_timeout: float | None = 30,
     flush_interval: float | None = None,
     seed: int | None = None,
+    output: OutputName = "torch",
 ) -> Options:
     if flush_interval is not None:
         flush_interval = seconds(flush_interval, "flush_interval")
@@ -57,7 +58,7 @@ def checked_options(
     return Options(
         capacity=_convert.optional_integer(capacity, "capacity"),
         example=example,
-        dtypes=_dtypes(dtypes or {}),
+        dtypes=dtype_names(dtypes or {}),
         exclude=_convert.exclusions(exclude),
         end_keys=None if end_keys is None else key_list(end_keys, "end_keys"),
         episode_key=episode_key,
@@ -71,18 +72,21 @@ def checked_options(
         lock_timeout=seconds(lock_timeout, "lock_timeout"),
         flush_interval=flush_interval,
         seed=_convert.seed_bits(seed),
+        output=output,
     )
 
 
-def _dtypes(dtypes: Mapping[Key, torch.dtype]) -> dict[_Names, str]:
+def dtype_names(dtypes: Mapping[Key, DType]) -> dict[_Names, str]:
     if not isinstance(dtypes, Mapping):
         raise ArgumentError(
             f"dtypes maps keys to types, as {{'reward': torch.float32}} does, unlike {dtypes!r}"
         )
+    names = {}
     for key, dtype in dtypes.items():
-        if not isinstance(dtype, torch.dtype):
-            raise ArgumentError(f"dtypes[{key!r}] must be a torch dtype, not {dtype!r}")
-    return {key_names(key): str(dtype) for key, dtype in dtypes.items()}
+        if (name := _dtypes.name_of(dtype)) is None:
+            raise ArgumentError(f"dtypes[{key!r}] must be a torch or NumPy dtype, not {dtype!r}")
+        names[key_names(key)] = name
+    return names
 
 
 def _pairs(dedup: Iterable[Key] | Mapping[Key, Key]) -> list[list[_Names]]:

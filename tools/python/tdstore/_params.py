@@ -1,72 +1,85 @@
 """Model weights shared between processes."""
 
+import functools
+import operator
 import weakref
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-from tensordict import TensorDict, TensorDictBase, is_tensorclass
-from tensordict.nn import TensorDictParams
+import numpy as np
 
 from tdstore import _convert, _native
 from tdstore._convert import PathLike, integer, seconds
+from tdstore._dtypes import name_of
 from tdstore._errors import ArgumentError, SchemaError
-from tdstore._tensordict_private import ENTRIES, params_contents, tensorclass_parts
+from tdstore._imported import is_from_tensordict, is_module, is_named_tuple, is_tensor
+from tdstore._output import Batch, OutputName
 
 _Names = tuple[str, ...]
+
+_FETCH_NEEDS = "fetch needs dense tensors or NumPy arrays to overwrite, while load returns new ones"
 
 
 class Params:
     """A learner publishes versions of a model's weights, and any process fetches the newest.
 
-    A model is a module, a TensorDictParams, a TensorDict or a dict such as a `state_dict()`.
+    A model is a module, a TensorDictParams, a TensorDict, or a nested dict of tensors or arrays.
     Versions count up from 1, and the first fixes the keys, dtypes and shapes: a model that differs
     is a `SchemaError` that names the key, with nothing changed. Nothing need be at `path` yet.
 
     It is a context manager, is thread-safe, survives fork, and pickles as its path.
+
+    Args:
+        output: What `load` returns, as for `tdstore.open`.
     """
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, *, output: OutputName = "torch") -> None:
+        self._output = _native.check_output(output)
         self._native = _native.Params(_convert.path_text(path))
         weakref.finalize(self, self._native.close)  # also at exit
 
     def publish(self, model: Any) -> int:
         """Writes a version, whole or not at all even under a kill, and returns its number."""
-        if isinstance(model, TensorDictParams):
-            model = params_contents(model)
-        if not isinstance(model, TensorDictBase) and not is_tensorclass(model):
-            model = _nested(dict(_leaves(model)))
-        return self._native.publish(model)
+        if not is_from_tensordict(model):
+            return self._native.publish(nested_leaves(model), self._output)
+        from tdstore._torch import tensordicts
+
+        return self._native.publish(tensordicts.for_publishing(model), self._output)
 
     def fetch(self, into: Any) -> int | None:
-        """Overwrites the tensors of `into`, on any device, from one version, the newest.
+        """Overwrites the tensors of `into`, on any device, or its NumPy arrays, from one version.
 
-        Returns that version, or None before the first.
+        Returns that version, which is the newest, or None before the first.
         """
-        tensors = {names: _checked(names, value) for names, value in _leaves(into)}
-        is_direct = all(map(_means_its_bytes, tensors.values()))
-        weights = [
-            (names, str(tensor.dtype), tuple(tensor.shape), tensor.data_ptr() if is_direct else 0)
-            for names, tensor in tensors.items()
-        ]
+        targets = dict(_leaves(into))
+        tensors = {names: value for names, value in targets.items() if is_tensor(value)}
+        if tensors:
+            from tdstore._torch import weights
+        described, is_direct = [], True
+        for names, value in targets.items():
+            fault = weights.fault_of(value) if names in tensors else _fault_of(value)
+            if fault is not None:  # before any copy, so that the model is never half overwritten
+                raise SchemaError(f"{'/'.join(names)!r} {fault}; {_FETCH_NEEDS}")
+            address = weights.address_of(value) if names in tensors else _address_of(value)
+            is_direct &= address is not None
+            described.append((names, name_of(value.dtype) or "", tuple(value.shape), address or 0))
         if is_direct:
-            if (version := self._native.fetch(weights)) is not None:
-                # So that autograd refuses a backward pass that needs the old values.
-                torch.autograd.graph.increment_version(tensors.values())
+            if (version := self._native.fetch(described)) is not None and tensors:
+                weights.note_overwritten(list(tensors.values()))
             return version
-        if (copy := self._native.load(weights)) is None:
+        if (copy := self._native.load(described, "numpy")) is None:
             return None
-        version, values = copy
-        with torch.inference_mode():
-            # One call, which Ctrl-C cannot split.
-            torch._foreach_copy_(list(tensors.values()), [values.get(names) for names in tensors])
-        return version
+        values = {names: functools.reduce(operator.getitem, names, copy[1]) for names in targets}
+        if tensors:
+            weights.overwrite(list(tensors.values()), [values[names] for names in tensors])
+        for names in targets.keys() - tensors.keys():
+            np.copyto(targets[names], values[names])
+        return copy[0]
 
-    def load(self) -> TensorDict | None:
+    def load(self) -> Batch | None:
         """A copy of the newest version, as `TensorDict.from_module` lays it out, or None."""
-        copy = self._native.load([])
+        copy = self._native.load([], self._output)
         return None if copy is None else copy[1]
 
     def wait(self, newer_than: int | None = None, timeout: float | None = None) -> bool:
@@ -98,8 +111,8 @@ class Params:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type["Params"], tuple[Path]]:
-        return type(self), (self.path,)
+    def __reduce__(self) -> tuple[Callable[[Path], "Params"], tuple[Path]]:
+        return functools.partial(type(self), output=self._output), (self.path,)
 
     def __repr__(self) -> str:
         return f"tdstore.Params({str(self.path)!r})"
@@ -107,25 +120,20 @@ class Params:
 
 def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
     """The model's own tensors, never copies. A tied one comes under each of its keys."""
-    if isinstance(model, TensorDictParams):
-        yield from _leaves(params_contents(model), prefix)
-    elif is_tensorclass(model):
-        yield from _leaves(tensorclass_parts(model)[0], prefix)
-    elif isinstance(model, TensorDict):
-        for name, value in getattr(model, ENTRIES).items():
+    if is_tensor(model) and prefix:
+        yield prefix, model
+    elif is_from_tensordict(model):
+        from tdstore._torch import tensordicts
+
+        for name, value in tensordicts.own_entries(model, "/".join(prefix) or "the model").items():
             yield from _leaves(value, (*prefix, name))
-    elif isinstance(model, TensorDictBase):
-        raise ArgumentError(
-            f"{'/'.join(prefix) or 'the model'} is a {type(model).__name__}, which has no tensors "
-            "of its own to overwrite; use a plain TensorDict"
-        )
-    elif isinstance(model, torch.nn.Module):
-        # TorchRL's losses override these, with fewer options and some parameters left out.
-        for name, tensor in chain(
-            torch.nn.Module.named_parameters(model, remove_duplicate=False),
-            torch.nn.Module.named_buffers(model, remove_duplicate=False),
-        ):
+    elif is_module(model):
+        from tdstore._torch import weights
+
+        for name, tensor in weights.named_tensors(model):
             yield (*prefix, *name.split(".")), tensor
+    elif is_named_tuple(model) and not prefix:
+        yield from _leaves(model._asdict(), prefix)
     elif isinstance(model, Mapping):
         for key, value in model.items():
             names = (part for name in _convert.key_names(key) for part in name.split("."))
@@ -138,9 +146,9 @@ def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
         )
 
 
-def _nested(leaves: Mapping[_Names, Any]) -> dict[str, Any]:
+def nested_leaves(model: Any) -> dict[str, Any]:
     root: dict[str, Any] = {}
-    for names, value in leaves.items():
+    for names, value in dict(_leaves(model)).items():
         parent = root
         for name in names[:-1]:
             parent = parent.setdefault(name, {})
@@ -151,27 +159,12 @@ def _nested(leaves: Mapping[_Names, Any]) -> dict[str, Any]:
     return root
 
 
-def _checked(names: _Names, value: Any) -> torch.Tensor:
-    """Refuses beforehand whatever would make a copy fail part-way through the model."""
-    if not isinstance(value, torch.Tensor):
-        fault = f"is a {type(value).__name__}"
-    elif torch.nn.parameter.is_lazy(value) or value.is_meta:
-        fault = "has no memory yet"
-    elif value.is_nested or value.is_quantized or value.layout != torch.strided:
-        fault = "is nested, sparse or quantised"
-    elif not value.is_contiguous() and any(
-        stride == 0 and size > 1 for size, stride in zip(value.shape, value.stride(), strict=True)
-    ):
-        fault = "is expanded"
-    else:
-        return value
-    raise SchemaError(f"{'/'.join(names)!r} {fault}; fetch needs dense tensors to overwrite")
+def _fault_of(array: Any) -> str | None:
+    if not isinstance(array, np.ndarray):
+        return f"is a {type(array).__name__}"
+    return None if array.flags.writeable else "is read-only"
 
 
-def _means_its_bytes(tensor: torch.Tensor) -> bool:
-    return (
-        type(tensor) in _native.plain_tensor_types
-        and tensor.is_cpu
-        and tensor.is_contiguous()
-        and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
-    )
+def _address_of(array: Any) -> int | None:
+    """None unless the engine can write the array's bytes itself."""
+    return array.ctypes.data if array.flags.c_contiguous and array.dtype.isnative else None

@@ -1,46 +1,23 @@
 """Ragged tensors and non-tensor values on their way into a store, as pieces laid back to back."""
 
 import json
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
-import torch
-from tensordict import NonTensorStack
 
-from tdstore._dense import (
-    TOO_WIDE,
-    Dense,
-    copied_bytes,
-    dense_array,
-    dense_tensor,
-    is_array,
-    is_literal,
-    no_memory,
-)
+from tdstore._dense import TOO_WIDE, copied_bytes, dense_array, is_array, is_literal
+from tdstore._forms import Dense, Pieces, no_memory
+from tdstore._imported import is_tensor
 from tdstore._json import is_json, to_plain
 from tdstore._native import bytes_tag, fits_memory, json_tag, max_encoded_row_bytes, text_tag
 
 
-class Pieces(NamedTuple):
-    """One piece for each element of `shape`, with a line of `sizes` for each."""
-
-    data: Dense
-    shape: Sequence[int]
-    sizes: npt.NDArray[np.int64]
-    is_values: bool = False
-    needs_no_declaration: bool = False
-
-
-def _split(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:
+def split_rows(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:
     """The first `rank` dimensions and what lies under them, or None if those are not a box."""
     shape, items = [], [value]
     for _ in range(rank):
-        lists = [
-            item.unbind(0) if is_array(item) and torch.is_tensor(item) else item for item in items
-        ]
+        lists = [item.unbind(0) if is_tensor(item) and item.ndim else item for item in items]
         if not all(isinstance(item, list | tuple) or is_array(item) for item in lists):
             return None
         lengths = set(map(len, lists)) or {0}
@@ -71,7 +48,7 @@ def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:
     except (ValueError, RuntimeError) as error:
         return f"a value that JSON or UTF-8 cannot hold ({error})"
     sizes = np.array(list(map(len, encoded)), np.int64).reshape(-1, 1)
-    return Pieces(Dense(np.frombuffer(b"".join(encoded), np.uint8), "uint8"), shape, sizes, True)
+    return Pieces(Dense(np.frombuffer(b"".join(encoded), np.uint8)), shape, sizes, True)
 
 
 def past_row_limit(size: int) -> str:
@@ -87,59 +64,62 @@ def _ragged(shape: Sequence[int], items: list[Any]) -> Pieces | str:
         return past_row_limit(largest)
     if not fits_memory(sum(item_bytes)):
         return no_memory(sum(item_bytes))
-    tensors, are_literal = [], all(map(is_literal, items))
-    for item in items:
-        if not isinstance(item, torch.Tensor):
-            if isinstance(dense := dense_array(item), str):
-                return dense
-            item = dense.tensor()
-        if item.is_nested or item.layout != torch.strided:
+    are_literal = all(map(is_literal, items))
+    are_tensors = bool(items) and all(map(is_tensor, items))
+    if are_tensors:
+        from tdstore._torch import tensors
+
+        if not all(map(tensors.is_strided, items)):
             return "a nested or sparse tensor inside one row"
-        tensors.append(item)
-    if len({tensor.ndim for tensor in tensors}) > 1 or (tensors and tensors[0].ndim == 0):
+    else:
+        converted = [item if _is_plain(item) else dense_array(item) for item in items]
+        if fault := next((item for item in converted if isinstance(item, str)), None):
+            return fault
+        items = [item.array if isinstance(item, Dense) else item for item in converted]
+    shapes = [item.shape for item in items]
+    if len(set(map(len, shapes))) > 1 or (shapes and not shapes[0]):
         return "ragged rows that are scalars or differ in their number of dimensions"
     # An empty list has no dtype to speak of.
-    filled = [tensor.reshape(-1) for tensor in tensors if tensor.numel()]
-    if len(dtypes := {tensor.dtype for tensor in filled}) > 1:
-        if not are_literal:
-            return "ragged rows that differ in dtype"
-        if torch.uint64 in dtypes:  # which torch does not promote
-            if isinstance(dense := dense_array([n for row in filled for n in row.tolist()]), str):
-                return dense
-            filled = [dense.tensor()]
-    flat = (
-        torch.cat(filled) if filled else (tensors or [torch.empty(0, device="cpu")])[0].reshape(-1)
-    )
-    if isinstance(data := dense_tensor(flat), str):
+    filled = [item for item, size in zip(items, item_bytes, strict=True) if size or all(item.shape)]
+    filled = filled or items[:1] or [np.empty(0, np.float32)]
+    dtypes = {item.dtype for item in filled}
+    if len(dtypes) > 1 and not are_literal:
+        return "ragged rows that differ in dtype"
+    if len(dtypes) > 1:  # NumPy would make floats of int64 and uint64 together
+        data = dense_array([number for row in filled for number in row.ravel().tolist()])
+    elif are_tensors:
+        flat = tensors.joined(filled)
+        data = flat if isinstance(flat, str) else Dense(flat)
+    else:
+        data = Dense(np.concatenate(filled, axis=None))
+    if isinstance(data, str):
         return data
-    sizes = np.array([tensor.shape for tensor in tensors] or np.empty((0, 1)), np.int64)
+    sizes = np.array(shapes or np.empty((0, 1)), np.int64)
     return Pieces(data._replace(is_literal=are_literal), shape, sizes)
 
 
-def _is_plain_jagged(value: Any) -> bool:
-    """Without gaps, and ragged in its rows' first dimension."""
-    is_jagged = getattr(value, "layout", None) == torch.jagged
-    return is_jagged and value.lengths() is None and isinstance(value.shape[1], torch.SymInt)
+def _is_plain(item: Any) -> bool:
+    return (
+        type(item) is np.ndarray and item.dtype.isbuiltin == 1 and item.dtype.char in "?bBhHiIlLfd"
+    )
 
 
-def _jagged(tensor: Any) -> Pieces | str:
-    """Without a Python step for each row."""
+def _jagged(tensor: Any) -> Pieces | str | None:
+    """Without a Python step for each row. None if the tensor's layout needs such steps."""
+    from tdstore._torch import tensors
+
+    if not tensors.is_plain_jagged(tensor):
+        return None
     offsets = tensor.offsets().cpu().numpy()
-    if isinstance(data := dense_tensor(tensor.values()[offsets[0] : offsets[-1]]), str):
+    if isinstance(data := dense_array(tensor.values()[offsets[0] : offsets[-1]]), str):
         return data
     sizes = np.tile(np.array([0, *tensor.shape[2:]], np.int64), (len(offsets) - 1, 1))
     sizes[:, 0] = np.diff(offsets)
     return Pieces(data, [len(sizes)], sizes)
 
 
-def from_non_tensor(value: Any) -> Pieces | str:
-    shape = list(value.batch_size)
-    if not isinstance(value, NonTensorStack):
-        items = [value.data] * math.prod(shape)
-    elif (split := _split(value.tolist(), len(shape))) is None:
-        return "a stack of non-tensor data whose lists do not have its batch size"
-    else:
-        items = split[1]
+def from_items(shape: Sequence[int], items: list[Any]) -> Pieces | str:
+    """Non-tensor data, in which arrays are ragged rows."""
     if not items or not all(map(is_array, items)):
         return _values(shape, items)
     pieces = _ragged(shape, items)
@@ -148,9 +128,9 @@ def from_non_tensor(value: Any) -> Pieces | str:
 
 def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | str:
     """`is_values` is None where the store does not say which the key holds."""
-    if batch_rank == 1 and not is_values and _is_plain_jagged(value):
-        return _jagged(value)
-    if (split := _split(value, batch_rank)) is None:
+    if batch_rank == 1 and not is_values and is_tensor(value) and (pieces := _jagged(value)):
+        return pieces
+    if (split := split_rows(value, batch_rank)) is None:
         fault = f"a {type(value).__name__} that does not have an item for each row"
         if isinstance(value, dict):
             return f"{fault}; give a list of dicts, as Gymnasium's DictInfoToList wrapper does"

@@ -1,29 +1,24 @@
 """Drawing batches in the background."""
 
+from __future__ import annotations
+
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, NamedTuple, TypeVar
-
-import torch
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from tdstore import _native
 from tdstore._convert import integer
 from tdstore._errors import ArgumentError, ClosedError
 from tdstore._samplers import Sampler
-from tdstore._staging import (
-    DeviceLike,
-    Draw,
-    Staged,
-    Stager,
-    checked_batch,
-    is_accelerator,
-    present_device,
-    with_index,
-)
+
+if TYPE_CHECKING:
+    import torch
+
+    from tdstore._torch.staging import DeviceLike, Draw
 
 Batch = TypeVar("Batch")
 
@@ -34,14 +29,14 @@ _PATIENCE_SECONDS = 1.0
 
 def prefetch(
     sampler: Iterable[Batch], device: DeviceLike | None = None, *, depth: int = 2
-) -> "Prefetcher[Batch]":
-    """Iterates once over a sampler, or anything that gives TensorDicts, drawing in a thread.
+) -> Prefetcher[Batch]:
+    """Iterates once over a sampler, or anything that gives batches, drawing in a thread.
 
     The batches are those that iterating directly would give, and so is any error, in its turn.
     Nothing is drawn until the first is asked for.
 
     Args:
-        device: Where the batches go, with their dtypes unchanged. Each is ready for the stream that
+        device: Where TensorDicts go, with their dtypes unchanged. Each is ready for the stream that
             is current when it is asked for. None leaves them where they are.
         depth: How many batches are drawn ahead.
     """
@@ -51,9 +46,11 @@ def prefetch(
         )
     if not 1 <= (depth := integer(depth, "depth")) <= _MAX_DEPTH:
         raise ArgumentError(f"depth must be from 1 to {_MAX_DEPTH}, not {depth}")
-    return Prefetcher._of(
-        _Worker(sampler, None if device is None else present_device(device), depth)
-    )
+    if device is not None:
+        from tdstore._torch import staging
+
+        device = staging.present_device(device)
+    return Prefetcher._of(_Worker(sampler, device, depth))
 
 
 class Prefetcher(Generic[Batch]):
@@ -62,20 +59,20 @@ class Prefetcher(Generic[Batch]):
     Its thread stops when it is closed, dropped or exhausted.
     """
 
-    _worker: "_Worker"
+    _worker: _Worker
     _stop: Callable[[], object]
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise ArgumentError("call tdstore.prefetch(sampler) to get a Prefetcher")
 
     @classmethod
-    def _of(cls, worker: "_Worker") -> "Prefetcher[Any]":
+    def _of(cls, worker: _Worker) -> Prefetcher[Any]:
         prefetcher = object.__new__(cls)
         prefetcher._worker = worker
         prefetcher._stop = weakref.finalize(prefetcher, worker.stop)  # also at exit
         return prefetcher
 
-    def __iter__(self) -> "Prefetcher[Batch]":
+    def __iter__(self) -> Prefetcher[Batch]:
         return self
 
     def __next__(self) -> Batch:
@@ -93,7 +90,7 @@ class Prefetcher(Generic[Batch]):
         """Ends the iteration, and drops the batches that were drawn ahead."""
         self._stop()
 
-    def __enter__(self) -> "Prefetcher[Batch]":
+    def __enter__(self) -> Prefetcher[Batch]:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -102,6 +99,7 @@ class Prefetcher(Generic[Batch]):
 
 class _Drawn(NamedTuple):
     batch: Any
+    is_staged: bool
     state: dict[str, int | float] | None
 
 
@@ -135,7 +133,7 @@ class _Worker:
             finally:
                 del drawn  # or its traceback and this frame would keep each other alive
         self._state = drawn.state
-        return drawn.batch.receive() if isinstance(drawn.batch, Staged) else drawn.batch
+        return drawn.batch.receive() if drawn.is_staged else drawn.batch
 
     def state_dict(self) -> dict[str, int | float]:
         if not isinstance(self._source, Sampler):
@@ -164,7 +162,9 @@ class _Worker:
                     "the fork; call prefetch again here"
                 )
             if self._device is not None:
-                self._device = with_index(self._device)
+                from tdstore._torch import staging
+
+                self._device = staging.with_index(self._device)
             self._state = self._source_state()
             for _ in range(self._depth):
                 self._permits.put(None)
@@ -177,30 +177,33 @@ class _Worker:
 
     def _run(self) -> None:
         try:
-            if self._device is None or not is_accelerator(self._device):
-                self._serve(map(self._moved, self._source))
-                return
-            stager = Stager(self._device)
-            try:
-                draw = _drawer(self._source)
-                self._serve(iter(lambda: stager.stage(draw), None))
-            finally:
-                stager.close()
+            if self._device is None:
+                self._serve(iter(self._source))
+            else:
+                self._run_for(self._device)
         except BaseException as error:
             self._ready.put(error)
 
-    def _serve(self, batches: Iterator[Any]) -> None:
+    def _run_for(self, device: torch.device) -> None:
+        from tdstore._torch import staging
+
+        if not staging.is_accelerator(device):
+            self._serve(staging.moved(batch, device) for batch in self._source)
+            return
+        stager = staging.Stager(device)
+        try:
+            draw = _drawer(self._source)
+            self._serve(iter(lambda: stager.stage(draw), None), are_staged=True)
+        finally:
+            stager.close()
+
+    def _serve(self, batches: Iterator[Any], are_staged: bool = False) -> None:
         """Ends with the source's StopIteration, unless it is stopped first."""
         while True:
             self._permits.get()
             if self._stopped:
                 return
-            self._ready.put(_Drawn(next(batches), self._source_state()))
-
-    def _moved(self, batch: Any) -> Any:
-        if self._device is None or checked_batch(batch).device == self._device:
-            return batch
-        return batch.to(self._device, non_blocking=False)
+            self._ready.put(_Drawn(next(batches), are_staged, self._source_state()))
 
 
 def _drawer(source: Iterable[Any]) -> Draw:

@@ -1,24 +1,23 @@
 """What stores report."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
-
-import torch
+from typing import Any, Literal, NamedTuple
 
 from tdstore import _native
 from tdstore._convert import Key, public_key
+from tdstore._output import OutputName, output_of
 
 
 class ColumnSpec(NamedTuple):
     """One key of a store's schema. It is always a pair, and so may be unpacked.
 
     Attributes:
-        dtype: None for text, bytes and JSON values.
+        dtype: Torch's or NumPy's, by the handle's `output`. None for text, bytes and JSON values.
         shape: That of one row, with -1 where it is ragged.
     """
 
-    dtype: torch.dtype | None
-    shape: torch.Size
+    dtype: Any
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +106,20 @@ class VerifyReport:
     def ok(self) -> bool:
         """There are no problems."""
         return not self.problems
+
+
+def schema(
+    leaves: "_native.Leaves | None", output_name: OutputName
+) -> dict[Key, ColumnSpec] | None:
+    if leaves is None:
+        return None
+    output = output_of(output_name)
+    return {
+        public_key(names): ColumnSpec(
+            output.dtype(dtype) if dtype else None, output.shape(shape + [-1] * rank)
+        )
+        for names, dtype, shape, rank in leaves
+    }
 
 
 def row_report(result: "_native.RowResult") -> RowReport:

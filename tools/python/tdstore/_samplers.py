@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
-from tensordict import TensorDict
-
 from tdstore import _convert, _native
 from tdstore._convert import Indices, Key, RaggedAs, integer, real
 from tdstore._errors import ArgumentError
+from tdstore._output import Batch
 from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
 
@@ -75,12 +74,12 @@ class Sampler:
         """The rows or slices in a batch."""
         return self._arguments[1]
 
-    def sample(self, batch_size: int | None = None) -> TensorDict:
+    def sample(self, batch_size: int | None = None) -> Batch:
         """Draws one batch, rolling over from one epoch to the next. `EmptyError` if it cannot."""
         size = batch_size if batch_size is None else integer(batch_size, "batch_size")
         return self._native.sample(size, self._ragged_as)
 
-    def __iter__(self) -> Iterator[TensorDict]:
+    def __iter__(self) -> Iterator[Batch]:
         """Batches to the end of the epoch or, with replacement, for good."""
         self._native.begin_epoch()
         while (batch := self._native.next(self._ragged_as)) is not None:

@@ -1,13 +1,13 @@
 """A handle on a store."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
-import torch
-from tensordict import TensorDict
 
 from tdstore import _convert, _native, _reports
 from tdstore._attrs import Attrs
@@ -24,6 +24,8 @@ from tdstore._convert import (
     selection,
 )
 from tdstore._errors import ArgumentError
+from tdstore._imported import is_tensor
+from tdstore._output import Array, Batch, OutputName, output_of
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
 from tdstore._summary import Summary, summarize
 
@@ -36,18 +38,18 @@ class Store:
     absent, even if its process is killed.
 
     Rows have ids, which only count up, and positions, which count from the oldest live row. They
-    are written as a TensorDict, a tensorclass, or a nested dict of tensors, arrays and scalars.
-    Reads take `keys`, each with all that is under it, and by default give all.
+    are written as a TensorDict, a tensorclass, a named tuple, or a nested dict of tensors, arrays
+    and scalars. Reads take `keys`, each with all that is under it, and by default give all.
     """
 
     _native: _native.Store
-    _reopen: Callable[[], "Store"]
+    _reopen: Callable[..., Store]
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise ArgumentError("call tdstore.open(path) or tdstore.temporary() to get a Store")
 
     @classmethod
-    def _of(cls, native: Any, reopen: Callable[[], "Store"]) -> "Store":
+    def _of(cls, native: Any, reopen: Callable[[], Store]) -> Store:
         store = object.__new__(cls)
         store._native, store._reopen = native, reopen
         return store
@@ -127,11 +129,11 @@ class Store:
 
     def episode(
         self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> TensorDict:
+    ) -> Batch:
         """A copy of the episode's live rows, in order."""
         return self._native.episode(integer(episode_id, "episode_id"), selection(keys), ragged_as)
 
-    def episode_ids(self, episode_id: int) -> torch.Tensor:
+    def episode_ids(self, episode_id: int) -> Array:
         """The ids of the episode's live rows, in order."""
         return self._native.episode_ids(integer(episode_id, "episode_id"))
 
@@ -143,7 +145,7 @@ class Store:
         """
         self._native.update_priority(ids, priority)
 
-    def priorities(self, ids: int | Indices | None = None) -> torch.Tensor:
+    def priorities(self, ids: int | Indices | None = None) -> Array:
         """The raw priorities of these rows, by default all. `EvictedError` if one is gone."""
         return self._native.priorities(ids)
 
@@ -156,7 +158,7 @@ class Store:
         """Appends `n` rows of zeros, for workers to fill by position. Returns their ids."""
         return range(*self._native.allocate(integer(n, "n")))
 
-    def update(self, ids: Indices, batch: Any) -> torch.Tensor:
+    def update(self, ids: Indices, batch: Any) -> Array:
         """Overwrites some or all keys of these rows, atomically.
 
         Returns a mask that is false where a row had been evicted, or its id is -1. Of repeated ids
@@ -190,12 +192,13 @@ class Store:
         *,
         index_key: str | None = "index",
         ragged_as: RaggedAs = "jagged",
-    ) -> TensorDict:
+    ) -> Batch:
         """Draws rows uniformly, with replacement. Their ids are under `index_key`, unless None.
 
         Args:
             ragged_as: Ragged keys come as "jagged" nested tensors; "padded" with zeros, with masks
-                under "masks"; or "lazy", in a lazy stack of rows.
+                under "masks"; or "lazy", in a lazy stack of rows. With NumPy output they are lists
+                of arrays, unless "padded".
         """
         if type(batch_size) is not int or batch_size >> 63:
             batch_size = integer(batch_size, "batch_size")
@@ -203,19 +206,19 @@ class Store:
             raise ArgumentError(f"index_key must be a string or None, not {index_key!r}")
         return self._native.sample(batch_size, index_key, selection(keys), ragged_as)
 
-    def __getitem__(self, position: SupportsIndex | slice) -> TensorDict:
+    def __getitem__(self, position: SupportsIndex | slice) -> Batch:
         """A copy of the row or rows at these positions, oldest first."""
         if isinstance(position, slice):
             return self._native.slice(bounds(position), None, "jagged")
         return self._native.row(_position(position), None, "jagged")
 
-    def __getitems__(self, positions: Sequence[int]) -> TensorDict:
+    def __getitems__(self, positions: Sequence[int]) -> Batch:
         """Gives a DataLoader each batch in one gather. Pass it `collate_fn=tdstore.collate`."""
         return self.take(positions)
 
-    def __iter__(self) -> Iterator[TensorDict]:
+    def __iter__(self) -> Iterator[Batch]:
         """The rows that are live now, oldest first. `EvictedError` if a writer overtakes it."""
-        return (self.get([row_id], ragged_as="lazy")[0] for row_id in self.ids)
+        return (self._native.row_by_id(row_id, None, "jagged") for row_id in self.ids)
 
     def __contains__(self, _: object) -> NoReturn:
         raise ArgumentError("ask whether a key is in store.schema, or an id is in store.ids")
@@ -226,19 +229,19 @@ class Store:
         keys: Iterable[Key] | None = None,
         *,
         ragged_as: RaggedAs = "jagged",
-    ) -> TensorDict:
+    ) -> Batch:
         """A copy of the rows at these positions."""
         return self._native.take(positions, selection(keys), ragged_as)
 
     def get(
         self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> TensorDict:
+    ) -> Batch:
         """A copy of the rows with these ids. `EvictedError` if one is gone."""
         return self._native.get(ids, selection(keys), ragged_as)
 
     def view(
         self, start: int | None = None, stop: int | None = None, keys: Iterable[Key] | None = None
-    ) -> TensorDict:
+    ) -> Batch:
         """The rows at these positions without a copy, unless they cross the ring's end.
 
         Later writes to their slots show through, unless `lock()` keeps them out. Edits stay private
@@ -246,7 +249,7 @@ class Store:
         """
         return self._native.view(bounds(slice(start, stop)), selection(keys), "jagged")
 
-    def segments(self, keys: Iterable[Key] | None = None) -> list[TensorDict]:
+    def segments(self, keys: Iterable[Key] | None = None) -> list[Batch]:
         """All live rows, oldest first, as up to two views."""
         return self._native.segments(selection(keys))
 
@@ -285,15 +288,7 @@ class Store:
     @property
     def schema(self) -> dict[Key, ColumnSpec] | None:
         """The dtype and shape of each key, or None until the first write."""
-        leaves = self._native.schema()
-        if leaves is None:
-            return None
-        return {
-            _convert.public_key(names): ColumnSpec(
-                getattr(torch, dtype) if dtype else None, torch.Size(shape + [-1] * rank)
-            )
-            for names, dtype, shape, rank in leaves
-        }
+        return _reports.schema(self._native.schema(), self.output)
 
     def usage(self) -> dict[Key, Usage]:
         """For each key, the bytes that its live rows take and those that they stand for."""
@@ -314,6 +309,11 @@ class Store:
     def path(self) -> Path:
         """The store's folder, as an absolute path."""
         return self._native.path()
+
+    @property
+    def output(self) -> OutputName:
+        """Whether reads give TensorDicts ("torch") or nested dicts of arrays ("numpy")."""
+        return self._native.output()
 
     @property
     def writable(self) -> bool:
@@ -373,13 +373,13 @@ class Store:
         """Checks every file, and every flushed row against its checksum."""
         return _reports.verify_report(self._native.verify(_convert.callback(progress)))
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> Store:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Callable[[], "Store"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], Store], tuple[()]]:
         return self._reopen, ()
 
     def __repr__(self) -> str:
@@ -391,7 +391,7 @@ class Store:
         name = f"tdstore.Store {str(self.path)!r}"
         if self.closed:
             return Summary(f"{name}: closed", [], [])
-        schema = self.schema or {}
+        schema = self._native.schema() or []
         return summarize(name, self.ids, self.capacity, self.writable, schema, self.attrs)
 
     def __str__(self) -> str:
@@ -404,13 +404,19 @@ class Store:
         printer.text(str(self))
 
 
-def collate(batch: TensorDict | list[TensorDict]) -> TensorDict:
+def collate(batch: Batch | list[Batch]) -> Batch:
     """The `collate_fn` for a DataLoader over a store, or over a `ConcatDataset` of stores."""
-    return TensorDict.maybe_dense_stack(batch) if isinstance(batch, list) else batch
+    if not isinstance(batch, list):
+        return batch
+    return output_of("numpy" if batch and type(batch[0]) is dict else "torch").stack(batch)
 
 
 def _position(position: Any) -> int:
-    if isinstance(position, bool | torch.Tensor | np.ndarray) or not hasattr(position, "__index__"):
+    if (
+        isinstance(position, bool | np.ndarray)
+        or is_tensor(position)
+        or not hasattr(position, "__index__")
+    ):
         raise ArgumentError(
             f"a store is indexed by an int or a slice, not a {type(position).__name__}: "
             "use take(positions) or get(ids), since ids stop being positions at the first "

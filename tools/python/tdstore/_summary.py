@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tdstore._convert import Key
-from tdstore._reports import ColumnSpec
+from tdstore import _native
 
 _MOST_LINES = 40
 _MOST_CHARACTERS = 120
@@ -43,7 +42,7 @@ def summarize(
     ids: range,
     capacity: int | None,
     writable: bool,
-    schema: Mapping[Key, ColumnSpec],
+    schema: "_native.Leaves",
     attrs: Mapping[str, Any],
 ) -> Summary:
     facts = [
@@ -52,12 +51,8 @@ def summarize(
         "writable" if writable else "read-only",
     ]
     table = [
-        (
-            _shown(key if isinstance(key, str) else "/".join(key)),
-            str(column.dtype or "non-tensor").removeprefix("torch."),
-            str(list(column.shape)),
-        )
-        for key, column in itertools.islice(schema.items(), _MOST_LINES)
+        (_shown("/".join(names)), dtype or "non-tensor", str(shape + [-1] * rank))
+        for names, dtype, shape, rank in schema[:_MOST_LINES]
     ]
     notes = [] if schema else ["no keys until the first write"]
     if len(schema) > _MOST_LINES:

@@ -6,14 +6,11 @@ A step becomes a row with TorchRL's keys: "observation", "action" and "info", an
 
 import errno
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from tensordict import NonTensorStack, TensorDict, TensorDictBase
 
 try:
     import minari
@@ -45,6 +42,7 @@ from tdstore._store import Store
 __all__ = ["export_dataset", "import_dataset"]
 
 _Names = tuple[str, ...]
+_Rows = dict[str, Any]
 _FLAGS = _native.end_flag_names
 # What Minari works out itself, and so is not carried over from an earlier dataset.
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
@@ -129,7 +127,7 @@ def export_dataset(
     keys = _ExportKeys(key_names(observation_key), key_names(action_key), exclusions(exclude))
 
     def fill(folder: Path) -> None:
-        with nullcontext(source) if isinstance(source, Store) else open_store(source) as store:
+        with _reopened(source) as store:
             earlier = store.attrs.get("minari", {})
             if len(store) == 0:
                 raise SchemaError(f"{store.path} has no rows, from which to tell the spaces")
@@ -160,6 +158,13 @@ def export_dataset(
     if namespace is not None and namespace not in list_local_namespaces():
         create_namespace(namespace)
     return minari.MinariDataset(path / "data")
+
+
+def _reopened(source: Store | PathLike) -> Store:
+    """With NumPy output, which is what Minari takes."""
+    if not isinstance(source, Store):
+        return open_store(source, output="numpy")
+    return source._reopen(output="numpy")
 
 
 def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDataset":
@@ -194,7 +199,7 @@ def _column(values: Any) -> Any:
     array = np.asarray(values)
     if array.ndim != 1 or array.dtype.kind not in "OSU":
         return array
-    return NonTensorStack(*(v.decode() if isinstance(v, bytes) else v for v in array.tolist()))
+    return [v.decode() if isinstance(v, bytes) else v for v in array.tolist()]
 
 
 def _is_under(names: _Names, prefixes: Iterable[_Names]) -> bool:
@@ -268,6 +273,13 @@ def _rows_of(
     return columns | _info_values(episode, exclude) if infos_as_values else columns
 
 
+def _find(rows: _Rows, names: _Names) -> Any:
+    found: Any = rows
+    for name in names:
+        found = found.get(name) if isinstance(found, dict) else None
+    return found
+
+
 class _ExportKeys:
     def __init__(self, observation: _Names, action: _Names, exclude: list[_Names]) -> None:
         self.observation = observation
@@ -275,44 +287,40 @@ class _ExportKeys:
         usual = [(*group, name) for group in _native.usual_groups for name in (*_FLAGS, "reward")]
         self._not_infos = [observation, ("next", *observation), action, *usual, *exclude]
 
-    def take(self, rows: TensorDictBase, names: _Names) -> Any:
+    def take(self, rows: _Rows, names: _Names) -> Any:
         """As arrays, lists of strings and dicts of those."""
-        value = rows.get(names, None)
+        value = _find(rows, names)
         if value is None:
             raise MissingKeyError(
                 f"a Minari dataset needs the key {'/'.join(names)!r}, which the store lacks"
             )
-        if isinstance(value, TensorDict):
-            return {name: self.take(rows, (*names, name)) for name in map(str, value.keys())}
-        try:
-            if isinstance(value, torch.Tensor):
-                return value.numpy()
-            if all(isinstance(text, str) for text in value.tolist()):
-                return value.tolist()
-        except (TypeError, RuntimeError):
-            pass
+        if isinstance(value, dict):
+            return {name: self.take(rows, (*names, name)) for name in value}
+        if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 1:
+            return value
+        if isinstance(value, list) and all(isinstance(text, str) for text in value):
+            return value
         raise SchemaError(
             f"key {'/'.join(names)!r} cannot go into a Minari dataset, which holds strings and "
             "dense arrays of NumPy's types; leave it out with exclude="
         )
 
-    def usual(self, rows: TensorDictBase, name: str) -> Any:
+    def usual(self, rows: _Rows, name: str, steps: int) -> Any:
         """Under "next" or else at the root, with one value for each step."""
         for names in ((*group, name) for group in _native.usual_groups):
-            if rows.get(names, None) is not None:
+            if _find(rows, names) is not None:
                 values = self.take(rows, names)
-                if np.size(values) != len(rows):
+                if np.size(values) != steps:
                     raise SchemaError(f"key {'/'.join(names)!r} must have one number for each step")
                 return np.reshape(values, -1)
         return None
 
-    def states(self, rows: TensorDictBase, names: _Names) -> Any:
+    def states(self, rows: _Rows, names: _Names) -> Any:
         """The value before each step, and the one after the last."""
         return _chain(self.take(rows, names), self.take(rows, ("next", *names)), names)
 
-    def infos(self, rows: TensorDictBase) -> dict[str, Any]:
-        keys = rows.keys(True, True, is_leaf=lambda kind: not issubclass(kind, TensorDict))
-        others = [key_names(key) for key in keys if not _is_under(key_names(key), self._not_infos)]
+    def infos(self, rows: _Rows) -> dict[str, Any]:
+        others = [names for names, _ in _leaves(rows, ()) if not _is_under(names, self._not_infos)]
         infos: dict[str, Any] = {}
         for names in others:
             if names[:2] == ("next", "info") and names[1:] in others:
@@ -390,14 +398,15 @@ def _buffers(
     done, total = 0, sum(episode.length for episode in episodes)
     for episode in episodes:
         rows = store.episode(episode.id)
-        ended, terminated, truncated = (keys.usual(rows, name) for name in _FLAGS)
-        truncations = _is_set(truncated, len(rows))
+        steps = len(next(_leaves(rows, ()))[1])
+        ended, terminated, truncated = (keys.usual(rows, name, steps) for name in _FLAGS)
+        truncations = _is_set(truncated, steps)
         if terminated is None:  # as TorchRL takes a lone "done"
-            terminations = _is_set(ended, len(rows)) & ~truncations
+            terminations = _is_set(ended, steps) & ~truncations
         else:
-            terminations = _is_set(terminated, len(rows))
+            terminations = _is_set(terminated, steps)
         truncations[-1] |= not terminations[-1]
-        rewards = keys.usual(rows, "reward")
+        rewards = keys.usual(rows, "reward", steps)
         yield EpisodeBuffer(
             observations=_in_form_of(
                 chosen[0], keys.states(rows, keys.observation), keys.observation
@@ -408,6 +417,6 @@ def _buffers(
             truncations=truncations,
             infos=keys.infos(rows),
         )
-        done += len(rows)
+        done += steps
         if progress is not None:
             progress(done, max(done, total))

@@ -112,7 +112,7 @@ def running_server(node: str) -> Server | None:
 
 
 def server_on(node: str, number: int = 0) -> Server:
-    """A process's stores and weights share their actors, since each has to import torch."""
+    """A process's stores and weights share their actors, since each takes time to start."""
     key = _key(node, number)
     with _servers_lock:
         server = _servers.get(key)

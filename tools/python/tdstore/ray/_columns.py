@@ -1,20 +1,21 @@
 """Rows that a shard gave out, as NumPy arrays that can be cut, dealt and joined."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import torch
-from tensordict import NonTensorData, TensorDict
 
 from tdstore import _native
 from tdstore._convert import RaggedAs
-from tdstore._dense import Dense
+from tdstore._dtypes import plain_dtype
 from tdstore._errors import SchemaError
-from tdstore._tensordict_private import unchecked
-from tdstore.ray._wire import Array, to_array
+from tdstore._forms import Dense, Group, Pieces
+from tdstore._output import Batch, OutputName, output_of
+from tdstore._pieces import from_items
+from tdstore.ray._wire import Array
 
 Names: TypeAlias = tuple[str, ...]
 
@@ -49,7 +50,7 @@ class Columns(NamedTuple):
         for names, kind, dtype, rank, shape, data in packed:
             entries.append(Entry(names, kind, dtype, rank))
             if kind == "dense":
-                arrays.append(to_array(data))
+                arrays.append(data)
             elif kind == "group":
                 arrays.append(np.empty((*shape, 0), np.uint8))
             else:
@@ -84,29 +85,35 @@ class Columns(NamedTuple):
     def cut(self, start: int, stop: int) -> "Columns":
         return Columns(self.entries, [array[start:stop] for array in self.arrays])
 
-    def tensordict(self, ragged_as: RaggedAs = "jagged") -> TensorDict:
+    def batch(self, name: OutputName, ragged_as: RaggedAs = "jagged") -> Batch:
         if ragged_as != "jagged" or any(entry.has_pieces for entry in self.entries):
-            return self._unpacked(ragged_as)
-        return self._nest(0, lambda entry, array: Dense(array, entry.dtype).tensor())
+            return self._unpacked(name, ragged_as)
+        output = output_of(name)
+        return self._nest(0, output.group, lambda entry, array: output.array(array, entry.dtype))
 
-    def example(self) -> TensorDict:
+    def for_store(self) -> Any:
+        """The rows in a form that keeps their batch sizes, and tells text from ragged arrays."""
+        return self._nest(0, Group, _rows_for_store)
+
+    def example(self) -> Any:
         """One blank row, which gives another store this schema."""
-        return self._nest(1, _blank_row)
+        return self._nest(1, Group, _blank_row)
 
-    def _nest(self, first_dim: int, leaf: Callable[[Entry, Array], Any]) -> TensorDict:
+    def _nest(
+        self, first_dim: int, group: Callable[..., Any], leaf: Callable[[Entry, Array], Any]
+    ) -> Any:
         """Goes backwards, so that a group's entries are made before it."""
         groups: defaultdict[Names, list[tuple[str, Any]]] = defaultdict(list)
         for entry, array in zip(self.entries[::-1], self.arrays[::-1], strict=True):
             if entry.kind == "group":
-                batch_size = torch.Size(array.shape[first_dim:-1])
-                value = unchecked(dict(groups[entry.names][::-1]), batch_size)
+                value = group(dict(groups[entry.names][::-1]), array.shape[first_dim:-1])
             else:
                 value = leaf(entry, array)
             if entry.names:
                 groups[entry.names[:-1]].append((entry.names[-1], value))
         return value
 
-    def _unpacked(self, ragged_as: RaggedAs) -> TensorDict:
+    def _unpacked(self, output: OutputName, ragged_as: RaggedAs) -> Batch:
         """By the engine, which has the rules for each form."""
         packed: list[Any] = []
         for entry, array in zip(*self, strict=True):
@@ -115,15 +122,26 @@ class Columns(NamedTuple):
             else:
                 data = array.ravel().tolist() if entry.has_pieces else array.ravel().view(np.uint8)
                 packed.append((*entry, array.shape, data))
-        return _native.unpack(packed, self.rows, ragged_as)
+        return _native.unpack(packed, self.rows, ragged_as, output)
+
+
+def _rows_for_store(entry: Entry, array: Array) -> Any:
+    dtype = plain_dtype(entry.dtype)
+    if not entry.has_pieces:
+        return array.view(dtype)
+    head = 8 * entry.rank
+    sizes = np.frombuffer(b"".join(piece[:head] for piece in array.flat), np.int64)
+    data = Dense(np.frombuffer(b"".join(piece[head:] for piece in array.flat), dtype).copy())
+    is_values = entry.kind == "value"
+    return Pieces(data, array.shape, sizes.reshape(-1, entry.rank), is_values, not is_values)
 
 
 def _blank_row(entry: Entry, array: Array) -> Any:
+    shape, dtype = array.shape[1:], plain_dtype(entry.dtype)
     if not entry.has_pieces:
-        return Dense(np.zeros(array.shape[1:], array.dtype), entry.dtype).tensor()
-    blank = torch.empty([0] * entry.rank, dtype=getattr(torch, entry.dtype), device="cpu")
-    # In this form, a ragged key needs no declaration.
-    return NonTensorData(blank if entry.kind == "ragged" else None, batch_size=array.shape[1:])
+        return np.zeros(shape, dtype)
+    blank = np.empty([0] * entry.rank, dtype) if entry.kind == "ragged" else None
+    return from_items(shape, [blank] * math.prod(shape))  # so a ragged key needs no declaration
 
 
 def merge(parts: Sequence[tuple[Array, Columns]], rows: int) -> Columns:

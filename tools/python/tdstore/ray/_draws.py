@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tensordict import TensorDict
 
-from tdstore import _convert, _native
+from tdstore import _native
 from tdstore._convert import RaggedAs
 from tdstore._errors import ArgumentError, EmptyError, SchemaError
+from tdstore._output import Batch
 from tdstore.ray._calls import Call
 from tdstore.ray._columns import Columns, merge
 from tdstore.ray._layout import ID_BITS
@@ -57,7 +57,7 @@ class Draws(StandIn):
         self._chunk: Columns | None = None
         self._in_flight: deque[list[Sent]] = deque()
 
-    def _sample(self, size: int, ragged_as: RaggedAs) -> TensorDict:
+    def _sample(self, size: int, ragged_as: RaggedAs) -> Batch:
         if size != self._size and len(self._lengths) > 1:
             raise ArgumentError(f"length has {len(self._lengths)} values for {size} slices")
         with self._lock:
@@ -70,7 +70,7 @@ class Draws(StandIn):
         with self._lock:
             self._restart()
 
-    def next(self, ragged_as: RaggedAs) -> TensorDict:
+    def next(self, ragged_as: RaggedAs) -> Batch:
         if self._shards.plan.ahead == 0:
             return self.sample(None, ragged_as)
         with self._lock:
@@ -135,14 +135,10 @@ class Draws(StandIn):
         if not self._lengths:
             return 1  # a batch of whole episodes has a width of its own
         keys = self._options["keys"] or [()]
-        columns = [
-            column
-            for key, column in schema.items()
-            if any(_convert.key_names(key)[: len(names)] == names for names in keys)
-        ]
-        if any(column.dtype is None or -1 in column.shape for column in columns):
+        leaves = [leaf for leaf in schema if any(tuple(leaf[0][: len(key)]) == key for key in keys)]
+        if any(not dtype or rank for _, dtype, _, rank in leaves):
             return 1  # rows may have any size
-        row_bytes = sum(c.dtype.itemsize * math.prod(c.shape) for c in columns if c.dtype)
+        row_bytes = sum(_native.dtype_size(leaf[1]) * math.prod(leaf[2]) for leaf in leaves)
         for split in self._splits:
             steps = split.recipe.options.get("length", [1])[0] + self._options.get("burn_in", 0)
             split.row_bytes = split.row_bytes or steps * row_bytes
@@ -206,7 +202,7 @@ class Draws(StandIn):
             if mask_key is not None and lacks_mask:
                 columns = columns.with_key(mask_key, "mask_key", np.ones(batch_size, bool))
             is_padding = positions >= batch_size[1]
-            steps = _native.repeat_nearest_step(np.where(is_padding, -1, positions)).numpy()
+            steps = _native.repeat_nearest_step(np.where(is_padding, -1, positions))
             columns = Columns(columns.entries, [array[:, steps] for array in columns.arrays])
             for key, blank in ((index_key, -1), (mask_key, False)):
                 if (array := columns.find(key)) is not None:
@@ -214,8 +210,8 @@ class Draws(StandIn):
             padded.append(part._replace(columns=columns))
         return padded
 
-    def _deliver(self, batch: Columns, ragged_as: RaggedAs) -> TensorDict:
+    def _deliver(self, batch: Columns, ragged_as: RaggedAs) -> Batch:
         """Beta comes last, so that setting it reaches the batches that are already drawn."""
         if self._weight_key is not None and (weight := batch.find(self._weight_key)) is not None:
             np.power(weight, self._beta, out=weight)
-        return batch.tensordict(ragged_as)
+        return batch.batch(self._shards.plan.output, ragged_as)

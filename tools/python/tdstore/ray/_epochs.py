@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from tensordict import TensorDict
 
 from tdstore._convert import RaggedAs
 from tdstore._errors import ArgumentError, EmptyError, UnsupportedError
+from tdstore._output import Batch
 from tdstore.ray._columns import Columns, merge
 from tdstore.ray._layout import ID_BITS
 from tdstore.ray._shards import Shards
@@ -30,7 +30,7 @@ class Epochs(StandIn):
         self._order: Array | None = None
         self._row_bytes = 0  # as last seen
 
-    def _sample(self, size: int, ragged_as: RaggedAs) -> TensorDict:
+    def _sample(self, size: int, ragged_as: RaggedAs) -> Batch:
         if size != self._size and self._ranks > 1:
             raise ArgumentError(f"with ranks, batch_size stays {self._size}, and cannot be {size}")
         with self._lock:
@@ -48,7 +48,7 @@ class Epochs(StandIn):
                     raise self._too_few()
                 self._ranges = ranges
 
-    def next(self, ragged_as: RaggedAs, size: int = 0) -> TensorDict | None:
+    def next(self, ragged_as: RaggedAs, size: int = 0) -> Batch | None:
         """A lone sampler fills in for evicted rows from further on. Ranks take fixed chunks."""
         size = size or self._size
         with self._lock:
@@ -71,7 +71,7 @@ class Epochs(StandIn):
             if is_last or not chunks:
                 self._epoch, self._rows_done, self._batches_done = self._epoch + 1, 0, 0
                 self._ranges, self._order = [], None
-            return self._join(chunks).tensordict(ragged_as) if chunks else None
+            return self._join(chunks).batch(self._shards.plan.output, ragged_as) if chunks else None
 
     def batches_per_epoch(self) -> int:
         return self._batch_count(self._ranges or self._live_ranges())

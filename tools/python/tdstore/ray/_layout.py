@@ -6,13 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import torch
-
-from tdstore import _saved
+from tdstore import _dtypes, _saved
 from tdstore._errors import ArgumentError, CorruptError
+from tdstore._forms import PACKED
 from tdstore._open import temporary
 from tdstore._store import Store
-from tdstore._variable import PACKED
 from tdstore.ray._columns import Columns
 
 # An id is the shard's number, followed by this many bits of the row's id in that shard.
@@ -43,7 +41,8 @@ class Label(NamedTuple):
 
     @classmethod
     def new(cls, options: Mapping[str, Any]) -> "Label":
-        return cls(os.urandom(16).hex(), {name: _to_json(value) for name, value in options.items()})
+        saved = {name: _to_json(value, name == "dtypes") for name, value in options.items()}
+        return cls(os.urandom(16).hex(), saved)
 
     @classmethod
     def of(cls, store: Store) -> "Label":
@@ -64,17 +63,17 @@ class Label(NamedTuple):
 
     def scratch(self, example: Any = None) -> Store:
         """A temporary store that treats a write as the shards do."""
-        return temporary(example=example, **self.options)
+        return temporary(example=example, output="numpy", **self.options)
 
 
-def _to_json(value: Any) -> Any:
+def _to_json(value: Any, are_dtypes: bool = False) -> Any:
     """What JSON lacks becomes an object with one member, which names its type."""
+    if are_dtypes and (name := _dtypes.name_of(value)) is not None:
+        return {"dtype": name}
     if value is None or isinstance(value, str | float):
         return value
-    if isinstance(value, torch.dtype):
-        return {"dtype": str(value).removeprefix("torch.")}
     if isinstance(value, Mapping):
-        return {"dict": [_to_json(list(item)) for item in value.items()]}
+        return {"dict": [[_to_json(key), _to_json(v, are_dtypes)] for key, v in value.items()]}
     if isinstance(value, Iterable):
         items = list(map(_to_json, value))
         return {"tuple": items} if isinstance(value, tuple) else items
@@ -87,7 +86,7 @@ def _to_json(value: Any) -> Any:
 def _from_json(value: Any) -> Any:
     match value:
         case {"dtype": name}:
-            return getattr(torch, name)
+            return name
         case {"dict": items}:
             return dict(_from_json(items))
         case {"tuple": items}:
@@ -99,4 +98,4 @@ def _from_json(value: Any) -> Any:
 
 def no_rows(store: Store) -> Columns | None:
     """The store's schema, if it has one, in a form that gives an example."""
-    return None if store.schema is None else Columns.of(store.get([], ragged_as=PACKED))
+    return None if store._native.schema() is None else Columns.of(store.get([], ragged_as=PACKED))

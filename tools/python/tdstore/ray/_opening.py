@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from tdstore._convert import integer
 from tdstore._errors import ArgumentError, CorruptError, Error, ExistsError, NotFoundError, warn
+from tdstore._output import OutputName
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server
 from tdstore.ray._layout import MAX_SHARDS, Label, shard_path
 from tdstore.ray._shard import Address, Opened, discard, open_session
 from tdstore.ray._shards import Plan
-from tdstore.ray._wire import freeze
+from tdstore.ray._wire import freeze_rows
 
 
 class Settings(NamedTuple):
@@ -25,6 +26,7 @@ class Settings(NamedTuple):
     ahead: int
     lock_timeout: float
     flush_interval: float | None
+    output: OutputName
 
 
 class _Session(NamedTuple):
@@ -81,8 +83,9 @@ def open_shards(
         raise ArgumentError(f"mode must be one of 'a', 'r+', 'x', 'w', not {mode!r}")
     chosen = None if nodes is None else _calls.checked_nodes(nodes)
     label = Label.new({name: value for name, value in options.items() if name != "example"})
-    label.scratch(options.get("example")).close()  # bad options are refused before any change
-    options = options | label.options  # since an iterator can be read only once
+    example = freeze_rows(options.get("example"), 0, settings.output)
+    label.scratch(example).close()  # bad options are refused before any change
+    options = label.options | {"example": example}  # since an iterator can be read only once
     # A replaced store must leave nothing behind on other nodes, to be found later.
     searched = chosen if chosen and mode in ("a", "r+") else list(_calls.live_nodes())
     found = _placement.find_shards(folder, searched, settings.timeout)
@@ -114,7 +117,7 @@ def open_shards(
 
     addresses = [address(number, len(places)) for number in range(len(places))]
     calls = {
-        n: Call(server, addresses[n], open_session, is_new, label, freeze(options), capacities[n])
+        n: Call(server, addresses[n], open_session, is_new, label, options, capacities[n])
         for n, server in present.items()
     }
     opened: dict[int, Opened] = {}
@@ -139,7 +142,7 @@ def open_shards(
                 Call(present[number], addresses[number], "close").result(settings.timeout)
         raise
     capacities = [opened[n].capacity if n in opened else 0 for n in range(len(places))]
-    return Plan(folder, addresses, servers, capacities, label, *settings[:3])
+    return Plan(folder, addresses, servers, capacities, label, *settings[:3], settings.output)
 
 
 def split_capacity(capacity: int | Sequence[int | None] | None, count: int) -> list[int | None]:

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import ray
-import torch
-from tensordict import TensorDict
 
 import tdstore
+from tdstore import _native
 from tdstore._convert import PathLike, integer, path_text, seconds
 from tdstore._errors import ArgumentError, ClosedError, warn
-from tdstore._params import _leaves, _nested
+from tdstore._output import Batch, OutputName
+from tdstore._params import nested_leaves
 from tdstore.ray import _calls
 from tdstore.ray._calls import Call, Server, ShardLostError
-from tdstore.ray._wire import freeze, thaw
+from tdstore.ray._wire import freeze_rows
 
 
 class _Folder(NamedTuple):
@@ -31,22 +32,22 @@ class _Folder(NamedTuple):
 class _Replica:
     """One node's copy. It may miss versions, so it saves their numbers rather than counts them."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, output: OutputName = "numpy") -> None:
         self.path = path
-        self.weights = tdstore.Params(os.path.join(path, "weights"))
+        self.weights = tdstore.Params(os.path.join(path, "weights"), output=output)
         # Follows the weights, and tells their version without a copy of them.
         self.announced = tdstore.Params(os.path.join(path, "version"))
 
     def version(self) -> int:
-        version = torch.zeros((), dtype=torch.int64, device="cpu")
+        version = np.zeros((), np.int64)
         self.announced.fetch(into={"version": version})
         return int(version)
 
     def publish(self, version: int, model: Any) -> None:
         if version > self.version():
             os.makedirs(self.path, exist_ok=True)
-            number = torch.tensor(version, device="cpu")
-            self.weights.publish({"version": number, "model": thaw(model)})
+            number = np.int64(version)
+            self.weights.publish({"version": number, "model": model})
             self.announced.publish({"version": number})
 
     def close(self, removes: bool = False) -> None:
@@ -66,6 +67,7 @@ class Params:
         path: A folder on each node's local disk.
         nodes: Ray node ids. By default, all that are live at each `publish`.
         timeout: Seconds that `publish` waits for a node, before `ShardTimeout`.
+        output: What `load` returns, as for `tdstore.open`.
     """
 
     def __init__(
@@ -74,28 +76,32 @@ class Params:
         *,
         nodes: Iterable[str] | None = None,
         timeout: float | None = _calls.DEFAULT_TIMEOUT,
+        output: OutputName = "torch",
     ) -> None:
+        output = _native.check_output(output)
         chosen = None if nodes is None else _calls.checked_nodes(nodes)
         servers = {node: _calls.server_on(node) for node in chosen or _calls.live_nodes()}
         folder = os.path.abspath(path_text(path))
-        self.__setstate__((folder, chosen, _calls.checked_timeout(timeout), servers))
+        self.__setstate__((folder, chosen, _calls.checked_timeout(timeout), servers, output))
         self._is_creator = True
 
     def __getstate__(self) -> tuple[Any, ...]:
         self._check_open()
-        return self._path, self._nodes, self._timeout, dict(self._servers)
+        return self._path, self._nodes, self._timeout, dict(self._servers), self._output
 
-    def __setstate__(self, state: tuple[str, list[str] | None, float, dict[str, Server]]) -> None:
-        self._path, self._nodes, self._timeout, self._servers = state
+    def __setstate__(
+        self, state: tuple[str, list[str] | None, float, dict[str, Server], OutputName]
+    ) -> None:
+        self._path, self._nodes, self._timeout, self._servers, self._output = state
         self._node = _calls.this_node()
-        self._own = self._folder(self._node).serve()
+        self._own = _Replica(self._folder(self._node).path, self._output)
         self._last_sent = 0
         self._is_creator = self._is_closed = False
         self._lock = threading.Lock()
 
     def publish(self, model: Any) -> int:
         """Returns the new version once every live node has it."""
-        weights = freeze(_nested(dict(_leaves(model))))
+        weights = freeze_rows(nested_leaves(model), 0, self._output)
         with self._lock:
             self._check_open()
             for node in self._nodes or _calls.live_nodes():
@@ -112,13 +118,13 @@ class Params:
 
     def fetch(self, into: Any) -> int | None:
         """Overwrites `into` from this node's newest version, and returns that, or None."""
-        version = torch.zeros((), dtype=torch.int64, device="cpu")
+        version = np.zeros((), np.int64)
         # As in `publish`, so that a key with a dot gets the same names both ways.
-        model = _nested(dict(_leaves(into)))
+        model = nested_leaves(into)
         self._replica().weights.fetch(into={"version": version, "model": model})
         return int(version) or None
 
-    def load(self) -> TensorDict | None:
+    def load(self) -> Batch | None:
         """A copy of this node's newest version, or None."""
         copy = self._replica().weights.load()
         return None if copy is None else copy["model"]

@@ -36,7 +36,7 @@ class _Folder(NamedTuple):
 
 
 def find_shards(folder: str, nodes: Sequence[str], timeout: float) -> list[Found]:
-    # Nested, so that it is pickled by value, and a node without an actor need not import torch.
+    # Nested, so that it is pickled by value, and a node without an actor need not have tdstore.
     def list_folder(_: object = None) -> list[str]:
         return os.listdir(folder) if os.path.isdir(folder) else []
 

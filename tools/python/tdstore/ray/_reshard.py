@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 import tdstore
 from tdstore._errors import CorruptError, Error, NotFoundError, warn
-from tdstore._variable import PACKED
+from tdstore._forms import PACKED
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server, ShardLostError
 from tdstore.ray._columns import Columns
@@ -59,7 +58,7 @@ class _Source(NamedTuple):
 
 class _Reader:
     def __init__(self, path: str) -> None:
-        self._store = tdstore.open(path)
+        self._store = tdstore.open(path, output="numpy")
 
     def contents(self) -> _Contents:
         store = self._store
@@ -77,16 +76,16 @@ class _Reader:
         )
 
     def read(self, units: list[Unit]) -> tuple[Columns, Array]:
-        ids = torch.cat(
+        ids = np.concatenate(
             [
-                torch.arange(first, first + rows)
+                np.arange(first, first + rows)
                 if complete is None
                 else self._store.episode_ids(first)
                 for first, rows, complete in units
             ]
         )
         rows = self._store.get(ids, ragged_as=PACKED)
-        return Columns.of(rows), self._store.priorities(ids).numpy()
+        return Columns.of(rows), self._store.priorities(ids)
 
     def close(self) -> None:
         self._store.close()
@@ -243,7 +242,7 @@ def _append(
         for unit, stop in zip(units, stops, strict=True):
             if first + stop > store.write_count:
                 start = stop - unit.rows
-                batch, priority = rows.cut(start, stop).tensordict(), priorities[start:stop]
+                batch, priority = rows.cut(start, stop).for_store(), priorities[start:stop]
                 if unit.complete is None:
                     # Neighbours may come from different streams, so none may be linked.
                     store.extend(batch, stream=np.arange(start, stop), priority=priority)

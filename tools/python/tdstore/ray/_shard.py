@@ -22,13 +22,13 @@ from tdstore._errors import (
     OutOfRangeError,
     StoreWarning,
 )
-from tdstore._reports import ColumnSpec, RowReport
+from tdstore._forms import PACKED
+from tdstore._reports import RowReport
 from tdstore._store import Store
-from tdstore._variable import PACKED
 from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, parse_shard_name
 from tdstore.ray._receipts import NO_SESSION, Receipts, check_session, receipts_path
-from tdstore.ray._wire import Array, from_packets, thaw
+from tdstore.ray._wire import Array, from_packets
 
 _MOST_SAMPLERS = 16
 _MOST_WRITERS = 256
@@ -42,7 +42,7 @@ class Address(NamedTuple):
     flush_interval: float | None
 
     def open(self, mode: Literal["r+", "a"] = "r+", **options: Any) -> Store:
-        options = {"flush_interval": self.flush_interval} | options
+        options = {"flush_interval": self.flush_interval, "output": "numpy"} | options
         return tdstore.open(self.path, mode, lock_timeout=self.lock_timeout, **options)
 
     def attach(self, **options: Any) -> Store:
@@ -66,7 +66,7 @@ class Write(NamedTuple):
     options: dict[str, Any]
 
     def apply(self, store: Store) -> None:
-        getattr(store, self.method)(thaw(self.data), **thaw(self.options))
+        getattr(store, self.method)(self.data, **self.options)
 
 
 class Recipe(NamedTuple):
@@ -97,8 +97,8 @@ class Shard:
     def ids(self) -> range:
         return self.store.ids
 
-    def schema(self) -> dict[Any, ColumnSpec] | None:
-        return self.store.schema
+    def schema(self) -> "_native.Leaves | None":
+        return self.store._native.schema()
 
     def has_episodes(self) -> bool:
         return self.store._native.has_episodes()
@@ -167,7 +167,8 @@ class Shard:
         return Columns.of(self.store.episode(episode_id, keys, ragged_as=PACKED))
 
     def priorities(self, ids: Array) -> Array | None:
-        return self.store.priorities(ids).numpy()
+        found: Array = self.store.priorities(ids)
+        return found
 
     def update_priority(self, ids: Array, priorities: Array) -> float:
         """Returns `max_priority`, which evicted rows do not raise."""
@@ -230,7 +231,7 @@ class ServedShard(Shard):
     def fix_schema(self, schema: Columns) -> Columns | None:
         """Returns the schema that the shard has now, which may be an earlier one."""
         with self.store.lock():
-            if self.store.schema is None:
+            if self.schema() is None:
                 self._address.open(example=schema.example()).close()
         return no_rows(self.store)
 
@@ -294,7 +295,7 @@ def open_session(
     os.makedirs(os.path.dirname(address.path), exist_ok=True)
     with closing(Receipts(address.path)) as receipts, warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always", StoreWarning)
-        with address.open("a" if create else "r+", capacity=capacity, **thaw(options)) as store:
+        with address.open("a" if create else "r+", capacity=capacity, **options) as store:
             if ATTRIBUTE not in store.attrs and store.write_count == 0:
                 label.save_in(store)
             label = Label.of(store)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdstore._errors import ClosedError, OutOfRangeError, warn
+from tdstore._output import OutputName
 from tdstore.ray._calls import Call, Server, ShardLostError, this_node
 from tdstore.ray._layout import ID_BITS, Label
 from tdstore.ray._shard import Address, Shard
@@ -26,6 +27,7 @@ class Plan(NamedTuple):
     timeout: float
     raises_on_loss: bool
     ahead: int
+    output: OutputName
 
 
 class _LocalCall(NamedTuple):

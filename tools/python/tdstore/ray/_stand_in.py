@@ -5,12 +5,11 @@ import threading
 from abc import ABC, abstractmethod
 from typing import Any
 
-from tensordict import TensorDict
-
 from tdstore import _native
 from tdstore._convert import RaggedAs
 from tdstore._errors import ArgumentError
 from tdstore._open import temporary
+from tdstore._output import Batch
 from tdstore.ray._shards import Shards
 
 
@@ -30,7 +29,7 @@ class StandIn(ABC):
         self._beta = self._checker.state()[2]
         self._lock = threading.RLock()
 
-    def sample(self, batch_size: int | None, ragged_as: RaggedAs) -> TensorDict:
+    def sample(self, batch_size: int | None, ragged_as: RaggedAs) -> Batch:
         size = self._size if batch_size is None else batch_size
         if size < 1:
             raise ArgumentError(f"batch_size must be at least 1, but is {size}")
@@ -44,4 +43,4 @@ class StandIn(ABC):
         self._beta = beta
 
     @abstractmethod
-    def _sample(self, size: int, ragged_as: RaggedAs) -> TensorDict: ...
+    def _sample(self, size: int, ragged_as: RaggedAs) -> Batch: ...

@@ -1,5 +1,7 @@
 """A handle on a store that is spread over the nodes of a Ray cluster."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Iterable, Sequence
@@ -9,10 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from tensordict import TensorDict
 
-from tdstore import _convert, _native
+from tdstore import _convert, _native, _reports
 from tdstore._convert import (
     Indices,
     Key,
@@ -25,6 +25,7 @@ from tdstore._convert import (
     selection,
 )
 from tdstore._errors import ArgumentError, SchemaError
+from tdstore._output import Array, Batch, OutputName, output_of
 from tdstore._reports import ColumnSpec, RowReport
 from tdstore._samplers import UniformSampler
 from tdstore.ray import _calls
@@ -70,6 +71,7 @@ class ShardedStore:
         ahead: The most batches that iterating over a sampler draws before they are wanted.
         seed: For `sample`, on this handle.
         lock_timeout, flush_interval: As for `tdstore.open`, on each shard.
+        output: As for `tdstore.open`, on this handle and its copies. The actors never need torch.
         options: Those of `tdstore.open`, such as `example`, `dtypes`, `exclude` and `end_keys`.
     """
 
@@ -86,6 +88,7 @@ class ShardedStore:
         seed: int | None = None,
         lock_timeout: float = 30,
         flush_interval: float | None = 5,
+        output: OutputName = "torch",
         **options: Any,
     ) -> None:
         if on_lost not in ("warn", "raise"):
@@ -94,7 +97,8 @@ class ShardedStore:
             raise ArgumentError(f"ahead must be 0 or more, not {ahead}")
         seed = _convert.seed_bits(seed)
         limit = _calls.checked_timeout(timeout)
-        settings = Settings(limit, on_lost == "raise", ahead, lock_timeout, flush_interval)
+        output = _native.check_output(output)
+        settings = Settings(limit, on_lost == "raise", ahead, lock_timeout, flush_interval, output)
         folder = os.path.abspath(path_text(path))
         self.__setstate__((open_shards(folder, mode, capacity, nodes, settings, options), None))
         self._is_creator, self._seed = True, seed
@@ -115,7 +119,7 @@ class ShardedStore:
         capacity: int | Sequence[int | None] | None = None,
         nodes: Iterable[str] | None = None,
         **settings: Any,
-    ) -> "ShardedStore":
+    ) -> ShardedStore:
         """Copies a snapshot, or a closed store, to a new store with a shard on each of `nodes`.
 
         Rows get new ids, and keep their priorities and episodes. The capacity defaults to the
@@ -151,7 +155,7 @@ class ShardedStore:
         self._samplers: dict[str, UniformSampler] = {}
         self._is_creator, self._seed = False, None
 
-    def writer(self, shard: int) -> "ShardedStore":
+    def writer(self, shard: int) -> ShardedStore:
         """A new handle, with streams of its own, that writes to this shard from any node."""
         if not 0 <= (shard := integer(shard, "shard")) < len(self._shards.plan.servers):
             raise ArgumentError(f"{self._shards.plan.path!r} has no shard {shard}")
@@ -204,7 +208,7 @@ class ShardedStore:
         """
         self._updates.update(ids, priority)
 
-    def priorities(self, ids: int | Indices) -> torch.Tensor:
+    def priorities(self, ids: int | Indices) -> Array:
         """The raw priorities of these rows, after this handle's updates."""
         self._updates.settle()
         wanted = _convert.numbers(ids, "ids", "int64")
@@ -216,7 +220,7 @@ class ShardedStore:
             time.sleep(0.02)  # updates are waiting for a snapshot
         for positions, part in parts:
             result[positions] = part
-        return torch.from_numpy(result.reshape(wanted.shape))
+        return output_of(self.output).array(result.reshape(wanted.shape), "float32")
 
     def sample(
         self,
@@ -225,7 +229,7 @@ class ShardedStore:
         *,
         index_key: str | None = "index",
         ragged_as: RaggedAs = "jagged",
-    ) -> TensorDict:
+    ) -> Batch:
         """Draws rows uniformly, with replacement, from all shards as they are now."""
         options: Any = {"keys": selection(keys), "index_key": index_key, "ragged_as": ragged_as}
         if (name := repr(options)) not in self._samplers:
@@ -242,15 +246,20 @@ class ShardedStore:
 
     def get(
         self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> TensorDict:
+    ) -> Batch:
         """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
-        wanted = _native.one_id_per_row(ids, lambda: self.get([]).batch_size[1:]).numpy()
+        wanted = _native.one_id_per_row(ids, self._batch_size_of_row)
         parts = self._shards.ask_owners("get", wanted, selection(keys))
-        return merge(parts, len(wanted)).tensordict(ragged_as)
+        return merge(parts, len(wanted)).batch(self.output, ragged_as)
+
+    def _batch_size_of_row(self) -> tuple[int, ...]:
+        ((_, no_rows), *_) = self._shards.ask_owners("get", np.empty(0, np.int64), None)
+        batch_size: tuple[int, ...] = no_rows.arrays[0].shape[1:-1]
+        return batch_size
 
     def episode(
         self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> TensorDict:
+    ) -> Batch:
         """A copy of the live rows of the episode whose first row had this id."""
         ((shard, _, own),) = self._shards.split(np.array([integer(episode_id, "episode_id")]))
         message = "episode", int(own[0]), selection(keys)
@@ -260,7 +269,7 @@ class ShardedStore:
             if not self._shards.share_episodes():
                 raise
             rows = self._shards.send(shard, *message).result(self._shards.plan.timeout)
-        return merge([(np.arange(rows.rows), rows)], rows.rows).tensordict(ragged_as)
+        return merge([(np.arange(rows.rows), rows)], rows.rows).batch(self.output, ragged_as)
 
     @staticmethod
     def shard_of(ids: Any) -> Any:
@@ -304,7 +313,13 @@ class ShardedStore:
     @property
     def schema(self) -> dict[Key, ColumnSpec] | None:
         """None until the first write."""
-        return next(filter(None, self._shards.ask_all("schema").values()), None)
+        leaves = next(filter(None, self._shards.ask_all("schema").values()), None)
+        return _reports.schema(leaves, self.output)
+
+    @property
+    def output(self) -> OutputName:
+        """Like `Store.output`."""
+        return self._shards.plan.output
 
     @property
     def shards(self) -> list[ShardInfo]:
@@ -383,7 +398,7 @@ class ShardedStore:
             with suppress(ShardLostError):
                 self._updates.settle()
 
-    def __enter__(self) -> "ShardedStore":
+    def __enter__(self) -> ShardedStore:
         return self
 
     def __exit__(self, *exception: object) -> None:

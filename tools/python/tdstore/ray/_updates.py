@@ -21,7 +21,7 @@ class PriorityUpdates:
 
     def update(self, given_ids: Any, given: Any) -> None:
         ids = _convert.numbers(given_ids, "ids", "int64")
-        priorities = _native.checked_priorities(ids, given).numpy()
+        priorities = _native.checked_priorities(ids, given)
         ids = ids.reshape(-1)
         is_row = ids != -1
         if not is_row.any():

@@ -1,4 +1,4 @@
-"""Values on their way through Ray: tensors as NumPy buffers, and large values in packets.
+"""Values on their way through Ray: tensors as NumPy arrays, and large values in packets.
 
 Ray carries a value of under 100 KiB in the call or its reply, up to 10 MiB of them in all. Any
 other goes through the object stores of both nodes, which takes more messages and more copies. So a
@@ -10,84 +10,54 @@ import hashlib
 import pickle
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
-import torch
-from tensordict import TensorDict, TensorDictBase, UnbatchedTensor, is_tensorclass
-from tensordict.utils import is_non_tensor
 
-from tdstore import _native
-from tdstore._dense import Dense, copied_bytes, dtype_name
+from tdstore._dense import from_other_library
+from tdstore._dtypes import NDArray, plain_dtype, stored_name
+from tdstore._forms import Dense, Group, Refused, Unset
+from tdstore._imported import is_from_tensordict, is_named_tuple, is_tensor
 from tdstore._input import for_store
-from tdstore._tensordict_private import unchecked
+from tdstore._output import OutputName
 
-Array: TypeAlias = npt.NDArray[Any]
+Array: TypeAlias = NDArray
 
 PACKET_BYTES = 100_000
 _MOST_ARGUMENT_PACKETS = 20
 _ALIGNMENT = 16
 _SMALL_BUFFER_BYTES = 4096  # below this, one is left inside the pickle
 
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_NUMPY_HAS = {torch.bool, torch.float32, torch.float64, torch.complex128, *_INTEGERS.values()}
 
-
-def to_array(tensor: torch.Tensor) -> Array:
-    """Its bytes, as integers if NumPy lacks its dtype."""
-    is_known = tensor.dtype in _NUMPY_HAS
-    return (tensor if is_known else tensor.view(_INTEGERS[tensor.itemsize])).numpy()
-
-
-class _Group(NamedTuple):
-    entries: dict[str, Any]
-    batch_size: tuple[int, ...]
-
-
-def freeze(value: Any) -> Any:
-    """What a caller writes, with its tensors as buffers. The shard's engine judges it."""
-    if isinstance(value, torch.Tensor):
-        if value.is_nested:
-            return value.detach().cpu()
-        if value.layout != torch.strided or value.is_quantized or value.is_meta:
-            return value
-        if isinstance(value, UnbatchedTensor) or not _native.fits_memory(copied_bytes(value)):
-            return value
-        plain = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
-        return Dense(to_array(plain), dtype_name(plain.dtype))
-    if type(value) is TensorDict:
-        return _Group(freeze(dict(value.items())), tuple(value.batch_size))
-    if is_non_tensor(value):
-        return value
-    if is_tensorclass(value) or isinstance(value, TensorDictBase):
-        plain = for_store(value, 0, None)
-        return value if isinstance(plain, str) else freeze(plain)
+def freeze(value: Any, batch_rank: int = 0, reads_named_tuples: bool = False) -> Any:
+    """What a caller writes, in forms that an actor reads without torch. Its engine judges them."""
+    if is_tensor(value) or is_from_tensordict(value):
+        value = for_store(value, batch_rank, None)
+        if isinstance(value, Group):
+            rank = max(batch_rank, len(value.batch_size))
+            return value._replace(entries=freeze(value.entries, rank))
+        if isinstance(value, str):
+            return Refused(value)
+        return value.array if isinstance(value, Dense) else value
+    if is_named_tuple(value) and not isinstance(value, Unset):
+        value = value._asdict() if reads_named_tuples else tuple(value)
     if isinstance(value, Mapping):
-        return {key: freeze(item) for key, item in value.items()}
-    return list(map(freeze, value)) if type(value) is list else value
+        return {key: freeze(item, batch_rank, reads_named_tuples) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(freeze(item, max(batch_rank - 1, 0)) for item in value)
+    if isinstance(value := from_other_library(value), np.ndarray) and value.dtype.isbuiltin == 2:
+        name = stored_name(value.dtype)  # NumPy would copy one of ml_dtypes' into the pickle
+        return value if name is None else value.view(plain_dtype(name))
+    return value
 
 
-def thaw(value: Any) -> Any:
-    if isinstance(value, Dense):
-        return value.tensor()
-    if isinstance(value, _Group):
-        return unchecked(thaw(value.entries), torch.Size(value.batch_size), None)
-    if type(value) is dict:
-        return {key: thaw(item) for key, item in value.items()}
-    return list(map(thaw, value)) if type(value) is list else value
+def freeze_rows(rows: Any, batch_rank: int, output: OutputName) -> Any:
+    """Named tuples are read as by a `Store` with this output."""
+    return freeze(rows, batch_rank, output == "numpy" or is_named_tuple(rows))
 
 
 def digest(value: Any) -> bytes:
-    """Equal for equal data. A pickle is not: it tells objects apart, and tensors by address."""
-    if is_non_tensor(value):
-        value = ["non-tensor", tuple(value.batch_size), value.tolist()]
-    elif isinstance(value, torch.Tensor) and value.is_nested:
-        value = ["nested", value.dtype, value.unbind()]
-    elif isinstance(value, torch.Tensor) and value.layout != torch.strided:
-        value = ["sparse", value.to_dense()]
-    elif isinstance(value, torch.Tensor | TensorDictBase) or is_tensorclass(value):
-        value = freeze(value)
+    """Equal for equal frozen data. A pickle is not, since it tells equal objects apart."""
     hashed = hashlib.sha256(type(value).__name__.encode() + b":")
     parts: Iterable[Any]
     if isinstance(value, np.ndarray):
@@ -95,7 +65,7 @@ def digest(value: Any) -> bytes:
         parts = [value.tolist() if value.dtype.hasobject else value.tobytes()]
     elif isinstance(value, list | tuple):
         parts = value
-    elif isinstance(value, Mapping) and not isinstance(value, TensorDictBase):
+    elif isinstance(value, Mapping):
         parts = sorted(map(digest, value.items()))
     else:
         parts = ()

@@ -12,7 +12,7 @@ from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ID_BITS, no_rows, with_shard
 from tdstore.ray._shard import Write
 from tdstore.ray._shards import Shards
-from tdstore.ray._wire import argument_packets, digest, freeze
+from tdstore.ray._wire import argument_packets, digest, freeze, freeze_rows
 
 
 class Attached(NamedTuple):
@@ -45,7 +45,8 @@ class Writer:
         """Calls that method of `Store`. Where that gives one id, the range starts with it."""
         if (attached := self.attached) is None:
             with self._lock:
-                write = Write(method, freeze(data), freeze(options))
+                rows = freeze_rows(data, int(method != "add"), self._shards.plan.output)
+                write = Write(method, rows, freeze(options))
                 while self._prepare(write) and self.attached is None:
                     # A write that was in flight went down with its shard, and goes to another.
                     with suppress(ShardLostError):
@@ -90,7 +91,7 @@ class Writer:
                 return self._prepare(write)
             self._has_schema = found[self._home] is not None or self._agree_on_schema(write)
         if self._has_schema and self._home in shards.local:
-            store = shards.plan.addresses[self._home].attach()
+            store = shards.plan.addresses[self._home].attach(output=shards.plan.output)
             self.attached = Attached(store, self._home << ID_BITS)
         return self._has_schema
 

@@ -19,7 +19,7 @@ import tdstore
 from tdstore._convert import key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
-from tdstore._tensordict_private import unchecked
+from tdstore._torch.tensordict_private import unchecked
 from tdstore.torchrl._storage import Storage
 
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")

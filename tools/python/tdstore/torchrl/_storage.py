@@ -129,7 +129,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def _read(self, numbers: Integers, keys: Any = None, *, or_serials: bool) -> TensorDict:
         def attempt() -> TensorDict:
             ids = self._ids(numbers, or_serials)
-            rows = self.store.get(ids, keys, ragged_as="lazy")
+            rows: TensorDict = self.store.get(ids, keys, ragged_as="lazy")
             if self._adds_index and keys is None:
                 set_index(rows, self._index_of(ids))
             return rows

@@ -1,18 +1,16 @@
 """Ragged and non-tensor columns on their way out of a store. The extension calls these."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from tensordict import LazyStackedTensorDict, NonTensorData, TensorDict, TensorDictBase
-from torch.nested._internal.nested_tensor import NestedTensor
+from tensordict import LazyStackedTensorDict, NonTensorData, TensorDictBase
 
-from tdstore._tensordict_private import non_tensor_stack, unchecked
-
-# As `ragged_as`, it makes a read give plain columns, for tdstore.ray. See bindings/bind_shards.cc.
-PACKED: Any = object()
+from tdstore import _numpy_output
+from tdstore._forms import Group
+from tdstore._torch.tensordict_private import non_tensor_stack, unchecked
+from tdstore._torch.torch_private import jagged_maker
 
 # The offsets of a batch's jagged tensors, by their bytes, so that keys of equal lengths share them.
 _KnownOffsets = dict[bytes, torch.Tensor]
@@ -30,14 +28,7 @@ class _Parts(NamedTuple):
 def values_column(values: list[Any], shape: Sequence[int]) -> Any:
     if not shape or not values:
         return NonTensorData(values[0] if values else None, batch_size=list(shape), device="cpu")
-    for size in reversed(shape[1:]):
-        values = [values[start : start + size] for start in range(0, len(values), size)]
-    return non_tensor_stack(values, len(shape))
-
-
-@functools.lru_cache(maxsize=4096)
-def _length_holder(length: int) -> torch.Tensor:
-    return torch.zeros(length, 0, device="cpu")
+    return non_tensor_stack(_numpy_output.values_column(values, shape), len(shape))
 
 
 def _shared(offsets: torch.Tensor, known: _KnownOffsets) -> torch.Tensor:
@@ -53,12 +44,8 @@ def _shared(offsets: torch.Tensor, known: _KnownOffsets) -> torch.Tensor:
 def jagged_column(
     values: torch.Tensor, offsets: torch.Tensor, least: int, most: int, known: _KnownOffsets
 ) -> Any:
-    """For rows that differ in their first dimension at most.
-
-    What torch.nested.nested_tensor_from_jagged gives, which takes longer than the rest of a sample.
-    """
-    lengths = {"min_seqlen": _length_holder(least), "max_seqlen": _length_holder(most)}
-    return NestedTensor(values, _shared(offsets, known), _metadata_cache=lengths)
+    """For rows that differ in their first dimension at most."""
+    return jagged_maker()(values, _shared(offsets, known), least, most)
 
 
 def ragged_column(
@@ -94,7 +81,7 @@ def _column(parts: _Parts) -> Any:
 
 def _has_parts(value: Any) -> bool:
     return isinstance(value, _Parts) or (
-        isinstance(value, TensorDict) and any(map(_has_parts, value.values()))
+        isinstance(value, Group) and any(map(_has_parts, value.entries.values()))
     )
 
 
@@ -107,23 +94,24 @@ def _members(value: Any) -> Sequence[Any]:
             )
             for start in range(0, len(value.tensors), size)
         ]
-    if not isinstance(value, TensorDict):
+    if not isinstance(value, Group):
         members: Sequence[Any] = value.unbind(0)
         return members
-    columns = {name: _members(entry) for name, entry in value.items()}
+    columns = {name: _members(entry) for name, entry in value.entries.items()}
     return [
-        unchecked({name: column[i] for name, column in columns.items()}, value.batch_size[1:])
-        for i in range(len(value))
+        Group({name: column[i] for name, column in columns.items()}, value.batch_size[1:])
+        for i in range(value.batch_size[0])
     ]
 
 
 def stack_lazily(data: Any) -> Any:
     """Splits the batch along as many of its dimensions as its ragged columns need."""
-    if not _has_parts(data):
+    if not isinstance(data, Group):
         return data
-    if data.batch_size:
+    if data.batch_size and _has_parts(data):
         stack: TensorDictBase = LazyStackedTensorDict(
             *map(stack_lazily, _members(data)), stack_dim=0
         )
         return stack
-    return unchecked({name: stack_lazily(entry) for name, entry in data.items()}, data.batch_size)
+    entries = {name: stack_lazily(entry) for name, entry in data.entries.items()}
+    return unchecked(entries, torch.Size(data.batch_size))

@@ -12,7 +12,7 @@ from tensordict import TensorDict, TensorDictBase, is_tensorclass
 from tensordict.utils import is_non_tensor
 
 from tdstore._errors import ArgumentError
-from tdstore._tensordict_private import unchecked
+from tdstore._torch.tensordict_private import unchecked
 
 DeviceLike: TypeAlias = torch.device | str | int
 # Given the address and size of memory that it may use, gives a batch and the bytes that it used.
@@ -28,7 +28,8 @@ def present_device(given: DeviceLike) -> torch.device:
     except (RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{given!r} is not a device: {error}") from None
     if is_accelerator(device):
-        built_for = torch.accelerator.current_accelerator()
+        # Torch 2.6 raises if it is asked for an accelerator that it does not have.
+        built_for = torch.accelerator.device_count() and torch.accelerator.current_accelerator()
         count = torch.accelerator.device_count() if built_for == torch.device(device.type) else 0
         if (device.index or 0) >= count:
             raise ArgumentError(
@@ -55,6 +56,11 @@ def checked_batch(batch: Any) -> Any:
             f"prefetch moves TensorDicts to a device, but its source gave a {type(batch).__name__}"
         )
     return batch
+
+
+def moved(batch: Any, device: torch.device) -> Any:
+    """For a device that is no accelerator."""
+    return batch if checked_batch(batch).device == device else batch.to(device, non_blocking=False)
 
 
 class Staged(NamedTuple):
@@ -122,8 +128,11 @@ class Stager:
         batch, buffer.used = draw(buffer.memory.data_ptr(), buffer.memory.nbytes)
         # 3. Start each tensor's copy on the side stream, by way of the buffer.
         tensors: list[torch.Tensor] = []
-        with self._stream:
+        torch.accelerator.set_stream(self._stream)  # a stream is no context manager in torch 2.6
+        try:
             moved = self._rebuild(checked_batch(batch), partial(self._upload, buffer, tensors))
+        finally:
+            torch.accelerator.set_stream(self._source_stream)
         # 4. Mark where the copies end.
         buffer.copied = self._stream.record_event()
         return Staged(moved, tensors, buffer.copied, self._device)
