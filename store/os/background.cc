@@ -8,23 +8,25 @@ void Background::start(Seconds interval, std::function<void()> job) {
   constexpr Seconds kLongest{1e8};  // longer would overflow the clock's arithmetic
   thread_ = std::thread([this, pause = std::min(interval, kLongest), run = std::move(job)] {
     become_background_thread();
-    std::unique_lock lock(mutex_);
-    while (!stopping_.wait_for(lock, pause, [&] { return should_stop_; })) {
-      lock.unlock();
-      run();
-      lock.lock();
-    }
+    while (sleep_for(pause)) run();
   });
+}
+
+bool Background::sleep_for(Seconds pause) {
+  const Deadline deadline(pause);
+  while (should_stop_ == 0) {
+    const Seconds left = pause - deadline.elapsed();
+    if (left <= Seconds(0)) return true;
+    wait_for_change(&should_stop_, 0, left);
+  }
+  return false;
 }
 
 void Background::stop() {
   if (!thread_.joinable()) return;
   before_long_work();
-  {
-    const std::lock_guard lock(mutex_);
-    should_stop_ = true;
-  }
-  stopping_.notify_all();
+  should_stop_ = 1;
+  wake_all(&should_stop_);
   thread_.join();
 }
 

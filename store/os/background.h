@@ -1,9 +1,9 @@
 // A thread that runs one job at intervals.
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
+#include <cstdint>
 #include <functional>
-#include <mutex>
 #include <thread>
 
 #include "tdstore/options.h"
@@ -23,9 +23,11 @@ class Background {
   void stop();
 
  private:
-  std::mutex mutex_;
-  std::condition_variable stopping_;
-  bool should_stop_ = false;
+  // False, at once, if the thread should stop.
+  bool sleep_for(Seconds pause);
+
+  // A futex, because a condition variable built for glibc 2.28 times out by the wall clock.
+  std::atomic<uint32_t> should_stop_ = 0;
   std::thread thread_;
 };
 

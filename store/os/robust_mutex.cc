@@ -1,5 +1,7 @@
 #include "store/os/robust_mutex.h"
 
+#include <linux/futex.h>
+
 #include "store/os/process.h"
 #include "store/os/syscall.h"
 
@@ -7,20 +9,17 @@ namespace tdstore::os {
 
 namespace {
 
-int lock_within(pthread_mutex_t& mutex, Seconds timeout) {
-  const auto until = [&](auto now) {
-    const int64_t nanoseconds =
-        std::chrono::duration_cast<std::chrono::nanoseconds>(now.time_since_epoch() + timeout)
-            .count();
-    return timespec{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-  };
-#ifdef __SANITIZE_THREAD__  // which does not know pthread_mutex_clocklock
-  const timespec limit = until(std::chrono::system_clock::now());
-  return pthread_mutex_timedlock(&mutex, &limit);
-#else
-  const timespec limit = until(std::chrono::steady_clock::now());
-  return pthread_mutex_clocklock(&mutex, CLOCK_MONOTONIC, &limit);
-#endif
+// Sets the bit that makes an unlock, or the kernel when the owner dies, wake one sleeper. Returns
+// the mutex's word, or zero if it has no owner. The kernel's robust futex ABI fixes these bits.
+uint32_t ask_to_be_woken(pthread_mutex_t& mutex) {
+  const std::atomic_ref word(reinterpret_cast<uint32_t&>(mutex.__data.__lock));
+  uint32_t seen = word.load(std::memory_order_relaxed);
+  while ((seen & FUTEX_TID_MASK) != 0) {
+    if ((seen & FUTEX_WAITERS) != 0 ||
+        word.compare_exchange_weak(seen, seen | FUTEX_WAITERS, std::memory_order_relaxed))
+      return seen | FUTEX_WAITERS;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -37,7 +36,7 @@ void RobustMutex::reset() {
 }
 
 bool RobustMutex::accept(int result) {
-  if (result == EBUSY || result == ETIMEDOUT) return false;
+  if (result == EBUSY) return false;
   if (result == EOWNERDEAD) result = pthread_mutex_consistent(&mutex_);
   if (result != 0) {
     errno = result;
@@ -54,8 +53,15 @@ bool RobustMutex::lock(const Deadline& deadline) {
   for (int spin = 0; spin < 64; ++spin) {
     if (try_lock()) return true;
   }
+  // This sleeps on the mutex's futex itself, because before glibc 2.30 the only timed lock follows
+  // the wall clock, which may jump back.
   do {
-    if (accept(lock_within(mutex_, deadline.next_slice()))) return true;
+    const Seconds slice = deadline.next_slice();
+    if (const uint32_t seen = ask_to_be_woken(mutex_); seen != 0)
+      wait_for_change(&mutex_.__data.__lock, seen, slice);
+    const bool is_taken = try_lock();
+    ask_to_be_woken(mutex_);  // for the other sleepers, since an unlock clears the bit
+    if (is_taken) return true;
   } while (!deadline.passed());
   return false;
 }
