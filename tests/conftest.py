@@ -2,7 +2,6 @@ import multiprocessing
 import os
 
 import pytest
-from helpers import rows
 from hypothesis import settings
 
 import tdstore
@@ -46,6 +45,8 @@ def path(tmp_path):
 @pytest.fixture
 def ring(path):
     """Ids 4 to 11 in a ring of 8, which ends after position 3."""
+    from helpers import rows  # which needs torch, unlike some tests
+
     with tdstore.open(path, "x", capacity=8, flush_interval=None) as store:
         store.extend(rows(0, 6))
         store.extend(rows(6, 12))

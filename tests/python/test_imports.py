@@ -1,11 +1,10 @@
 """The package's modules depend on each other in one direction."""
 
 import ast
-import re
 from graphlib import CycleError, TopologicalSorter
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, python
 
 HOME = ROOT / "tools" / "python"
 
@@ -23,10 +22,10 @@ def imports_of(source, modules):
     return found & modules
 
 
-def order_of(sources, extension_imports=()):
+def order_of(sources):
     modules = {*sources, "tdstore._native"}
     graph = {name: imports_of(source, modules) for name, source in sources.items()}
-    return list(TopologicalSorter(graph | {"tdstore._native": extension_imports}).static_order())
+    return list(TopologicalSorter(graph).static_order())
 
 
 def test_no_module_imports_itself_by_way_of_others():
@@ -36,10 +35,7 @@ def test_no_module_imports_itself_by_way_of_others():
         )
         for file in HOME.glob("tdstore/**/*.py")
     }
-    # What the extension imports while it is itself being imported.
-    at_start = re.findall(r'import_\("(tdstore.*?)"', (HOME / "bindings/tensors.cc").read_text())
-    order = order_of(sources, at_start)
-    assert at_start
+    order = order_of(sources)
     assert order.index("tdstore._summary") < order.index("tdstore._store")
 
 
@@ -47,3 +43,9 @@ def test_a_hidden_circle_is_found():
     sources = {"p.a": "from p import b", "p.b": "def late():\n    from p.a import name"}
     with pytest.raises(CycleError):
         order_of(sources)
+
+
+def test_the_torchrl_adapter_says_which_release_it_needs(tmp_path):
+    (tmp_path / "torchrl.py").write_text("__version__ = '0.8.1+cpu'")
+    errors = python("import tdstore.torchrl", cwd=tmp_path).stderr
+    assert "needs TorchRL 0.15 or newer, but 0.8.1+cpu is installed; run: pip" in errors

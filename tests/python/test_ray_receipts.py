@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import numbers, rows, running
+from tensordict import TensorDict
 
 import tdstore
 from tdstore.ray._layout import Label
@@ -56,6 +57,10 @@ def die_in(address, change, when, write=None):
         assert process.exitcode == -signal.SIGKILL
 
 
+def stored(shard):
+    return numbers(TensorDict(shard.store[:]))
+
+
 def write_on_the_node(address, batch):
     """Through a plain handle, which knows nothing of receipts."""
     with address.open() as store:
@@ -68,7 +73,7 @@ def send_again(address, write=None):
         shard.write(OTHER, 1, *extend(50, 51))
         ids = shard.write(WRITER, 1, *(write or extend(10, 13)))
         assert shard.write(WRITER, 1, *(write or extend(10, 13))) == ids
-        return ids, numbers(shard.store[:]), shard.store.write_count
+        return ids, stored(shard), shard.store.write_count
     finally:
         shard.close()
 
@@ -127,7 +132,7 @@ def test_a_refused_write_and_a_late_one_store_nothing(address):
         shard.write(WRITER, 1, *sent("add", {"unknown": 1}))
     assert shard.write(WRITER, 2, *extend(10, 13)) == range(2, 5)
     shard.write(WRITER, 1, *extend(20, 23))
-    assert numbers(shard.store[:]) == [0, 1, *SENT]
+    assert stored(shard) == [0, 1, *SENT]
     shard.close()
     with pytest.raises(tdstore.ClosedError):
         address.serve()

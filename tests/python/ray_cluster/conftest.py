@@ -26,7 +26,7 @@ def three_nodes(cluster):
     def ids():
         spare = next(iter(cluster.worker_nodes - {there}), None) or add_node(cluster, num_cpus=0)
         found = [node.node_id for node in (cluster.head_node, there, spare)]
-        # Keeps the actors from test to test, since each takes seconds to import torch.
+        # Keeps the actors from test to test, since each takes time to start.
         servers.update({node: _calls.server_on(node) for node in found})
         return found
 

@@ -1,16 +1,21 @@
-"""What we assume of tensordict's private names holds, and no other file assumes anything."""
+"""Each private interface has a public way beside it, and no other file assumes anything."""
 
 import ast
+import os
 import re
+import subprocess
+import sys
 
+import pytest
 import tensordict
 import torch
-from helpers import ROOT, contents
+from helpers import ROOT, contents, python
 from tensordict import NonTensorStack, TensorDict, tensorclass
 from tensordict.nn import TensorDictParams
 
 import tdstore
-from tdstore import _tensordict_private as private
+from tdstore._torch import tensordict_private as private
+from tdstore._torch import torch_private
 
 
 @tensorclass
@@ -20,13 +25,44 @@ class Step:
     absent: torch.Tensor = None
 
 
-def test_the_attributes_that_the_extension_reads():
-    td = TensorDict({"a": torch.ones(2, 3), "b": {"c": torch.ones(2, 3)}}, [2, 3])
-    entries = getattr(td, private.ENTRIES)
-    assert isinstance(entries, dict)
-    assert list(entries) == ["a", "b"]
-    assert all(entries[key] is value for key, value in td.items())
-    assert getattr(td, private.BATCH_SIZE) == torch.Size([2, 3])
+FAST_PATHS_ARE_OFF = os.environ.get("TDSTORE_FAST_PATHS") == "0"
+fast_paths_only = pytest.mark.skipif(FAST_PATHS_ARE_OFF, reason="the fast paths are turned off")
+
+
+@fast_paths_only
+def test_the_fast_paths_are_taken_with_this_release():
+    """If this fails with a new release, tdstore still works there, but more slowly."""
+    assert None not in (private.ATTRIBUTES, private._new_unsafe, private._from_list)
+    assert torch_private.jagged_maker() is not torch_private._public_jagged
+
+
+@fast_paths_only
+def test_the_public_ways_pass_the_same_tests():
+    names = "input numpy_input params private_interfaces ragged save_load"
+    files = [f"tests/python/test_{name}.py" for name in names.split()]
+    env = os.environ | {"TDSTORE_FAST_PATHS": "0"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=ROOT, env=env, check=True)
+
+
+def test_a_release_that_changes_its_private_names_is_only_slower():
+    script = """
+import torch, tensordict, tdstore
+from tensordict import NonTensorStack, TensorDict
+stock_init, stock_new = TensorDict.__init__, TensorDict._new_unsafe
+def init(self, *args, **options):
+    stock_init(self, *args, **options)
+    self._added_later = []
+TensorDict.__init__ = init
+NonTensorStack._from_list = classmethod(lambda cls, values: None)
+torch.Tensor.__dlpack_c_exchange_api__ = 0
+with tdstore.temporary() as store:
+    store.extend(TensorDict({"x": torch.arange(2), "t": NonTensorStack("a", "b")}, [2]))
+    first, second = store[:], store[:]
+assert first["x"].tolist() == [0, 1] and first.get("t").tolist() == ["a", "b"]
+assert first._added_later is not second._added_later
+"""
+    result = python(script)
+    assert result.returncode == 0, result.stderr
 
 
 def test_an_unchecked_tensordict_acts_as_a_checked_one():
@@ -41,7 +77,7 @@ def test_an_unchecked_tensordict_acts_as_a_checked_one():
     assert private.unchecked({}, size, None).device is None
 
 
-def test_tensordicts_from_the_extension_lack_nothing_and_share_nothing_mutable():
+def test_tensordicts_from_the_extension_lack_nothing():
     with tdstore.temporary() as store:
         store.add({"a": 1})
         ours = store[:]
@@ -49,8 +85,6 @@ def test_tensordicts_from_the_extension_lack_nothing_and_share_nothing_mutable()
     assert {name: type(value) for name, value in vars(ours).items()} == {
         name: type(value) for name, value in vars(stock).items()
     }
-    for value in private.OTHER_ATTRIBUTES.values():
-        assert value is None or isinstance(value, bool | torch.device)
 
 
 def test_a_non_tensor_stack_stops_at_its_dimensions():
@@ -111,7 +145,7 @@ def test_no_other_file_uses_a_private_name():
     names = private_names()
     package = ROOT / "tools" / "python"
     found = {file.name: uses(file.read_text(), names) for file in package.glob("tdstore/**/*.py")}
-    assert found.pop("_tensordict_private.py") >= {"_new_unsafe", "_from_list", "_tensordict"}
+    assert found.pop("tensordict_private.py") >= {"_new_unsafe", "_from_list", "_tensordict"}
     for file in package.glob("bindings/*.cc"):
         found[file.name] = set(re.findall(r'"(_\w+)"', file.read_text())) & names
     assert {name: used for name, used in found.items() if used} == {}
