@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(tdstore VERSION 0.1.0 LANGUAGES CXX)
+project(tdstore VERSION 0.1.0 LANGUAGES NONE)  # dependencies.cmake looks for the compiler
 
 option(TDSTORE_TORCH "Build tdstore::torch, the LibTorch API" ON)
 option(TDSTORE_PYTHON "Build the Python extension" OFF)
 option(TDSTORE_TESTS "Build the tests and examples" OFF)
 option(TDSTORE_BENCHMARKS "Build the benchmarks" OFF)
 option(TDSTORE_LIBFUZZER "Build the fuzzer, with the tests; needs Clang" OFF)
+option(TDSTORE_MANYLINUX "Build for the wheel: glibc 2.28, and a static C++ library" OFF)
 option(TDSTORE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -18,8 +19,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-include(GNUInstallDirs)
 include(tools/cmake/dependencies.cmake)
+include(GNUInstallDirs)
 include(tools/cmake/units.cmake)
 
 # What every target of the project is compiled with.
@@ -34,7 +35,12 @@ target_compile_options(tdstore_internal INTERFACE
 target_compile_options(tdstore_internal INTERFACE
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage -fmax-errors=12>)
 target_compile_definitions(tdstore_internal INTERFACE TDSTORE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tdstore_internal INTERFACE fmt::fmt Boost::headers)
+target_link_libraries(tdstore_internal INTERFACE Boost::headers)
+if(TDSTORE_MANYLINUX)
+  include(tools/cmake/manylinux.cmake)
+else()
+  target_link_libraries(tdstore_internal INTERFACE fmt::fmt)
+endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS format/*.cc store/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/store/torch/")

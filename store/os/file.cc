@@ -7,6 +7,8 @@
 
 #include <array>
 #include <boost/interprocess/mapped_region.hpp>
+#include <cstddef>
+#include <cstring>
 
 #include "format/checksum.h"
 #include "format/text.h"
@@ -29,13 +31,27 @@ bool is_unsupported(int error) {
   return error == EOPNOTSUPP || error == ENOSYS || error == kKernelsOwn;
 }
 
+// STATX_MNT_ID and stx_mnt_id, which headers from before Linux 5.8 lack. The wheel is built with
+// such headers, and must still see mounts on a newer kernel.
+constexpr uint32_t kWantMountId = 0x1000;
+uint64_t mount_id(const struct statx& info) {
+  constexpr size_t kOffset = 0x90;
+#ifdef STATX_MNT_ID
+  static_assert(kWantMountId == STATX_MNT_ID && kOffset == offsetof(struct statx, stx_mnt_id));
+#endif
+  uint64_t id = 0;
+  if ((info.stx_mask & kWantMountId) != 0)
+    std::memcpy(&id, reinterpret_cast<const std::byte*>(&info) + kOffset, sizeof(id));
+  return id;
+}
+
 }  // namespace
 
 std::optional<Status> status_at(int directory, const char* name, int flags,
                                 const std::string& path) {
   struct statx info{};
   if (call(Call::stat, path, -1, [&] {
-        return ::statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID,
+        return ::statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME | kWantMountId,
                        &info);
       }) != 0) {
     if (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG) return std::nullopt;
@@ -53,7 +69,7 @@ std::optional<Status> status_at(int directory, const char* name, int flags,
                 .born_us = info.stx_btime.tv_sec * 1'000'000 + info.stx_btime.tv_nsec / 1000,
                 .id = format::checksum(identity.data(), sizeof(identity)),
                 .device = device,
-                .mount = (info.stx_mask & STATX_MNT_ID) != 0 ? info.stx_mnt_id : 0,
+                .mount = mount_id(info),
                 .permissions = info.stx_mode & 07777U,
                 .is_file = S_ISREG(info.stx_mode),
                 .is_directory = S_ISDIR(info.stx_mode),

@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WITH_THEIR_NEEDS = ["nanobind-backend", "pytest", "hypothesis", "cloudpickle", "pyvers<0.3"]
+WITH_THEIR_NEEDS += ["ml_dtypes"]
 NEED_TORCH = ["tensordict<0.16", "torchrl<0.16", "hoptorch"]
 ON_ANY_MACHINE = r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libgcc_s)\.so"
 

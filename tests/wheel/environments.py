@@ -1,13 +1,17 @@
-"""Installs one wheel beside the oldest and the newest of all that it declares, and tests it there.
+"""Installs the wheel beside what people already run, and tests it there.
 
-Usage: environments.py WHEEL FOLDER [oldest|oldest-extras|newest]... The environments stay in
-FOLDER for reuse.
+Usage: environments.py WHEEL CACHE [ENVIRONMENT]... [PYTEST_ARGUMENT]...
+
+The environments stay in CACHE/envs for reuse. Arguments that start with tests/ take the place of
+the usual tests. `tools/dev soak wheel` builds the wheel and runs this.
 """
 
 import os
 import re
 import subprocess
 import sys
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import tomllib
@@ -15,27 +19,23 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-TESTED_EXTRAS = ["torchrl", "sb3", "minari"]
+WORKERS = min(len(os.sched_getaffinity(0)), 8)
 
-# Words in the names of tests. The first need the checkout's build tree, or a Ray cluster.
+README = "tests/wheel/installed.py::test_the_readmes_first_example_runs"
+SUITES = ("tests/wheel/installed.py", "tests/python", "tests/interop", "tests/cli")
+# These need the checkout's build tree.
 NOT_HERE = (
-    "test_install or cpp_package or test_protocol_model or one_language or fake_device or test_ray"
+    "tests/python/test_cpp_package.py",
+    "tests/python/test_examples.py::test_one_language_",
+    "tests/python/test_install.py",
+    "tests/python/test_prefetch.py::test_the_gpu_tests_on_the_fake_device",
+    "tests/python/test_protocol_model.py",
 )
-OF_EXTRAS = (
-    "test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari or test_manual"
-    " or test_checkpoints"
+# Words in the names of the tests that use TorchRL, Stable-Baselines3 or Minari.
+OF_ADAPTERS = (
+    "installed.py or test_torchrl or with_torchrl or test_sb3 or test_adoption or test_minari"
+    " or test_manual or test_checkpoints"
 )
-
-
-def pythons():
-    """Those on the PATH that run, oldest first."""
-    oldest = int(PROJECT["requires-python"].split(".")[-1])
-    found = []
-    for minor in range(oldest, oldest + 20):
-        ask = f"python3.{minor} -c 'import sys, venv; print(sys.executable)'"
-        answer = subprocess.run(ask, shell=True, capture_output=True, text=True, check=False)
-        found += answer.stdout.splitlines()
-    return found
 
 
 def floors(requirements):
@@ -43,50 +43,119 @@ def floors(requirements):
     return [f"{match[1]}=={match[2]}" for match in bounded if match]
 
 
-def check(wheel, folder, python, extras, versions, tests):
-    # pip compiles nothing here, so Python must keep the bytecode of the modules that are used.
+def without(names, requirements):
+    return [line for line in requirements if re.match(r"[\w-]+", line)[0] not in names]
+
+
+@dataclass(frozen=True)
+class Environment:
+    packages: list[str]
+    tests: tuple[str, ...] = SUITES
+    options: tuple[str, ...] = ()
+    has_oldest_python: bool = False
+    # How tdstore gets there: "wheel", "wheel alone" for one without its dependencies, or "git".
+    source: str = "wheel"
+    # Upgraded last, past the upper bounds that other packages put on them.
+    unbounded: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+
+
+PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
+FOR_TESTS = [*PYTEST, "mypy", "ml_dtypes", *without({"torchrl", "jax"}, EXTRAS["test"])]
+WITHOUT_TORCH = ["nanobind-backend", *without({"torch", "tensordict"}, PROJECT["dependencies"])]
+ENVIRONMENTS = {
+    "oldest": Environment(
+        [*FOR_TESTS, *floors(PROJECT["dependencies"] + EXTRAS["ray"])],
+        tests=("tests/wheel/old_glibc.py", *SUITES),
+        has_oldest_python=True,
+        absent=("torchrl",),
+    ),
+    "verl": Environment([*FOR_TESTS, "torch==2.11.*", "tensordict==0.10.*"], absent=("torchrl",)),
+    "oldest-extras": Environment(
+        [*FOR_TESTS, *floors(EXTRAS["torchrl"] + EXTRAS["sb3"] + EXTRAS["minari"])],
+        options=("-k", OF_ADAPTERS),
+    ),
+    "newest": Environment([*FOR_TESTS, "torchrl", "jax"], unbounded=("torch", "tensordict")),
+    "jax": Environment(
+        [*PYTEST, *WITHOUT_TORCH, "jax", "ml_dtypes", "ray", "gymnasium"],
+        tests=("tests/without_torch",),
+        source="wheel alone",
+        absent=("torch", "tensordict"),
+    ),
+    "git": Environment([*PYTEST, *PROJECT["dependencies"]], tests=(README,), source="git"),
+}
+
+
+def newest_python():
+    """Of those on the PATH that run."""
+    for minor in range(30, sys.version_info.minor, -1):
+        ask = f"python3.{minor} -c 'import sys; print(sys.executable)'"
+        answer = subprocess.run(ask, shell=True, capture_output=True, text=True, check=False)
+        if answer.returncode == 0:
+            return answer.stdout.strip()
+    return sys.executable
+
+
+def uv(*arguments):
+    """It links each file from its cache, so environments share the gigabytes that torch takes."""
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
+def install(environment, folder, wheel, cache):
+    python = folder / "bin" / "python"
+    if not python.exists():
+        oldest = cache / "manylinux/env/bin/python"  # which the wheel was built with
+        base = oldest if environment.has_oldest_python else newest_python()
+        uv("venv", "--clear", "--seed", f"--python={base}", folder)
+    uv("pip", "uninstall", f"--python={python}", "tdstore", *environment.absent)
+    upgrade = ["pip", "install", f"--python={python}", "--upgrade", "--refresh-package=tdstore"]
+    uv(*upgrade, *environment.packages, *([wheel] if environment.source == "wheel" else []))
+    if environment.unbounded:
+        uv(*upgrade, *environment.unbounded)
+    if environment.source != "wheel":
+        # With pip, as the manual has it. git gives the last commit, without later edits.
+        what = [f"git+{ROOT.as_uri()}"] if environment.source == "git" else ["--no-deps", wheel]
+        subprocess.run([python, "-I", "-m", "pip", "install", "--quiet", *what], check=True)
+    for name in environment.absent:
+        if any(folder.glob(f"lib/*/site-packages/{name}")):
+            sys.exit(f"{folder} must not have {name}, but one of its packages brought it in")
+
+
+def passes(environment, folder, cache, arguments):
+    # Nothing was compiled when it was installed, so Python must keep the bytecode of what it uses.
     unwanted = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     variables = {name: value for name, value in os.environ.items() if name not in unwanted}
     variables["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.defpath}"
-
-    def run(*command):
-        subprocess.run(command, cwd=folder, env=variables, check=True)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "bin" / "pip").exists():
-        run(python, "-m", "venv", folder)
-    install = ["pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
-    run(*install, "--force-reinstall", "--no-deps", wheel)
-    run(*install, *versions, f"{wheel}[{','.join(['test', 'lint', *extras])}]")
-    suites = [ROOT / "tests" / name for name in ("wheel/installed.py", "python", "interop", "cli")]
-    chosen = f"installed.py or (({tests}) and not ({NOT_HERE}))"
-    run(
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        f"--ignore-glob={ROOT}/*/ray_cluster",
-        # Deselecting is not enough: these do not import beside a TorchRL that is too old.
-        *([] if extras else [f"--ignore-glob={ROOT}/*/test_torchrl_*"]),
-        "-k",
-        chosen,
-        *suites,
-    )
+    variables["TDSTORE_TOOLCHAIN"] = str(cache / "manylinux")
+    options = ["-q", "-rfEs", "-p", "no:cacheprovider", f"--numprocesses={WORKERS}"]
+    options += ["--dist=loadfile", *environment.options]
+    options += [f"--deselect={name}" if "::" in name else f"--ignore={name}" for name in NOT_HERE]
+    has_tests = any(word.startswith("tests/") for word in arguments)
+    command = ["pytest", *options, *arguments, *(() if has_tests else environment.tests)]
+    return subprocess.run(command, cwd=ROOT, env=variables, check=False).returncode == 0
 
 
-def main(wheel, folder, *names):
-    oldest, *_, newest = pythons() * 2
-    extras = floors(line for name in TESTED_EXTRAS for line in EXTRAS[name])
-    upgrade = ["--upgrade", "--upgrade-strategy=eager"]
-    # The extras are not tried with the oldest torch, under which TorchRL's C++ part does not load.
-    choices = {
-        "oldest": ("oldest", oldest, [], floors(PROJECT["dependencies"]), f"not ({OF_EXTRAS})"),
-        "oldest-extras": ("newest", newest, TESTED_EXTRAS, extras, OF_EXTRAS),
-        "newest": ("newest", newest, TESTED_EXTRAS, upgrade, "test"),
-    }
-    for name in names or choices:
-        environment, *choice = choices[name]
-        check(Path(wheel).resolve(), Path(folder).resolve() / environment, *choice)
+def describe(folder):
+    shown = r"(torch|tensordict|torchrl|numpy|ray|jax)-(.*)\.dist-info"
+    (site,) = folder.glob("lib/python*/site-packages")
+    found = filter(None, (re.fullmatch(shown, name) for name in sorted(os.listdir(site))))
+    return ", ".join([site.parent.name, *(f"{match[1]} {match[2]}" for match in found)])
+
+
+def main(wheel, cache, *words):
+    wheel, cache = Path(wheel).resolve(), Path(cache).resolve()
+    names = list(takewhile(lambda word: not word.startswith(("-", "tests/")), words))
+    if unknown := [name for name in names if name not in ENVIRONMENTS]:
+        sys.exit(f"There is no environment {unknown[0]!r}; choose from {', '.join(ENVIRONMENTS)}")
+    failed = []
+    for name in names or ENVIRONMENTS:
+        environment, folder = ENVIRONMENTS[name], cache / "envs" / name
+        install(environment, folder, wheel, cache)
+        print(f"Testing in {name}: {describe(folder)}", flush=True)
+        if not passes(environment, folder, cache, words[len(names) :]):
+            failed.append(name)
+    if failed:
+        sys.exit(f"The tests failed in: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
