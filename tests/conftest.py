@@ -1,3 +1,4 @@
+import importlib.util
 import multiprocessing
 import os
 
@@ -11,6 +12,10 @@ settings.register_profile(
     "seeded", derandomize=SEED is None, database=None, deadline=None, max_examples=60
 )
 settings.load_profile("seeded")
+
+# TorchRL cannot be installed beside the older releases of tensordict.
+if importlib.util.find_spec("torchrl") is None:
+    collect_ignore_glob = ["python/test_torchrl_*", "cli/test_checkpoints.py"]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,7 +12,6 @@ from helpers import contents, numbers, rows
 from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack, tensorclass
-from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 import tdstore
 
@@ -205,7 +204,8 @@ def test_dimension_names_survive(tmp_path):
 @pytest.mark.parametrize("written", [3, 8, 13])
 @pytest.mark.parametrize("ndim", [1, 2])
 def test_checkpoints_of_the_installed_torchrl_open(path, written, ndim):
-    buffer = ReplayBuffer(storage=LazyTensorStorage(8 * ndim, ndim=ndim))
+    rl = pytest.importorskip("torchrl.data")
+    buffer = rl.ReplayBuffer(storage=rl.LazyTensorStorage(8 * ndim, ndim=ndim))
     for i in range(written):
         buffer.extend(rows(i, i + 1) if ndim == 1 else rows(i, i + 1).expand(2, 1).clone())
     buffer.dumps(path)

@@ -60,6 +60,7 @@ def output_of(process):
 
 
 def test_torchrl_sac_is_killed_and_resumes_with_its_buffer(start, tmp_path):
+    pytest.importorskip("torchrl")
     command = (EXAMPLES / "torchrl_sac.py", tmp_path, "--updates=5")
     first = start(*command, "--frames=1000000")
     with tdstore.open(tmp_path / "buffer", timeout=300) as live:

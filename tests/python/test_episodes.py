@@ -9,7 +9,6 @@ import pytest
 import torch
 from helpers import FORK, flip_bit, running
 from steps import assert_consecutive, steps, write_episodes
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 import tdstore
 
@@ -308,7 +307,8 @@ def test_a_stock_directory_gets_episodes(path):
 
 
 def test_a_wrapped_checkpoint_never_joins_its_newest_and_oldest_rows(path, tmp_path):
-    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(12))
+    rl = pytest.importorskip("torchrl.data")
+    buffer = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(12))
     for chunk in (steps(0, 0, 8, done=True), steps(1, 0, 4, done=True), steps(2, 0, 3)):
         buffer.extend(chunk)
     buffer.dumps(path)
@@ -349,7 +349,8 @@ def test_recover_keeps_rows_whose_links_are_lost_and_joins_none(path, tmp_path):
 
 
 def test_every_env_of_a_wrapped_checkpoint_has_lost_a_start(path):
-    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(15))
+    rl = pytest.importorskip("torchrl.data")
+    buffer = rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(15))
     chunks = [
         (0, 0, False),
         (1, 0, False),

@@ -12,7 +12,6 @@ import pytest
 import stable_baselines3
 import torch
 from helpers import ROOT
-from torchrl import data as rl
 
 import tdstore
 
@@ -20,6 +19,10 @@ README = ROOT / "README.md"
 MANUAL = [README, *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("spec/*.md"))]
 REFERENCE = runpy.run_path(str(ROOT / "tools" / "reference.py"))
+
+
+def torchrl_data():
+    return pytest.importorskip("torchrl.data")
 
 
 def blocks(page, language):
@@ -39,7 +42,10 @@ def in_scratch(tmp_path, monkeypatch):
     ids=lambda page: page.name,
 )
 def test_a_pages_code_runs(page, tmp_path):
-    exec("\n".join(blocks(page, "python")), {})
+    code = "\n".join(blocks(page, "python"))
+    if re.search(r"^(from|import) (tdstore.)?torchrl", code, re.MULTILINE):
+        torchrl_data()
+    exec(code, {})
     assert list(tmp_path.iterdir())
 
 
@@ -85,11 +91,11 @@ def epochs():
 # For each of the page's changes: the program around it, and what must then hold.
 MIGRATIONS = [
     (
-        lambda: {"CAPACITY": 100, "PrioritizedSampler": rl.PrioritizedSampler},
+        lambda: {"CAPACITY": 100, "PrioritizedSampler": torchrl_data().PrioritizedSampler},
         "buffer.store.capacity == 100",
     ),
     (
-        lambda: {"CAPACITY": 100, "MyBuffer": rl.ReplayBuffer, "sampler": None},
+        lambda: {"CAPACITY": 100, "MyBuffer": torchrl_data().ReplayBuffer, "sampler": None},
         "buffer.storage.store.capacity == 100",
     ),
     (
@@ -144,10 +150,12 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
 
 
 def test_the_reference_is_current():
+    torchrl_data()
     assert REFERENCE["PAGE"].read_text() == REFERENCE["page"](), "run tools/dev reference"
 
 
 def test_the_reference_has_every_public_name():
+    torchrl_data()
     text, missing = REFERENCE["PAGE"].read_text(), []
     adapters = {"minari", "ray", "sb3", "torchrl"}
     assert {name for name in vars(tdstore) if name[0] != "_"} - adapters == set(tdstore.__all__)

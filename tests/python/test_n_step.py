@@ -2,7 +2,6 @@ import pytest
 import torch
 from steps import assert_fits, steps, write_episodes
 from tensordict import TensorDict
-from torchrl.data import MultiStep
 
 import tdstore
 from tdstore import PrioritizedSampler, UniformSampler
@@ -28,7 +27,7 @@ def test_values_agree_with_torchrl(path, n):
     for step in data.unbind(1):
         store.extend_streams(step)
     ours = everything(store, n_step=n, gamma=0.9).reshape(60, 3).permute(1, 0)
-    theirs = MultiStep(0.9, n)(data)
+    theirs = pytest.importorskip("torchrl.data").MultiStep(0.9, n)(data)
     for key in ("obs", ("next", "obs"), ("next", "reward"), "gamma", "steps_to_next_obs"):
         torch.testing.assert_close(ours[key], theirs[key])
     last = (torch.arange(60) + ours["steps_to_next_obs"] - 1)[..., None]

@@ -5,7 +5,6 @@ import pytest
 import torch
 from helpers import files_of, rows, running
 from steps import assert_fits, fit
-from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
 
 import tdstore
 from tdstore import PrioritizedSampler
@@ -40,7 +39,10 @@ def test_draws_fit_as_priorities_and_rows_change(store, alpha):
 
 def test_weights_agree_with_torchrl_and_its_checkpoint_opens_with_its_priorities(path, tmp_path):
     priorities = torch.rand(50, generator=torch.manual_seed(0)) * 10
-    theirs = TensorDictPrioritizedReplayBuffer(alpha=0.7, beta=0.5, storage=LazyTensorStorage(64))
+    rl = pytest.importorskip("torchrl.data")
+    theirs = rl.TensorDictPrioritizedReplayBuffer(
+        alpha=0.7, beta=0.5, storage=rl.LazyTensorStorage(64)
+    )
     store = tdstore.open(path, "x", capacity=64)
     for buffer in (theirs, store):
         buffer.extend(rows(0, 50))
