@@ -79,6 +79,11 @@ ENVIRONMENTS = {
     "jax": Environment(
         [*PYTEST, *WITHOUT_TORCH, "jax", "ml_dtypes", "ray", "gymnasium"],
         tests=("tests/without_torch",),
+        # pytest usually puts tests/ on the path, and then tests/torch would be imported as torch.
+        options=(
+            "--import-mode=importlib",
+            "--override-ini=pythonpath=. tests/python docs/examples",
+        ),
         source="wheel alone",
         absent=("torch", "tensordict"),
     ),
@@ -97,7 +102,7 @@ def newest_python():
 
 
 def uv(*arguments):
-    """It links each file from its cache, so environments share the gigabytes that torch takes."""
+    """It installs torch much faster than pip does."""
     subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
 
