@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from command import cli, cli_json, refusal
-from helpers import FIXTURES, contents, raw_bytes
+from helpers import FIXTURES, contents, raw_bytes, skip_archives_of_old_tensordict
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 
 import tdstore
@@ -46,6 +46,7 @@ def test_looking(store, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["", ".tdz"])
 def test_an_export_decodes_and_an_import_encodes_again(store, tmp_path, suffix):
+    skip_archives_of_old_tensordict(suffix)
     out, again = tmp_path / f"out{suffix}", tmp_path / "again"
     cli("export", store.path, out)
     loaded = TensorDict.load_memmap(out)

@@ -16,7 +16,18 @@ import pytest
 import tensordict
 import torch
 from command import cli, cli_json, refusal
-from helpers import FIXTURES, FORK, contents, files_of, numbers, raw_bytes, rows, running
+from helpers import (
+    FIXTURES,
+    FORK,
+    HAS_OLD_TENSORDICT,
+    contents,
+    files_of,
+    numbers,
+    raw_bytes,
+    rows,
+    running,
+    skip_archives_of_old_tensordict,
+)
 from safetensors.torch import load_file, save_file
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 
@@ -33,9 +44,20 @@ def nested(flat):
     return TensorDict(tensors).auto_batch_size_(1)
 
 
+def as_tensors(value):
+    if isinstance(value, dict):
+        return {key: as_tensors(item) for key, item in value.items()}
+    return torch.tensor(value)
+
+
 def read_json_lines(file):
     lines = [json.loads(line, parse_constant=pytest.fail) for line in file.read_text().splitlines()]
-    return torch.stack([TensorDict(line).apply(torch.as_tensor) for line in lines])
+    return torch.stack([TensorDict(as_tensors(line)) for line in lines])
+
+
+def save_archive(td, file, **options):
+    skip_archives_of_old_tensordict()
+    td.save(file, **options)
 
 
 READERS = {
@@ -47,8 +69,8 @@ READERS = {
 }
 WRITERS = {
     "memmap": lambda td, file: td.memmap(file),
-    "stored.tdz": lambda td, file: td.save(file),
-    "deflated.tdz": lambda td, file: td.save(file, compression="deflate"),
+    "stored.tdz": save_archive,
+    "deflated.tdz": lambda td, file: save_archive(td, file, compression="deflate"),
     "consolidated": lambda td, file: td.consolidate(file),
     "stored.npz": lambda td, file: np.savez(file, **td.flatten_keys("/").numpy()),
     "deflated.npz": lambda td, file: np.savez_compressed(file, **td.flatten_keys("/").numpy()),
@@ -64,6 +86,7 @@ def stored(path):
 
 @pytest.mark.parametrize("suffix", READERS)
 def test_exports_are_read_by_their_libraries(ring, tmp_path, suffix):
+    skip_archives_of_old_tensordict(suffix)
     out = tmp_path / f"out{suffix}"
     before = files_of(ring.path)
     assert cli_json("export", ring.path, out)["rows"] == 8
@@ -136,6 +159,7 @@ def test_arrays_as_numpy_really_holds_them(tmp_path, path, save):
 
 
 @pytest.mark.parametrize("suffix", ["", ".tdz"])
+@pytest.mark.skipif(HAS_OLD_TENSORDICT, reason="it cannot save a key with a slash")
 def test_tensordicts_own_formats_keep_every_kind_of_entry(tmp_path, suffix):
     parts = [torch.rand(n, 2) for n in (3, 0, 1, 2)]
     data = TensorDict(

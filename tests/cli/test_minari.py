@@ -13,6 +13,8 @@ from tensordict import TensorDict
 import tdstore
 from tdstore.minari import export_dataset, import_dataset
 
+pytest.importorskip("minari", "0.5.4")  # which Python 3.10 cannot install
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*is (set to )?None")
 RANDOM = np.random.default_rng(0)
 BOX = gym.spaces.Box(0, 255, (32, 32, 3), np.uint8)

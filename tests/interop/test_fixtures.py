@@ -4,9 +4,10 @@ import hashlib
 import shutil
 
 import pytest
+import tensordict
 import torch
 from helpers import FIXTURES, expected, files_of, raw_bytes
-from tensordict import LazyStackedTensorDict, MetaData
+from tensordict import LazyStackedTensorDict
 
 import tdstore
 
@@ -84,7 +85,10 @@ def test_the_pickled_layout_is_named(read):
 
 def test_dimension_names_and_metadata_survive():
     assert tdstore.load(FIXTURES / "consolidated" / "data.bin").names == ["time"]
-    assert isinstance(tdstore.load(FIXTURES / "metadata").get("info"), MetaData)
+    assert isinstance(
+        tdstore.load(FIXTURES / "metadata").get("info"),
+        getattr(tensordict, "MetaData", tensordict.NonTensorData),
+    )
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import contents, numbers, rows
+from helpers import HAS_OLD_TENSORDICT, contents, numbers, rows, skip_archives_of_old_tensordict
 from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack, tensorclass
@@ -37,11 +37,13 @@ DTYPES = [
         "float8_e5m2",
     ]
 ]
-if version("tensordict").startswith("0.14."):  # 0.14.0 cannot load the float8 that it saves
+if HAS_OLD_TENSORDICT or version("tensordict").startswith("0.14."):  # they cannot load their float8
     DTYPES = [dtype for dtype in DTYPES if "float8" not in str(dtype)]
 NAMES = st.text("ab. /%\\:é世\t", max_size=4) | st.sampled_from(
     ["..", "type", "dtype", "a%20b", "0"]
 )
+if HAS_OLD_TENSORDICT:
+    NAMES = st.sampled_from(["a", "b_c", "a.b", "0"])
 SHAPES = st.lists(st.integers(0, 3), max_size=2)
 VALUES = st.recursive(
     st.none()
@@ -116,6 +118,7 @@ def test_saves_round_trip_both_ways(td):
 
 @given(trees("value", "stack"), st.sampled_from([None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
 def test_archives_load(td, rezip):
+    skip_archives_of_old_tensordict()
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "data.tdz")
         td.save(archive)

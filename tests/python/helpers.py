@@ -6,6 +6,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+import tensordict
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
@@ -13,6 +15,14 @@ from tensordict.utils import is_non_tensor
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 FORK = multiprocessing.get_context("fork")
+
+# Such a release has no .tdz archives, and does not escape the keys in its file names.
+HAS_OLD_TENSORDICT = tuple(map(int, tensordict.__version__.split(".")[:2])) < (0, 14)
+
+
+def skip_archives_of_old_tensordict(name=".tdz"):
+    if HAS_OLD_TENSORDICT and str(name).endswith(".tdz"):
+        pytest.skip("this tensordict has no archives")
 
 
 def expected(name):

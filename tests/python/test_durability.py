@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from helpers import FORK, files_of, flip_bit, numbers, rows, running
+from helpers import FORK, HAS_OLD_TENSORDICT, files_of, flip_bit, numbers, rows, running
 from tensordict import TensorDict
 
 import tdstore
@@ -167,7 +167,7 @@ def test_a_flipped_bit_is_named_and_never_copied(ring, tmp_path):
 def test_an_edit_through_stock_tensordict_is_noticed(ring):
     ring.close()
     time.sleep(0.05)  # file times are coarse
-    TensorDict.load_memmap(ring.path, mode="r+")["obs"][0] += 1
+    TensorDict.load_memmap(ring.path, **{} if HAS_OLD_TENSORDICT else {"mode": "r+"})["obs"][0] += 1
     with pytest.warns(tdstore.StoreWarning, match=r"obs\.memmap.*another tool"):
         tdstore.open(ring.path)[0]
     with pytest.raises(tdstore.UnsupportedError, match="update"):

@@ -9,6 +9,8 @@ from tensordict import NonTensorData, TensorDict, UnbatchedTensor
 
 import tdstore
 
+TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
+
 NAN = float("nan")
 
 
@@ -199,7 +201,7 @@ def test_an_oversized_expanded_tensor_is_refused_before_it_is_copied(path, expan
 
 
 def test_an_info_whose_keys_come_and_go_is_stored_as_one_value():
-    env = gym.wrappers.RecordEpisodeStatistics(gym.make("Taxi-v4", max_episode_steps=3))
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make(TAXI, max_episode_steps=3))
     env.reset(seed=0)
     infos = [env.step(0)[-1] for _ in range(3)]
     with tdstore.temporary() as columns, tdstore.temporary() as store:
@@ -235,7 +237,7 @@ def test_numpy_values_in_an_info_keep_their_values():
 
 
 def test_a_vector_environments_infos_are_stored_as_a_list():
-    envs = gym.make_vec("Taxi-v4", 2, vectorization_mode="sync")
+    envs = gym.make_vec(TAXI, 2, vectorization_mode="sync")
     with tdstore.temporary(example={"info": None}) as store:
         with pytest.raises(tdstore.SchemaError, match=r"'info'.*DictInfoToList"):
             store.extend_streams({"info": envs.reset(seed=0)[1]})

@@ -45,6 +45,8 @@ def test_a_pages_code_runs(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     if re.search(r"^(from|import) (tdstore.)?torchrl", code, re.MULTILINE):
         torchrl_data()
+    if "tdstore.minari" in code:
+        pytest.importorskip("minari", "0.5.4")
     exec(code, {})
     assert list(tmp_path.iterdir())
 

@@ -123,3 +123,43 @@ def test_stacks_and_nested_tensors_load_as_lists(path):
     expected = {"stack": [{"x": piece.numpy()} for piece in pieces], "text": ["a", "b"]}
     expected["nested"] = [piece.numpy() for piece in pieces]
     np.testing.assert_equal(tdstore.load(path, output="numpy"), expected)
+
+
+def test_a_saved_float_has_torchs_default_dtype(path):
+    torch.set_default_dtype(torch.float64)
+    try:
+        tdstore.save({"x": 0.1}, path)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert tdstore.load(path)["x"].item() == 0.1
+
+
+def test_numpy_writes_do_not_wait_for_another_thread_that_imports_torch(tmp_path):
+    for name in ("torch", "tensordict"):
+        (tmp_path / f"{name}.py").write_text("import __main__; __main__.hold()")
+    script = """
+import importlib, threading, numpy, tdstore
+began = threading.Semaphore(0)
+def hold():
+    began.release()
+    threading.Event().wait()
+for name in ("torch", "tensordict"):
+    threading.Thread(target=importlib.import_module, args=[name], daemon=True).start()
+    began.acquire()
+tdstore.open("buffer", "x").add({"r": numpy.float32(1), "l": [1]})
+tdstore.Params("weights").publish({"w": numpy.ones(2)})
+"""
+    result = python(script, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("other", [torch.int32, torch.bfloat16, torch.float32])
+def test_rows_on_their_way_to_a_shard_are_stored_as_local_rows_are(other):
+    from tdstore.ray._wire import freeze_rows
+
+    members = [torch.tensor(0.5).half(), torch.tensor(3).to(other)]
+    rows = {"x": members, "info": [{"a": member} for member in members]}
+    with tdstore.temporary() as local, tdstore.temporary(output="numpy") as shard:
+        local.extend(rows)
+        shard.extend(freeze_rows(rows, 1, "torch"))
+        assert contents(tdstore.open(shard.path)[:]) == contents(local[:])

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import queue
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, contents, numbers, python, rows, running
+from helpers import HAS_OLD_TENSORDICT, ROOT, contents, numbers, python, rows, running
 
 import tdstore
 
@@ -97,6 +98,8 @@ def test_leaving_the_loop_stops_the_thread_and_frees_the_batches():
         break
     del _
     assert workers() == []
+    if HAS_OLD_TENSORDICT:
+        gc.collect()  # its TensorDicts refer to themselves
     assert [alive() for alive in made] == [None] * len(made)
 
 

@@ -40,6 +40,7 @@ def test_the_fast_paths_are_taken_with_this_release():
 def test_the_public_ways_pass_the_same_tests():
     names = "input numpy_input params private_interfaces ragged save_load"
     files = [f"tests/python/test_{name}.py" for name in names.split()]
+    files.append("tests/interop/test_fixtures.py")
     env = os.environ | {"TDSTORE_FAST_PATHS": "0"}
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=ROOT, env=env, check=True)
 

@@ -6,7 +6,14 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from helpers import contents, files_of, numbers, rows
+from helpers import (
+    HAS_OLD_TENSORDICT,
+    contents,
+    files_of,
+    numbers,
+    rows,
+    skip_archives_of_old_tensordict,
+)
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 
 import tdstore
@@ -151,7 +158,7 @@ def test_pickles_are_written_only_on_request(path):
     )
     for td in (
         tdstore.load(path, allow_pickle=True),
-        TensorDict.load_memmap(path, allow_pickle=True),
+        TensorDict.load_memmap(path, **{} if HAS_OLD_TENSORDICT else {"allow_pickle": True}),
     ):
         assert [len(tensor) for tensor in td.get("t").tolist()] == [3, 4]
         assert td["b"] == b"x"
@@ -264,11 +271,11 @@ def test_an_archive_that_expands_hugely_is_refused(path):
         tdstore.load(path)
 
 
-@pytest.mark.parametrize(
-    "write", [lambda td, file: td.save(file), lambda td, file: td.consolidate(file)]
-)
+@pytest.mark.parametrize("write", [TensorDict.save, TensorDict.consolidate])
 def test_single_files_that_are_cut_short_are_errors(tmp_path, write):
     file = tmp_path / "data.tdz"
+    if write is TensorDict.save:
+        skip_archives_of_old_tensordict()
     write(rows(0, 3), file)
     for size in range(file.stat().st_size - 1, -1, -37):
         os.truncate(file, size)

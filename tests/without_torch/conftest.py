@@ -6,5 +6,7 @@ Where torch is installed, tests/python/test_numpy_output.py hides it and runs th
 import importlib.util
 import os
 
-if importlib.util.find_spec("torch") and "TDSTORE_TORCH_IS_HIDDEN" not in os.environ:
+# The folder tests/torch has no origin.
+has_torch = getattr(importlib.util.find_spec("torch"), "origin", None) is not None
+if has_torch and "TDSTORE_TORCH_IS_HIDDEN" not in os.environ:
     collect_ignore_glob = ["test_*.py"]

@@ -211,7 +211,7 @@ def test_conversions(store, tmp_path):
 
 
 def test_minari(tmp_path, monkeypatch):
-    pytest.importorskip("minari")
+    pytest.importorskip("minari", "0.5.4")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     after = {"observation": np.arange(1.0, 4), "reward": np.ones(3)}
     with tdstore.temporary() as store:
@@ -235,3 +235,37 @@ def test_a_dqn_learns_with_jax_from_two_workers(tmp_path):
     with tdstore.open(tmp_path / "buffer", output="numpy") as store:
         assert sum(episode.ended_by == "writer" for episode in store.episodes) <= 2
         assert store.verify().ok
+
+
+def test_jaxs_arrays_are_arrays_wherever_they_stand():
+    with tdstore.temporary(ragged=["t"], output="numpy") as store:
+        infos = [{"a": jnp.ones(2, jnp.bfloat16)}, {"a": np.ones(1, ml_dtypes.bfloat16)}]
+        store.extend({"t": [[], jnp.ones(2)], "info": infos})
+        assert_equal(store[:], {"t": [[], [1, 1]], "info": [{"a": [1, 1]}, {"a": [1]}]})
+    with tdstore.temporary() as store, pytest.warns(tdstore.StoreWarning, match="Tuple space"):
+        store.extend({"obs": (jnp.zeros(2), jnp.ones(2))})
+
+
+def test_a_list_that_a_narrow_float_would_round_is_refused():
+    rows = [np.array([1.5], ml_dtypes.float8_e4m3fn), np.array([99], np.int8)]
+    with tdstore.temporary() as store, pytest.raises(tdstore.SchemaError, match="may round"):
+        store.extend({"x": rows})
+
+
+def test_a_read_can_be_saved_and_other_values_are_refused_by_key(path):
+    rows = {"tokens": [np.arange(2), np.arange(3)], "text": ["a", "b"]}
+    tdstore.save(rows, path)
+    assert_equal(tdstore.load(path, output="numpy"), rows)
+    with pytest.raises(tdstore.SchemaError, match="'a/b' is a set that only tensordict can save"):
+        tdstore.save({"a": {"b": {1}}}, path)
+
+
+def test_weights_in_named_tuples_are_fetched_as_they_were_published(path):
+    with tdstore.Params(path, output="numpy") as params:
+        params.publish({"state": Observation(np.arange(3), np.ones(3))})
+        into = Observation(np.zeros(3, int), np.zeros(3))
+        params.fetch({"state": into})
+        assert into.position.tolist() == [0, 1, 2]
+        expanded = np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,))
+        with pytest.raises(tdstore.SchemaError, match="'state/speed' is expanded"):
+            params.fetch({"state": into._replace(speed=expanded)})

@@ -12,9 +12,13 @@ nb::object import_module(const char* name) {
   return run_python([&] { return nb::module_::import_(name); });
 }
 
+// Not while another thread is still importing it. Waiting for that would take seconds, or for good
+// in a forked child.
 bool is_imported(const nb::str& name) {
   PyObject* module = PyDict_GetItem(Library::get().imported_modules.ptr(), name.ptr());
-  return module != nullptr && module != Py_None;
+  if (module == nullptr || module == Py_None) return false;
+  const nb::object spec = nb::getattr(module, "__spec__", nb::none());
+  return nb::getattr(spec, "_initializing", nb::none()).ptr() != Py_True;
 }
 
 const dlpack::ExchangeApi* exchange_api_in(nb::handle capsule) {

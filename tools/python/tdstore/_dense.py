@@ -22,7 +22,8 @@ def copied_bytes(value: Any) -> int:
 
 
 def is_array(value: Any) -> bool:
-    return (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim > 0
+    """Of any library, with at least one dimension."""
+    return hasattr(value, "__dlpack__") and getattr(value, "ndim", 0) > 0
 
 
 def from_other_library(value: Any) -> Any:
@@ -71,6 +72,12 @@ def _rounds_integers(given: Any, array: NDArray) -> bool:
     return any(isinstance(exact, int | np.integer) and int(exact) != kept for exact, kept in pairs)
 
 
+def _has_other_dtypes(value: Any, dtype: np.dtype[Any]) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_other_dtypes(item, dtype) for item in value)
+    return bool(np.asarray(value).dtype != dtype)
+
+
 def _from_torch(value: Any) -> Dense | str:
     from tdstore._torch import tensors
 
@@ -113,7 +120,11 @@ def dense_array(value: Any) -> Dense | str:
     except (ValueError, TypeError, RuntimeError):
         return f"a {type(value).__name__} that is not one array"
     if stored_name(array.dtype) is None:
-        return f"a value of type {type(value).__name__}, which is not numbers that a store can hold"
+        what = f"{type(value).__name__}" + (f" ({array.dtype})" if array.dtype != object else "")
+        return f"a value of type {what}, which is not numbers that a store can hold"
+    # NumPy promotes even integers to one of ml_dtypes' narrow floats, which rounds them.
+    if array.dtype.isbuiltin == 2 and _has_other_dtypes(value, array.dtype):
+        return f"a list whose common dtype, {array.dtype}, may round some of it; cast it to one"
     try:
         native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
         return Dense(np.require(array, native, ["C", "A"]), is_literal(value))

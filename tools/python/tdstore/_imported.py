@@ -25,10 +25,20 @@ def is_module(value: object) -> bool:
 def is_from_tensordict(value: object) -> bool:
     """A TensorDict of any kind, a tensorclass, non-tensor data or an UnbatchedTensor."""
     library: Any = sys.modules.get("tensordict")
-    return library is not None and (
-        isinstance(value, (library.TensorDictBase, library.UnbatchedTensor))
-        or (library.is_tensorclass(value) and not isinstance(value, type))
-    )
+    try:
+        classes, is_tensorclass = (
+            (library.TensorDictBase, library.UnbatchedTensor),
+            library.is_tensorclass,
+        )
+    except AttributeError:  # it is absent, or another thread is still importing it
+        return False
+    return isinstance(value, classes) or (is_tensorclass(value) and not isinstance(value, type))
+
+
+def defaults_to_float32() -> bool:
+    """Whether torch would make float32 of a Python float, as it does unless told otherwise."""
+    get_default = getattr(sys.modules.get("torch"), "get_default_dtype", None)
+    return get_default is None or str(get_default()) == "torch.float32"
 
 
 def is_named_tuple(value: object) -> bool:
@@ -42,8 +52,8 @@ def require(name: str) -> None:
         if error.name != name:
             raise
         raise ModuleNotFoundError(
-            f"this call needs {name}, which is not installed; to read NumPy arrays instead, pass "
-            "output='numpy', or else run: pip install torch tensordict",
+            f"this call needs {name}, which is not installed; run: pip install torch tensordict. "
+            "Reads need neither if the store is opened with output='numpy'",
             name=name,
         ) from None
 

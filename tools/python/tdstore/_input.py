@@ -36,6 +36,15 @@ def nest(mapping: Mapping[Any, Any]) -> dict[str, Any]:
     return nested
 
 
+def with_dicts(value: Any) -> Any:
+    """The same tree, with dicts in place of its named tuples."""
+    if is_named_tuple(value):
+        value = value._asdict()
+    if isinstance(value, Mapping) and not is_from_tensordict(value):
+        return {key: with_dicts(item) for key, item in value.items()}
+    return value
+
+
 def member_rows(members: tuple[Any, ...], reads_named_tuples: bool) -> int | None:
     """The rows in each member, if it has the form of a vector environment's Tuple observation."""
     if is_named_tuple(members) and (reads_named_tuples or isinstance(members, _OURS)):

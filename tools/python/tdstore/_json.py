@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tdstore._imported import is_tensor
+from tdstore._dtypes import numpy_dtype, stored_name
 
 
 def is_json(value: Any, lists: tuple[type, ...] = (list,)) -> bool:
@@ -23,8 +23,10 @@ def to_plain(value: Any, names: tuple[str, ...] = ()) -> Any:
     NumPy's scalars become Python's. Inside a dict, arrays, tensors and tuples become lists.
     """
     is_numpy = isinstance(value, np.generic) or (names and isinstance(value, np.ndarray))
-    if (is_numpy and value.dtype.kind in "biufOTU") or (names and is_tensor(value)):
-        value = value.tolist()
+    if is_numpy and "float" in (name := stored_name(value.dtype) or ""):
+        value = (value.view(numpy_dtype(name)) if value.dtype.names else value).tolist()
+    elif value.dtype.kind in "biufOTU" if is_numpy else names and hasattr(value, "__dlpack__"):
+        value = value.tolist() if hasattr(value, "tolist") else np.from_dlpack(value).tolist()
     if isinstance(value, dict):
         for key in value:
             if not isinstance(key, str):

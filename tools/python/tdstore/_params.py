@@ -14,6 +14,7 @@ from tdstore._convert import PathLike, integer, seconds
 from tdstore._dtypes import name_of
 from tdstore._errors import ArgumentError, SchemaError
 from tdstore._imported import is_from_tensordict, is_module, is_named_tuple, is_tensor
+from tdstore._input import with_dicts
 from tdstore._output import Batch, OutputName
 
 _Names = tuple[str, ...]
@@ -42,7 +43,7 @@ class Params:
     def publish(self, model: Any) -> int:
         """Writes a version, whole or not at all even under a kill, and returns its number."""
         if not is_from_tensordict(model):
-            return self._native.publish(nested_leaves(model), self._output)
+            return self._native.publish(nested_leaves(model, self._output), self._output)
         from tdstore._torch import tensordicts
 
         return self._native.publish(tensordicts.for_publishing(model), self._output)
@@ -52,7 +53,7 @@ class Params:
 
         Returns that version, which is the newest, or None before the first.
         """
-        targets = dict(_leaves(into))
+        targets = _leaves_by_key(into, self._output)
         tensors = {names: value for names, value in targets.items() if is_tensor(value)}
         if tensors:
             from tdstore._torch import weights
@@ -132,8 +133,6 @@ def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
 
         for name, tensor in weights.named_tensors(model):
             yield (*prefix, *name.split(".")), tensor
-    elif is_named_tuple(model) and not prefix:
-        yield from _leaves(model._asdict(), prefix)
     elif isinstance(model, Mapping):
         for key, value in model.items():
             names = (part for name in _convert.key_names(key) for part in name.split("."))
@@ -146,9 +145,14 @@ def _leaves(model: Any, prefix: _Names = ()) -> Iterator[tuple[_Names, Any]]:
         )
 
 
-def nested_leaves(model: Any) -> dict[str, Any]:
+def _leaves_by_key(model: Any, output: OutputName) -> dict[_Names, Any]:
+    """Named tuples are read as by a `Store` with this output."""
+    return dict(_leaves(with_dicts(model) if output == "numpy" or is_named_tuple(model) else model))
+
+
+def nested_leaves(model: Any, output: OutputName) -> dict[str, Any]:
     root: dict[str, Any] = {}
-    for names, value in dict(_leaves(model)).items():
+    for names, value in _leaves_by_key(model, output).items():
         parent = root
         for name in names[:-1]:
             parent = parent.setdefault(name, {})
@@ -162,6 +166,10 @@ def nested_leaves(model: Any) -> dict[str, Any]:
 def _fault_of(array: Any) -> str | None:
     if not isinstance(array, np.ndarray):
         return f"is a {type(array).__name__}"
+    if array.size > 1 and any(
+        s == 0 and n > 1 for n, s in zip(array.shape, array.strides, strict=True)
+    ):
+        return "is expanded"
     return None if array.flags.writeable else "is read-only"
 
 

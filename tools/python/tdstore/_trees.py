@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,12 +13,13 @@ from tdstore._convert import Key, PathLike
 from tdstore._dense import dense_array, from_other_library
 from tdstore._dtypes import stored_name
 from tdstore._errors import ArgumentError, SchemaError
-from tdstore._forms import Part
-from tdstore._imported import is_from_tensordict, is_named_tuple, is_tensor
-from tdstore._input import nest
+from tdstore._forms import Part, Pieces
+from tdstore._imported import defaults_to_float32, is_from_tensordict, is_named_tuple, is_tensor
+from tdstore._input import nest, with_dicts
 from tdstore._native import Kind
 from tdstore._output import Batch, OutputName
 from tdstore._parts import value_part
+from tdstore._pieces import from_items
 
 if TYPE_CHECKING:
     from tdstore._torch.staging import DeviceLike
@@ -34,7 +36,7 @@ def save(td: Any, path: PathLike, *, sync: bool = True, allow_pickle: bool = Fal
         allow_pickle: Pickle non-tensor values that JSON cannot hold, instead of refusing them.
     """
     if is_named_tuple(td):
-        td = _with_dicts(td)
+        td = with_dicts(td)
     if not isinstance(td, Mapping) and not is_from_tensordict(td):
         raise ArgumentError(
             f"save takes a TensorDict, a tensorclass or a dict, not {type(td).__name__}"
@@ -82,36 +84,49 @@ def _other_device(device: DeviceLike, mode: str, output: OutputName) -> Any:
     return with_index(target)
 
 
-def _with_dicts(value: Any) -> Any:
-    items = value._asdict() if is_named_tuple(value) else value
-    return {key: _with_dicts(item) for key, item in items.items()} if type(items) is dict else items
-
-
 def describe(value: Any, where: str, allow_pickle: bool) -> Part:
-    """The extension calls this to save anything but a plain tensor or array.
-
-    The usual values of a dict become what a TensorDict would make of them, but without torch.
-    """
+    """The extension calls this to save anything but a plain tensor or array."""
     if is_from_tensordict(value) or (is_tensor(value) and value.is_nested):
         from tdstore._torch import parts
 
         if not is_tensor(value := parts.as_tensor(value, where)) or value.is_nested:
             return parts.describe(value, where, allow_pickle)
+    if (part := _usual_part(from_other_library(value), where, allow_pickle)) is not None:
+        return part
+    try:
+        from tdstore._torch import parts
+    except ModuleNotFoundError:
+        raise SchemaError(
+            f"{where} is a {type(value).__name__} that only tensordict can save; give arrays in "
+            "nested dicts, or run: pip install torch tensordict"
+        ) from None
+    return describe(parts.as_entry(value, where), where, allow_pickle)
+
+
+def _usual_part(value: Any, where: str, allow_pickle: bool) -> Part | None:
+    """What a TensorDict would make of a dict's usual values, but without torch."""
     if isinstance(value, Mapping):
-        return Part(Kind.dict, children=nest(value))
+        with suppress(SchemaError):
+            return Part(Kind.dict, children=nest(value))
     if value is None or isinstance(value, str | bytes):
         return value_part(Kind.single, value, (), where, allow_pickle)
-    if type(value) is list and value and all(isinstance(item, str) for item in value):
-        return value_part(Kind.value_stack, value, [len(value)], where, allow_pickle)
-    value = from_other_library(value)
+    items = value if type(value) is list else ()
+    if items and all(isinstance(item, str) for item in items):
+        return value_part(Kind.value_stack, value, [len(items)], where, allow_pickle)
+    # With pickles allowed, a list of arrays stays the non-tensor stack that tensordict makes of it.
+    are_arrays = items and not allow_pickle and all(isinstance(item, np.ndarray) for item in items)
+    pieces = from_items([len(items)], list(items)) if are_arrays else None
+    if isinstance(pieces, Pieces) and not pieces.is_values:
+        return Part(Kind.ragged, children={"values": pieces.data.array, "sizes": pieces.sizes})
     if not (is_tensor(value) or _is_numbers(value)):
-        from tdstore._torch import parts
-
-        return describe(parts.as_entry(value, where), where, allow_pickle)
+        return None
     if isinstance(dense := dense_array(value), str):
+        if items:
+            return None
         raise SchemaError(f"{where} cannot be saved, because it is {dense}")
-    is_python_float = dense.is_literal and dense.array.dtype == np.float64
-    return Part(Kind.tensor, array=dense.array.astype("f4") if is_python_float else dense.array)
+    if not dense.is_literal or dense.array.dtype != np.float64:
+        return Part(Kind.tensor, array=dense.array)
+    return Part(Kind.tensor, array=dense.array.astype("f4")) if defaults_to_float32() else None
 
 
 def _is_numbers(value: Any, depth: int = 0) -> bool:

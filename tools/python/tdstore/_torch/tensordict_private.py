@@ -13,24 +13,35 @@ from tdstore._imported import fast_path, require
 
 require("tensordict")
 
-from tensordict import LazyStackedTensorDict, NonTensorData, NonTensorStack, TensorDict  # noqa: E402
+from tensordict import (
+    LazyStackedTensorDict,
+    NonTensorData,
+    NonTensorStack,
+    TensorDict,
+    UnbatchedTensor,
+)
 
 _CPU = torch.device("cpu")
-
-
-def _same(ours: TensorDict, stock: TensorDict) -> bool:
-    """In every attribute, so that one which a later release adds is noticed."""
-    return type(ours) is TensorDict and vars(ours) == vars(stock)
 
 
 def _checked_new_unsafe() -> Any:
     size = torch.Size([1])
     entries: Any = {"a": torch.zeros(1, device="cpu")}
     made = TensorDict._new_unsafe(entries, size, _CPU, ["n"], nested=False)
-    return TensorDict._new_unsafe if _same(made, TensorDict(entries, size, _CPU, ["n"])) else None
+    holds = made["a"] is entries["a"] and (made.batch_size, made.device) == (size, _CPU)
+    # So that an attribute which a later release adds is noticed.
+    lacks_none = all(hasattr(made, name) for name in vars(TensorDict(entries, size, _CPU)))
+    return TensorDict._new_unsafe if holds and lacks_none and made.names == ["n"] else None
 
 
 _new_unsafe = fast_path(_checked_new_unsafe)
+
+
+def _fitted(value: Any, batch_size: torch.Size) -> Any:
+    """A saved UnbatchedTensor comes back as a plain tensor, which the constructor would refuse."""
+    is_dense = isinstance(value, torch.Tensor) and not value.is_nested
+    is_unbatched = is_dense and value.shape[: len(batch_size)] != batch_size
+    return UnbatchedTensor(value) if is_unbatched else value
 
 
 def unchecked(
@@ -41,6 +52,7 @@ def unchecked(
 ) -> TensorDict:
     """Takes on trust that the entries are tensors or TensorDicts of this batch size and device."""
     if _new_unsafe is None:
+        entries = {name: _fitted(value, batch_size) for name, value in entries.items()}
         return TensorDict(entries, batch_size, device, names, non_blocking=True)
     made: TensorDict = _new_unsafe(entries, batch_size, device, names, nested=False)
     return made
@@ -56,7 +68,7 @@ class Attributes(NamedTuple):
 
 def _checked_attributes() -> Attributes | None:
     size, tensor = torch.Size([1]), torch.zeros(1, device="cpu")
-    others = dict(vars(TensorDict({"a": tensor}, size, _CPU)))
+    others = dict(vars(_new_unsafe({"a": tensor}, size, _CPU, None, nested=False)))
     entries, batch_size = others.pop("_tensordict"), others.pop("_batch_size")
     holds = type(entries) is dict and entries["a"] is tensor and batch_size == size
     are_constant = all(v is None or isinstance(v, bool | torch.device) for v in others.values())

@@ -101,7 +101,7 @@ class Params:
 
     def publish(self, model: Any) -> int:
         """Returns the new version once every live node has it."""
-        weights = freeze_rows(nested_leaves(model), 0, self._output)
+        weights = freeze_rows(nested_leaves(model, self._output), 0, self._output)
         with self._lock:
             self._check_open()
             for node in self._nodes or _calls.live_nodes():
@@ -120,7 +120,7 @@ class Params:
         """Overwrites `into` from this node's newest version, and returns that, or None."""
         version = np.zeros((), np.int64)
         # As in `publish`, so that a key with a dot gets the same names both ways.
-        model = nested_leaves(into)
+        model = nested_leaves(into, self._output)
         self._replica().weights.fetch(into={"version": version, "model": model})
         return int(version) or None
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tdstore._dense import from_other_library
+from tdstore._dense import dense_array, from_other_library
 from tdstore._dtypes import NDArray, plain_dtype, stored_name
 from tdstore._forms import Dense, Group, Refused, Unset
 from tdstore._imported import is_from_tensordict, is_named_tuple, is_tensor
@@ -44,6 +44,10 @@ def freeze(value: Any, batch_rank: int = 0, reads_named_tuples: bool = False) ->
     if isinstance(value, Mapping):
         return {key: freeze(item, batch_rank, reads_named_tuples) for key, item in value.items()}
     if type(value) in (list, tuple):
+        # Torch finds another common dtype than NumPy would.
+        is_mixed = all(map(is_tensor, value)) and len({item.dtype for item in value}) > 1
+        if is_mixed and isinstance(stacked := dense_array(value), Dense):
+            return type(value)(stacked.array)
         return type(value)(freeze(item, max(batch_rank - 1, 0)) for item in value)
     if isinstance(value := from_other_library(value), np.ndarray) and value.dtype.isbuiltin == 2:
         name = stored_name(value.dtype)  # NumPy would copy one of ml_dtypes' into the pickle
