@@ -15,6 +15,7 @@ LAYERS = [
     ["store/ring"],
     ["store/encoded", "store/episodes", "store/priorities"],
     ["store/rows"],
+    ["store/subsets"],
     ["store/samplers"],
     ["store/lifecycle"],
     ["store"],

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tdstore/core/store.h"
+#include "tdstore/subset_options.h"
 #include "tdstore/tensordict.h"
 
 namespace tdstore {
@@ -15,6 +16,13 @@ namespace tdstore {
 // that the other side lacks.
 DType dtype_of(at::ScalarType type);
 at::ScalarType scalar_type_of(DType dtype);
+
+class Subset;  // in tdstore/subset.h
+
+struct GetOptions {
+  Keys keys{};
+  bool keep_shape = false;  // makes the batch size the shape of the ids
+};
 
 // One key of a store's schema.
 struct ColumnSpec {
@@ -73,6 +81,7 @@ class Store {
   TensorDict operator[](const Slice& positions) const;
   TensorDict take(const at::Tensor& positions, const Keys& keys = {}) const;
   TensorDict get(const at::Tensor& ids, const Keys& keys = {}) const;
+  TensorDict get(const at::Tensor& ids, const GetOptions& options) const;
 
   // Those that have live rows, oldest first. Without episodes these throw SchemaError.
   std::vector<Episode> episodes() const { return engine_.episodes(); }
@@ -82,6 +91,18 @@ class Store {
   int64_t episode_count() const { return engine_.episode_count(); }
   TensorDict episode(int64_t id, const Keys& keys = {}) const;
   at::Tensor episode_ids(int64_t id) const;
+  // The ids that are `offsets` steps away in the same episode, and a mask. The shapes broadcast.
+  // Where the episode has no such live step, the id is the nearest step's and the mask is false.
+  std::pair<at::Tensor, at::Tensor> shift(const at::Tensor& ids, const at::Tensor& offsets) const;
+  // The id of each row's episode, and the row's step in it.
+  std::pair<at::Tensor, at::Tensor> locate(const at::Tensor& ids) const;
+
+  // A subset copies nothing, and follows appends, evictions and updates. See tdstore/subset.h.
+  Subset subset(const SubsetOptions& options) const;
+  // Deals whole episodes into subsets, whose sizes are about these fractions.
+  std::vector<Subset> split(const std::vector<double>& fractions, uint64_t seed = 0) const;
+  // For each key, a TensorDict of "count", "mean", "std", "min", "max" and the quantiles.
+  TensorDict stats(const StatsOptions& options = {}) const;
 
   // For every process. `priority` has the shape of `ids`, or its leading dimensions, and may end in
   // ones. Evicted rows and -1 are skipped. NaN, infinite and negative values are refused.
@@ -140,6 +161,7 @@ class Store {
 
  private:
   friend class Sampler;
+  friend class Subset;
   friend Store open(const Path&, Mode, const StoreOptions&, const std::optional<TensorDict>&);
   friend Store temporary(const StoreOptions&, const std::optional<TensorDict>&, const Path&);
   explicit Store(core::Store engine);

@@ -17,6 +17,10 @@
 namespace tdstore::core {
 
 class Handle;
+class Subset;
+struct GivenIds;
+struct Located;  // these two are in core/steps.h
+struct Shifted;
 
 // One handle on a store. Every method is thread-safe, and the handle survives fork. Reads take no
 // lock and return whole rows; a write is whole or absent, even if its process is killed.
@@ -73,6 +77,8 @@ class Store {
   Batch take(std::span<const int64_t> positions, const Keys& keys = {}) const;
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
   Batch get(std::span<const int64_t> ids, const Keys& keys = {}) const;
+  // The first dimension of `ids` gives the batch's rows, and the others lead each entry's shape.
+  Batch get_in_shape(const GivenIds& ids, const Keys& keys = {}) const;
   std::vector<float> priorities(std::span<const int64_t> ids) const;
   std::vector<float> priorities() const;  // of the live rows, oldest first
 
@@ -88,6 +94,9 @@ class Store {
   std::vector<int64_t> episode_ids(int64_t id) const;
   std::vector<int64_t> episode_ids(const Episode& episode) const;
   Batch episode(int64_t id, const Keys& keys = {}) const;
+  // The rows that are `offsets` steps from `ids` in the same episodes. The two shapes broadcast.
+  Shifted shift(const GivenIds& ids, const GivenIds& offsets) const;
+  Located locate(std::span<const int64_t> ids) const;  // each row's episode and step
 
   // Zero-copy: later writes to these slots show through, and edits stay private to the view.
   Batch view(const Slice& positions, const Keys& keys = {}) const;  // not across the ring's end
@@ -137,6 +146,7 @@ class Store {
  private:
   friend class Params;
   friend class Sampler;
+  friend class Subset;
   explicit Store(std::shared_ptr<Handle> handle);
   std::shared_ptr<Handle> handle_;
 };
