@@ -79,7 +79,7 @@ class Sampler::Impl {
   void prepare(Session& session) {
     if (local_->session_serial == session.serial()) return;
     if (by_epochs() != nullptr) {
-      local_->format.emplace(session, options, by_epochs()->n_step, false);
+      local_->format.emplace(session, options, *by_epochs());
     } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
       local_->policy = uniform_policy(session, *uniform, options);
     } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
@@ -93,7 +93,7 @@ class Sampler::Impl {
   std::optional<Batch> next(Session& session, int64_t size, const Allocator& allocator) {
     prepare(session);
     if (by_epochs() != nullptr) return epochs(session, size).next(*local_->format, allocator);
-    const Draws draws(state.seed + Draws::mix(options.rank), state.batches);
+    const Draws draws = Draws::for_batch(state, options);
     Batch batch = draw_batch(session, *local_->policy, draws, size, state.beta, allocator);
     ++state.batches;
     return batch;
@@ -159,8 +159,9 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
       std::optional<Batch> batch = impl_->next(session, size, allocator);
       if (!batch && is_fresh && reading.is_whole(oldest)) {
         fail<EmptyError>(
-            "{} has too few rows for a batch whose n-step future is written; write more first",
-            session.home().name());
+            "{} has too few rows for a batch whose {}; write more first", session.home().name(),
+            impl_->by_epochs()->n_step ? "n-step future is written"
+                                       : "windows need no step that is evicted or not yet written");
       }
       return batch;
     });

@@ -25,6 +25,9 @@ struct SamplerOptions {
   std::optional<std::string> mask_key = "mask";  // false for padding
   std::optional<std::string> gamma_key = "gamma";
   std::optional<std::string> steps_key = "steps_to_next_obs";
+  std::optional<std::string> window_mask_key = "window_mask";  // false past an episode's edge
+  std::string future_key = "future";
+  std::optional<std::string> future_steps_key = "steps_to_future";
 };
 
 // Turns each row into a transition over up to `steps` steps of its episode. The reward becomes the
@@ -40,12 +43,35 @@ struct NStep {
   Keys next_keys{};
 };
 
+// Takes a key, with all that is under it, from several steps around each drawn row. With the
+// offsets
+// {-1, 0}, a batch of 64 has that key as [64, 2, ...]: the step before each row, and the row
+// itself.
+//
+// Past the start or the end of the episode, the nearest step is repeated, and the key's mask under
+// "window_mask" is false. A row is skipped if it needs a step that is evicted or not yet written.
+struct KeyWindow {
+  Key key{};
+  std::vector<int64_t> offsets{};
+};
+
+// Adds these keys, under "future", from one row of the same episode that is 0 or more steps ahead.
+struct Future {
+  Keys keys{};
+  // Without it, each step that is written so far is as likely. With it, the chance of going at
+  // least d steps is discount ^ d, and a distance past the last step gives the last step.
+  std::optional<double> discount{};
+};
+
 struct UniformOptions {
   // Without it, an epoch covers the rows that are live at its start, once each.
   bool replacement = true;
   bool drop_last = false;
   bool shuffle = true;
   std::optional<NStep> n_step{};
+  // These two go together, but not with n_step.
+  std::vector<KeyWindow> windows{};
+  std::optional<Future> future{};
 };
 
 // A row is drawn in proportion to q = (priority + eps) ^ alpha.
@@ -55,6 +81,9 @@ struct PrioritizedOptions {
   double beta = 0.4;
   double eps = 1e-8;
   std::optional<NStep> n_step{};
+  // These two go together, but not with n_step.
+  std::vector<KeyWindow> windows{};
+  std::optional<Future> future{};
 };
 
 enum class SliceBy : uint8_t {

@@ -1,9 +1,11 @@
 #include "store/encoded/unpack.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "format/checksum.h"
+#include "format/golden_ratio.h"
 #include "store/encoded/compression.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/thread_pool.h"
@@ -14,7 +16,7 @@ namespace {
 
 // Decoding takes about as long as copying this many times the bytes.
 constexpr int64_t kDecodeCost = 8;
-// How far back a piece is looked for in its own row, to copy it rather than decode it again.
+// How far back a piece is looked for in its own row.
 constexpr size_t kMostRepeatDistance = 32;
 
 // Every piece of the job, a row's all together.
@@ -38,8 +40,12 @@ class Unpacker {
     int64_t cost = 0;
     for (size_t at = 0; at < pieces_.size(); ++at) cost += check_size(at);
     if (cost >= os::kLongWorkBytes) os::before_long_work();
+    DecodedPieces own_decoded;
+    DecodedPieces& decoded = job_.decoded != nullptr ? *job_.decoded : own_decoded;
+    std::vector<size_t> waiting;
     if (job_.out != nullptr) {
       for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
+      waiting = find_repeats(decoded);
     }
 
     const Paging::Read read(paging, std::ssize(pieces_), cost, [&](int64_t at) {
@@ -48,6 +54,23 @@ class Unpacker {
     for_each_index(job_.ids.size(), cost, [&](size_t row) {
       const os::RacyReads racy;
       for (size_t at = row * row_pieces_; at < (row + 1) * row_pieces_; ++at) decode(at);
+    });
+    // A piece that could not be decoded is of no use to its repeats, which find that out
+    // themselves.
+    if (std::ranges::any_of(pieces_, &Piece::is_lost)) {
+      decoded.clear();
+      waiting.clear();
+      const os::RacyReads racy;
+      for (size_t at = 0; at < pieces_.size(); ++at) {
+        pieces_[at].waits = false;
+        if (std::exchange(pieces_[at].same, nullptr) != nullptr) decode(at);
+      }
+    }
+    int64_t repeated_bytes = 0;
+    for (const size_t at : waiting) repeated_bytes += pieces_[at].bytes;
+    for_each_index(waiting.size(), repeated_bytes, [&](size_t i) {
+      const Piece& piece = pieces_[waiting[i]];
+      std::memcpy(piece.out, piece.same, piece.bytes);
     });
 
     std::vector<LostPiece> lost;
@@ -62,7 +85,9 @@ class Unpacker {
   struct Piece {
     std::byte* out = nullptr;
     int64_t bytes = 0;
-    const int64_t* sizes = nullptr;  // null unless the reference is wanted and sound
+    const int64_t* sizes = nullptr;   // null unless the reference is wanted and sound
+    const std::byte* same = nullptr;  // where an equal piece is decoded to
+    bool waits = false;               // until `same` is surely filled
     bool is_lost = false;
   };
 
@@ -152,26 +177,42 @@ class Unpacker {
         static_cast<uint32_t>(format::checksum(stored.data(), stored.size())) != places_[at].hash) {
       piece.is_lost = true;
     }
-    if (piece.out == nullptr) return;
+    if (piece.out == nullptr || piece.waits) return;
     if (stored.empty() || piece.is_lost) {
       std::memset(piece.out, 0, piece.bytes);
     } else if (std::ssize(stored) == piece.bytes) {
       std::memcpy(piece.out, stored.data(), piece.bytes);
-    } else if (const Piece* same = decoded_in_row(at)) {
-      std::memcpy(piece.out, same->out, piece.bytes);
+    } else if (piece.same != nullptr) {
+      std::memcpy(piece.out, piece.same, piece.bytes);
     } else {
       piece.is_lost = !decompress_piece(stored, {piece.out, static_cast<size_t>(piece.bytes)});
     }
   }
 
-  const Piece* decoded_in_row(size_t at) const {
-    for (size_t back = 1; back <= std::min(at % row_pieces_, kMostRepeatDistance); ++back) {
-      const Piece& earlier = pieces_[at - back];
-      if (stored_[at - back] == stored_[at] && earlier.bytes == pieces_[at].bytes &&
-          !earlier.is_lost)
-        return &earlier;
+  // A piece that repeats one of its own row is copied at once, while that one is in the cache. This
+  // returns the other repeats, which must wait until every thread has finished decoding.
+  std::vector<size_t> find_repeats(DecodedPieces& decoded) {
+    const auto is_compressed = [&](size_t at) {
+      return places_[at].size > 0 && places_[at].size < pieces_[at].bytes;
+    };
+    std::vector<size_t> waiting;
+    size_t count = 0;
+    for (size_t at = 0; at < pieces_.size(); ++at) count += is_compressed(at) ? 1 : 0;
+    if (count == 0) return waiting;
+    decoded.reserve(count);
+    for (size_t at = 0; at < pieces_.size(); ++at) {
+      if (!is_compressed(at)) continue;
+      Piece& piece = pieces_[at];
+      const std::byte* first =
+          decoded.note({places_[at].segment, places_[at].offset, piece.bytes, piece.out});
+      if (first == piece.out) continue;
+      piece.same = first;
+      const size_t in_row = std::min(at % row_pieces_, kMostRepeatDistance);
+      piece.waits = std::ranges::count(std::span(pieces_).subspan(at - in_row, in_row), first,
+                                       &Piece::out) == 0;
+      if (piece.waits) waiting.push_back(at);
     }
-    return nullptr;
+    return waiting;
   }
 
   const Unpack& job_;
@@ -183,6 +224,30 @@ class Unpacker {
 };
 
 }  // namespace
+
+void DecodedPieces::reserve(size_t more) {
+  if (2 * (used_ + more) <= entries_.size()) return;
+  const std::vector<Decoded> old =
+      std::exchange(entries_, std::vector<Decoded>(std::bit_ceil(2 * (used_ + more))));
+  used_ = 0;
+  for (const Decoded& piece : old) {
+    if (piece.out != nullptr) note(piece);
+  }
+}
+
+const std::byte* DecodedPieces::note(const Decoded& piece) {
+  const uint64_t name = static_cast<uint64_t>(piece.segment) * format::kGoldenRatio + piece.offset;
+  for (size_t place = name * format::kGoldenRatio >> 32;; ++place) {
+    Decoded& entry = entries_[place & (entries_.size() - 1)];
+    if (entry.out == nullptr) {
+      entry = piece;
+      ++used_;
+    }
+    if (entry.segment == piece.segment && entry.offset == piece.offset &&
+        entry.bytes == piece.bytes)
+      return entry.out;
+  }
+}
 
 std::vector<LostPiece> unpack(Segments& segments, Paging& paging, const Reading& reading,
                               const Unpack& job) {

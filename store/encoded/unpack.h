@@ -14,6 +14,28 @@ struct References {
   Bytes rows;
 };
 
+// The compressed pieces that one read has decoded, and where it has put them. Windows overlap and
+// rows share frames, so a read may need a piece many times, and copying is quicker than decoding.
+class DecodedPieces {
+ public:
+  struct Decoded {
+    int64_t segment = 0;
+    int64_t offset = 0;
+    int64_t bytes = 0;
+    const std::byte* out = nullptr;  // null in an entry that is free
+  };
+
+  // Makes room for this many more pieces.
+  void reserve(size_t more);
+  // Returns where the piece first went. That is `piece.out` if it has not been noted before.
+  const std::byte* note(const Decoded& piece);
+  void clear() { *this = {}; }
+
+ private:
+  std::vector<Decoded> entries_;  // a hash table with linear probing
+  size_t used_ = 0;
+};
+
 struct Unpack {
   std::span<const References> columns;
   std::span<const int64_t> ids;
@@ -22,6 +44,8 @@ struct Unpack {
   bool checks_hashes = false;
   // Has the dense columns allocated, and receives the others. May be null.
   Batch* out = nullptr;
+  // For a batch that several jobs fill. May be null.
+  DecodedPieces* decoded = nullptr;
 };
 
 struct LostPiece {

@@ -67,6 +67,7 @@ void Catalogue::scan_to(const Trail& trail, int64_t stop, int64_t max_bytes) {
 
 void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
   for (Starts& starts : starts_) starts.update(episode, is_live);
+  if (index_ && !index_->set(episode.id, is_live ? &episode : nullptr)) index_.reset();
   if (is_live && !episode.has_ended) {
     unseen_.insert(episode.id);
     return;
@@ -154,6 +155,12 @@ void Catalogue::find_ends(Trail& trail, int64_t ends_marked) {
       waiting_[trail.link(episode.last.id).writer].insert(id);
     }
   }
+}
+
+void Catalogue::index_records() {
+  if (index_) return;
+  index_.emplace(records_.size());
+  for (const auto& [id, episode] : records_) index_->set(id, &episode);
 }
 
 Starts& Catalogue::starts(const SliceNeed& need) {

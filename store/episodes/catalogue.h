@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "store/episodes/record_index.h"
 #include "store/episodes/starts.h"
 
 namespace tdstore::core {
@@ -28,6 +29,10 @@ class Catalogue {
   void find_ends(Trail& trail, int64_t ends_marked);
 
   const Records& records() const { return records_; }
+  // For finding many records by id. Call index_records() after each advance() that precedes these.
+  void index_records();
+  const EpisodeRecord* find(int64_t id) const { return index_->find(id); }  // null if it is absent
+  [[gnu::always_inline]] void prefetch(int64_t id) const { index_->prefetch(id); }
   // Valid until the next call.
   Starts& starts(const SliceNeed& need);
 
@@ -48,6 +53,7 @@ class Catalogue {
   int64_t tail_ = 0;
   int64_t bytes_ = 0;  // roughly
   Records records_;
+  std::optional<RecordIndex> index_;
   // The episodes that have not ended. Those that find_ends() has seen as they are now are filed by
   // writer, and need no other look until that goes or end_episode() is called.
   std::set<int64_t> unseen_;

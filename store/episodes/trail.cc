@@ -5,9 +5,13 @@
 
 #include "store/episodes/episodes.h"
 #include "store/os/pages.h"
-#include "store/os/racy_reads.h"
 
 namespace tdstore::core {
+namespace {
+
+constexpr int64_t kMostPrefetchedSteps = 16;
+
+}  // namespace
 
 Trail::Trail(Episodes& episodes, const Reading& reading)
     : episodes_(episodes), reading_(reading), window_(reading.window()), slot_(window_) {
@@ -26,24 +30,21 @@ Trail::Trail(Episodes& episodes, const Reading& reading)
     gap_ = newest - previous;
 }
 
-Link Trail::link(int64_t id) const {
-  const os::RacyReads racy;
-  return links_[slot_(id)];
-}
+Ring& Trail::ring() const { return episodes_.ring_; }
 
 int64_t Trail::successor(int64_t id) const {
   return __atomic_load_n(successors_ + slot_(id), __ATOMIC_RELAXED);
 }
 
+inline void Trail::prefetch_link(int64_t id) const {
+  const Link* link = links_ + slot_(std::min(id, window_.head - 1));
+  __builtin_prefetch(link);
+  __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
+  asm volatile("");  // to GCC a function that only prefetches has no effect
+}
+
 void Trail::prefetch(int64_t id, int64_t steps) const {
-  constexpr int64_t kMostRows = 16;
   constexpr int64_t kMostColdRows = 4096;
-  const auto fetch = [&](int64_t row) {
-    const Link* link = links_ + slot_(std::min(row, window_.head - 1));
-    __builtin_prefetch(link);
-    __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
-    asm volatile("");  // to GCC a function that only prefetches has no effect
-  };
   if (episodes_.ring_.paging().is_in_doubt()) {
     const int64_t rows = steps < window_.size() / gap_ ? steps * gap_ + 1 : window_.size();
     const int64_t count =
@@ -51,9 +52,20 @@ void Trail::prefetch(int64_t id, int64_t steps) const {
     os::ask_for_pages(std::as_bytes(std::span(links_ + slot_(id), count)));
   }
   if (gap_ == 1) {
-    fetch(id + steps);
+    prefetch_link(id + steps);
   } else {
-    for (int64_t i = 0; i <= std::min(steps, kMostRows); ++i) fetch(id + i * gap_);
+    for (int64_t i = 0; i <= std::min(steps, kMostPrefetchedSteps); ++i)
+      prefetch_link(id + i * gap_);
+  }
+}
+
+void Trail::prefetch_around(int64_t id, int64_t before, int64_t after) const {
+  prefetch(id, after);
+  if (gap_ == 1) {
+    prefetch_link(std::max(id - before, window_.tail));
+  } else {
+    for (int64_t i = 1; i <= std::min(before, kMostPrefetchedSteps); ++i)
+      prefetch_link(std::max(id - i * gap_, window_.tail));
   }
 }
 
@@ -61,6 +73,20 @@ bool Trail::is_at(int64_t id, int64_t episode, int64_t step) const {
   if (id < window_.tail || id >= window_.head) return false;
   const Link found = link(id);
   return found.episode == episode && std::cmp_equal(uint64_t{found.step}, step);
+}
+
+bool Trail::are_consecutive(int64_t first, int64_t last) const {
+  if (first < window_.tail || last >= window_.head) return false;
+  const Link found = link(last);
+  const int64_t first_step = static_cast<int64_t>(found.step) - (last - first);
+  // One link is enough where the episode has no gap from its start to there.
+  return first_step >= 0 &&
+         (found.episode == first - first_step || is_at(first, found.episode, first_step));
+}
+
+bool Trail::is_start(int64_t id) const {
+  const Link found = link(id);
+  return found.step == 0 && found.lacks_start == 0;
 }
 
 int64_t Trail::next(int64_t id) {
@@ -75,28 +101,26 @@ int64_t Trail::next(int64_t id) {
   return found;
 }
 
+int64_t Trail::jump(int64_t id, int64_t steps) const {
+  const Link from = link(id);
+  const int64_t step = static_cast<int64_t>(from.step) + steps;
+  const bool has_previous = from.previous >= window_.tail && from.previous < id;
+  const int64_t gap = steps < 0 && has_previous ? id - from.previous : gap_;
+  if (gap <= window_.size() / std::abs(steps) && is_at(id + steps * gap, from.episode, step))
+    return id + steps * gap;
+  return steps > 0 && is_at(id + steps, from.episode, step) ? id + steps : kNoRow;
+}
+
 int64_t Trail::ahead(int64_t id, int64_t steps) {
   if (steps >= window_.head - id) return kNoRow;
-  if (steps > 1) {
-    const Link from = link(id);
-    const int64_t step = static_cast<int64_t>(from.step) + steps;
-    if (gap_ <= window_.size() / steps && is_at(id + steps * gap_, from.episode, step))
-      return id + steps * gap_;
-    if (is_at(id + steps, from.episode, step)) return id + steps;
-  }
+  if (const int64_t row = steps > 1 ? jump(id, steps) : kNoRow; row != kNoRow) return row;
   for (; steps > 0 && id != kNoRow; --steps) id = next(id);
   return id;
 }
 
 int64_t Trail::behind(int64_t id, int64_t steps) const {
-  const Link from = link(id);
-  const int64_t step = static_cast<int64_t>(from.step) - steps;
-  if (step < 0) return kNoRow;
-  if (steps > 1 && from.previous >= window_.tail && from.previous < id) {
-    const int64_t gap = id - from.previous;
-    if (gap <= window_.size() / steps && is_at(id - steps * gap, from.episode, step))
-      return id - steps * gap;
-  }
+  if (static_cast<int64_t>(link(id).step) < steps) return kNoRow;
+  if (const int64_t row = steps > 1 ? jump(id, -steps) : kNoRow; row != kNoRow) return row;
   for (; steps > 0; --steps) {
     const int64_t previous = link(id).previous;
     if (previous < window_.tail || previous >= id) return kNoRow;
@@ -107,15 +131,7 @@ int64_t Trail::behind(int64_t id, int64_t steps) const {
 
 int64_t Trail::follow(int64_t id, int64_t stride, std::span<int64_t> out) {
   const int64_t count = std::ssize(out);
-  const int64_t reach = (count - 1) * stride;
-  // One link is enough where the episode has no gap from its start to there.
-  const auto is_unbroken = [&] {
-    const Link last = link(id + reach);
-    const auto step = static_cast<int64_t>(last.step);
-    return step >= reach &&
-           (last.episode == id + reach - step || is_at(id, last.episode, step - reach));
-  };
-  if (gap_ == 1 && reach < window_.head - id && is_unbroken()) {
+  if (gap_ == 1 && are_consecutive(id, id + (count - 1) * stride)) {
     for (int64_t i = 0; i < count; ++i) out[i] = id + i * stride;
     return count;
   }

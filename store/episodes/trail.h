@@ -4,6 +4,7 @@
 #include <span>
 
 #include "store/episodes/streams.h"
+#include "store/os/racy_reads.h"
 #include "store/ring/reading.h"
 
 namespace tdstore::core {
@@ -18,26 +19,39 @@ class Trail {
   Trail(Episodes& episodes, const Reading& reading);
 
   const Reading& reading() const { return reading_; }
+  Ring& ring() const;
   const Window& window() const { return window_; }
   // Of a row in the window.
-  Link link(int64_t id) const;
+  Link link(int64_t id) const {
+    const os::RacyReads racy;
+    return links_[slot_(id)];
+  }
   int64_t successor(int64_t id) const;  // a hint
   // Fetches what follow() will need for a row and the steps after it.
   void prefetch(int64_t id, int64_t steps) const;
+  void prefetch_around(int64_t id, int64_t before, int64_t after) const;
 
   // These give kNoRow if the window has no such row.
   int64_t next(int64_t id);
   int64_t ahead(int64_t id, int64_t steps);
   int64_t behind(int64_t id, int64_t steps) const;
+  // Looks only where evenly spaced steps would put the row. `steps` may be negative, but not zero.
+  int64_t jump(int64_t id, int64_t steps) const;
   // Fills `out` with `id` and every `stride`-th row after it. Returns how many there are.
   int64_t follow(int64_t id, int64_t stride, std::span<int64_t> out);
 
   bool is_at(int64_t id, int64_t episode, int64_t step) const;
+  // Whether the window has all these rows, as consecutive steps of one episode.
+  bool are_consecutive(int64_t first, int64_t last) const;
+  // Whether the row's episode began with it, rather than with steps that were lost.
+  bool is_start(int64_t id) const;
   // For a row with no successor in the window: whether it never will have one.
   bool is_end(int64_t id);
   bool is_writer_gone(uint32_t writer);
 
  private:
+  void prefetch_link(int64_t id) const;
+
   Episodes& episodes_;
   const Reading& reading_;
   Window window_;

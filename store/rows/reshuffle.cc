@@ -69,6 +69,11 @@ void replace_rows(Batch& batch, const std::map<int64_t, Batch>& items) {
   }
 }
 
+std::shared_ptr<const Schema> with_leading_shape(Schema schema, std::span<const int64_t> shape) {
+  for (Entry& entry : schema) entry.shape.insert(entry.shape.begin(), shape.begin(), shape.end());
+  return std::make_shared<Schema>(std::move(schema));
+}
+
 void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kept) {
   std::vector<GatherColumn> columns;
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {

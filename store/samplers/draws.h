@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "format/golden_ratio.h"
+#include "tdstore/sampling.h"
 
 namespace tdstore::core {
 
@@ -11,6 +12,9 @@ namespace tdstore::core {
 class Draws {
  public:
   Draws(uint64_t seed, uint64_t batch) : state_(mix(mix(seed) + batch * format::kGoldenRatio)) {}
+  static Draws for_batch(const SamplerState& state, const SamplerOptions& options) {
+    return {state.seed + mix(options.rank), state.batches};
+  }
 
   // Scaling, unlike a remainder, needs no division. Its bias is at most count / 2^64.
   int64_t below(int64_t count) {

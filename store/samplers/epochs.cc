@@ -75,7 +75,8 @@ std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allo
     }
     if (is_lone && count < least) return nothing();
     reached = position;
-    return rows.plan(count, allocator);
+    Draws draws = Draws::for_batch(state, options);
+    return rows.plan(count, draws, allocator);
   };
   Batch batch = read_rows(session, std::cref(plan), {}, allocator);
   if (!reached) {

@@ -29,8 +29,8 @@ Keys keys_to_sample(Session& session, const SamplerOptions& options) {
 
 Layout::Layout(Session& session, const SamplerOptions& options, Wanted wanted) {
   Table& table = session.table_or_fail();
-  boost::container::static_vector<AddedKey, 5> added;
-  boost::container::static_vector<int32_t*, 5> positions;
+  boost::container::static_vector<AddedKey, 6> added;
+  boost::container::static_vector<int32_t*, 6> positions;
   const auto add = [&](bool applies, const std::optional<std::string>& name, DType dtype,
                        std::string_view option, int32_t& position) {
     if (!applies || !name) return;
@@ -42,10 +42,31 @@ Layout::Layout(Session& session, const SamplerOptions& options, Wanted wanted) {
   add(wanted.mask, options.mask_key, DType::boolean, "mask_key", mask);
   add(wanted.n_step, options.gamma_key, DType::float32, "gamma_key", gamma);
   add(wanted.n_step, options.steps_key, DType::int64, "steps_key", steps);
+  add(wanted.future, options.future_steps_key, DType::int64, "future_steps_key", future_steps);
   selection = table.select(keys_to_sample(session, options), {added.data(), added.size()});
   auto next = static_cast<int32_t>(selection->schema->size() - added.size());
   for (int32_t* position : positions) *position = next++;
   repeats = format::byte_size(DType::uint8, selection->schema->front().shape);
+}
+
+int32_t add_group(Schema& schema, const std::string& name, std::string_view option, Shape shape) {
+  if (std::any_of(schema.begin() + 1, schema.end(),
+                  [&](const Entry& entry) { return entry.parent == 0 && entry.name == name; })) {
+    fail<SchemaError>(
+        "the batch has a key {} already, so the sampler's needs another name: pass {}=",
+        quote(name), option);
+  }
+  schema.push_back({.name = name, .is_group = true, .shape = std::move(shape)});
+  return static_cast<int32_t>(schema.size() - 1);
+}
+
+void warn_of_endless_episodes(Session& session, std::string_view who, int64_t steps) {
+  if (steps == 0 || !session.episodes().end_only_with_their_writers()) return;
+  session.home().warn(
+      fmt::format("a change of episode_key ends no episode of {}, so {} cannot draw the last {} "
+                  "steps of an episode until its writer closes; call end_episode(), or create the "
+                  "store with end_keys=",
+                  session.home().name(), who, steps));
 }
 
 }  // namespace tdstore::core

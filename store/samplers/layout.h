@@ -15,6 +15,7 @@ struct Layout {
     bool weight = false;
     bool mask = false;
     bool n_step = false;
+    bool future = false;
   };
 
   Layout(Session& session, const SamplerOptions& options, Wanted wanted);
@@ -42,6 +43,14 @@ struct Layout {
   int32_t mask = 0;
   int32_t gamma = 0;
   int32_t steps = 0;
+  int32_t future_steps = 0;
 };
+
+// Adds a group at the root of a batch, and returns its position. Throws SchemaError if the name is
+// taken, and says to pass `option`.
+int32_t add_group(Schema& schema, const std::string& name, std::string_view option, Shape shape);
+
+// Warns if `who`, which needs `steps` more steps after each row, must wait for writers to close.
+void warn_of_endless_episodes(Session& session, std::string_view who, int64_t steps);
 
 }  // namespace tdstore::core

@@ -155,13 +155,7 @@ Transitions::Transitions(Session& session, const Layout& layout, const NStep& op
   from_first_.schema = from_last_.schema = std::move(schema);
   if (steps == 1) return;
   if (flags.empty()) warn_of_unknown_ends(session, from_first_);
-  if (!terminated_ && session.episodes().end_only_with_their_writers()) {
-    session.home().warn(
-        fmt::format("a change of episode_key ends no episode of {}, so n_step cannot draw the last "
-                    "{} steps of an episode until its writer closes; call end_episode(), or create "
-                    "the store with end_keys=",
-                    session.home().name(), steps - 1));
-  }
+  if (!terminated_) warn_of_endless_episodes(session, "n_step", steps - 1);
 }
 
 bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const {

@@ -11,8 +11,7 @@ class PrioritizedPolicy : public Policy {
  public:
   PrioritizedPolicy(Session& session, const PrioritizedOptions& prioritized,
                     const SamplerOptions& options)
-      : format_(session, options, prioritized.n_step, true),
-        masses_(prioritized.alpha, prioritized.eps) {}
+      : format_(session, options, prioritized), masses_(prioritized.alpha, prioritized.eps) {}
 
   std::optional<Plan> plan(const Request& request) override {
     masses_.follow(request.session, request.reading);
@@ -20,15 +19,15 @@ class PrioritizedPolicy : public Policy {
     masses_.require_some(request.session);
     RowPlanner rows(format_, request.session, request.reading, request.count);
     masses_.draw(request.draws, rows.ids);
-    if (rows.looks_ahead()) {
+    if (rows.can_refuse()) {
       for (const int64_t id : rows.ids) rows.prefetch(id);
       for (int64_t i = 0; i < request.count; ++i) {
         for (int64_t id = rows.ids[i]; !rows.choose(i, id);) {
-          if (!masses_.draw_another(request.draws, id)) rows.fail_no_future();
+          if (!masses_.draw_another(request.draws, id)) rows.fail_all_refused();
         }
       }
     }
-    std::optional<Plan> plan = rows.plan(request.count, request.allocator);
+    std::optional<Plan> plan = rows.plan(request.count, request.draws, request.allocator);
     if (!plan) return std::nullopt;
     const int64_t* chosen = plan->lines[0].ids.data();
     format_.layout.put<float>(

@@ -1,32 +1,78 @@
 #include "store/samplers/row_planner.h"
 
 namespace tdstore::core {
+namespace {
+
+// A key that has a window is read even if `keys` leaves it out.
+Layout layout_with_windows(Session& session, const SamplerOptions& options,
+                           std::span<const KeyWindow> windows, Layout::Wanted wanted) {
+  if (windows.empty()) return {session, options, wanted};
+  Keys keys;
+  for (const KeyWindow& window : windows) keys.push_back(window.key);
+  session.table_or_fail().select(keys);  // throws for one that is missing
+  SamplerOptions wider = options;
+  if (!wider.keys.empty()) wider.keys.insert(wider.keys.end(), keys.begin(), keys.end());
+  return {session, wider, wanted};
+}
+
+}  // namespace
 
 RowFormat::RowFormat(Session& session, const SamplerOptions& options,
-                     const std::optional<NStep>& n_step, bool with_importance_weights)
-    : layout(session, options, {.weight = with_importance_weights, .n_step = n_step.has_value()}) {
+                     const std::optional<NStep>& n_step, std::span<const KeyWindow> key_windows,
+                     const std::optional<Future>& future, bool with_importance_weights)
+    : layout(layout_with_windows(session, options, key_windows,
+                                 {.weight = with_importance_weights,
+                                  .n_step = n_step.has_value(),
+                                  .future = future.has_value()})) {
   if (n_step) transitions.emplace(session, layout, *n_step);
+  if (key_windows.empty() && !future) return;
+  session.episodes().require();
+  const auto schema = std::make_shared<Schema>(*layout.selection->schema);
+  anchor_keys = *layout.selection;
+  anchor_keys->schema = schema;
+  if (future) goals.emplace(session.table_or_fail(), *future, options.future_key, schema);
+  if (key_windows.empty()) return;
+  windows.emplace(key_windows, options.window_mask_key, schema, *anchor_keys);
+  warn_of_endless_episodes(session, "a sampler with windows", windows->highest_offset());
 }
 
 RowPlanner::RowPlanner(const RowFormat& format, Session& session, const Reading& reading,
                        int64_t count)
     : format_(format), session_(session), reading_(reading) {
-  const int64_t steps = format.transitions ? format.transitions->steps : 1;
-  check_fits_memory(static_cast<double>(count), format.layout.selection->row_bytes + 32 * steps);
+  if (format.transitions && format.transitions->steps > 1) path_size_ = format.transitions->steps;
+  if (format.windows) path_size_ = format.windows->path_size();
+  check_fits_memory(static_cast<double>(count),
+                    format.layout.selection->row_bytes + 32 * std::max<int64_t>(path_size_, 1) +
+                        (format.windows ? format.windows->item_bytes() : 0) +
+                        (format.goals ? format.goals->item_bytes() + 64 : 0));
   ids.resize(count);
-  if (steps == 1) return;
-  trail_.emplace(session.episodes(), reading);
-  paths_.resize(count * steps);
+  if (path_size_ == 0 && !format.goals) return;
+  finder_ = std::make_unique<StepFinder>(session.episodes(), reading);
+  paths_.resize(count * path_size_);
 }
 
-std::optional<Plan> RowPlanner::plan(int64_t count, const Allocator& allocator) {
+void RowPlanner::prefetch(int64_t id) {
+  const Trail& trail = finder_->trail();
+  if (format_.windows) {
+    trail.prefetch_around(id, -format_.windows->lowest_offset(), format_.windows->highest_offset());
+  } else {
+    trail.prefetch(id, path_size_ - 1);
+  }
+}
+
+std::optional<Plan> RowPlanner::plan(int64_t count, Draws& draws, const Allocator& allocator) {
   const Layout& layout = format_.layout;
   ids.resize(count);
+  paths_.resize(count * path_size_);
   std::optional<Plan> plan;
   if (const std::optional<Transitions>& transitions = format_.transitions) {
-    const auto paths = trail_ ? std::span(paths_.data(), count * transitions->steps) : ids;
-    plan = transitions->plan(session_, reading_, layout, paths, allocator);
+    plan = transitions->plan(session_, reading_, layout, can_refuse() ? paths_ : ids, allocator);
     if (!plan) return std::nullopt;
+  } else if (format_.anchor_keys) {
+    plan.emplace(*format_.anchor_keys, std::move(ids));
+    plan->oldest = plan->lines[0].ids;
+    if (format_.windows) format_.windows->add_to(*plan, paths_, allocator);
+    if (format_.goals) format_.goals->add_to(*plan, *finder_, draws, layout, allocator);
   } else {
     plan.emplace(*layout.selection, std::move(ids));
   }
@@ -36,7 +82,14 @@ std::optional<Plan> RowPlanner::plan(int64_t count, const Allocator& allocator) 
   return plan;
 }
 
-void RowPlanner::fail_no_future() const {
+void RowPlanner::fail_all_refused() const {
+  if (format_.windows) {
+    fail<EmptyError>(
+        "every row of {} that could be drawn needs a step that is evicted or not yet written, for "
+        "windows from offset {} to {}; write more first, end the episodes, or shorten the windows",
+        session_.home().name(), format_.windows->lowest_offset(),
+        format_.windows->highest_offset());
+  }
   fail<EmptyError>(
       "no row of {} that could be drawn has {} steps of its episode written, or the "
       "episode's end; write more first, or lower n_step",

@@ -1,39 +1,58 @@
-// The rows or transitions of one batch, from the chosen ids to a plan.
+// The items of one batch, from the chosen ids to a plan. An item is a row, a transition, or a row
+// with windows and a goal.
 #pragma once
 
+#include "store/samplers/goals.h"
 #include "store/samplers/n_step.h"
+#include "store/samplers/windows.h"
 
 namespace tdstore::core {
 
+// What a sampler makes of each row that it draws.
 struct RowFormat {
-  RowFormat(Session& session, const SamplerOptions& options, const std::optional<NStep>& n_step,
-            bool with_importance_weights);
+  RowFormat(Session& session, const SamplerOptions& options, const UniformOptions& uniform)
+      : RowFormat(session, options, uniform.n_step, uniform.windows, uniform.future, false) {}
+  RowFormat(Session& session, const SamplerOptions& options, const PrioritizedOptions& prioritized)
+      : RowFormat(session, options, prioritized.n_step, prioritized.windows, prioritized.future,
+                  true) {}
 
   Layout layout;
   std::optional<Transitions> transitions;
+  std::optional<Windows> windows;
+  std::optional<Goals> goals;
+  std::optional<Selection> anchor_keys;  // with windows or goals: those of the drawn row itself
+
+ private:
+  RowFormat(Session& session, const SamplerOptions& options, const std::optional<NStep>& n_step,
+            std::span<const KeyWindow> key_windows, const std::optional<Future>& future,
+            bool with_importance_weights);
 };
 
+// Planning a batch:
+//  1. A chooser proposes a row for each item. It proposes another if choose() refuses one.
+//  2. choose() follows the row's links, for a transition or for windows.
+//  3. plan() draws any goals, and lists the rows that each key is to be copied from.
 class RowPlanner {
  public:
   // The reading's window must have a row, and stay as it is.
   RowPlanner(const RowFormat& format, Session& session, const Reading& reading, int64_t count);
 
   // Whether choose() can refuse a row.
-  bool looks_ahead() const { return trail_.has_value(); }
-  void prefetch(int64_t id) const { trail_->prefetch(id, format_.transitions->steps - 1); }
-  // Makes row `id` item `index`. False if its future is not written yet.
+  bool can_refuse() const { return path_size_ > 0; }
+  void prefetch(int64_t id);
+  // Makes row `id` item `index`. False if it needs a step that is evicted or not yet written.
   bool choose(int64_t index, int64_t id) {
     ids[index] = id;
-    if (!trail_) return true;
-    const int64_t steps = format_.transitions->steps;
-    return format_.transitions->trace(*trail_, id,
-                                      {paths_.data() + index * steps, static_cast<size_t>(steps)});
+    if (!can_refuse()) return true;
+    const std::span path(paths_.data() + index * path_size_, path_size_);
+    return format_.windows ? format_.windows->trace(*finder_, id, path)
+                           : format_.transitions->trace(finder_->trail(), id, path);
   }
   // Plans the first `count` items, and uses up `ids`, which become the plan's first line. Returns
   // nothing if the read must start again.
-  std::optional<Plan> plan(int64_t count, const Allocator& allocator);
+  std::optional<Plan> plan(int64_t count, Draws& draws, const Allocator& allocator);
 
-  [[noreturn]] void fail_no_future() const;
+  [[noreturn]] void fail_all_refused() const;
 
   std::vector<int64_t> ids;
 
@@ -41,7 +60,9 @@ class RowPlanner {
   const RowFormat& format_;
   Session& session_;
   const Reading& reading_;
-  std::optional<Trail> trail_;
+  // Not an optional, which GCC would fill with zeros for every batch.
+  std::unique_ptr<StepFinder> finder_;
+  int64_t path_size_ = 0;
   std::vector<int64_t> paths_;
 };
 

@@ -1,6 +1,7 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
 #include "store/encoded/padding.h"
+#include "store/rows/reshuffle.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
@@ -52,11 +53,8 @@ class SlicePolicy : public Policy {
  private:
   // A batch's row is a slice.
   const std::shared_ptr<const Schema>& schema_of(int64_t width) {
-    if (!schema_ || schema_->front().shape[0] != width) {
-      Schema schema = *layout_.selection->schema;
-      for (Entry& entry : schema) entry.shape.insert(entry.shape.begin(), width);
-      schema_ = std::make_shared<Schema>(std::move(schema));
-    }
+    if (!schema_ || schema_->front().shape[0] != width)
+      schema_ = with_leading_shape(*layout_.selection->schema, {&width, 1});
     return schema_;
   }
 

@@ -8,8 +8,8 @@ namespace {
 
 class UniformPolicy : public Policy {
  public:
-  UniformPolicy(Session& session, const std::optional<NStep>& n_step, const SamplerOptions& options)
-      : format_(session, options, n_step, false) {}
+  UniformPolicy(Session& session, const UniformOptions& uniform, const SamplerOptions& options)
+      : format_(session, options, uniform) {}
 
   std::optional<Plan> plan(const Request& request) override {
     request.reading.refresh(1);
@@ -17,16 +17,16 @@ class UniformPolicy : public Policy {
     require_rows(request.session, window);
     RowPlanner rows(format_, request.session, request.reading, request.count);
     for (int64_t& id : rows.ids) id = window.tail + request.draws.below(window.size());
-    if (rows.looks_ahead()) replace_those_without_future(request, rows);
-    return rows.plan(request.count, request.allocator);
+    if (rows.can_refuse()) replace_refused_rows(request, rows);
+    return rows.plan(request.count, request.draws, request.allocator);
   }
 
   Mass mass(Session& session) override { return {static_cast<double>(session.window().size())}; }
 
  private:
-  // Only the newest rows of open episodes lack a future. If they are most, the store is small, and
-  // listing the others is cheap.
-  static void replace_those_without_future(const Request& request, RowPlanner& rows) {
+  // Only the newest rows of open episodes are refused, and the oldest of partly evicted ones. If
+  // they are most, the store is small, and listing the others is cheap.
+  static void replace_refused_rows(const Request& request, RowPlanner& rows) {
     constexpr int kMostTries = 64;
     const Window& window = request.reading.window();
     for (const int64_t id : rows.ids) rows.prefetch(id);
@@ -41,7 +41,7 @@ class UniformPolicy : public Policy {
             if (rows.choose(i, row)) usable.push_back(row);
             if (row % 1024 == 0) os::check_interrupt();
           }
-          if (usable.empty()) rows.fail_no_future();
+          if (usable.empty()) rows.fail_all_refused();
         }
         id = usable.empty() ? window.tail + request.draws.below(window.size())
                             : usable[request.draws.below(std::ssize(usable))];
@@ -56,7 +56,7 @@ class UniformPolicy : public Policy {
 
 std::unique_ptr<Policy> uniform_policy(Session& session, const UniformOptions& uniform,
                                        const SamplerOptions& options) {
-  return std::make_unique<UniformPolicy>(session, uniform.n_step, options);
+  return std::make_unique<UniformPolicy>(session, uniform, options);
 }
 
 Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options) {
