@@ -21,6 +21,9 @@ inline constexpr int64_t kMaxSliceSteps = int64_t{1} << 27;
 inline constexpr int64_t kMaxNStep = int64_t{1} << 20;
 inline constexpr int64_t kMaxWorldSize = int64_t{1} << 20;
 inline constexpr int64_t kMaxPrefetchDepth = 1024;
+inline constexpr size_t kMaxSubsetDepth = 64;
+inline constexpr size_t kMaxSplitSides = 1024;
+inline constexpr size_t kMaxQuantiles = 1024;
 // The largest float32 to this power, times kMaxRows, is still a double.
 inline constexpr double kMaxAlpha = 7;
 inline constexpr int64_t kMaxJsonBytes = int64_t{256} << 20;

@@ -23,6 +23,7 @@ inline constexpr const char* kUndoFile = "undo";
 inline constexpr const char* kIndexFile = "index.mdb";
 inline constexpr const char* kEpisodesFile = "episodes.mdb";
 inline constexpr const char* kPriorityLogFile = "priority_log";
+inline constexpr const char* kRowLogFile = "row_log";
 inline constexpr const char* kLiveFile = "live";
 
 // An extra field in the root meta.json. Stock tensordict drops it when it saves over the folder.

@@ -15,7 +15,7 @@ LAYERS = [
     ["store/ring"],
     ["store/encoded", "store/episodes", "store/priorities"],
     ["store/rows"],
-    ["store/subsets"],
+    ["store/subsets", "store/stats"],
     ["store/samplers"],
     ["store/lifecycle"],
     ["store"],

@@ -29,6 +29,9 @@ class Episodes : public Part {
     return has_rule_.load(std::memory_order_acquire) ? *rule_ : make_rule();
   }
 
+  // Changes after end() has marked the last rows of some episodes.
+  int64_t ends_marked() { return ring_.words<Shared>().ends_marked.get(); }
+
   std::vector<Episode> list();
   // The first few of the episodes whose ids are in `ids`, or the last few in reverse order. It
   // takes their ids out of `ids`, and gives none only when none is left. It needs little memory,

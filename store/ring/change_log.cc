@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "store/ring/ring.h"
+
 namespace tdstore::core {
 
 // A follower that falls half the log behind reads every row again. With this size, and a ring of
@@ -47,6 +49,18 @@ void ChangeLog::record(Positions& positions, std::span<const int64_t> ids, const
     change(first, stop);
     positions.done.set_before_writing(end);
   }
+}
+
+void ChangeLog::record_at_once(Positions& positions, std::span<const int64_t> ids,
+                               const Window& window, const std::function<void()>& change) {
+  if (std::ssize(ids) <= size_ / 2) {
+    record(positions, ids, window, [&](size_t /*first*/, size_t /*stop*/) { change(); });
+    return;
+  }
+  const int64_t end = positions.begun.get() + size_;
+  positions.begun.set_before_writing(end);
+  change();
+  positions.done.set_before_writing(end);
 }
 
 // A writer may be filling up to half the log past `begun`, so only the half before it is sound.

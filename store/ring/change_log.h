@@ -7,9 +7,13 @@
 #include <span>
 #include <vector>
 
-#include "store/ring/ring.h"
+#include "format/commit_record.h"
+#include "store/ring/home.h"
+#include "store/ring/word.h"
 
 namespace tdstore::core {
+
+class Ring;
 
 // The log is a ring of ids in a file that is never synced. It is thread-safe.
 //
@@ -21,7 +25,7 @@ namespace tdstore::core {
 // seen. So it stays right beside a writer that is stopped or dead.
 class ChangeLog {
  public:
-  // Positions in the log, which only grow. They lie in the block of the part that owns the log.
+  // Positions in the log, which only grow. They lie in the run-time file.
   struct Positions {
     Word begun;
     Word done;
@@ -36,8 +40,12 @@ class ChangeLog {
 
   // Logs those of the ids that are in `window`. It calls `change(first, stop)` to make the changes
   // for ids[first] up to ids[stop], several times if there are many.
-  void record(Positions& positions, std::span<const int64_t> ids, const Window& window,
+  void record(Positions& positions, std::span<const int64_t> ids, const format::Window& window,
               const std::function<void(size_t first, size_t stop)>& change);
+  // The same for changes that must be made all at once. If there are too many to log, it makes the
+  // followers read every row again.
+  void record_at_once(Positions& positions, std::span<const int64_t> ids,
+                      const format::Window& window, const std::function<void()>& change);
 
   // A follower takes its next cursor before it notes the window, which then holds every id logged.
   static Cursor cursor(const Positions& positions) { return {&positions, positions.done.get()}; }

@@ -8,6 +8,7 @@
 
 #include "format/commit_record.h"
 #include "store/os/robust_mutex.h"
+#include "store/ring/change_log.h"
 #include "store/ring/word.h"
 
 namespace tdstore::core {
@@ -82,7 +83,8 @@ struct LiveState {
   Word undo_origin;
   Word undo_done;
   Word undo_end;
-  std::array<Word, 29> spare_beside_the_undo_log;
+  ChangeLog::Positions row_log;  // of the ids that updates have changed
+  std::array<Word, 27> spare_beside_the_undo_log;
 
   std::array<BlockWords, 8> blocks;
 

@@ -71,6 +71,15 @@ bool Reading::undo_updates(const Selection& selection, std::span<const int64_t> 
   return true;
 }
 
+// An update shows only once the undo position has passed it. So the ids of one that is under way,
+// or whose writer is stopped or dead, need no look until then.
+bool Reading::list_updated_since(const Updates& earlier, std::vector<int64_t>& ids) const {
+  if (earlier.row_log.positions != row_log_.positions || earlier.undo_position > undo_position_)
+    return false;
+  return earlier.undo_position == undo_position_ ||
+         ring_.row_log_.read(earlier.row_log, row_log_, ids);
+}
+
 Window Reading::whole_window() const {
   Window whole = window_;
   whole.tail = std::clamp(oldest_whole(), window_.tail, window_.head);

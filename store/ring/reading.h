@@ -14,17 +14,24 @@ namespace tdstore::core {
 inline constexpr Seconds kLongestAppend{0.5};
 
 // One attempt at a consistent read. Nothing else looks at `tail` to judge what it has read.
-//  1. Note how far the undo log is done, and then the window.
+//  1. Note how far the row log and the undo log are done, and then the window.
 //  2. Copy rows of that window, or whatever a part keeps beside them.
 //  3. Lay over the copies the old bytes of every update that was not done at step 1.
 //  4. Read `tail` again. What was read of a row below it may be torn, and must not be used.
 class Reading {
  public:
+  // Which updates a reading sees.
+  struct Updates {
+    ChangeLog::Cursor row_log;
+    int64_t undo_position = 0;
+  };
+
   // Step 1. With `as_of`, an earlier reading, updates are seen as that reading saw them.
   explicit Reading(Ring& ring, const Reading* as_of = nullptr)
       : ring_(ring),
         state_(as_of != nullptr ? as_of->state_ : ring.state()),
         flushed_head_(as_of != nullptr ? as_of->flushed_head_ : state_.flushed_head.get()),
+        row_log_(as_of != nullptr ? as_of->row_log_ : ChangeLog::cursor(state_.row_log)),
         undo_position_(as_of != nullptr ? as_of->undo_position_ : state_.undo_done.get()),
         window_(state_.window(ring.slots())) {}
   // For a window that was noted earlier.
@@ -35,6 +42,10 @@ class Reading {
   // The rows below this have checksums that match them as this reading sees them.
   int64_t flushed_head() const { return flushed_head_; }
   bool sees_unfinished_update() const { return state_.has_pending_update(); }
+  Updates updates() const { return {row_log_, undo_position_}; }
+  // Adds to `ids` every row that this reading may see otherwise than an earlier one did. Returns
+  // false if the row log does not reach back that far.
+  bool list_updated_since(const Updates& earlier, std::vector<int64_t>& ids) const;
   // A part's words, from the same state as the window.
   template <class Shared>
   const Shared& words() const {
@@ -72,6 +83,7 @@ class Reading {
   Ring& ring_;
   LiveState& state_;
   int64_t flushed_head_;  // read before the position, since a flush covers every earlier update
+  ChangeLog::Cursor row_log_;
   int64_t undo_position_;
   Window window_;
 };

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "format/row_marks.h"
+#include "format/store_files.h"
 #include "store/memory/paging.h"
 #include "store/os/process.h"
 #include "store/ring/locks.h"
@@ -19,8 +20,9 @@ namespace tdstore::core {
 
 class Reading;
 
-// The ring owns the window, the mutexes, the pin, the undo log and the columns. It knows nothing of
-// encoded keys, episodes or priorities: those are parts (part.h). Reads go through a Reading.
+// The ring owns the window, the mutexes, the pin, the undo log, the row log and the columns. It
+// knows nothing of encoded keys, episodes or priorities: those are parts (part.h). Reads go through
+// a Reading.
 //
 // It is thread-safe once attached. A forked child must not use it, and attaches anew.
 class Ring {
@@ -176,6 +178,7 @@ class Ring {
   const CommitFile commit_file_;
   const UndoLog undo_log_;
   const int64_t capacity_;
+  ChangeLog row_log_{*this, format::kRowLogFile};
   std::atomic<Table*> table_{nullptr};
   std::atomic<bool> has_checked_files_{false};
   std::atomic<bool> has_claim_{false};

@@ -102,14 +102,14 @@ int64_t Ring::save_old_bytes(const Commit& commit, const WholeTable& table, cons
 // Update, under the edit and flush mutexes. Appends wait only for steps 1 and 4 to 6.
 //  1. Take the write mutex, choose the ids, reserve disk space, and let go of it again.
 //  2. Copy the rows' old bytes, as a reader would. If any row is flushed, copy the checksums too.
-//  3. Write them to the undo log. If any row is flushed, sync the log, because a power loss must
-//  not
-//     cost a flushed row.
-//  4. Take the write mutex. If a flush or another update got in first, start again. Otherwise
-//     advance `undo_end`, from which point a reader lays the old bytes over whatever it copied.
+//  3. Write them to the undo log. If any row is flushed, sync the log, because a power loss
+//     must not cost a flushed row.
+//  4. Take the write mutex. If a flush or another update got in first, start again. Otherwise put
+//     the ids in the row log, and advance `undo_end`. From then on a reader lays the old bytes over
+//     whatever it copied.
 //  5. Write the new bytes to the rows that are still live, with new checksums for flushed rows.
 //  6. Advance `undo_done` to match. If the updater dies before this, readers go on taking the old
-//     bytes until the next writer writes them back.
+//     bytes until the next writer writes them back. Then mark the row log done.
 std::vector<bool> Ring::update(Edit& edit, const WholeTable& table, const Rows& rows,
                                const ChooseIds& choose) {
   LiveState& shared = live();
@@ -137,9 +137,14 @@ std::vector<bool> Ring::update(Edit& edit, const WholeTable& table, const Rows& 
     const Window now = window();
     for (size_t i = 0; i < ids.size(); ++i) is_live[i] = ids[i] >= now.tail;
     check_files(now);  // appends may have outgrown this handle's mappings
-    shared.undo_end.set_before_writing(shared.undo_end.get() + bytes);
-    overwrite(table, now, rows, ids, edit.flush_lock().commit().window.head);
-    shared.undo_done.set(shared.undo_end.get());
+    const auto change = [&] {
+      os::step("update: after the row log");
+      shared.undo_end.set_before_writing(shared.undo_end.get() + bytes);
+      overwrite(table, now, rows, ids, edit.flush_lock().commit().window.head);
+      shared.undo_done.set(shared.undo_end.get());
+      os::step("update: before the row log is done");
+    };
+    row_log_.record_at_once(shared.row_log, ids, now, std::cref(change));
     os::step("update: before unlocking");
     return is_live;
   }

@@ -24,8 +24,8 @@ class Conditions {
   void test(const Batch& batch, std::span<uint8_t> passes) const;
 
  private:
-  // A value passes if it is among the operands or within the bounds, or the reverse if
-  // `is_negated`.
+  // If `lowest` is not above `highest`, a value passes if it is between them. Otherwise it passes
+  // if it is among the operands, or with `is_negated` if it is not.
   struct Test {
     size_t entry = 0;
     bool is_negated = false;

@@ -3,9 +3,7 @@
 
 #include <memory>
 
-#include "store/rows/session.h"
-#include "store/subsets/id_set.h"
-#include "tdstore/core/subset.h"
+#include "store/subsets/endings.h"
 
 namespace tdstore::core {
 
@@ -21,7 +19,6 @@ class Members {
 
   // Throws as Subset's constructor does. It reads no row.
   Members(Session& session, const SubsetRule& rule);
-  ~Members();
 
   // Makes ids() the rows of the reading's window that meet the rule, as that reading sees them. So
   // the rows that are then copied under the same reading meet the rule. It costs only as much as
@@ -37,10 +34,34 @@ class Members {
   Changes take_changes();
 
  private:
-  class Follower;
+  void prepare();
+  void start_afresh();
+  int64_t find_floor(const Window& window) const;
+  void move_floor(int64_t floor);
+  bool test_updated_rows(const Reading& reading);
+  bool test_new_rows(const Reading& reading);
+  void decide(int64_t id);
 
+  Session& session_;
+  SubsetRule rule_;                  // until the store has a schema
+  std::optional<RowTest> row_test_;  // from then on
+  std::optional<Endings> endings_;
+  // The rule's last `newest`. It counts the rows of `counted_`, or else those of the store.
+  std::optional<int64_t> newest_;
+  std::unique_ptr<Members> counted_;
+
+  // A row is in `ids_` if it is in `passing_`, `endings_` keeps it, and it is not below `floor_`.
   IdSet ids_;
-  std::unique_ptr<Follower> follower_;
+  IdSet passing_;
+  int64_t floor_ = 0;
+
+  int64_t generation_ = 0;
+  Reading::Updates updates_seen_;
+  int64_t untested_ = 0;  // the first row that has never been tested
+  Changes changes_{true, {}};
+  int64_t untold_ = 0;  // the first row that was appended after the last take_changes()
+  std::vector<int64_t> to_test_;
+  std::vector<uint8_t> passes_;
 };
 
 }  // namespace tdstore::core

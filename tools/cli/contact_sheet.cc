@@ -8,7 +8,7 @@
 
 #include "format/shape.h"
 #include "store/convert/destination.h"
-#include "tools/cli/numbers.h"
+#include "store/schema/numbers.h"
 #include "tools/cli/output.h"
 
 namespace tdstore::cli {
@@ -98,7 +98,7 @@ std::vector<Block> plan_blocks(convert::Source& source, int64_t rows, const Keys
     const convert::Leaf& leaf = source.leaves()[i];
     const bool is_named = std::ranges::find(named, leaf.key) != named.end();
     std::optional<ImageLayout> image;
-    if (leaf.form == convert::Leaf::Form::dense && is_real(leaf.dtype))
+    if (leaf.form == convert::Leaf::Form::dense && core::is_real(leaf.dtype))
       image = image_layout(leaf.by_row ? leaf.item_shape() : leaf.shape);
     if (image && !is_named && std::min(image->height, image->width) < kSmallestImage) image.reset();
     if (image) {
@@ -237,9 +237,10 @@ void write_contact_sheet(convert::Source& source, const convert::RowList& rows,
     const int64_t cell_bytes = std::ssize(stored[block.leaf]) / block.cells;
     std::vector<double> values(cell_bytes / dtype_size(leaf.dtype));
     const auto load = [&](int64_t cell) {
-      to_doubles(leaf.dtype,
-                 reinterpret_cast<const std::byte*>(stored[block.leaf].data()) + cell * cell_bytes,
-                 values);
+      core::to_doubles(
+          leaf.dtype,
+          reinterpret_cast<const std::byte*>(stored[block.leaf].data()) + cell * cell_bytes,
+          values);
       return values.data();
     };
     for (int64_t cell = 0; cell < block.cells; ++cell) {

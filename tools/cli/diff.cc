@@ -10,8 +10,8 @@
 #include "store/convert/json_values.h"
 #include "store/lifecycle/attach.h"
 #include "store/schema/cast.h"
+#include "store/schema/numbers.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/numbers.h"
 #include "tools/cli/output.h"
 
 namespace tdstore::cli {
@@ -35,10 +35,10 @@ Exact exact_value(DType dtype, const std::byte* data) {
                                  : static_cast<long double>(bits);
   }
   std::array<double, 2> parts{};
-  if (is_complex(dtype)) {
+  if (core::component(dtype) != dtype) {
     core::cast(dtype, data, DType::complex128, parts.data(), 1);
   } else {
-    to_doubles(dtype, data, {parts.data(), 1});
+    core::to_doubles(dtype, data, {parts.data(), 1});
   }
   return {parts[0], parts[1]};
 }

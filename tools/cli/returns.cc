@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "format/shape.h"
-#include "tools/cli/numbers.h"
+#include "store/schema/numbers.h"
 
 namespace tdstore::cli {
 
@@ -16,7 +16,7 @@ Returns::Returns(convert::Source& source, const convert::Episodes& episodes,
   for (const Key& key : keys) {
     const auto leaf = std::ranges::find(source.leaves(), key, &convert::Leaf::key);
     if (leaf == source.leaves().end() || leaf->form != convert::Leaf::Form::dense ||
-        !leaf->by_row || !is_real(leaf->dtype))
+        !leaf->by_row || !core::is_real(leaf->dtype))
       continue;
     leaf_ = leaf - source.leaves().begin();
     return;
@@ -40,7 +40,7 @@ std::optional<double> Returns::of(const Episode& episode) const {
     for (int64_t first = 0; first < rows.count; first += chunk_rows) {
       const convert::Items items = source_.read_leaf(*leaf_, rows.chunk(first, chunk_rows));
       rewards.resize(items.count * width);
-      to_doubles(leaf.dtype, items.data.get(), rewards);
+      core::to_doubles(leaf.dtype, items.data.get(), rewards);
       for (int64_t row = 0; row < items.count; ++row) {
         for (int64_t i = 0; i < share; ++i)
           sum += rewards[row * width + episode.id % environments * share + i];

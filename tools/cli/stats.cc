@@ -5,8 +5,8 @@
 
 #include "format/shape.h"
 #include "store/schema/cast.h"
+#include "store/schema/numbers.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/numbers.h"
 #include "tools/cli/output.h"
 #include "tools/cli/summary.h"
 
@@ -165,7 +165,7 @@ int stats(const Arguments& arguments) {
   for (const convert::Leaf& leaf : source->leaves()) {
     const bool is_tensor =
         leaf.form == convert::Leaf::Form::dense || leaf.form == convert::Leaf::Form::ragged;
-    const bool has_numbers = is_tensor && (is_real(leaf.dtype) || is_complex(leaf.dtype));
+    const bool has_numbers = is_tensor && core::is_number(leaf.dtype);
     source->skip(places.size(), !has_numbers);
     places.push_back(keys.size());
     if (has_numbers) keys.push_back({leaf.key.to_string(), leaf.dtype});

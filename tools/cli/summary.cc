@@ -6,8 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "store/schema/cast.h"
-#include "tools/cli/numbers.h"
+#include "store/schema/numbers.h"
 
 namespace tdstore::cli {
 namespace {
@@ -43,6 +42,12 @@ TDSTORE_WIDE_LOOP BlockRange range_of(const double* values, size_t count) {
           std::reduce(zero.begin(), zero.end()) == 0};
 }
 
+// `scaled` is the value in units of the bins' width. A tiny negative value can scale to zero, but
+// belongs below it.
+double bin_at(double value, double scaled) {
+  return std::min(std::floor(scaled), value < 0 ? -1.0 : scaled);
+}
+
 // In units of the bins' width and about the first value, so that nothing overflows or cancels.
 struct BlockSums {
   double distances;
@@ -60,7 +65,7 @@ TDSTORE_WIDE_LOOP BlockSums place_in_bins(const double* values, size_t count, do
       const double scaled = values[first + i] * scale;
       distances[i] += scaled - origin;
       squares[i] += (scaled - origin) * (scaled - origin);
-      bins[first + i] = static_cast<int32_t>(std::floor(scaled) - first_bin);
+      bins[first + i] = static_cast<int32_t>(bin_at(values[first + i], scaled) - first_bin);
     }
   }
   return {std::reduce(distances.begin(), distances.end()),
@@ -72,12 +77,8 @@ void pad(std::span<double> values) {
   std::fill_n(values.data() + values.size(), -values.size() % kChains, values[0]);
 }
 
-bool is_whole(DType dtype) {
-  return dtype == DType::boolean || core::can_cast(dtype, DType::int64);
-}
-
 int64_t bin_of(double value, int exponent) {
-  return static_cast<int64_t>(std::floor(std::ldexp(value, -exponent)));
+  return static_cast<int64_t>(bin_at(value, std::ldexp(value, -exponent)));
 }
 
 }  // namespace
@@ -85,8 +86,8 @@ int64_t bin_of(double value, int exponent) {
 Summary::Summary(DType dtype)
     : dtype_(dtype),
       is_wide_integer_(dtype == DType::int64 || dtype == DType::uint64),
-      exponent_(is_whole(dtype) ? 0 : kSmallestExponent),
-      byte_counts_(is_whole(dtype) && dtype_size(dtype) == 1 ? 256 : 0) {}
+      exponent_(core::is_whole_number(dtype) ? 0 : kSmallestExponent),
+      byte_counts_(core::is_whole_number(dtype) && dtype_size(dtype) == 1 ? 256 : 0) {}
 
 std::optional<int64_t> Summary::add(const std::byte* data, int64_t count) {
   if (!byte_counts_.empty()) {
@@ -99,7 +100,7 @@ std::optional<int64_t> Summary::add(const std::byte* data, int64_t count) {
   std::array<double, kBlockElements> block;
   for (int64_t done = 0; done < count; done += kBlockElements) {
     const std::span<double> values(block.data(), std::min(kBlockElements, count - done));
-    to_doubles(dtype_, data + done * dtype_size(dtype_), values);
+    core::to_doubles(dtype_, data + done * dtype_size(dtype_), values);
     if (const std::optional<int64_t> bad = add_block(values); bad && !first_bad)
       first_bad = done + *bad;
   }
@@ -174,8 +175,8 @@ std::optional<int64_t> Summary::add_block(std::span<double> values) {
   }
   const long double width = std::ldexp(1.0, exponent_);
   const long double shift = static_cast<long double>(sums.distances) / values.size();
-  merge(std::ssize(values), values[0] + shift * width,
-        (sums.squares - shift * sums.distances) * width * width);
+  moments_.merge(std::ssize(values), values[0] + shift * width,
+                 (sums.squares - shift * sums.distances) * width * width);
   return first_bad;
 }
 
@@ -198,34 +199,21 @@ void Summary::cover(double low, double high) {
   exponent_ = exponent;
 }
 
-// Chan, Golub and LeVeque's update.
-void Summary::merge(int64_t count, long double mean, long double squares) {
-  const long double step = mean - mean_;
-  const long double share = static_cast<long double>(count) / (finite_ + count);
-  squares_ += squares + step * step * share * finite_;
-  mean_ += step * share;
-  finite_ += count;
-}
-
 void Summary::finish() {
   for (size_t code = 0; code < byte_counts_.size(); ++code) {
     const int64_t count = std::exchange(byte_counts_[code], 0);
     if (count == 0) continue;
     const auto byte = static_cast<std::byte>(code);
     double value = 0;
-    to_doubles(dtype_, &byte, {&value, 1});
+    core::to_doubles(dtype_, &byte, {&value, 1});
     cover(value, value);
     bins_[bin_of(value, exponent_) - first_bin_] += count;
-    merge(count, value, 0);
+    moments_.merge(count, value, 0);
   }
 }
 
-double Summary::deviation() const {
-  return static_cast<double>(std::sqrt(std::max<long double>(squares_, 0) / finite_));
-}
-
 Histogram Summary::histogram() const {
-  if (finite_ == 0) return {};
+  if (finite() == 0) return {};
   const int64_t used = bin_of(maximum_, exponent_) - first_bin_ + 1;
   return {first_bin_, std::ldexp(1.0, exponent_), {bins_.begin(), bins_.begin() + used}};
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "store/stats/moments.h"
 #include "tdstore/dtype.h"
 
 namespace tdstore::cli {
@@ -38,35 +39,32 @@ class Summary {
   // Call it after the last add().
   void finish();
 
-  int64_t finite() const { return finite_; }
+  int64_t finite() const { return moments_.count(); }
   int64_t nans() const { return nans_; }
   int64_t infinities() const { return infinities_; }
   // These need a finite value. A long double holds any 64-bit integer.
   long double minimum() const { return is_wide_integer_ ? exact_range_[0] : minimum_; }
   long double maximum() const { return is_wide_integer_ ? exact_range_[1] : maximum_; }
-  double mean() const { return static_cast<double>(mean_); }
-  double deviation() const;  // of the population, as NumPy's std
+  double mean() const { return moments_.mean(); }
+  double deviation() const { return moments_.deviation(); }
   Histogram histogram() const;
 
  private:
   std::optional<int64_t> add_block(std::span<double> values);  // the start of a whole block
   void count_bytes(const std::byte* data, int64_t count);
   void cover(double low, double high);
-  void merge(int64_t count, long double mean, long double squares);
   template <class Integer>
   void note_exact_range(const std::byte* data, int64_t count);
 
   DType dtype_;
   bool is_wide_integer_;
-  int64_t finite_ = 0;
+  core::Moments moments_;
   int64_t nans_ = 0;
   int64_t infinities_ = 0;
   double minimum_ = std::numeric_limits<double>::infinity();
   double maximum_ = -std::numeric_limits<double>::infinity();
   std::array<long double, 2> exact_range_{minimum_, maximum_};
-  long double mean_ = 0;
-  long double squares_ = 0;  // of the distances from the mean
-  int exponent_;             // of the bins' width
+  int exponent_;  // of the bins' width
   int64_t first_bin_ = 0;
   std::array<int64_t, kBins> bins_{};
   std::vector<int64_t> byte_counts_;  // for one-byte integers, from which finish() gets the rest

@@ -1,0 +1,283 @@
+// core::Subset: a rule, and the members that it has found in its store's present session.
+
+#include "tdstore/core/subset.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "store/handle.h"
+#include "store/rows/driver.h"
+#include "store/rows/positions.h"
+#include "store/samplers/policies.h"
+#include "store/stats/statistics.h"
+#include "store/subsets/members.h"
+
+namespace tdstore::core {
+namespace {
+
+// A writer that laps a full ring can evict its oldest rows during every try to copy them. So after
+// each lost try, this leaves out twice as many rows as were evicted during it.
+class HeadStart {
+ public:
+  // The first id to copy in this try.
+  int64_t first_id(const Window& window) {
+    if (last_tail_) rows_ = std::max(rows_, 2 * (window.tail - *last_tail_));
+    last_tail_ = window.tail;
+    return window.tail + std::min(rows_, window.size());
+  }
+
+ private:
+  std::optional<int64_t> last_tail_;
+  int64_t rows_ = 0;
+};
+
+void check_fractions(std::span<const double> fractions) {
+  if (fractions.empty() || fractions.size() > format::kMaxSplitSides) {
+    fail<ArgumentError>("a split takes from 1 to {} fractions, such as [0.9, 0.1], but got {}",
+                        format::kMaxSplitSides, fractions.size());
+  }
+  for (const double fraction : fractions) {
+    if (!(fraction >= 0 && fraction <= 1)) {
+      fail<ArgumentError>(
+          "the fractions of a split must be from 0 to 1, but one is {}; for exact counts, pass "
+          "episodes= to subset()",
+          fraction);
+    }
+  }
+  if (const double sum = std::accumulate(fractions.begin(), fractions.end(), 0.0);
+      std::abs(sum - 1) > 1e-6)
+    fail<ArgumentError>("the fractions of a split must add up to 1, but add up to {:g}", sum);
+}
+
+}  // namespace
+
+class Subset::Impl {
+ public:
+  Impl(Store own_store, SubsetRule given_rule)
+      : store(std::move(own_store)), rule(std::move(given_rule)) {
+    with_members([&](Session& session, Members& /*members*/) {
+      // A store without rows may yet get its episodes from add_episode().
+      if (std::ranges::any_of(rule, names_episodes) && session.window().size() > 0)
+        session.episodes().require();
+    });
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    if (fork_count_ != os::fork_count) leak_local();
+  }
+
+  template <class Work>
+  auto with_members(const Work& work) -> std::invoke_result_t<Work, Session&, Members&> {
+    const Handle::Use session(*store.handle_);
+    Local& mine = local();
+    const std::lock_guard lock(mine.turn);
+    if (mine.session_serial != session->serial()) {
+      mine.session_serial = 0;
+      mine.members.emplace(*session, rule);
+      mine.session_serial = session->serial();
+    }
+    return work(*session, *mine.members);
+  }
+
+  // Returns what `look(session, reading, ids)` makes of the subset's present ids.
+  template <class Look>
+  auto look_at_ids(const Look& look) {
+    return with_members([&](Session& session, Members& members) {
+      return retry(session, [&](const Reading& reading, const Retries& /*retries*/) {
+        return members.follow(reading) ? std::optional(look(session, reading, members.ids()))
+                                       : std::nullopt;
+      });
+    });
+  }
+
+  // Copies the first `most` rows of the subset that are in `left`, and takes them out of `left`.
+  Batch read_next(const Selection& keys, IdRange& left, int64_t most) {
+    return with_members([&](Session& session, Members& members) {
+      HeadStart head_start;
+      int64_t reached = 0;
+      const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
+        if (!rule.empty() && !members.follow(reading)) return std::nullopt;
+        const IdRange within{std::max(left.start, head_start.first_id(reading.window())),
+                             std::min(left.stop, reading.window().head)};
+        // The whole store needs no bit for each row.
+        std::vector<int64_t> ids(rule.empty() ? std::clamp<int64_t>(within.size(), 0, most) : 0);
+        std::iota(ids.begin(), ids.end(), within.start);
+        if (!rule.empty()) ids = members.ids().list(within, most);
+        reached = std::ssize(ids) < most ? left.stop : ids.back() + 1;
+        return Plan(keys, std::move(ids));
+      };
+      Batch batch = read_rows(session, std::cref(plan));
+      left.start = reached;
+      return batch;
+    });
+  }
+
+  const Store store;
+  const SubsetRule rule;
+
+ private:
+  struct Local {
+    os::Turn turn;
+    uint64_t session_serial = 0;
+    std::optional<Members> members;
+  };
+
+  // A forked child leaks its parent's, which another thread may have been using at the fork.
+  Local& local() {
+    if (fork_count_.load(std::memory_order_acquire) != os::fork_count) {
+      const std::lock_guard lock(os::fork_mutex());
+      if (fork_count_ != os::fork_count) {
+        leak_local();
+        local_ = std::make_unique<Local>();
+        fork_count_ = os::fork_count.load();
+      }
+    }
+    return *local_;
+  }
+  void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)
+
+  std::unique_ptr<Local> local_ = std::make_unique<Local>();
+  std::atomic<uint64_t> fork_count_{os::fork_count.load()};
+};
+
+Subset::Subset(const Store& store, SubsetRule rule)
+    : impl_(std::make_shared<Impl>(Store(store.handle_), std::move(rule))) {}
+
+const Store& Subset::store() const { return impl_->store; }
+const SubsetRule& Subset::rule() const { return impl_->rule; }
+
+Subset Subset::subset(const SubsetOptions& options) const {
+  SubsetRule longer = rule();
+  longer.push_back(options);
+  return Subset(store(), std::move(longer));
+}
+
+std::vector<Subset> Subset::split(std::span<const double> fractions, uint64_t seed) const {
+  check_fractions(fractions);
+  std::vector<Subset> sides;
+  const double total = std::accumulate(fractions.begin(), fractions.end(), 0.0);
+  double sum = 0;
+  for (const double fraction : fractions) {
+    const double start = sum / total;
+    sum += fraction;
+    sides.push_back(subset({.side = SplitSide{seed, start, sum / total}}));
+  }
+  if (std::ranges::all_of(sides, [](const Subset& side) { return side.size() == 0; })) return sides;
+  for (size_t i = 0; i < sides.size(); ++i) {
+    if (fractions[i] == 0 || sides[i].size() > 0) continue;
+    store().handle_->options.warnings->add(fmt::format(
+        "side {} of the split of {}, with the fraction {:g}, has no episode yet; try another seed, "
+        "or choose its episodes with subset(episodes=...)",
+        i, quote(store().path().native()), fractions[i]));
+  }
+  return sides;
+}
+
+int64_t Subset::size() const {
+  return impl_->look_at_ids([](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) {
+    return ids.size();
+  });
+}
+
+std::vector<int64_t> Subset::ids(std::optional<IdRange> within, std::optional<int64_t> most) const {
+  return impl_->look_at_ids(
+      [&](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) {
+        return ids.list(within.value_or(ids.range()), most.value_or(ids.size()));
+      });
+}
+
+std::vector<Episode> Subset::episodes() const {
+  constexpr int64_t kChunkRows = 1 << 16;
+  const auto find = [](Session& session, const Reading& reading, const IdSet& ids) {
+    session.episodes().require();
+    os::before_long_work();
+    std::set<int64_t> found;
+    if (ids.size() == 0) return found;
+    const Trail trail(session.episodes(), reading);
+    int64_t last = kNoRow;
+    for (int64_t first = ids.range().start; first < ids.range().stop; first += kChunkRows) {
+      for (const int64_t id : ids.list({first, first + kChunkRows})) {
+        const int64_t episode = trail.link(id).episode;
+        if (episode != last && reading.is_whole(id)) found.insert(last = episode);
+      }
+      os::check_interrupt();
+    }
+    return found;
+  };
+  const std::set<int64_t> wanted = impl_->look_at_ids(find);
+  std::vector<Episode> episodes;
+  for (const Episode& episode : store().iter_episodes()) {
+    if (wanted.contains(episode.id)) episodes.push_back(episode);
+  }
+  return episodes;
+}
+
+Batch Subset::take(std::span<const int64_t> positions, const Keys& keys) const {
+  return impl_->with_members([&](Session& session, Members& members) {
+    const std::shared_ptr<const Selection> selection = session.table_or_fail().select(keys);
+    const auto plan = [&](Reading& reading, std::span<const int64_t> some) -> std::optional<Plan> {
+      reading.refresh(1);
+      if (!members.follow(reading)) return std::nullopt;
+      std::vector<int64_t> ids(some.size());
+      const Window ranks{.head = members.ids().size()};
+      std::ranges::transform(some, ids.begin(), [&](int64_t given) { return id_at(ranks, given); });
+      members.ids().select(ids);
+      return Plan(*selection, std::move(ids));
+    };
+    return read_rows(
+        session,
+        [&](Reading& reading, const Retries& /*retries*/) { return plan(reading, positions); },
+        [&](Reading& reading, const Retries& /*retries*/, int64_t index, const Batch& /*batch*/) {
+          return plan(reading, positions.subspan(index, 1));
+        });
+  });
+}
+
+Batch Subset::slice(const Slice& positions, const Keys& keys) const {
+  return impl_->with_members([&](Session& session, Members& members) {
+    const std::shared_ptr<const Selection> selection = session.table_or_fail().select(keys);
+    HeadStart head_start;
+    return read_rows(
+        session, [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
+          if (!members.follow(reading)) return std::nullopt;
+          const int64_t skipped = members.ids().count_below(head_start.first_id(reading.window()));
+          const Stride stride = resolve(positions, members.ids().size() - skipped);
+          std::vector<int64_t> ids(stride.count);
+          for (int64_t i = 0; i < stride.count; ++i)
+            ids[i] = skipped + stride.start + i * stride.step;
+          members.ids().select(ids);
+          return Plan(*selection, std::move(ids));
+        });
+  });
+}
+
+Batch Subset::stats(const StatsOptions& options) const {
+  constexpr int64_t kChunkBytes = int64_t{8} << 20;
+  constexpr int64_t kMostChunkRows = 1 << 14;
+  const Handle::Use session(*store().handle_);
+  Table& table = session->table_or_fail();
+  const std::shared_ptr<const Selection> keys =
+      table.select(keys_with_numbers(*table.select(options.keys)->schema, options.keys));
+  os::before_long_work();
+  Statistics statistics(keys->schema, options);
+  int64_t rows = 0;
+  // Ragged rows may be of any size, so chunks start at one row and grow while they stay small.
+  int64_t most = 1;
+  for (IdRange left = session->window().ids(); left.size() > 0; os::check_interrupt()) {
+    const Batch batch = impl_->read_next(*keys, left, most);
+    const int64_t bytes = statistics.add(batch);
+    rows += batch.rows;
+    most = std::clamp<int64_t>(batch.rows * kChunkBytes / (bytes + 1), 1,
+                               std::min(2 * most, kMostChunkRows));
+  }
+  if (rows == 0) {
+    fail<EmptyError>("{}{} is empty, so it has no statistics",
+                     rule().empty() ? "" : "this subset of ", session->home().name());
+  }
+  return statistics.result();
+}
+
+}  // namespace tdstore::core
