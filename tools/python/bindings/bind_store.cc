@@ -289,6 +289,8 @@ void bind_store(nb::module_& module) {
   nb::class_<Lock>(module, "Lock").def("release", [](Lock& lock) { lock.held.reset(); });
   nb::class_<Store> type(module, "Store");
   bind_appends(type);
+  bind_steps(type);
+  bind_edits(type);
   bind_writes(type);
   bind_reads(type);
   bind_maintenance(module, type);

@@ -39,6 +39,7 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_constants(module);
   tdstore::python::bind_trees(module);
   tdstore::python::bind_store(module);
+  tdstore::python::bind_subsets(module);
   tdstore::python::bind_samplers(module);
   tdstore::python::bind_staging(module);
   tdstore::python::bind_params(module);

@@ -11,6 +11,7 @@ StoreOptions to_options(nb::handle given);
 
 void bind_trees(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_subsets(nb::module_& module);
 void bind_samplers(nb::module_& module);
 void bind_staging(nb::module_& module);
 void bind_params(nb::module_& module);

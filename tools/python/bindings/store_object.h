@@ -121,5 +121,9 @@ inline const auto kAny = nb::arg().none();
 
 // Appends, episodes and priorities.
 void bind_appends(nb::class_<Store>& type);
+// shift, locate, and reads in the shape of their ids.
+void bind_steps(nb::class_<Store>& type);
+// extend_from, and changes to the keys.
+void bind_edits(nb::class_<Store>& type);
 
 }  // namespace tdstore::python

@@ -38,6 +38,7 @@ from tdstore._reports import (
 )
 from tdstore._samplers import PrioritizedSampler, Sampler, SliceSampler, UniformSampler
 from tdstore._store import Store, collate
+from tdstore._subset import Subset
 from tdstore._threads import get_num_threads, set_num_threads
 from tdstore._trees import load, save
 
@@ -70,6 +71,7 @@ __all__ = [
     "SliceSampler",
     "Store",
     "StoreWarning",
+    "Subset",
     "UniformSampler",
     "UnsupportedError",
     "Usage",

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -65,6 +65,16 @@ def selection(keys: str | Iterable[Key] | None, name: str = "keys") -> list[tupl
     if not names:
         raise ArgumentError(f"{name} is empty; name at least one, or pass None for all")
     return names
+
+
+def renames(rename: Mapping[Key, Key] | None) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+    if rename is None:
+        return []
+    if not isinstance(rename, Mapping):
+        raise ArgumentError(
+            f"rename maps old keys to new ones, as {{'obs': 'state'}} does, unlike {rename!r:.80}"
+        )
+    return [(key_names(old), key_names(new)) for old, new in rename.items()]
 
 
 def integer(value: Any, name: str) -> int:

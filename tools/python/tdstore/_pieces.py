@@ -130,6 +130,8 @@ def from_rows(value: Any, batch_rank: int, is_values: bool | None) -> Pieces | s
     """`is_values` is None where the store does not say which the key holds."""
     if batch_rank == 1 and not is_values and is_tensor(value) and (pieces := _jagged(value)):
         return pieces
+    if isinstance(value, str | bytes) and is_values is not False:
+        return _values((), [value])  # one for all rows, in the calls that allow it
     if (split := split_rows(value, batch_rank)) is None:
         fault = f"a {type(value).__name__} that does not have an item for each row"
         if isinstance(value, dict):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, SupportsIndex
@@ -27,6 +27,7 @@ from tdstore._errors import ArgumentError
 from tdstore._imported import is_tensor
 from tdstore._output import Array, Batch, OutputName, output_of
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
+from tdstore._subset import Subset
 from tdstore._summary import Summary, summarize
 
 
@@ -93,10 +94,27 @@ class Store:
     ) -> int:
         """Appends the rows as one episode, apart from every stream, and returns its id.
 
+        One number or one string serves every row, as in `{"image": frames, "task": "pick"}`.
+
         Args:
             complete: False if the episode's first steps are missing.
         """
         return self._native.add_episode(batch, priority, bool(complete))
+
+    def extend_from(self, source: Store | Subset, rename: Mapping[Key, Key] | None = None) -> range:
+        """Appends the rows of another store or of a subset, and returns their new ids.
+
+        They keep their episodes, their priorities and the stored bytes of encoded keys.
+
+        Args:
+            rename: New names for some of the source's keys.
+        """
+        if not isinstance(source, Store | Subset):
+            raise ArgumentError(
+                f"extend_from takes a Store or a Subset, not a {type(source).__name__}; "
+                "open a path with tdstore.open first, and give rows to extend"
+            )
+        return range(*self._native.extend_from(source._native, _convert.renames(rename)))
 
     def end_episode(self, stream: int = 0) -> None:
         """Ends the stream's episode at its last row, so that its next row starts another."""
@@ -137,6 +155,44 @@ class Store:
         """The ids of the episode's live rows, in order."""
         return self._native.episode_ids(integer(episode_id, "episode_id"))
 
+    def shift(self, ids: int | Indices, offsets: int | Indices) -> tuple[Array, Array]:
+        """The ids that are `offsets` steps away in the same episode, and a mask. Shapes broadcast.
+
+        Where the episode has no such live step, the id is the nearest step's and the mask is false.
+        """
+        return self._native.shift(ids, offsets)
+
+    def locate(self, ids: int | Indices) -> tuple[Array, Array]:
+        """The id of each row's episode, and the row's step in it."""
+        return self._native.locate(ids)
+
+    def subset(
+        self,
+        *,
+        where: Iterable[Any] | None = None,
+        last_step: Iterable[Any] | None = None,
+        episodes: int | Indices | None = None,
+        ids: int | Indices | None = None,
+        newest: int | None = None,
+    ) -> Subset:
+        """The rows that meet all of these options, as `Subset.subset` describes them."""
+        return Subset(self).subset(
+            where=where, last_step=last_step, episodes=episodes, ids=ids, newest=newest
+        )
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> list[Subset]:
+        """Deals whole episodes into subsets of about these fractions. See `Subset.split`."""
+        return Subset(self).split(fractions, seed)
+
+    def stats(
+        self,
+        keys: Iterable[Key] | None = None,
+        quantiles: Sequence[float] = (0.01, 0.99),
+        channel_axis: Mapping[Key, int] | None = None,
+    ) -> Batch:
+        """Figures for each element of each key, over all live rows. See `Subset.stats`."""
+        return Subset(self).stats(keys, quantiles, channel_axis)
+
     def update_priority(self, ids: int | Indices, priority: Numbers) -> None:
         """Sets the priorities of these rows, for every process. Evicted rows and -1 are skipped.
 
@@ -162,7 +218,8 @@ class Store:
         """Overwrites some or all keys of these rows, atomically.
 
         Returns a mask that is false where a row had been evicted, or its id is -1. Of repeated ids
-        the last wins. `ids` may be the "index" of any sampler's batch, slices included.
+        the last wins. `ids` may be the "index" of any sampler's batch, slices included. One
+        number serves every row, as in `{"success": True}`.
         """
         return self._native.update(ids, batch)
 
@@ -234,9 +291,20 @@ class Store:
         return self._native.take(positions, selection(keys), ragged_as)
 
     def get(
-        self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
+        self,
+        ids: Indices,
+        keys: Iterable[Key] | None = None,
+        *,
+        ragged_as: RaggedAs = "jagged",
+        keep_shape: bool = False,
     ) -> Batch:
-        """A copy of the rows with these ids. `EvictedError` if one is gone."""
+        """A copy of the rows with these ids. `EvictedError` if one is gone.
+
+        Args:
+            keep_shape: The batch size is the shape of `ids`, such as [batch, steps] after `shift`.
+        """
+        if keep_shape:
+            return self._native.get_in_shape(ids, selection(keys), ragged_as)
         return self._native.get(ids, selection(keys), ragged_as)
 
     def view(
@@ -348,8 +416,20 @@ class Store:
         self._native.resize(_convert.optional_integer(capacity, "capacity"))
 
     def add_key(self, key: Key, example: Any) -> None:
-        """Rewrites the store with a new key, `example` in every row. Needs the only handle."""
+        """Adds a key, with `example` in every row. Needs the only handle.
+
+        Like `drop_key` and `rename_key`, it copies no other key's bytes, and a kill leaves the old
+        store or the new one.
+        """
         self._native.add_keys({_convert.key_names(key): example})
+
+    def drop_key(self, key: Key) -> None:
+        """Removes a key, or a group with all that is under it. Needs the only handle."""
+        self._native.drop_key(_convert.key_names(key))
+
+    def rename_key(self, old: Key, new: Key) -> None:
+        """Renames a key or a group, and may move it to another group. Needs the only handle."""
+        self._native.rename_key(_convert.key_names(old), _convert.key_names(new))
 
     def snapshot(
         self, dest: PathLike, *, overwrite: bool = False, progress: Progress | None = None
