@@ -147,6 +147,7 @@ Subset::Subset(const Store& store, SubsetRule rule)
     : impl_(std::make_shared<Impl>(Store(store.handle_), std::move(rule))) {}
 
 const Store& Subset::store() const { return impl_->store; }
+Store Subset::share_store() const { return Store(store().handle_); }
 const SubsetRule& Subset::rule() const { return impl_->rule; }
 
 Subset Subset::subset(const SubsetOptions& options) const {

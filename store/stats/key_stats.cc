@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <set>
 
 #include "format/golden_ratio.h"
 #include "format/limits.h"
@@ -52,14 +53,18 @@ double interpolate(double quantile, int64_t count, const Ranked& ranked) {
 
 }  // namespace
 
-void check_quantiles(std::span<const double> quantiles) {
+std::vector<double> checked_quantiles(std::span<const double> quantiles) {
   if (quantiles.size() > format::kMaxQuantiles)
     fail<ArgumentError>("{} quantiles are too many; ask for at most {}", quantiles.size(),
                         format::kMaxQuantiles);
+  std::vector<double> distinct;
+  std::set<std::string> names;
   for (const double quantile : quantiles) {
     if (!(quantile >= 0 && quantile <= 1))
       fail<ArgumentError>("a quantile must be from 0 to 1, such as 0.99, but one is {}", quantile);
+    if (names.insert(quantile_name(quantile)).second) distinct.push_back(quantile);
   }
+  return distinct;
 }
 
 std::string quantile_name(double quantile) {
@@ -104,7 +109,6 @@ void KeyStats::Channel::add(double value, int64_t count) {
 
 KeyStats::KeyStats(Key key, DType dtype, const Shape& item_shape, Options options)
     : key_(std::move(key)), dtype_(dtype), options_(std::move(options)) {
-  check_quantiles(options_.quantiles);
   const bool is_ragged = std::ranges::count(item_shape, -1) > 0;
   std::optional<int64_t>& axis = options_.channel_axis;
   if (!axis) {

@@ -12,8 +12,8 @@
 
 namespace tdstore::core {
 
-// Throws ArgumentError unless each is from 0 to 1.
-void check_quantiles(std::span<const double> quantiles);
+// Drops those whose name comes twice. Throws ArgumentError unless each is from 0 to 1.
+std::vector<double> checked_quantiles(std::span<const double> quantiles);
 // "q01" for 0.01, and "q99.9" for 0.999.
 std::string quantile_name(double quantile);
 
@@ -26,7 +26,7 @@ std::string quantile_name(double quantile);
 class KeyStats {
  public:
   struct Options {
-    std::vector<double> quantiles{};
+    std::vector<double> quantiles{};        // checked
     std::optional<int64_t> channel_axis{};  // of an item
     int64_t keys = 1;                       // how many keys share the memory for quantiles
   };

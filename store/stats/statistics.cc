@@ -46,14 +46,9 @@ Keys keys_with_numbers(const Schema& schema, const Keys& asked) {
 }
 
 Statistics::Statistics(std::shared_ptr<const Schema> schema, const StatsOptions& options)
-    : schema_(std::move(schema)) {
-  check_quantiles(options.quantiles);
-  KeyStats::Options shared{.keys = std::ranges::count(*schema_, false, &Entry::is_group)};
-  for (const double quantile : options.quantiles) {
-    if (std::ranges::count(quantile_names_, quantile_name(quantile)) > 0) continue;
-    quantile_names_.push_back(quantile_name(quantile));
-    shared.quantiles.push_back(quantile);
-  }
+    : schema_(std::move(schema)), quantiles_(checked_quantiles(options.quantiles)) {
+  KeyStats::Options shared{.quantiles = quantiles_,
+                           .keys = std::ranges::count(*schema_, false, &Entry::is_group)};
   std::map<Key, int64_t> axes = options.channel_axis;
   for (size_t i = 0; i < schema_->size(); ++i) {
     const Entry& entry = (*schema_)[i];
@@ -96,7 +91,7 @@ int64_t Statistics::add(const Batch& batch) {
 
 Batch Statistics::result() const {
   std::vector<std::string> names{"mean", "std", "min", "max"};
-  names.insert(names.end(), quantile_names_.begin(), quantile_names_.end());
+  for (const double quantile : quantiles_) names.push_back(quantile_name(quantile));
   Schema schema;
   std::vector<Bytes> columns;
   std::vector<int32_t> places;  // of our entries, in `schema`

@@ -23,7 +23,7 @@ class Statistics {
 
  private:
   std::shared_ptr<const Schema> schema_;
-  std::vector<std::string> quantile_names_;
+  std::vector<double> quantiles_;
   std::map<size_t, KeyStats> keys_;  // by entry
 };
 

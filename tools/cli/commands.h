@@ -28,6 +28,9 @@ struct Arguments {
   bool full = false;
   std::string png;
   bool histograms = false;
+  bool per_element = false;
+  std::vector<std::string> quantiles;
+  std::vector<std::string> channel_axis;
 
   std::string reward_key;
   std::string sort = "id";

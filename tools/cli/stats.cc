@@ -4,22 +4,23 @@
 #include <cmath>
 
 #include "format/shape.h"
-#include "store/schema/cast.h"
 #include "store/schema/numbers.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/element_stats.h"
 #include "tools/cli/output.h"
 #include "tools/cli/summary.h"
 
 namespace tdstore::cli {
 namespace {
 
-struct KeyStats {
+struct KeyReport {
   std::string name;
   DType dtype;
   Summary summary{dtype};
   std::optional<int64_t> first_bad_row{};
+  ElementStats details{};
 
-  bool is_whole() const { return dtype == DType::boolean || core::can_cast(dtype, DType::int64); }
+  bool is_whole() const { return core::is_whole_number(dtype); }
   std::optional<double> if_any(long double value) const {
     return summary.finite() > 0 ? std::optional(static_cast<double>(value)) : std::nullopt;
   }
@@ -67,7 +68,7 @@ std::string sparkline(Histogram histogram) {
   return line;
 }
 
-void print_histogram(const KeyStats& key) {
+void print_histogram(const KeyReport& key) {
   const Histogram histogram = key.summary.histogram();
   if (histogram.counts.size() < 2) return;
   print_line("");
@@ -86,25 +87,26 @@ void print_histogram(const KeyStats& key) {
   table.print();
 }
 
-void print_stats(const std::vector<KeyStats>& keys, bool with_histograms) {
+void print_stats(const std::vector<KeyReport>& keys, std::span<const double> quantiles,
+                 bool with_histograms) {
   const bool any_bad = std::ranges::any_of(
-      keys, [](const KeyStats& key) { return key.summary.nans() + key.summary.infinities() > 0; });
-  std::vector<std::string> headings{"KEY", ">MIN", ">MAX", ">MEAN", ">STD", ">NAN", ">INF"};
+      keys, [](const KeyReport& key) { return key.summary.nans() + key.summary.infinities() > 0; });
+  std::vector<std::string> headings{"KEY", ">MIN", ">MAX", ">MEAN", ">STD"};
+  for (const double quantile : quantiles) headings.push_back(quantile_heading(quantile));
+  headings.insert(headings.end(), {">NAN", ">INF"});
   if (any_bad) headings.emplace_back(">FIRST BAD");
   headings.emplace_back("HISTOGRAM");
   Table table(headings);
   const auto bad = [](int64_t count) {
     return Cell(std::to_string(count), count > 0 ? Colour::warning : Colour::faint);
   };
-  for (const KeyStats& key : keys) {
+  for (const KeyReport& key : keys) {
     const Summary& summary = key.summary;
-    std::vector<Cell> row{key.name,
-                          key.end_text(summary.minimum()),
-                          key.end_text(summary.maximum()),
-                          real_text(key.if_any(summary.mean())),
-                          real_text(key.if_any(summary.deviation())),
-                          bad(summary.nans()),
-                          bad(summary.infinities())};
+    std::vector<Cell> row{key.name, key.end_text(summary.minimum()),
+                          key.end_text(summary.maximum()), real_text(key.if_any(summary.mean())),
+                          real_text(key.if_any(summary.deviation()))};
+    key.details.add_quantile_cells(row);
+    row.insert(row.end(), {bad(summary.nans()), bad(summary.infinities())});
     if (any_bad)
       row.emplace_back(key.first_bad_row ? fmt::format("row {}", *key.first_bad_row) : "",
                        Colour::warning);
@@ -112,45 +114,53 @@ void print_stats(const std::vector<KeyStats>& keys, bool with_histograms) {
     table.add(std::move(row));
   }
   table.print();
-  for (const KeyStats& key : keys) {
+  for (const KeyReport& key : keys) {
+    key.details.print_elements(key.name);
     if (with_histograms) print_histogram(key);
   }
 }
 
-Json stats_json(const KeyStats& key) {
+Json stats_json(const KeyReport& key) {
   const Summary& summary = key.summary;
   const Histogram histogram = summary.histogram();
   Json edges = Json::array();
   for (size_t bin = 0; bin <= histogram.counts.size() && summary.finite() > 0; ++bin)
     edges.items.push_back(json_real(histogram.edge(bin)));
-  return Json::object()
-      .add("key", json_text(key.name))
-      .add("dtype", Json::of_string(dtype_name(key.dtype)))
-      .add("count", Json::of_int(summary.finite() + summary.nans() + summary.infinities()))
-      .add("min", key.end_json(summary.minimum()))
-      .add("max", key.end_json(summary.maximum()))
-      .add("mean", json_real(key.if_any(summary.mean())))
-      .add("std", json_real(key.if_any(summary.deviation())))
-      .add("nan", Json::of_int(summary.nans()))
-      .add("inf", Json::of_int(summary.infinities()))
-      .add("first_bad_row", json_count(key.first_bad_row))
-      .add("histogram", Json::object()
-                            .add("edges", std::move(edges))
-                            .add("counts", Json::of_shape(histogram.counts)));
+  Json json =
+      Json::object()
+          .add("key", json_text(key.name))
+          .add("dtype", Json::of_string(dtype_name(key.dtype)))
+          .add("count", Json::of_int(summary.finite() + summary.nans() + summary.infinities()))
+          .add("min", key.end_json(summary.minimum()))
+          .add("max", key.end_json(summary.maximum()))
+          .add("mean", json_real(key.if_any(summary.mean())))
+          .add("std", json_real(key.if_any(summary.deviation())))
+          .add("nan", Json::of_int(summary.nans()))
+          .add("inf", Json::of_int(summary.infinities()))
+          .add("first_bad_row", json_count(key.first_bad_row))
+          .add("histogram", Json::object()
+                                .add("edges", std::move(edges))
+                                .add("counts", Json::of_shape(histogram.counts)));
+  key.details.add_to(json);
+  return json;
 }
 
-std::optional<KeyStats> priority_stats(convert::Source& source, const convert::RowList& rows) {
+std::optional<KeyReport> priority_stats(convert::Source& source, const convert::RowList& rows,
+                                        const std::vector<double>& quantiles) {
   constexpr int64_t kChunkRows = 1 << 14;
-  KeyStats stats{"(priority)", DType::float64};
+  KeyReport stats{"(priority)", DType::float64};
+  stats.details = ElementStats(DType::float64, {quantiles});
   for (int64_t first = 0; first < rows.count; first += kChunkRows) {
     try {
       const std::vector<double> values = source.priorities(rows.chunk(first, kChunkRows));
       if (values.empty()) return std::nullopt;
-      stats.summary.add(reinterpret_cast<const std::byte*>(values.data()), std::ssize(values));
+      const auto* data = reinterpret_cast<const std::byte*>(values.data());
+      stats.summary.add(data, std::ssize(values));
+      stats.details.add_values(data, std::ssize(values));
     } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): its count leaves them out
     }
   }
-  return rows.count > 0 ? std::optional(stats) : std::nullopt;
+  return rows.count > 0 ? std::optional(std::move(stats)) : std::nullopt;
 }
 
 }  // namespace
@@ -159,33 +169,35 @@ int stats(const Arguments& arguments) {
   const auto source = open_source(arguments.path, arguments,
                                   {.wants_rows = !(arguments.rows + arguments.episode).empty()});
   const convert::RowList rows = choose_rows(*source, arguments);
-  std::vector<KeyStats> keys;
+  const ElementRequest request(arguments, source->leaves());
+  std::vector<KeyReport> keys;
   std::vector<size_t> places;
   Json skipped = Json::array();
   for (const convert::Leaf& leaf : source->leaves()) {
-    const bool is_tensor =
-        leaf.form == convert::Leaf::Form::dense || leaf.form == convert::Leaf::Form::ragged;
-    const bool has_numbers = is_tensor && core::is_number(leaf.dtype);
+    const bool has_numbers = holds_numbers(leaf);
     source->skip(places.size(), !has_numbers);
     places.push_back(keys.size());
-    if (has_numbers) keys.push_back({leaf.key.to_string(), leaf.dtype});
+    if (has_numbers)
+      keys.push_back(
+          {.name = leaf.key.to_string(), .dtype = leaf.dtype, .details = {leaf, request}});
     if (!has_numbers) skipped.items.push_back(json_text(leaf.key.to_string()));
   }
   const auto add = [&](size_t index, convert::Positions positions, const convert::Items& items) {
-    KeyStats& key = keys[places[index]];
+    KeyReport& key = keys[places[index]];
     const std::optional<int64_t> bad =
         key.summary.add(items.data.get(), items.bytes / dtype_size(key.dtype));
+    key.details.add(source->leaves()[index], items);
     if (bad && !key.first_bad_row)
       key.first_bad_row = positions[item_holding(source->leaves()[index], items, *bad)];
   };
-  const std::optional<KeyStats> priorities =
-      arguments.keys.empty() ? priority_stats(*source, rows) : std::nullopt;
+  const std::optional<KeyReport> priorities =
+      arguments.keys.empty() ? priority_stats(*source, rows, request.quantiles) : std::nullopt;
   const int64_t read = source->scan_leaves(rows, add, {ProgressLine("reading").callback(), true});
-  for (KeyStats& key : keys) key.summary.finish();
+  for (KeyReport& key : keys) key.summary.finish();
 
   if (arguments.json) {
     Json list = Json::array();
-    for (const KeyStats& key : keys) list.items.push_back(stats_json(key));
+    for (const KeyReport& key : keys) list.items.push_back(stats_json(key));
     print_json(Json::object()
                    .add("rows", source->has_rows() ? Json::of_int(read) : Json())
                    .add("evicted_rows", Json::of_int(rows.count - read))
@@ -195,7 +207,7 @@ int stats(const Arguments& arguments) {
     return kFine;
   }
   if (priorities) keys.push_back(*priorities);
-  print_stats(keys, arguments.histograms);
+  print_stats(keys, request.quantiles, arguments.histograms);
   if (!skipped.items.empty()) {
     print_note(fmt::format("left out {} without numbers, such as {}",
                            counted(std::ssize(skipped.items), "key"),

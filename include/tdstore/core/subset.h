@@ -22,6 +22,7 @@ class Subset {
   explicit Subset(const Store& store, SubsetRule rule = {});
 
   const Store& store() const;
+  Store share_store() const;  // the same handle, for a front to keep
   const SubsetRule& rule() const;
 
   Subset subset(const SubsetOptions& options) const;
