@@ -15,10 +15,12 @@ class Sampler::Impl {
  public:
   using Kind = std::variant<UniformOptions, PrioritizedOptions, SliceOptions>;
 
-  Impl(const Store& store, int64_t size, Kind given_kind, SamplerOptions given_options, double beta)
+  Impl(const Store& store, SubsetRule given_rule, int64_t size, Kind given_kind,
+       SamplerOptions given_options, double beta)
       : handle(store.handle_),
         path(store.path()),
         warnings(store.handle_->options.warnings),
+        rule(std::move(given_rule)),
         batch_size(size),
         kind(std::move(given_kind)),
         options(std::move(given_options)) {
@@ -50,7 +52,7 @@ class Sampler::Impl {
     return uniform != nullptr && !uniform->replacement ? uniform : nullptr;
   }
   Epochs epochs(Session& session, int64_t size) {
-    return {session, state, *by_epochs(), options, size};
+    return {session, state, *by_epochs(), options, size, members(session), local_->frozen};
   }
 
   // A forked child leaks its parent's, which another thread may have been using at the fork.
@@ -76,16 +78,33 @@ class Sampler::Impl {
     return work(*session);
   }
 
+  // Null without a subset.
+  Members* members(Session& session) {
+    if (rule.empty()) return nullptr;
+    if (local_->members_serial != session.serial()) {
+      local_->members.emplace(session, rule);
+      local_->members_serial = session.serial();
+    }
+    return &*local_->members;
+  }
+
+  void load_state(const SamplerState& loaded) {
+    const std::lock_guard lock(turn());
+    state = loaded;
+    local_->frozen.reset();
+  }
+
   void prepare(Session& session) {
     if (local_->session_serial == session.serial()) return;
     if (by_epochs() != nullptr) {
       local_->format.emplace(session, options, *by_epochs());
     } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
-      local_->policy = uniform_policy(session, *uniform, options);
+      local_->policy = uniform_policy(session, *uniform, options, members(session));
     } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
-      local_->policy = prioritized_policy(session, *prioritized, options);
+      local_->policy = prioritized_policy(session, *prioritized, options, members(session));
     } else {
-      local_->policy = slice_policy(session, std::get<SliceOptions>(kind), options);
+      local_->policy =
+          slice_policy(session, std::get<SliceOptions>(kind), options, members(session));
     }
     local_->session_serial = session.serial();
   }
@@ -102,7 +121,7 @@ class Sampler::Impl {
   Mass mass(Session& session) {
     if (session.table() == nullptr) return {};
     prepare(session);
-    if (by_epochs() != nullptr) return {static_cast<double>(session.window().size())};
+    if (by_epochs() != nullptr) return uniform_mass(session, members(session));
     const Mass found = local_->policy->mass(session);
     return found.total > 0 ? found : Mass();
   }
@@ -110,6 +129,7 @@ class Sampler::Impl {
   const std::weak_ptr<Handle> handle;
   const Path path;
   const std::shared_ptr<Warnings> warnings;
+  const SubsetRule rule;
   const int64_t batch_size;
   const Kind kind;
   const SamplerOptions options;
@@ -118,6 +138,9 @@ class Sampler::Impl {
  private:
   struct Local {
     os::Turn turn;
+    uint64_t members_serial = 0;
+    std::optional<Members> members;
+    std::optional<IdSet> frozen;  // the members that the epoch under way covers
     uint64_t session_serial = 0;
     std::unique_ptr<Policy> policy;
     std::optional<RowFormat> format;  // instead, without replacement
@@ -132,15 +155,32 @@ class Sampler::Impl {
 
 Sampler::Sampler(const Store& store, int64_t batch_size, const UniformOptions& uniform,
                  const SamplerOptions& options)
-    : impl_(std::make_unique<Impl>(store, batch_size, uniform, options, 0)) {}
+    : impl_(std::make_unique<Impl>(store, SubsetRule(), batch_size, uniform, options, 0)) {}
 
 Sampler::Sampler(const Store& store, int64_t batch_size, const PrioritizedOptions& prioritized,
                  const SamplerOptions& options)
-    : impl_(std::make_unique<Impl>(store, batch_size, prioritized, options, prioritized.beta)) {}
+    : impl_(std::make_unique<Impl>(store, SubsetRule(), batch_size, prioritized, options,
+                                   prioritized.beta)) {}
 
 Sampler::Sampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
                  const SamplerOptions& options)
-    : impl_(std::make_unique<Impl>(store, num_slices, slices, options, slices.beta)) {}
+    : impl_(std::make_unique<Impl>(store, SubsetRule(), num_slices, slices, options, slices.beta)) {
+}
+
+Sampler::Sampler(const Subset& subset, int64_t batch_size, const UniformOptions& uniform,
+                 const SamplerOptions& options)
+    : impl_(
+          std::make_unique<Impl>(subset.store(), subset.rule(), batch_size, uniform, options, 0)) {}
+
+Sampler::Sampler(const Subset& subset, int64_t batch_size, const PrioritizedOptions& prioritized,
+                 const SamplerOptions& options)
+    : impl_(std::make_unique<Impl>(subset.store(), subset.rule(), batch_size, prioritized, options,
+                                   prioritized.beta)) {}
+
+Sampler::Sampler(const Subset& subset, int64_t num_slices, const SliceOptions& slices,
+                 const SamplerOptions& options)
+    : impl_(std::make_unique<Impl>(subset.store(), subset.rule(), num_slices, slices, options,
+                                   slices.beta)) {}
 
 Sampler::Sampler(Sampler&&) noexcept = default;
 Sampler& Sampler::operator=(Sampler&&) noexcept = default;
@@ -153,11 +193,12 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
     if (impl_->by_epochs() == nullptr) return std::move(*impl_->next(session, size, allocator));
     // The epoch under way may have nothing left, and a writer may lap a new one.
     return retry(session, [&](const Reading& reading, const Retries& /*retries*/) {
-      const bool is_fresh = impl_->state.epoch_ids.size() == 0;
-      impl_->epochs(session, size).begin();
+      const bool is_fresh = impl_->epochs(session, size).begin();
       const int64_t oldest = impl_->state.epoch_ids.start;
       std::optional<Batch> batch = impl_->next(session, size, allocator);
-      if (!batch && is_fresh && reading.is_whole(oldest)) {
+      // Without n_step or windows no row is refused, so the rows have just left the subset.
+      const bool can_refuse = impl_->by_epochs()->n_step || !impl_->by_epochs()->windows.empty();
+      if (!batch && is_fresh && can_refuse && reading.is_whole(oldest)) {
         fail<EmptyError>(
             "{} has too few rows for a batch whose {}; write more first", session.home().name(),
             impl_->by_epochs()->n_step ? "n-step future is written"
@@ -205,8 +246,7 @@ SamplerState Sampler::state_dict() const {
 
 void Sampler::load_state_dict(const SamplerState& state) {
   check_state(state);
-  const std::lock_guard lock(impl_->turn());
-  impl_->state = state;
+  impl_->load_state(state);
 }
 
 }  // namespace tdstore::core

@@ -119,6 +119,9 @@ struct SamplerState {
   IdRange epoch_ids{};
   int64_t epoch_rows_done = 0;
   int64_t epoch_batches_done = 0;
+  // Of the rows that an epoch of a subset covers, and otherwise zero. A sampler that has other rows
+  // among `epoch_ids` warns, and begins a new epoch.
+  uint64_t epoch_digest = 0;
 };
 
 }  // namespace tdstore

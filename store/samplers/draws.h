@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "format/golden_ratio.h"
+#include "format/mix_bits.h"
 #include "tdstore/sampling.h"
 
 namespace tdstore::core {
@@ -11,9 +12,10 @@ namespace tdstore::core {
 // SplitMix64. Each batch has a stream of its own, so a sampler's state is a seed and a count.
 class Draws {
  public:
-  Draws(uint64_t seed, uint64_t batch) : state_(mix(mix(seed) + batch * format::kGoldenRatio)) {}
+  Draws(uint64_t seed, uint64_t batch)
+      : state_(format::mix_bits(format::mix_bits(seed) + batch * format::kGoldenRatio)) {}
   static Draws for_batch(const SamplerState& state, const SamplerOptions& options) {
-    return {state.seed + mix(options.rank), state.batches};
+    return {state.seed + format::mix_bits(options.rank), state.batches};
   }
 
   // Scaling, unlike a remainder, needs no division. Its bias is at most count / 2^64.
@@ -22,13 +24,7 @@ class Draws {
                                 64);
   }
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
-  uint64_t next() { return mix(state_ += format::kGoldenRatio); }
-
-  static uint64_t mix(uint64_t bits) {
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
-    return bits ^ (bits >> 31);
-  }
+  uint64_t next() { return format::mix_bits(state_ += format::kGoldenRatio); }
 
  private:
   uint64_t state_;

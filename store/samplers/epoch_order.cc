@@ -7,17 +7,18 @@
 
 namespace tdstore::core {
 
-EpochOrder::EpochOrder(const SamplerState& state, const SamplerOptions& options, bool shuffle)
+EpochOrder::EpochOrder(const SamplerState& state, IdRange ids, const SamplerOptions& options,
+                       bool shuffle)
     : rank_(options.rank),
       world_size_(options.world_size),
       shuffle_(shuffle),
       deal_key_(Draws(state.seed, state.epoch).next()) {
   Draws keys(deal_key_, rank_);
   for (uint64_t& key : round_keys_) key = keys.next();
-  blocks_ = blocks_of(state.epoch_ids, rank_);
+  blocks_ = blocks_of(ids, rank_);
   smallest_share = largest_share = size();
   for (int64_t rank = 0; rank < world_size_; ++rank) {
-    const int64_t share = blocks_of(state.epoch_ids, rank).size();
+    const int64_t share = blocks_of(ids, rank).size();
     smallest_share = std::min(smallest_share, share);
     largest_share = std::max(largest_share, share);
   }
@@ -51,8 +52,8 @@ int64_t EpochOrder::id_at(int64_t position) const {
       uint64_t low = index & low_mask;
       uint64_t high = index >> low_bits;
       for (size_t round = 0; round < round_keys_.size(); round += 2) {
-        low = (low + Draws::mix(high + round_keys_[round])) & low_mask;
-        high = (high + Draws::mix(low + round_keys_[round + 1])) & high_mask;
+        low = (low + format::mix_bits(high + round_keys_[round])) & low_mask;
+        high = (high + format::mix_bits(low + round_keys_[round + 1])) & high_mask;
       }
       index = high << low_bits | low;
     } while (index >= static_cast<uint64_t>(size()));

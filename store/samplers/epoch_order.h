@@ -11,7 +11,8 @@ namespace tdstore::core {
 // That depends on the id alone, so ranks are disjoint even if they saw different rows at the start.
 class EpochOrder {
  public:
-  EpochOrder(const SamplerState& state, const SamplerOptions& options, bool shuffle);
+  // For a subset, `ids` are the positions of its rows.
+  EpochOrder(const SamplerState& state, IdRange ids, const SamplerOptions& options, bool shuffle);
 
   int64_t size() const { return blocks_.size(); }
   int64_t id_at(int64_t position) const;

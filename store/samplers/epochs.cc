@@ -5,88 +5,142 @@
 namespace tdstore::core {
 namespace {
 
-int64_t count_batches(const EpochOrder& order, int64_t batch_size, bool drop_last) {
-  if (drop_last) return order.smallest_share / batch_size;
-  const int64_t most = order.largest_share;
-  return std::min(most / batch_size + (most % batch_size == 0 ? 0 : 1), order.smallest_share);
-}
-
-void end_epoch(SamplerState& state) {
-  state = {state.seed, state.batches, state.beta, state.epoch + 1};
-}
-
 // The row that is now in the slot of row `id`.
 int64_t heir_of(const Window& window, int64_t id) {
   if (id >= window.tail) return id;
   return id + (window.tail - id + window.capacity - 1) / window.capacity * window.capacity;
 }
 
+// Never zero, which stands for an epoch of a whole store.
+uint64_t digest_of(const IdSet& members) { return members.digest() | 1; }
+
 }  // namespace
 
+Epochs::Epochs(Session& session, SamplerState& state, const UniformOptions& uniform,
+               const SamplerOptions& options, int64_t batch_size, Members* members,
+               std::optional<IdSet>& frozen)
+    : session_(session),
+      state_(state),
+      uniform_(uniform),
+      options_(options),
+      batch_size_(batch_size),
+      members_(members),
+      frozen_(frozen) {
+  if (state.epoch_ids.size() > 0 && !frozen) resume();
+}
+
+void Epochs::resume() {
+  if (members_ != nullptr) {
+    current_candidates(session_, members_);
+    IdSet members = members_->ids();
+    const IdRange all = members.range();
+    for (const IdRange others :
+         {IdRange{all.start, state_.epoch_ids.start}, IdRange{state_.epoch_ids.stop, all.stop}}) {
+      for (const int64_t id : members.list(others)) members.set(id, false);
+    }
+    frozen_ = std::move(members);
+  }
+  if (state_.epoch_digest == (frozen_ ? digest_of(*frozen_) : 0)) return;
+  session_.home().warn(
+      fmt::format("the sampler's state was saved during an epoch over other rows of {} than the "
+                  "sampler has now, so it begins a new epoch",
+                  session_.home().name()));
+  end();
+}
+
+void Epochs::end() {
+  state_ = {state_.seed, state_.batches, state_.beta, state_.epoch + 1};
+  frozen_.reset();
+}
+
+IdRange Epochs::places() const { return frozen_ ? IdRange{0, frozen_->size()} : state_.epoch_ids; }
+
+int64_t Epochs::count_batches(const EpochOrder& order) const {
+  if (uniform_.drop_last) return order.smallest_share / batch_size_;
+  const int64_t most = order.largest_share;
+  return std::min(most / batch_size_ + (most % batch_size_ == 0 ? 0 : 1), order.smallest_share);
+}
+
 int64_t Epochs::batch_count() const {
-  SamplerState coming = state;
-  if (coming.epoch_ids.size() == 0) coming.epoch_ids = session.window().ids();
-  return count_batches(EpochOrder(coming, options, uniform.shuffle), batch_size, uniform.drop_last);
+  IdRange coming = places();
+  if (state_.epoch_ids.size() == 0) {
+    coming = members_ != nullptr ? IdRange{0, current_candidates(session_, members_).size()}
+                                 : session_.window().ids();
+  }
+  return count_batches(EpochOrder(state_, coming, options_, uniform_.shuffle));
 }
 
-void Epochs::begin() {
-  if (state.epoch_ids.size() > 0) return;
-  Reading reading(session.ring());
-  reading.refresh(1);
-  require_rows(session, reading.window());
-  state.epoch_ids = reading.window().ids();
-  if (batch_count() > 0) return;
-  state.epoch_ids = {};
-  fail<EmptyError>("{} has {} rows, too few for {} to each of {} ranks; write more first{}",
-                   session.home().name(), reading.window().size(),
-                   uniform.drop_last ? fmt::format("a batch of {}", batch_size) : "one",
-                   options.world_size, uniform.drop_last ? ", or leave out drop_last" : "");
+bool Epochs::begin() {
+  if (state_.epoch_ids.size() > 0) return false;
+  const Candidates rows = current_candidates(session_, members_);
+  rows.require_some(session_);
+  const IdRange ids{rows.at(0), rows.at(rows.size() - 1) + 1};
+  const IdRange coming = members_ != nullptr ? IdRange{0, rows.size()} : ids;
+  if (count_batches(EpochOrder(state_, coming, options_, uniform_.shuffle)) == 0) {
+    fail<EmptyError>("{}{} has {} rows, too few for {} to each of {} ranks; write more first{}",
+                     members_ != nullptr ? "this subset of " : "", session_.home().name(),
+                     rows.size(),
+                     uniform_.drop_last ? fmt::format("a batch of {}", batch_size_) : "one",
+                     options_.world_size, uniform_.drop_last ? ", or leave out drop_last" : "");
+  }
+  if (members_ != nullptr) frozen_ = members_->ids();
+  state_.epoch_digest = frozen_ ? digest_of(*frozen_) : 0;
+  state_.epoch_ids = ids;
+  return true;
 }
 
-// A lone sampler skips evicted rows, and fills the batch from further on. Ranks must stay in step,
-// so each takes a fixed part of its share, leaving a row for every later batch, and an evicted row
-// gives way to the one in its slot.
+// A lone sampler skips rows that are evicted or have left the subset, and fills the batch from
+// further on. Ranks must stay in step, so each takes a fixed part of its share, leaving a row for
+// every later batch, and an evicted row gives way to the one in its slot.
 std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allocator) {
-  if (state.epoch_ids.size() == 0) return std::nullopt;
-  const EpochOrder order(state, options, uniform.shuffle);
-  const bool is_lone = options.world_size == 1;
-  const int64_t later_batches =
-      is_lone ? 0
-              : count_batches(order, batch_size, uniform.drop_last) - state.epoch_batches_done - 1;
+  if (state_.epoch_ids.size() == 0) return std::nullopt;
+  const EpochOrder order(state_, places(), options_, uniform_.shuffle);
+  const bool is_lone = options_.world_size == 1;
+  const int64_t later_batches = is_lone ? 0 : count_batches(order) - state_.epoch_batches_done - 1;
   const int64_t stop =
       is_lone ? order.size()
-              : std::min(state.epoch_rows_done + batch_size, order.size() - later_batches);
-  const int64_t wanted = std::clamp<int64_t>(stop - state.epoch_rows_done, 0, batch_size);
-  const int64_t least = uniform.drop_last ? batch_size : 1;
+              : std::min(state_.epoch_rows_done + batch_size_, order.size() - later_batches);
+  const int64_t wanted = std::clamp<int64_t>(stop - state_.epoch_rows_done, 0, batch_size_);
+  const int64_t least = uniform_.drop_last ? batch_size_ : 1;
   std::optional<int64_t> reached;  // in the order, or none if the epoch has no batch left
   const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
     reached.reset();
     const auto nothing = [&] { return Plan(format.layout.selection->schema, 0); };
-    reading.refresh(1);
+    const std::optional<Candidates> candidates = Candidates::find(reading, members_);
+    if (!candidates) return std::nullopt;
     const Window& window = reading.window();
-    if (window.size() == 0 || later_batches < 0 || (is_lone && window.tail >= state.epoch_ids.stop))
+    if (window.size() == 0 || later_batches < 0 ||
+        (is_lone && window.tail >= state_.epoch_ids.stop))
       return nothing();
-    RowPlanner rows(format, session, reading, wanted);
+    RowPlanner rows(format, session_, reading, wanted);
     int64_t count = 0;
-    int64_t position = state.epoch_rows_done;
-    for (; position < stop && count < wanted; ++position) {
-      const int64_t id = is_lone ? order.id_at(position) : heir_of(window, order.id_at(position));
-      if (id >= window.tail && id < window.head && rows.choose(count, id)) ++count;
+    int64_t position = state_.epoch_rows_done;
+    while (position < stop && count < wanted) {
+      const std::span coming(rows.ids.data() + count, std::min(stop - position, wanted - count));
+      for (int64_t& id : coming) id = order.id_at(position++);
+      if (frozen_) frozen_->select(coming);
+      for (int64_t& id : coming) {
+        if (!is_lone) id = heir_of(window, id);
+        if (rows.can_refuse() && candidates->contains(id)) rows.prefetch(id);
+      }
+      for (const int64_t id : coming) {
+        if (candidates->contains(id) && rows.choose(count, id)) ++count;
+      }
     }
     if (is_lone && count < least) return nothing();
     reached = position;
-    Draws draws = Draws::for_batch(state, options);
+    Draws draws = Draws::for_batch(state_, options_);
     return rows.plan(count, draws, allocator);
   };
-  Batch batch = read_rows(session, std::cref(plan), {}, allocator);
+  Batch batch = read_rows(session_, std::cref(plan), {}, allocator);
   if (!reached) {
-    end_epoch(state);
+    end();
     return std::nullopt;
   }
-  ++state.batches;
-  ++state.epoch_batches_done;
-  state.epoch_rows_done = *reached;
-  if (is_lone ? order.size() - *reached < least : later_batches == 0) end_epoch(state);
+  ++state_.batches;
+  ++state_.epoch_batches_done;
+  state_.epoch_rows_done = *reached;
+  if (is_lone ? order.size() - *reached < least : later_batches == 0) end();
   return batch;
 }
 

@@ -5,8 +5,9 @@
 
 namespace tdstore::core {
 
-double Masses::mass_of(float priority) {
-  if (priority != last_priority_) {
+double Masses::mass_of(const Priorities::Reader& priorities, int64_t id) {
+  if (members_ != nullptr && !members_->ids().contains(id)) return 0;
+  if (const float priority = priorities.at(id); priority != last_priority_) {
     last_priority_ = priority;
     last_mass_ = std::pow(priority + eps_, alpha_);
   }
@@ -14,6 +15,7 @@ double Masses::mass_of(float priority) {
 }
 
 // A row that cannot start a slice has a negative leaf, until the row that would end one comes.
+// A leaf of zero has a sign too, which it needs if its row joins the subset later.
 void Masses::add_rows(Session& session, const Reading& reading) {
   constexpr int64_t kLongRows = 1 << 14;
   const Window& window = reading.window();
@@ -28,7 +30,7 @@ void Masses::add_rows(Session& session, const Reading& reading) {
       tree_->settle();
       os::check_interrupt();
     }
-    const double mass = mass_of(priorities.at(id));
+    const double mass = mass_of(priorities, id);
     const bool can_start = !trail || (need_->pad && trail->link(id).step == 0);
     tree_->set(id & mask(), can_start ? mass : -mass);
     const int64_t start = trail ? trail->behind(id, need_->span - 1) : kNoRow;
@@ -39,13 +41,19 @@ void Masses::add_rows(Session& session, const Reading& reading) {
 // Following the store:
 //  1. Note how far the priority log is done, and then the window.
 //  2. Clear the rows that left the window, and read the priorities of those that entered it.
-//  3. Read the priorities of the logged rows again. If the log has run on too far, start afresh.
-void Masses::follow(Session& session, Reading& reading) {
+//  3. Read the priorities of the logged rows again, and of those that joined or left the subset. If
+//     either log has run on too far, start afresh.
+std::optional<Candidates> Masses::follow(Session& session, Reading& reading) {
   const ChangeLog::Cursor next = Priorities::cursor(reading);
-  reading.refresh(1);
+  const std::optional<Candidates> candidates = Candidates::find(reading, members_);
+  if (!candidates) return std::nullopt;
   const Window& window = reading.window();
   for (const int64_t id : std::exchange(ruled_out_, {})) tree_->set(id & mask(), of(id));
-  changed_.clear();
+  if (members_ != nullptr) {
+    const Members::Changes changes = members_->take_changes();
+    changed_.insert(changed_.end(), changes.ids.begin(), changes.ids.end());
+    if (changes.are_unknown) tree_.reset();
+  }
   if (!tree_ || window.size() > tree_->leaves() ||
       !session.priorities().read_changes(cursor_, next, changed_)) {
     changed_.clear();
@@ -69,15 +77,24 @@ void Masses::follow(Session& session, Reading& reading) {
       priorities.prefetch(id);
     }
     for (const int64_t id : changed_)
-      tree_->set(id & mask(), std::copysign(mass_of(priorities.at(id)), tree_->leaf(id & mask())));
+      tree_->set(id & mask(), std::copysign(mass_of(priorities, id), tree_->leaf(id & mask())));
   }
   tree_->settle();
+  changed_.clear();
   cursor_ = next;
+  return candidates;
+}
+
+Mass Masses::total(Session& session) {
+  retry(session,
+        [&](Reading& reading, const Retries& /*retries*/) { return follow(session, reading); });
+  return {tree_->total(), tree_->smallest()};
 }
 
 void Masses::require_some(const Session& session) const {
   if (has_some()) return;
-  fail<EmptyError>("every priority of {} is zero; pass an eps above zero", session.home().name());
+  fail<EmptyError>("every priority of {}{} is zero; pass an eps above zero",
+                   members_ != nullptr ? "this subset of " : "", session.home().name());
 }
 
 bool Masses::draw_another(Draws& draws, int64_t& id) {

@@ -6,7 +6,7 @@
 
 #include "store/episodes/starts.h"
 #include "store/rows/driver.h"
-#include "store/samplers/draws.h"
+#include "store/samplers/candidates.h"
 #include "store/samplers/sum_tree.h"
 #include "tdstore/core/sampler.h"
 
@@ -16,14 +16,15 @@ namespace tdstore::core {
 // depend on the live rows alone, not on their slots or on the tree's past. Not thread-safe.
 class Masses {
  public:
-  // With `need`, only rows at which such a slice can start are drawn.
-  Masses(double alpha, double eps, std::optional<SliceNeed> need = {})
-      : alpha_(alpha), eps_(eps), need_(need) {}
+  // With `members`, other rows have no mass. With `need`, only rows at which such a slice can start
+  // are drawn.
+  Masses(double alpha, double eps, Members* members, std::optional<SliceNeed> need = {})
+      : alpha_(alpha), eps_(eps), members_(members), need_(need) {}
 
-  // Refreshes the reading, and takes in what has changed up to its window.
-  void follow(Session& session, Reading& reading);
+  // Does what Candidates::find does, and takes in what has changed up to the reading's window.
+  std::optional<Candidates> follow(Session& session, Reading& reading);
 
-  Mass total() const { return {tree_->total(), tree_->smallest()}; }
+  Mass total(Session& session);  // as it is now
   double of(int64_t id) const { return std::abs(tree_->leaf(id & mask())); }
   bool has_some() const { return tree_->total() > 0; }
   // Throws EmptyError if no row can be drawn.
@@ -38,17 +39,18 @@ class Masses {
 
  private:
   int64_t mask() const { return tree_->leaves() - 1; }
-  double mass_of(float priority);
+  double mass_of(const Priorities::Reader& priorities, int64_t id);
   void add_rows(Session& session, const Reading& reading);
 
   double alpha_;
   double eps_;
+  Members* members_;
   std::optional<SliceNeed> need_;
 
   std::optional<SumTree> tree_;
   IdRange ids_;
   ChangeLog::Cursor cursor_;
-  std::vector<int64_t> changed_;
+  std::vector<int64_t> changed_;  // rows whose leaves are out of date
   std::vector<int64_t> ruled_out_;
   // Most new rows have the same priority.
   float last_priority_ = -1;

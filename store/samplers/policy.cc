@@ -28,10 +28,10 @@ Batch draw_batch(Session& session, Policy& policy, Draws draws, int64_t count, d
   return read_rows(session, std::cref(plan_all), std::cref(plan_one), allocator);
 }
 
-void require_rows(const Session& session, const Window& window) {
-  if (window.size() == 0)
-    fail<EmptyError>("{} has no rows to sample; wait(min_len=...) blocks until it does",
-                     session.home().name());
+Candidates current_candidates(Session& session, Members* members) {
+  return retry(session, [&](Reading& reading, const Retries& /*retries*/) {
+    return Candidates::find(reading, members);
+  });
 }
 
 }  // namespace tdstore::core

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "store/rows/driver.h"
-#include "store/samplers/draws.h"
+#include "store/samplers/candidates.h"
 #include "tdstore/core/sampler.h"
 
 namespace tdstore::core {
@@ -35,7 +35,7 @@ class Policy {
 Batch draw_batch(Session& session, Policy& policy, Draws draws, int64_t count, double beta,
                  const Allocator& allocator);
 
-// Throws EmptyError if the window is empty.
-void require_rows(const Session& session, const Window& window);
+// For a caller that copies no row. `members` may be null.
+Candidates current_candidates(Session& session, Members* members);
 
 }  // namespace tdstore::core

@@ -10,12 +10,14 @@ namespace {
 class PrioritizedPolicy : public Policy {
  public:
   PrioritizedPolicy(Session& session, const PrioritizedOptions& prioritized,
-                    const SamplerOptions& options)
-      : format_(session, options, prioritized), masses_(prioritized.alpha, prioritized.eps) {}
+                    const SamplerOptions& options, Members* members)
+      : format_(session, options, prioritized),
+        masses_(prioritized.alpha, prioritized.eps, members) {}
 
   std::optional<Plan> plan(const Request& request) override {
-    masses_.follow(request.session, request.reading);
-    require_rows(request.session, request.reading.window());
+    const std::optional<Candidates> candidates = masses_.follow(request.session, request.reading);
+    if (!candidates) return std::nullopt;
+    candidates->require_some(request.session);
     masses_.require_some(request.session);
     RowPlanner rows(format_, request.session, request.reading, request.count);
     masses_.draw(request.draws, rows.ids);
@@ -36,11 +38,7 @@ class PrioritizedPolicy : public Policy {
     return plan;
   }
 
-  Mass mass(Session& session) override {
-    Reading reading(session.ring());
-    masses_.follow(session, reading);
-    return masses_.total();
-  }
+  Mass mass(Session& session) override { return masses_.total(session); }
 
  private:
   RowFormat format_;
@@ -50,8 +48,8 @@ class PrioritizedPolicy : public Policy {
 }  // namespace
 
 std::unique_ptr<Policy> prioritized_policy(Session& session, const PrioritizedOptions& prioritized,
-                                           const SamplerOptions& options) {
-  return std::make_unique<PrioritizedPolicy>(session, prioritized, options);
+                                           const SamplerOptions& options, Members* members) {
+  return std::make_unique<PrioritizedPolicy>(session, prioritized, options, members);
 }
 
 }  // namespace tdstore::core

@@ -15,14 +15,18 @@ constexpr int64_t kSpareTries = 32;
 
 }  // namespace
 
-SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes)
+SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes, Members* members)
     : options_(options),
       row_bytes_(row_bytes),
       is_whole_(options.length.empty()),
       shortest_(is_whole_ ? 0 : std::ranges::min(options.length)),
-      longest_(is_whole_ ? 0 : std::ranges::max(options.length)) {
-  if (options.by == SliceBy::priority)
-    masses_.emplace(options.alpha, options.eps, need_of(shortest_));
+      longest_(is_whole_ ? 0 : std::ranges::max(options.length)),
+      members_(members) {
+  if (options.by == SliceBy::priority) {
+    masses_.emplace(options.alpha, options.eps, members, need_of(shortest_));
+  } else if (members != nullptr) {
+    member_starts_.emplace(*members);
+  }
 }
 
 // A whole episode is a padded slice that is longer than any.
@@ -46,9 +50,9 @@ bool SliceChooser::follow(Trail& trail, int64_t id, std::span<int64_t> steps) co
 }
 
 // Tries random rows, which needs no catalogue. False if valid starts are too rare for that.
-bool SliceChooser::by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const {
-  const Window& window = trail.window();
-  const auto any_row = [&] { return window.tail + request.draws.below(window.size()); };
+bool SliceChooser::by_rejection(const Request& request, const Candidates& candidates, Trail& trail,
+                                ChosenSlices& chosen) const {
+  const auto any_row = [&] { return candidates.draw(request.draws); };
   for (int64_t i = 0; i < request.count; ++i) {
     const int64_t id = chosen.steps(i, 1)[0] = any_row();
     trail.prefetch(id, need_of(length_of(request.first + i)).span - 1);
@@ -136,13 +140,18 @@ Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalo
     }
     fail_no_start(request.session, catalogue, need);
   }
+  if (member_starts_) {
+    const auto start = member_starts_->draw(request.draws, need, is_by_episode());
+    if (!start) fail_no_start(request.session, catalogue, need);
+    return *start;
+  }
   SliceNeed looser = need;
   looser.span =
       std::max(need_of(shortest_).span, static_cast<int64_t>(std::bit_floor<uint64_t>(need.span)));
   for (int64_t tries = 0;; ++tries) {
     Starts& starts = catalogue.starts(tries < kSpareTries ? looser : need);
     if (starts.episodes() == 0) fail_no_start(request.session, catalogue, need);
-    if (options_.by == SliceBy::step && !is_whole_) {
+    if (!is_by_episode()) {
       const Starts::Start start = starts.start(request.draws.below(starts.total()));
       if (start.step - start.episode->first.step < need.starts_in(*start.episode)) return start;
     } else {
@@ -166,7 +175,7 @@ ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
     return (start.episode->last.step - start.step) / options_.stride + 1;
   };
   // A look at the draws to come lets the cache misses of a large catalogue overlap.
-  if (options_.by == SliceBy::episode) {
+  if (options_.by == SliceBy::episode && !member_starts_) {
     const Starts& listed = catalogue.starts(need_of(shortest_));
     Draws coming = request.draws;
     for (int64_t i = 0; i < request.count && listed.episodes() > 0; ++i, coming.next())
@@ -205,42 +214,54 @@ void SliceChooser::add_burn_in(const Trail& trail, ChosenSlices& chosen) const {
   }
 }
 
-ChosenSlices SliceChooser::choose(const Request& request) {
+std::optional<ChosenSlices> SliceChooser::choose(const Request& request) {
   Session& session = request.session;
   const auto look = [&] {
-    masses_ ? masses_->follow(session, request.reading) : request.reading.refresh(1);
-    require_rows(session, request.reading.window());
-    return Trail(session.episodes(), request.reading);
+    const std::optional<Candidates> candidates = masses_
+                                                     ? masses_->follow(session, request.reading)
+                                                     : Candidates::find(request.reading, members_);
+    if (candidates) candidates->require_some(session);
+    return candidates;
   };
-  if (!is_whole_ && !options_.complete_only && options_.by != SliceBy::episode) {
-    Trail trail = look();
+  if (!is_by_episode() && !options_.complete_only) {
+    const std::optional<Candidates> candidates = look();
+    if (!candidates) return std::nullopt;
+    Trail trail(session.episodes(), request.reading);
     ChosenSlices chosen = blank(request, longest_);
     if (masses_ ? by_priority(request, trail, nullptr, chosen)
-                : by_rejection(request, trail, chosen)) {
+                : by_rejection(request, *candidates, trail, chosen)) {
       add_burn_in(trail, chosen);
       return chosen;
     }
   }
   const Episodes::CatalogueTurn turn(session.episodes());
-  Trail trail = look();
+  if (!look()) return std::nullopt;
+  Trail trail(session.episodes(), request.reading);
   Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
+  if (member_starts_) member_starts_->follow(trail, catalogue);
   ChosenSlices chosen = from_catalogue(request, trail, catalogue);
   add_burn_in(trail, chosen);
   return chosen;
 }
 
 Mass SliceChooser::mass(Session& session) {
+  if (masses_) return masses_->total(session);
   const Episodes::CatalogueTurn turn(session.episodes());
-  Reading reading(session.ring());
-  if (masses_) {
-    masses_->follow(session, reading);
-    return masses_->total();
-  }
-  if (reading.window().size() == 0) return {};
-  Trail trail(session.episodes(), reading);
-  Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
-  Starts& starts = catalogue.starts(need_of(longest_));
-  return {static_cast<double>(options_.by == SliceBy::step ? starts.total() : starts.episodes())};
+  const SliceNeed need = need_of(longest_);
+  const bool counts_episodes = options_.by != SliceBy::step;
+  const auto count = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<int64_t> {
+    if (reading.window().size() == 0) return 0;
+    if (members_ != nullptr && !members_->follow(reading)) return std::nullopt;
+    Trail trail(session.episodes(), reading);
+    Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
+    if (member_starts_) {
+      member_starts_->follow(trail, catalogue);
+      return member_starts_->count(need, counts_episodes);
+    }
+    Starts& starts = catalogue.starts(need);
+    return counts_episodes ? starts.episodes() : starts.total();
+  };
+  return {static_cast<double>(retry(session, count))};
 }
 
 void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalogue,
@@ -258,6 +279,16 @@ void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalo
         "none of the {} episodes of {} is complete, as each is still open or partly "
         "evicted; write more first, or leave out complete_only",
         catalogue.records().size(), path);
+  }
+  if (members_ != nullptr && (need.pad || longest >= need.span)) {
+    fail<EmptyError>(
+        "none of the {} rows in this subset of {} {}{}{}; a subset limits the rows at which slices "
+        "start, so widen it or write more first",
+        members_->ids().size(), path,
+        is_whole_ ? "is the first of its episode"
+                  : fmt::format("starts a slice of {} steps", need.span),
+        need.complete_only ? ", in an episode that is complete" : "",
+        masses_ ? ", with a priority above zero" : "");
   }
   if (masses_ && (need.pad || longest >= need.span)) {
     fail<EmptyError>(

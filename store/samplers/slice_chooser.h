@@ -3,6 +3,7 @@
 
 #include "store/episodes/catalogue.h"
 #include "store/samplers/masses.h"
+#include "store/samplers/member_starts.h"
 #include "store/samplers/policy.h"
 
 namespace tdstore::core {
@@ -21,10 +22,12 @@ struct ChosenSlices {
 // Not thread-safe.
 class SliceChooser {
  public:
-  SliceChooser(const SliceOptions& options, int64_t row_bytes);
+  // With `members`, a slice's first row after the burn-in is one of them.
+  SliceChooser(const SliceOptions& options, int64_t row_bytes, Members* members);
 
-  // Refreshes the reading. A slice that a writer overtook on the way is all padding.
-  ChosenSlices choose(const Request& request);
+  // Refreshes the reading. A slice that a writer overtook on the way is all padding. Returns
+  // nothing if the read must start again.
+  std::optional<ChosenSlices> choose(const Request& request);
   Mass mass(Session& session);
   const std::optional<Masses>& masses() const { return masses_; }
 
@@ -39,11 +42,13 @@ class SliceChooser {
   int64_t length_of(int64_t slice) const {
     return options_.length[options_.length.size() > 1 ? slice : 0];
   }
+  bool is_by_episode() const { return is_whole_ || options_.by == SliceBy::episode; }
   SliceNeed need_of(int64_t length) const;
   ChosenSlices blank(const Request& request, int64_t longest) const;
   bool follow(Trail& trail, int64_t id, std::span<int64_t> steps) const;
 
-  bool by_rejection(const Request& request, Trail& trail, ChosenSlices& chosen) const;
+  bool by_rejection(const Request& request, const Candidates& candidates, Trail& trail,
+                    ChosenSlices& chosen) const;
   bool by_priority(const Request& request, Trail& trail, Catalogue* catalogue,
                    ChosenSlices& chosen);
   void list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& rare) const;
@@ -58,7 +63,9 @@ class SliceChooser {
   const bool is_whole_;  // episodes
   int64_t shortest_;
   int64_t longest_;
+  Members* members_;
   std::optional<Masses> masses_;
+  std::optional<MemberStarts> member_starts_;  // for a subset, unless there are masses
 };
 
 }  // namespace tdstore::core

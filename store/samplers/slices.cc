@@ -11,13 +11,16 @@ namespace {
 
 class SlicePolicy : public Policy {
  public:
-  SlicePolicy(Session& session, const SliceOptions& slices, const SamplerOptions& options)
+  SlicePolicy(Session& session, const SliceOptions& slices, const SamplerOptions& options,
+              Members* members)
       : layout_(session, options,
                 {.weight = slices.by == SliceBy::priority, .mask = can_have_padding(slices)}),
-        chooser_(slices, layout_.selection->row_bytes) {}
+        chooser_(slices, layout_.selection->row_bytes, members) {}
 
   std::optional<Plan> plan(const Request& request) override {
-    ChosenSlices chosen = chooser_.choose(request);
+    const std::optional<ChosenSlices> found = chooser_.choose(request);
+    if (!found) return std::nullopt;
+    const ChosenSlices& chosen = *found;
     const int64_t width = chosen.width;
     const int64_t rows = request.count * width;
     if (request.whole != nullptr && width != request.whole->schema->front().shape[0])
@@ -66,9 +69,9 @@ class SlicePolicy : public Policy {
 }  // namespace
 
 std::unique_ptr<Policy> slice_policy(Session& session, const SliceOptions& slices,
-                                     const SamplerOptions& options) {
+                                     const SamplerOptions& options, Members* members) {
   session.episodes().require();
-  return std::make_unique<SlicePolicy>(session, slices, options);
+  return std::make_unique<SlicePolicy>(session, slices, options, members);
 }
 
 }  // namespace tdstore::core

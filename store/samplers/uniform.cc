@@ -8,27 +8,28 @@ namespace {
 
 class UniformPolicy : public Policy {
  public:
-  UniformPolicy(Session& session, const UniformOptions& uniform, const SamplerOptions& options)
-      : format_(session, options, uniform) {}
+  UniformPolicy(Session& session, const UniformOptions& uniform, const SamplerOptions& options,
+                Members* members)
+      : format_(session, options, uniform), members_(members) {}
 
   std::optional<Plan> plan(const Request& request) override {
-    request.reading.refresh(1);
-    const Window window = request.reading.window();
-    require_rows(request.session, window);
+    const std::optional<Candidates> candidates = Candidates::find(request.reading, members_);
+    if (!candidates) return std::nullopt;
+    candidates->require_some(request.session);
     RowPlanner rows(format_, request.session, request.reading, request.count);
-    for (int64_t& id : rows.ids) id = window.tail + request.draws.below(window.size());
-    if (rows.can_refuse()) replace_refused_rows(request, rows);
+    candidates->draw(request.draws, rows.ids);
+    if (rows.can_refuse()) replace_refused_rows(request, *candidates, rows);
     return rows.plan(request.count, request.draws, request.allocator);
   }
 
-  Mass mass(Session& session) override { return {static_cast<double>(session.window().size())}; }
+  Mass mass(Session& session) override { return uniform_mass(session, members_); }
 
  private:
   // Only the newest rows of open episodes are refused, and the oldest of partly evicted ones. If
-  // they are most, the store is small, and listing the others is cheap.
-  static void replace_refused_rows(const Request& request, RowPlanner& rows) {
+  // they are most of the candidates, those are few, and listing the others is cheap.
+  static void replace_refused_rows(const Request& request, const Candidates& candidates,
+                                   RowPlanner& rows) {
     constexpr int kMostTries = 64;
-    const Window& window = request.reading.window();
     for (const int64_t id : rows.ids) rows.prefetch(id);
     std::vector<int64_t> usable;
     for (int64_t i = 0; i < request.count; ++i) {
@@ -37,31 +38,39 @@ class UniformPolicy : public Policy {
         if (tries % kMostTries == 0) {
           os::before_long_work();
           usable.clear();
-          for (int64_t row = window.tail; row < window.head; ++row) {
-            if (rows.choose(i, row)) usable.push_back(row);
-            if (row % 1024 == 0) os::check_interrupt();
+          for (int64_t position = 0; position < candidates.size(); ++position) {
+            if (rows.choose(i, candidates.at(position))) usable.push_back(rows.ids[i]);
+            if (position % 1024 == 0) os::check_interrupt();
           }
           if (usable.empty()) rows.fail_all_refused();
         }
-        id = usable.empty() ? window.tail + request.draws.below(window.size())
+        id = usable.empty() ? candidates.draw(request.draws)
                             : usable[request.draws.below(std::ssize(usable))];
       }
     }
   }
 
   RowFormat format_;
+  Members* members_;
 };
 
 }  // namespace
 
 std::unique_ptr<Policy> uniform_policy(Session& session, const UniformOptions& uniform,
-                                       const SamplerOptions& options) {
-  return std::make_unique<UniformPolicy>(session, uniform, options);
+                                       const SamplerOptions& options, Members* members) {
+  return std::make_unique<UniformPolicy>(session, uniform, options, members);
 }
 
-Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options) {
+Mass uniform_mass(Session& session, Members* members) {
+  return {static_cast<double>(members != nullptr ? current_candidates(session, members).size()
+                                                 : session.window().size())};
+}
+
+Batch sample_uniform(Session& session, int64_t rows, const SampleOptions& options,
+                     Members* members) {
   if (rows < 0) fail<ArgumentError>("the batch size cannot be negative, but is {}", rows);
-  UniformPolicy policy(session, {}, {.keys = options.keys, .index_key = options.index_key});
+  UniformPolicy policy(session, {}, {.keys = options.keys, .index_key = options.index_key},
+                       members);
   const Draws draws(session.random_seed(), session.next_batch_number());
   return draw_batch(session, policy, draws, rows, 0, {});
 }

@@ -27,6 +27,13 @@ class Sampler {
           const SamplerOptions& options = {});
   Sampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
           const SamplerOptions& options = {});
+  // These draw only the subset's rows. Windows, goals and slices may reach other rows from there.
+  Sampler(const Subset& subset, int64_t batch_size, const UniformOptions& uniform,
+          const SamplerOptions& options = {});
+  Sampler(const Subset& subset, int64_t batch_size, const PrioritizedOptions& prioritized,
+          const SamplerOptions& options = {});
+  Sampler(const Subset& subset, int64_t num_slices, const SliceOptions& slices,
+          const SamplerOptions& options = {});
   Sampler(Sampler&&) noexcept;
   Sampler& operator=(Sampler&&) noexcept;
   ~Sampler();

@@ -1,0 +1,55 @@
+// The rows that a sampler may draw: those of a window or, with a subset, its members among them.
+#pragma once
+
+#include <optional>
+
+#include "store/samplers/draws.h"
+#include "store/subsets/members.h"
+
+namespace tdstore::core {
+
+class Candidates {
+ public:
+  // Refreshes the reading, and brings `members` up to it unless that is null. There may be no rows.
+  // Returns nothing if the read must start again.
+  static std::optional<Candidates> find(Reading& reading, Members* members) {
+    reading.refresh(1);
+    if (members != nullptr && !members->follow(reading)) return std::nullopt;
+    return Candidates(reading.window().ids(), members);
+  }
+
+  // Throws EmptyError if there is no row.
+  void require_some(const Session& session) const {
+    if (window_.size() == 0)
+      fail<EmptyError>("{} has no rows to sample; wait(min_len=...) blocks until it does",
+                       session.home().name());
+    if (members_ != nullptr) members_->require_some();
+  }
+
+  int64_t size() const { return members_ != nullptr ? members_->ids().size() : window_.size(); }
+  bool contains(int64_t id) const {
+    if (members_ != nullptr) return members_->ids().contains(id);
+    return id >= window_.start && id < window_.stop;
+  }
+  // The oldest has position 0.
+  int64_t at(int64_t position) const {
+    return members_ != nullptr ? members_->ids().at(position) : window_.start + position;
+  }
+
+  // Uniformly. There must be a row.
+  int64_t draw(Draws& draws) const { return at(draws.below(size())); }
+  void draw(Draws& draws, std::span<int64_t> ids) const {
+    const int64_t first = members_ != nullptr ? 0 : window_.start;
+    const int64_t count = size();
+    for (int64_t& id : ids) id = first + draws.below(count);
+    if (members_ != nullptr) members_->ids().select(ids);
+  }
+
+ private:
+  Candidates(IdRange window, const Members* members) : window_(window), members_(members) {}
+
+  IdRange window_;
+  const Members* members_;
+};
+
+}  // namespace tdstore::core
