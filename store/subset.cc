@@ -216,6 +216,12 @@ std::vector<Episode> Subset::episodes() const {
   return episodes;
 }
 
+Batch Subset::sample(int64_t rows, const SampleOptions& options) const {
+  return impl_->with_members([&](Session& session, Members& members) {
+    return sample_uniform(session, rows, options, &members);
+  });
+}
+
 Batch Subset::take(std::span<const int64_t> positions, const Keys& keys) const {
   return impl_->with_members([&](Session& session, Members& members) {
     const std::shared_ptr<const Selection> selection = session.table_or_fail().select(keys);
