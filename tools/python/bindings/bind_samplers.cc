@@ -6,10 +6,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "format/limits.h"
 #include "store/encoded/padding.h"
 #include "tdstore/core/sampler.h"
 #include "tools/python/bindings/module.h"
 #include "tools/python/bindings/store_object.h"
+#include "tools/python/bindings/subset_object.h"
 
 namespace tdstore::python {
 namespace {
@@ -41,6 +43,24 @@ std::optional<NStep> n_step_of(const nb::dict& given) {
   return n_step;
 }
 
+// What is made of each row that is drawn.
+template <class Options>
+Options item_options_of(const nb::dict& given) {
+  Options options{.n_step = n_step_of(given)};
+  if (given.contains("windows")) {
+    for (const auto& [names, offsets] : nb::cast<nb::dict>(given["windows"])) {
+      options.windows.push_back(
+          {to_keys(nb::make_tuple(names)).front(), nb::cast<std::vector<int64_t>>(offsets)});
+    }
+  }
+  if (given.contains("future")) {
+    Future& future = options.future.emplace();
+    read_option(given, "future", future.keys);
+    read_option(given, "future_discount", future.discount);
+  }
+  return options;
+}
+
 SliceOptions slices_of(const nb::dict& given) {
   SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
   read_option(given, "length", slices.length);
@@ -51,8 +71,9 @@ SliceOptions slices_of(const nb::dict& given) {
   return slices;
 }
 
-core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
-                           const nb::dict& given) {
+// `subset` is null for the whole store.
+core::Sampler make_sampler(Store& store, const core::Subset* subset, const std::string& kind,
+                           int64_t size, const nb::dict& given) {
   SamplerOptions options;
   to_ragged_as(given["ragged_as"]);
   read_option(given, "seed", options.seed);
@@ -64,9 +85,14 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
   read_option(given, "mask_key", options.mask_key);
   read_option(given, "gamma_key", options.gamma_key);
   read_option(given, "steps_key", options.steps_key);
+  read_option(given, "window_mask_key", options.window_mask_key);
+  read_option(given, "future_key", options.future_key);
+  read_option(given, "future_steps_key", options.future_steps_key);
   const auto make = [&](const auto& specific) {
-    return store.call(
-        [&](Engine& engine) { return core::Sampler(engine, size, specific, options); });
+    return store.call([&](Engine& engine) {
+      return subset != nullptr ? core::Sampler(*subset, size, specific, options)
+                               : core::Sampler(engine, size, specific, options);
+    });
   };
   const auto make_by_priority = [&](auto specific) {
     read_option(given, "alpha", specific.alpha);
@@ -74,10 +100,9 @@ core::Sampler make_sampler(Store& store, const std::string& kind, int64_t size,
     read_option(given, "eps", specific.eps);
     return make(specific);
   };
-  if (kind == "prioritized")
-    return make_by_priority(PrioritizedOptions{.n_step = n_step_of(given)});
+  if (kind == "prioritized") return make_by_priority(item_options_of<PrioritizedOptions>(given));
   if (kind == "uniform") {
-    UniformOptions uniform{.n_step = n_step_of(given)};
+    auto uniform = item_options_of<UniformOptions>(given);
     read_option(given, "replacement", uniform.replacement);
     read_option(given, "drop_last", uniform.drop_last);
     read_option(given, "shuffle", uniform.shuffle);
@@ -90,16 +115,31 @@ void give_warnings(const core::Sampler& sampler) {
   for (const std::string& message : sampler.take_warnings()) warn(message);
 }
 
+// Only a sampler on a subset has a digest, so the tuple is what tdstore.ray's samplers share.
+std::pair<StateTuple, uint64_t> state_and_digest(Sampler& self) {
+  const SamplerState state = call_engine([&] { return self.engine.state_dict(); });
+  return {{state.seed, state.batches, state.beta, state.epoch, state.epoch_ids.start,
+           state.epoch_ids.stop, state.epoch_rows_done, state.epoch_batches_done},
+          state.epoch_digest};
+}
+
 }  // namespace
 
 void bind_samplers(nb::module_& module) {
+  module.attr("max_window_offsets") = format::kMaxNStep;
   module.def("can_have_padding",
              [](const nb::dict& options) { return core::can_have_padding(slices_of(options)); });
   nb::class_<Sampler>(module, "Sampler")
       .def("__init__",
            [](Sampler* self, Store& store, const std::string& kind, int64_t size,
               const nb::dict& options) {
-             new (self) Sampler{make_sampler(store, kind, size, options), store.output()};
+             new (self) Sampler{make_sampler(store, nullptr, kind, size, options), store.output()};
+           })
+      .def("__init__",
+           [](Sampler* self, Store& store, const std::string& kind, int64_t size,
+              const nb::dict& options, const SubsetObject& subset) {
+             new (self)
+                 Sampler{make_sampler(store, &subset.engine, kind, size, options), store.output()};
            })
       .def(
           "sample",
@@ -129,19 +169,17 @@ void bind_samplers(nb::module_& module) {
              const core::Mass mass = call_engine([&] { return self.engine.mass(); });
              return std::pair(mass.total, mass.smallest);
            })
-      .def("state",
-           [](Sampler& self) {
-             const SamplerState state = call_engine([&] { return self.engine.state_dict(); });
-             return StateTuple(state.seed, state.batches, state.beta, state.epoch,
-                               state.epoch_ids.start, state.epoch_ids.stop, state.epoch_rows_done,
-                               state.epoch_batches_done);
-           })
-      .def("set_state", [](Sampler& self, const StateTuple& given) {
-        const auto& [seed, batches, beta, epoch, start, stop, rows_done, batches_done] = given;
-        const SamplerState state{seed,          batches,   beta,        epoch,
-                                 {start, stop}, rows_done, batches_done};
-        call_engine([&] { self.engine.load_state_dict(state); });
-      });
+      .def("state", [](Sampler& self) { return state_and_digest(self).first; })
+      .def("state_and_digest", state_and_digest)
+      .def(
+          "set_state",
+          [](Sampler& self, const StateTuple& given, uint64_t digest) {
+            const auto& [seed, batches, beta, epoch, start, stop, rows_done, batches_done] = given;
+            const SamplerState state{seed,          batches,   beta,         epoch,
+                                     {start, stop}, rows_done, batches_done, digest};
+            call_engine([&] { self.engine.load_state_dict(state); });
+          },
+          nb::arg(), nb::arg("digest") = 0);
 }
 
 }  // namespace tdstore::python

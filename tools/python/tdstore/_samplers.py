@@ -5,10 +5,11 @@ from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from tdstore import _convert, _native
 from tdstore._convert import Indices, Key, RaggedAs, integer, real
-from tdstore._errors import ArgumentError
+from tdstore._errors import ArgumentError, UnsupportedError
 from tdstore._output import Batch
 from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
+from tdstore._subset import Subset
 
 _SLICE_BY = ("step", "episode", "priority")
 _STATE = (
@@ -21,6 +22,8 @@ _STATE = (
     "epoch_rows_done",
     "epoch_batches_done",
 )
+_DIGEST = "epoch_digest"  # only in the state of a sampler on a subset
+_MOST_OFFSETS = _native.max_window_offsets
 
 
 @runtime_checkable
@@ -30,21 +33,25 @@ class _Sharded(Protocol):
     def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Any: ...
 
 
-Source: TypeAlias = Store | _Sharded
+Source: TypeAlias = Store | Subset | _Sharded
+Windows: TypeAlias = Mapping[Any, Indices]  # by key
 
 
 class Sampler:
     """What all samplers share. They are thread-safe, and draw afresh in a fork or once pickled.
 
-    Each takes a `Store` or a `tdstore.ray.ShardedStore`, and those of these keywords that apply.
+    Each takes a `Store`, a `Subset` or a `tdstore.ray.ShardedStore`, and those of these keywords
+    that apply. A subset limits the rows that are drawn. Their windows, goals and slices may reach
+    other rows of the episode.
 
     Args:
         seed: The same seed draws the same batches from the same rows.
         keys: The keys to read; by default all.
         ragged_as: As for `Store.sample`.
         rank, world_size: Ranks draw differently from one seed, and share out each epoch.
-        index_key, weight_key, mask_key, gamma_key, steps_key: Other names for the keys that the
-            sampler adds, or None to leave one out.
+        index_key, weight_key, mask_key, gamma_key, steps_key, window_mask_key, future_steps_key:
+            Other names for the keys that the sampler adds, or None to leave one out.
+        future_key: Another name for "future".
     """
 
     # So that setting an option that is fixed, such as gamma, is an error and not ignored.
@@ -56,10 +63,20 @@ class Sampler:
     def _start(self, store: Source, kind: str, size: int, options: dict[str, Any]) -> None:
         if isinstance(store, Store):
             self._native = _native.Sampler(store._native, kind, size, options)
+        elif isinstance(store, Subset):
+            self._native = _native.Sampler(store.store._native, kind, size, options, store._native)
         elif isinstance(store, _Sharded):
+            for name in ("windows", "future"):
+                if name in options:
+                    raise UnsupportedError(
+                        f"a sampler on a ShardedStore does not take {name}=; "
+                        "draw slices with a SliceSampler instead"
+                    )
             self._native = store._stand_in_sampler(kind, size, options)
         else:
-            raise ArgumentError(f"a sampler needs a tdstore.Store, not a {type(store).__name__}")
+            raise ArgumentError(
+                f"a sampler needs a tdstore.Store or a tdstore.Subset, not a {type(store).__name__}"
+            )
         self._store = store
         self._arguments = (kind, size, options)
         self._ragged_as: RaggedAs = options["ragged_as"]
@@ -97,23 +114,34 @@ class Sampler:
 
     def state_dict(self) -> dict[str, int | float]:
         """Plain numbers, with which another sampler of the same options goes on as this would."""
+        if isinstance(self.store, Subset):
+            values, digest = self._native.state_and_digest()
+            return {"version": VERSION, **dict(zip(_STATE, values, strict=True)), _DIGEST: digest}
         return {"version": VERSION, **dict(zip(_STATE, self._native.state(), strict=True))}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from what `state_dict` gave, in any process or on a snapshot."""
+        """Goes on from what `state_dict` gave, in any process or on a snapshot.
+
+        If the state is from the middle of an epoch over a subset, and the subset's rows have
+        changed since other than by appends, the sampler warns and begins a new epoch.
+        """
         if isinstance(state, Mapping):
             check_version(state, "the sampler's state")
-        if not isinstance(state, Mapping) or set(state) - {"version"} != set(_STATE):
+        if not isinstance(state, Mapping) or set(state) - {"version", _DIGEST} != set(_STATE):
             raise ArgumentError(f"a sampler's state has the keys {_STATE}, unlike {state!r:.200}")
         # An epoch over shards has a start and a stop in each.
-        listed = () if isinstance(self.store, Store) else ("epoch_start", "epoch_stop")
+        is_local = isinstance(self.store, Store | Subset)
+        listed = () if is_local else ("epoch_start", "epoch_stop")
         values: Any = (
             _convert.seed_bits(state["seed"]) or 0,
             integer(state["batches"], "batches") % 2**64,
             real(state["beta"], "beta"),
             *(state[name] if name in listed else integer(state[name], name) for name in _STATE[3:]),
         )
-        self._native.set_state(values)
+        if is_local:
+            self._native.set_state(values, _convert.seed_bits(state.get(_DIGEST)) or 0)
+        else:
+            self._native.set_state(values)
 
     def __getstate__(self) -> tuple[Source, tuple[str, int, dict[str, Any]], dict[str, Any]]:
         return self.store, self._arguments, self.state_dict()
@@ -163,6 +191,14 @@ class UniformSampler(Sampler):
         reward_key, terminated_key: By default those names, under "next" or else at the root.
             "terminals" and "terminations" also count as terminated.
         next_keys: By default "next", or else the root's keys that begin with "next_".
+        windows: For some keys, the steps to read around each row. With `{"action": range(16)}`,
+            "action" is [batch, 16, ...]. Past an episode's edge the nearest step is repeated, and
+            ("window_mask", "action") is false. Rows that need an evicted or unwritten step are
+            skipped. It cannot be used with `n_step`, and nor can `future`.
+        future: Adds these keys, under "future", from one row of the same episode that is 0 or more
+            steps ahead. "steps_to_future" says how many. Each step written so far is as likely.
+        future_discount: Makes that distance geometric instead: it is at least `d` with the chance
+            `future_discount ** d`. A distance past the last step gives the last step.
     """
 
     __slots__ = ()
@@ -180,6 +216,9 @@ class UniformSampler(Sampler):
         reward_key: Key | None = None,
         terminated_key: Key | None = None,
         next_keys: Iterable[Key] | None = None,
+        windows: Windows | None = None,
+        future: Iterable[Key] | None = None,
+        future_discount: float | None = None,
         seed: int | None = None,
         keys: Iterable[Key] | None = None,
         ragged_as: RaggedAs = "jagged",
@@ -188,12 +227,17 @@ class UniformSampler(Sampler):
         index_key: str | None = "index",
         gamma_key: str | None = "gamma",
         steps_key: str | None = "steps_to_next_obs",
+        window_mask_key: str | None = "window_mask",
+        future_key: str = "future",
+        future_steps_key: str | None = "steps_to_future",
     ) -> None:
         options = {
             "replacement": bool(replacement),
             "drop_last": bool(drop_last),
             "shuffle": bool(shuffle),
             **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
+            **_windows(windows, window_mask_key),
+            **_future(future, future_discount, future_key, future_steps_key),
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
         }
@@ -203,8 +247,9 @@ class UniformSampler(Sampler):
 class PrioritizedSampler(_ByPriority):
     """Draws a row in proportion to `q = (priority + eps) ** alpha`.
 
-    Its "priority_weight" is `(q / min q) ** -beta`, with the minimum over all live rows.
-    Priorities belong to the store: see `Store.update_priority`. For `n_step`, see `UniformSampler`.
+    Its "priority_weight" is `(q / min q) ** -beta`, with the minimum over all live rows of the
+    store or subset. Priorities belong to the store: see `Store.update_priority`. For `n_step`,
+    `windows` and `future`, see `UniformSampler`.
     """
 
     __slots__ = ()
@@ -222,6 +267,9 @@ class PrioritizedSampler(_ByPriority):
         reward_key: Key | None = None,
         terminated_key: Key | None = None,
         next_keys: Iterable[Key] | None = None,
+        windows: Windows | None = None,
+        future: Iterable[Key] | None = None,
+        future_discount: float | None = None,
         seed: int | None = None,
         keys: Iterable[Key] | None = None,
         ragged_as: RaggedAs = "jagged",
@@ -231,10 +279,15 @@ class PrioritizedSampler(_ByPriority):
         weight_key: str | None = "priority_weight",
         gamma_key: str | None = "gamma",
         steps_key: str | None = "steps_to_next_obs",
+        window_mask_key: str | None = "window_mask",
+        future_key: str = "future",
+        future_steps_key: str | None = "steps_to_future",
     ) -> None:
         options = {
             **_priority_options(alpha, beta, eps),
             **_n_step(n_step, gamma, reward_key, terminated_key, next_keys),
+            **_windows(windows, window_mask_key),
+            **_future(future, future_discount, future_key, future_steps_key),
             **_shared(seed, keys, ragged_as, rank, world_size),
             **_names(
                 index_key=index_key, weight_key=weight_key, gamma_key=gamma_key, steps_key=steps_key
@@ -331,6 +384,47 @@ def _names(**names: str | None) -> dict[str, Any]:
         if not (name is None or isinstance(name, str)):
             raise ArgumentError(f"{option} must be a string or None, not {name!r}")
     return names
+
+
+def _windows(windows: Windows | None, mask_key: str | None) -> dict[str, Any]:
+    names = _names(window_mask_key=mask_key)
+    if windows is None:
+        return {}
+    if not isinstance(windows, Mapping):
+        raise ArgumentError(
+            f"windows maps keys to offsets, as {{'action': range(16)}} does, unlike {windows!r:.80}"
+        )
+    offsets_by_key = {}
+    for key, given in windows.items():
+        name = f"the window of {key!r}"
+        # The engine checks this too, but a huge range must not be listed first.
+        if isinstance(given, range) and given[_MOST_OFFSETS:]:
+            raise ArgumentError(f"{name} has more offsets than the limit of {_MOST_OFFSETS}")
+        offsets = _convert.numbers(given, name, "int64")
+        if offsets.ndim != 1:
+            raise ArgumentError(
+                f"{name} must be a list of offsets, such as [-1, 0] or range(16), not {given!r:.80}"
+            )
+        if (key_names := _convert.key_names(key)) in offsets_by_key:
+            raise ArgumentError(f"windows names the key {key!r} twice; give it one window")
+        offsets_by_key[key_names] = offsets.tolist()
+    return {"windows": offsets_by_key, **names} if offsets_by_key else {}
+
+
+def _future(
+    keys: Iterable[Key] | None, discount: float | None, group_key: str, steps_key: str | None
+) -> dict[str, Any]:
+    if not isinstance(group_key, str):
+        raise ArgumentError(f"future_key must be a string, not {group_key!r}")
+    names = _names(future_key=group_key, future_steps_key=steps_key)
+    if keys is None:
+        if discount is not None:
+            raise ArgumentError("future_discount needs future, which names the goal's keys")
+        return {}
+    if not (listed := _convert.key_list(keys, "future")):
+        raise ArgumentError("future is empty; name at least one key, or pass None for no goal")
+    discount = None if discount is None else real(discount, "future_discount")
+    return {"future": listed, "future_discount": discount, **names}
 
 
 def _n_step(
