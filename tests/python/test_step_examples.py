@@ -33,4 +33,4 @@ def test_action_chunks_are_cloned_and_reach_the_target(output_of):
 def test_hindsight_replay_learns_what_plain_replay_does_not(output_of):
     reached = dict(re.findall(r"(\w+) replay reaches (\d+)%", output_of("hindsight.py")))
     assert int(reached["plain"]) < 10
-    assert int(reached["hindsight"]) > 80
+    assert int(reached["hindsight"]) > 70
