@@ -38,8 +38,35 @@ int64_t place_in_word(uint64_t word, uint64_t rank) {
 
 }  // namespace
 
-void IdSet::store(size_t word, uint64_t bits) {
-  if (std::exchange(words_[word], bits) == bits) return;
+void IdSet::keep_listed(int64_t id, bool is_in) {
+  const auto first = listed_.begin() + unlisted_;
+  const auto place =
+      id > listed_.back() ? listed_.end() : std::lower_bound(first, listed_.end(), id);
+  if (!is_in && place == first) {
+    if (++unlisted_ <= std::ssize(listed_) / 2) return;
+    listed_.erase(listed_.begin(), first + 1);
+    unlisted_ = 0;
+    return;
+  }
+  moves_earned_ -= listed_.end() - place;
+  if (moves_earned_ < 0 || !is_sparse()) {
+    listed_ = std::vector<int64_t>();
+  } else if (is_in) {
+    listed_.insert(place, id);
+  } else {
+    listed_.erase(place);
+  }
+}
+
+// Of the word that holds `id`.
+void IdSet::store_word(int64_t id, uint64_t bits) {
+  const size_t word = word_of(id);
+  uint64_t changed = std::exchange(words_[word], bits) ^ bits;
+  if (changed == 0) return;
+  for (; changed != 0 && !listed_.empty(); changed &= changed - 1) {
+    const int place = std::countr_zero(changed);
+    keep_listed((id & ~63) + place, (bits >> place & 1) != 0);
+  }
   const int64_t more = std::popcount(bits) - counts_[words_.size() + word];
   for (size_t node = words_.size() + word; node > 0; node /= 2) counts_[node] += more;
 }
@@ -61,7 +88,7 @@ void IdSet::grow(int64_t words) {
 void IdSet::slide_to(IdRange range) {
   const int64_t dropped = std::min(range.start, range_.stop);
   for (int64_t id = range_.start; id < dropped; id = (id | 63) + 1)
-    store(word_of(id), (id | 63) < dropped ? 0 : words_[word_of(id)] & ~bits_below(dropped));
+    store_word(id, (id | 63) < dropped ? 0 : words_[word_of(id)] & ~bits_below(dropped));
   range_ = {range.start, std::max(range.start, range_.stop)};
   const int64_t words = (range.stop >> 6) - (range.start >> 6) + 1;
   if (words > std::ssize(words_)) grow(words);
@@ -70,20 +97,19 @@ void IdSet::slide_to(IdRange range) {
 
 bool IdSet::set(int64_t id, bool is_in) {
   if (contains(id) == is_in) return false;
-  store(word_of(id), words_[word_of(id)] ^ uint64_t{1} << (id & 63));
+  store_word(id, words_[word_of(id)] ^ uint64_t{1} << (id & 63));
   return true;
 }
 
 void IdSet::set(int64_t first, std::span<const uint8_t> flags) {
-  const int64_t stop = first + std::ssize(flags);
-  for (int64_t id = first; id < stop;) {
-    const size_t word = word_of(id);
-    uint64_t bits = words_[word];
-    for (const int64_t end = std::min((id | 63) + 1, stop); id < end; ++id) {
-      const uint64_t bit = uint64_t{1} << (id & 63);
-      bits = (bits & ~bit) | (flags[id - first] != 0 ? bit : 0);
-    }
-    store(word, bits);
+  while (!flags.empty()) {
+    const size_t count = std::min<size_t>(64 - (first & 63), flags.size());
+    uint64_t bits = 0;
+    for (size_t i = count; i-- > 0;) bits = 2 * bits + static_cast<uint64_t>(flags[i] != 0);
+    const uint64_t mask = ~uint64_t{0} >> (64 - count) << (first & 63);
+    store_word(first, (words_[word_of(first)] & ~mask) | bits << (first & 63));
+    first += static_cast<int64_t>(count);
+    flags = flags.subspan(count);
   }
 }
 
@@ -108,8 +134,26 @@ int64_t IdSet::at(int64_t position) const {
   return position;
 }
 
-// Several positions go down the tree together, so that their loads overlap.
 void IdSet::select(std::span<int64_t> positions) const {
+  // One trip down the tree takes as long as moving this many listed ids, or as listing two.
+  constexpr int64_t kMovesForSelect = 128;
+  constexpr int64_t kMostMovesEarned = 1 << 18;
+  if (listed_.empty() && is_sparse()) {
+    selected_from_tree_ += std::ssize(positions);
+    if (selected_from_tree_ > size() / 2) {
+      listed_ = list(range_);
+      unlisted_ = moves_earned_ = selected_from_tree_ = 0;
+    }
+  }
+  moves_earned_ =
+      std::min(moves_earned_ + kMovesForSelect * std::ssize(positions), kMostMovesEarned);
+  if (listed_.empty()) return select_in_tree(positions);
+  const int64_t* listed = listed_.data() + unlisted_;
+  for (int64_t& position : positions) position = listed[position];
+}
+
+// Several positions go down the tree together, so that their loads overlap.
+void IdSet::select_in_tree(std::span<int64_t> positions) const {
   constexpr size_t kTogether = 64;
   const size_t words = words_.size();
   const size_t first_word = word_of(range_.start);
@@ -146,10 +190,14 @@ std::vector<int64_t> IdSet::list(IdRange within, int64_t most) const {
   const int64_t count = std::max<int64_t>(std::min(count_below(within.stop) - first, most), 0);
   std::vector<int64_t> ids;
   ids.reserve(count);
+  constexpr int kMostEmptyWords = 32;  // after these, the tree finds the next id sooner
+  int empty_words = 0;
   for (int64_t id = std::max(within.start, range_.start); std::ssize(ids) < count;) {
     uint64_t bits = words_[word_of(id)] & ~bits_below(id);
-    if (bits == 0) {
-      id = at(first + std::ssize(ids));
+    empty_words = bits == 0 ? empty_words + 1 : 0;
+    if (empty_words > kMostEmptyWords) {
+      id = first + std::ssize(ids);
+      select_in_tree({&id, 1});
       continue;
     }
     for (; bits != 0 && std::ssize(ids) < count; bits &= bits - 1)

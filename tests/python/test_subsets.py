@@ -200,9 +200,10 @@ def test_a_split_warns_of_an_empty_side_and_refuses_bad_fractions(store):
             store.split(fractions)
 
 
-def test_draws_are_uniform_over_a_wrapped_ring(path):
+@pytest.mark.parametrize("bound", [1e-8, 0.1])  # sparse and dense subsets draw in different ways
+def test_draws_are_uniform_over_a_wrapped_ring(path, bound):
     with tdstore.open(path, "x", capacity=3000, output="numpy", seed=0) as store:
-        subset = store.subset(where=[("x", "<", 0.1)])
+        subset = store.subset(where=[("x", "<", bound)])
         for part in np.random.default_rng(0).random((7, 1000)) ** np.arange(1, 8)[:, None]:
             store.extend({"x": part})
             len(subset)
