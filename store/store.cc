@@ -7,6 +7,7 @@
 #include "store/handle.h"
 #include "store/lifecycle/attach.h"
 #include "store/lifecycle/create.h"
+#include "store/lifecycle/extend.h"
 #include "store/lifecycle/foreign.h"
 #include "store/lifecycle/rebuild.h"
 #include "store/lifecycle/snapshot.h"
@@ -17,6 +18,8 @@
 #include "store/rows/stream_batch.h"
 #include "store/rows/views.h"
 #include "store/samplers/policies.h"
+#include "store/schema/repeated_fields.h"
+#include "tdstore/core/subset.h"
 
 namespace tdstore::core {
 namespace {
@@ -100,9 +103,25 @@ IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptio
 }
 
 int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool complete) {
-  return write(*Use(*handle_), batch, Form::batch,
+  const Use session(*handle_);
+  const RepeatedFields steps(batch, std::nullopt, session->table(), session->home().manifest);
+  return write(*session, steps.fields(), Form::batch,
                {.kind = Placement::Kind::episode, .lacks_start = !complete}, priority, keep_all)
       .start;
+}
+
+IdRange Store::extend_from(const Store& source, const ExtendOptions& options) {
+  return core::extend_from(*Use(*handle_), *Use(*source.handle_), std::nullopt, options);
+}
+
+IdRange Store::extend_from(const Subset& source, const ExtendOptions& options) {
+  if (source.rule().empty()) return extend_from(source.store(), options);
+  return extend_from(source.store(), source.ids(), options);
+}
+
+IdRange Store::extend_from(const Store& source, std::span<const int64_t> ids,
+                           const ExtendOptions& options) {
+  return core::extend_from(*Use(*handle_), *Use(*source.handle_), ids, options);
 }
 
 void Store::end_episode(int64_t stream) { Use(*handle_)->episodes().end(stream); }
@@ -134,7 +153,9 @@ IdRange Store::allocate(int64_t rows) {
 }
 
 std::vector<bool> Store::update(std::span<const int64_t> ids, Fields batch) {
-  return overwrite(*Use(*handle_), batch, Form::batch,
+  const Use session(*handle_);
+  const RepeatedFields rows(batch, std::ssize(ids), session->table(), session->home().manifest);
+  return overwrite(*session, rows.fields(), Form::batch,
                    [&](const Window& /*window*/) { return std::vector(ids.begin(), ids.end()); });
 }
 
@@ -299,9 +320,15 @@ void Store::resize(std::optional<int64_t> capacity) {
 }
 
 void Store::add_keys(Fields example) {
-  handle_->replace_session([&](Session& session) {
-    reshape(session, {.capacity = session.ring().slots(), .new_keys = example});
-  });
+  handle_->replace_session([&](Session& session) { core::add_keys(session, example); });
+}
+
+void Store::drop_key(const Key& key) {
+  handle_->replace_session([&](Session& session) { core::drop_key(session, key); });
+}
+
+void Store::rename_key(const Key& old_key, const Key& new_key) {
+  handle_->replace_session([&](Session& session) { core::rename_key(session, old_key, new_key); });
 }
 
 RowReport Store::snapshot(const Path& destination, const CopyOptions& options) const {

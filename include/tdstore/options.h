@@ -175,6 +175,14 @@ struct CopyOptions {
   Progress progress{};
 };
 
+struct ExtendOptions {
+  // From the source's names to this store's. Each may name a subtree, and all apply at once, so two
+  // keys can swap their names.
+  std::map<Key, Key> rename{};
+  Keys keys{};  // those of the source to take, by the source's names
+  Progress progress{};
+};
+
 // What a snapshot or a recovery kept and what it could not.
 struct RowReport {
   int64_t rows = 0;

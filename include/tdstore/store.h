@@ -60,12 +60,20 @@ class Store {
   // position. Steps are left out where the bool tensor `valid` is false.
   IdRange extend_streams(const TensorDict& batch, const std::optional<at::Tensor>& valid = {},
                          const WriteOptions& options = {});
-  // One episode, apart from every stream. Returns its id.
+  // One episode, apart from every stream. Returns its id. In a batch without a batch size, an entry
+  // that has no dimensions, such as one number or one string, serves every step.
   int64_t add_episode(const TensorDict& batch, const EpisodeOptions& options = {});
+  // Appends the rows that `source` has now, with their episodes, priorities and stored bytes. A
+  // store without a schema takes the source's. Of a subset, each run of consecutive steps becomes
+  // an episode. It writes a chunk at a time, so a kill leaves the first rows, and other writers'
+  // rows may come in between. The result runs from the first new id to the last.
+  IdRange extend_from(const Store& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Subset& source, const ExtendOptions& options = {});
   void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Overwrites some or all keys, atomically. `ids` may be the "index" of any sampler's batch,
-  // slices included. The mask is false where a row had been evicted, or its id is -1.
+  // slices included. The mask is false where a row had been evicted, or its id is -1. In a batch
+  // without a batch size, a tensor that has no dimensions serves every row.
   at::Tensor update(const at::Tensor& ids, const TensorDict& batch);
   // The same by position: Python's store[10:20] = batch.
   void assign(int64_t position, const TensorDict& row);
@@ -81,7 +89,11 @@ class Store {
   TensorDict operator[](const Slice& positions) const;
   TensorDict take(const at::Tensor& positions, const Keys& keys = {}) const;
   TensorDict get(const at::Tensor& ids, const Keys& keys = {}) const;
-  TensorDict get(const at::Tensor& ids, const GetOptions& options) const;
+  // A template only so that `get(ids, {})` means the overload above.
+  template <class = void>
+  TensorDict get(const at::Tensor& ids, const GetOptions& options) const {
+    return options.keep_shape ? get_in_shape(ids, options.keys) : get(ids, options.keys);
+  }
 
   // Those that have live rows, oldest first. Without episodes these throw SchemaError.
   std::vector<Episode> episodes() const { return engine_.episodes(); }
@@ -146,10 +158,13 @@ class Store {
 
   // Drops all rows; ids go on counting. Dropping the schema too needs the only handle.
   void clear(bool schema = false) { engine_.clear(schema); }
-  // These rewrite the store, and throw BusyError unless this is the only handle. Shrinking keeps
-  // the newest rows. Every existing row gets `example` under the new key.
+  // These four throw BusyError unless this is the only handle, and a kill leaves the old store or
+  // the new one. Resizing rewrites the store, and shrinking keeps the newest rows.
   void resize(std::optional<int64_t> capacity) { engine_.resize(capacity); }
+  // These copy no other key's bytes, and the key may be a group. Every existing row gets `example`.
   void add_key(const Key& key, const Value& example);
+  void drop_key(const Key& key);
+  void rename_key(const Key& old_key, const Key& new_key) { engine_.rename_key(old_key, new_key); }
 
   // Copies one point in time to a store of its own, oldest first and with the same ids.
   RowReport snapshot(const Path& dest, const CopyOptions& options = {}) const {
@@ -165,6 +180,7 @@ class Store {
   friend Store open(const Path&, Mode, const StoreOptions&, const std::optional<TensorDict>&);
   friend Store temporary(const StoreOptions&, const std::optional<TensorDict>&, const Path&);
   explicit Store(core::Store engine);
+  TensorDict get_in_shape(const at::Tensor& ids, const Keys& keys) const;
   void give_warnings() const;
   template <class Result>
   Result after_warnings(Result result) const;

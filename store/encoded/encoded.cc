@@ -15,7 +15,7 @@ void Encoded::Append::prepare(const WholeTable& table, const Rows& rows) {
 //  2. Decode the pieces. A segment is freed only after every row that refers to it is evicted, so
 //     the caller's own check that the rows are whole covers this step too.
 void Encoded::copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-                   Batch& out) {
+                   Batch& out, DecodedPieces* decoded) {
   std::vector<References> columns;
   std::vector<GatherColumn> copies;
   for (const Selection::Leaf& leaf : selection.leaves) {
@@ -32,7 +32,7 @@ void Encoded::copy(const Reading& reading, const Selection& selection, std::span
   const int64_t oldest_whole = reading.oldest_whole();
   for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= oldest_whole;
   os::step("read: before the pieces");
-  for (const LostPiece& lost : check(reading, {columns, ids, is_wanted, false, &out})) {
+  for (const LostPiece& lost : check(reading, {columns, ids, is_wanted, false, &out, decoded})) {
     if (!reading.is_whole(lost.id)) continue;
     fail<CorruptError>(
         "{} of row {} cannot be read: {} is missing, short or damaged, or the reference to it is; "

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "store/encoded/packer.h"
+#include "store/encoded/stored.h"
 #include "store/encoded/unpack.h"
 #include "store/ring/part.h"
 
@@ -15,12 +16,18 @@ class Encoded : public Part {
 
   explicit Encoded(Ring& ring) : ring_(ring), segments_(ring) {}
 
-  // Does for the encoded keys what Reading::copy does for the others.
+  // Does for the encoded keys what Reading::copy does for the others. The calls that fill one batch
+  // may share `decoded`, so that each piece is decoded once.
   void copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-            Batch& out);
+            Batch& out, DecodedPieces* decoded = nullptr);
   // Follows references that the caller has copied, and returns the pieces that cannot be read.
   std::vector<LostPiece> check(const Reading& reading, const Unpack& job) {
     return unpack(segments_, ring_.paging(), reading, job);
+  }
+  // The same, and `out` receives each column's pieces as they are stored.
+  std::vector<LostPiece> copy_stored(const Reading& reading, const Unpack& job,
+                                     std::vector<StoredColumn>& out) {
+    return core::copy_stored(segments_, ring_.paging(), reading, job, out);
   }
   // After all rows have been dropped durably. The caller holds the write mutex.
   void free_segments();

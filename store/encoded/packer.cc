@@ -7,6 +7,7 @@
 #include "format/checksum.h"
 #include "store/encoded/compression.h"
 #include "store/encoded/segment_writer.h"
+#include "store/encoded/stored.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/thread_pool.h"
 
@@ -14,7 +15,8 @@ namespace tdstore::core {
 namespace {
 
 bool has_same_bytes(std::span<const std::byte> one, std::span<const std::byte> other) {
-  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
+  return one.size() == other.size() &&
+         (one.data() == other.data() || std::memcmp(one.data(), other.data(), one.size()) == 0);
 }
 
 bool is_stored_form_of(std::span<const std::byte> stored,
@@ -41,7 +43,7 @@ Packer::Packer(Segments& segments, RecentPieces& recent, const Reading& reading,
   int64_t cost = 0;
   for (size_t i = 0; i < contents_.size(); ++i) {
     Content& content = contents_[i];
-    if (first_same_[i] != i || content.place) continue;
+    if (first_same_[i] != i || content.place || content.came_stored) continue;
     fresh.push_back(&content);
     cost += std::ssize(content.bytes) * (content.coding->is_compressed ? 16 : 1);
   }
@@ -57,7 +59,15 @@ void Packer::split_rows() {
     for (size_t i = 0; i < leaves_.size(); ++i) {
       const Selection::Leaf& leaf = table_.leaves[leaves_[i]];
       const format::Coding& coding = *leaf.coding;
+      const StoredPiece* copies = rows_.stored.empty() ? nullptr : rows_.stored[leaves_[i]];
       for (int64_t piece = 0; piece < coding.pieces; ++piece) {
+        if (copies != nullptr) {
+          const StoredPiece& copy = copies[row * coding.pieces + piece];
+          contents_.push_back(
+              {.bytes = copy.bytes, .coding = &coding, .came_stored = true, .stored = copy});
+          row_bytes += std::ssize(copy.bytes);
+          continue;
+        }
         const int64_t bytes =
             next[i] == nullptr
                 ? 0
@@ -88,10 +98,12 @@ void Packer::find_repeats() {
   // The seed keeps a key that is not compressed from sharing with one that is.
   for_each_index(contents_.size(), total_bytes_, [&](size_t i) {
     Content& content = contents_[i];
-    if (can_share(content))
-      content.hash = format::checksum(content.bytes.data(), content.bytes.size(),
-                                      content.coding->is_compressed ? 1 : 0) |
-                     uint64_t{1} << 63;
+    if (!can_share(content)) return;
+    content.hash = content.came_stored
+                       ? content.bytes.size() << 32 | content.stored.hash
+                       : format::checksum(content.bytes.data(), content.bytes.size(),
+                                          content.coding->is_compressed ? 1 : 0);
+    content.hash |= uint64_t{1} << 63;
   });
   std::unordered_map<uint64_t, size_t> firsts;
   for (size_t i = 0; i < contents_.size(); ++i) {
@@ -101,6 +113,7 @@ void Packer::find_repeats() {
   for_each_index(contents_.size(), total_bytes_, [&](size_t i) {
     const Content& first = contents_[first_same_[i]];
     if (first_same_[i] != i && (first.coding->is_compressed != contents_[i].coding->is_compressed ||
+                                first.came_stored != contents_[i].came_stored ||
                                 !has_same_bytes(first.bytes, contents_[i].bytes)))
       first_same_[i] = i;
   });
@@ -126,30 +139,18 @@ void Packer::find_stored(const Reading& reading) {
   const std::vector<const std::byte*> stored = segments_.find(reading, places, mappings);
   for_each_index(candidates.size(), bytes, [&](size_t i) {
     Content& content = *candidates[i];
-    if (stored[i] != nullptr &&
-        (content.coding->is_compressed || places[i].size == std::ssize(content.bytes)) &&
-        is_stored_form_of({stored[i], static_cast<size_t>(places[i].size)}, content.bytes))
+    if (stored[i] == nullptr) return;
+    const std::span candidate(stored[i], places[i].size);
+    if (content.coding->is_compressed && !content.came_stored
+            ? is_stored_form_of(candidate, content.bytes)
+            : has_same_bytes(candidate, content.bytes))
       content.place = places[i];
   });
 }
 
 void Packer::prepare(Content& content) {
-  if (content.bytes.empty() || !content.stored.empty()) return;
-  content.stored = content.bytes;
-  if (content.coding->is_compressed) {
-    // What does not shrink, or finds no memory to shrink in, is stored as it is.
-    const size_t room = content.bytes.size() - 1;
-    const std::unique_ptr<std::byte[]> scratch(new (std::nothrow) std::byte[room]);
-    if (const size_t size = scratch ? compress_piece(content.bytes, {scratch.get(), room}) : 0) {
-      content.compressed.reset(new (std::nothrow) std::byte[size]);
-      if (content.compressed)
-        content.stored = {
-            static_cast<std::byte*>(std::memcpy(content.compressed.get(), scratch.get(), size)),
-            size};
-    }
-  }
-  content.stored_hash =
-      static_cast<uint32_t>(format::checksum(content.stored.data(), content.stored.size()));
+  if (content.stored.bytes.empty())
+    content.stored = encode_piece(content.bytes, *content.coding, content.compressed);
 }
 
 const Rows& Packer::write(int64_t first_id) {
@@ -172,7 +173,7 @@ const Rows& Packer::write(int64_t first_id) {
         const bool is_shared = content.place && writer.is_in_reach(*content.place, id);
         if (!is_shared) {
           prepare(content);
-          content.place = writer.add(content.stored, content.stored_hash);
+          content.place = writer.add(content.stored.bytes, content.stored.hash);
         }
         const Place& place = *content.place;
         const format::Reference reference{

@@ -29,7 +29,8 @@ class RecentPieces {
 
 // Packing:
 //  1. Without a lock, look for each piece among the earlier ones of the batch or of this handle:
-//     first by hash, and then byte by byte. Compress the pieces that are new.
+//     first by hash, and then byte by byte. Compress the pieces that are new, unless they come
+//     from another store in their stored form.
 //  2. Under the write mutex, and before any row is evicted, put the new pieces at the end of the
 //     open segment, or start another. A piece is shared only while its segment is within reach,
 //     which bounds how long one piece can keep a segment on disk.
@@ -53,9 +54,8 @@ class Packer {
     const format::Coding* coding;
     uint64_t hash = 0;
     std::optional<Place> place{};
-    // What goes into a segment, once prepared: the bytes, or their compressed form.
-    std::span<const std::byte> stored{};
-    uint32_t stored_hash = 0;
+    bool came_stored = false;  // from another store, so `bytes` are the stored form already
+    StoredPiece stored{};      // what goes into a segment, once prepared
     std::unique_ptr<std::byte[]> compressed{};
   };
 

@@ -10,8 +10,6 @@ namespace {
 
 constexpr int64_t kLeastSegmentBytes = int64_t{16} << 10;
 constexpr int64_t kFullSegmentBytes = int64_t{256} << 20;
-// With the reach, this keeps a reference's distance within 32 bits.
-constexpr int64_t kMostSegmentRows = int64_t{1} << 30;
 constexpr int64_t kWriteBytes = int64_t{1} << 20;
 
 }  // namespace
@@ -31,7 +29,7 @@ Segments::Writer::Writer(Segments& segments, int64_t first_id)
 
 void Segments::Writer::begin_row(int64_t id) {
   const int64_t rows = id - runs_.back().segment;
-  if (rows == 0 || (rows < kMostSegmentRows &&
+  if (rows == 0 || (rows < kMostRows &&
                     end_ < (rows < rows_per_segment_ ? kFullSegmentBytes : kLeastSegmentBytes)))
     return;
   runs_.push_back({id, 0});

@@ -46,9 +46,9 @@ std::vector<const std::byte*> Segments::find(const Reading& reading, std::span<c
   return found;
 }
 
-int64_t Segments::rows_per_segment() const {
+int64_t Segments::rows_per_segment(int64_t capacity) {
   constexpr int64_t kSegmentsPerRing = 64;
-  return std::max<int64_t>(ring_.slots() / kSegmentsPerRing, 1);
+  return std::max<int64_t>(capacity / kSegmentsPerRing, 1);
 }
 
 // How many rows back a segment may have begun, for a new row to share one of its pieces. That is

@@ -23,6 +23,11 @@ class Segments {
  public:
   class Writer;
 
+  // With the reach, this keeps a reference's distance within 32 bits.
+  static constexpr int64_t kMostRows = int64_t{1} << 30;
+  // After this many rows, a ring of that capacity starts another segment.
+  static int64_t rows_per_segment(int64_t capacity);
+
   explicit Segments(Ring& ring) : ring_(ring) {}
 
   // Gives each place's bytes, or null if its file is missing or too short. `keep` receives what
@@ -61,7 +66,7 @@ class Segments {
   };
 
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
-  int64_t rows_per_segment() const;
+  int64_t rows_per_segment() const { return rows_per_segment(ring_.slots()); }
   int64_t reach() const;
   int64_t oldest_in_use(const Window& window) const;
   std::vector<int64_t> list(IdRange names) const;

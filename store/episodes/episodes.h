@@ -10,6 +10,8 @@
 
 namespace tdstore::core {
 
+class Renumbering;
+
 // Thread-safe, except where a call names a mutex. To follow links, make a Trail.
 class Episodes : public Part {
  public:
@@ -66,6 +68,7 @@ class Episodes : public Part {
                              const std::function<bool(int64_t id)>& is_lost);
 
  private:
+  friend class Renumbering;
   friend class Trail;
 
   // ring/first_layout.cc fills these by position, so a new word goes last.
@@ -85,6 +88,8 @@ class Episodes : public Part {
   template <class Records>
   std::vector<Episode> describe(const Reading& reading, Records&& records);
   void refresh_catalogue_file(const Window& window);
+  uint32_t new_writer_number();  // the caller holds the write mutex
+  void lock_writer_number(os::LockFile& locks, uint32_t number) const;
   void take_writer_number(uint32_t number);
   bool is_writer_gone(uint32_t writer) const;
 
@@ -109,9 +114,14 @@ class Episodes : public Part {
 
 class Episodes::Append : public PartOfAppend {
  public:
-  // Rows that are copied from another store bring their `links`, and have no use for a placement.
-  Append(Episodes& episodes, const Placement& placement, const Link* links)
-      : episodes_(episodes), placement_(placement), links_(links) {}
+  // Rows that are copied from another store have no use for a placement. They bring their `links`,
+  // or a `renumbering` if they get new ids.
+  Append(Episodes& episodes, const Placement& placement, const Link* links,
+         Renumbering* renumbering)
+      : episodes_(episodes),
+        placement_(placement),
+        links_(renumbering == nullptr ? links : nullptr),
+        renumbering_(renumbering) {}
 
   void reserve(NewRows& added);
   void write(const NewRows& added);
@@ -124,6 +134,7 @@ class Episodes::Append : public PartOfAppend {
   Episodes& episodes_;
   const Placement& placement_;
   const Link* links_;
+  Renumbering* renumbering_;
   bool has_linked_ = false;
 };
 

@@ -1,6 +1,7 @@
 // Writing, repairing and checking the links and the successors.
 
 #include "store/episodes/episodes.h"
+#include "store/episodes/renumbering.h"
 
 namespace tdstore::core {
 namespace {
@@ -27,11 +28,22 @@ void write_successors(const WholeTable& table, const Window& window, int64_t fir
 
 }  // namespace
 
+uint32_t Episodes::new_writer_number() {
+  Word& writers_seen = shared().writers_seen;
+  const int64_t number = writers_seen.get() % format::kWriterNumbers;
+  writers_seen.set(number + 1);
+  return static_cast<uint32_t>(number);
+}
+
 // The kernel lock tells other handles that this writer's open episodes may still go on.
-void Episodes::take_writer_number(uint32_t number) {
-  if (!ring_.commit_file().locks().try_lock(kFirstWriterNumberByte + static_cast<int>(number),
-                                            os::LockFile::Kind::shared))
+void Episodes::lock_writer_number(os::LockFile& locks, uint32_t number) const {
+  if (!locks.try_lock(kFirstWriterNumberByte + static_cast<int>(number),
+                      os::LockFile::Kind::shared))
     ring_.home().fail_elsewhere("by a program that locks it whole");
+}
+
+void Episodes::take_writer_number(uint32_t number) {
+  lock_writer_number(ring_.commit_file().locks(), number);
   writer_number_ = number;
   streams_.set_writer(number);
 }
@@ -49,12 +61,8 @@ void Episodes::continue_streams(Streams streams) {
 }
 
 void Episodes::Append::reserve(NewRows& /*added*/) {
-  if (links_ == nullptr && !episodes_.streams_.writer()) {
-    Word& writers_seen = episodes_.shared().writers_seen;
-    const int64_t number = writers_seen.get() % format::kWriterNumbers;
-    writers_seen.set(number + 1);
-    episodes_.take_writer_number(number);
-  }
+  if (!episodes_.streams_.writer() && links_ == nullptr && renumbering_ == nullptr)
+    episodes_.take_writer_number(episodes_.new_writer_number());
   if (placement_.kind == Placement::Kind::episode) episodes_.shared().is_explicit.set(1);
 }
 
@@ -62,7 +70,9 @@ void Episodes::Append::write(const NewRows& added) {
   const int64_t count = added.ids().size();
   boost::container::small_vector<Link, 1024> made(links_ == nullptr ? count : 0,
                                                   boost::container::default_init);
-  if (links_ == nullptr) {
+  if (renumbering_ != nullptr) {
+    renumbering_->link(added.columns(), added.first_id, {made.data(), made.size()});
+  } else if (links_ == nullptr) {
     const EpisodeRule& rule = episodes_.rule();
     has_linked_ = true;
     episodes_.streams_.link(rule, added.columns(), placement_, added.first_id,

@@ -32,6 +32,17 @@ IdRange ids_of_a_page(const Trail& trail, IdRange ids, int64_t count, bool from_
   return ids;
 }
 
+// It goes from the last row back, because only the links to previous rows have checksums.
+std::vector<int64_t> rows_up_to(Ring& ring, const Trail& trail, int64_t episode, int64_t last_id) {
+  std::vector<int64_t> ids;
+  for (int64_t row = last_id; row != kNoRow; row = trail.behind(row, 1)) ids.push_back(row);
+  const int64_t oldest_whole = trail.reading().oldest_whole();
+  while (!ids.empty() && ids.back() < oldest_whole) ids.pop_back();
+  if (ids.empty()) fail_no_episode(ring.home(), ring.window(), episode);
+  std::ranges::reverse(ids);
+  return ids;
+}
+
 }  // namespace
 
 // A link says only that its row is the last. Whether a flag made it so shows in the row itself.
@@ -126,24 +137,15 @@ std::vector<int64_t> Episodes::rows_of(int64_t id) {
   const Catalogue::Records& records = turn.catalogue(trail, false).records();
   const auto found = records.find(id);
   if (found == records.end()) fail_no_episode(ring_.home(), reading.window(), id);
-  return rows_of(Episode{.id = id, .last_id = found->second.last.id});
+  return rows_up_to(ring_, trail, id, found->second.last.id);
 }
 
-// It goes from the last row back, because only the links to previous rows have checksums.
 std::vector<int64_t> Episodes::rows_of(const Episode& episode) {
   const Reading reading(ring_);
   const Window& window = reading.window();
-  std::vector<int64_t> ids;
-  if (episode.last_id >= window.tail && episode.last_id < window.head) {
-    const Trail trail(*this, reading);
-    for (int64_t row = episode.last_id; row != kNoRow; row = trail.behind(row, 1))
-      ids.push_back(row);
-  }
-  const int64_t oldest_whole = reading.oldest_whole();
-  while (!ids.empty() && ids.back() < oldest_whole) ids.pop_back();
-  if (ids.empty()) fail_no_episode(ring_.home(), ring_.window(), episode.id);
-  std::ranges::reverse(ids);
-  return ids;
+  if (episode.last_id < window.tail || episode.last_id >= window.head)
+    fail_no_episode(ring_.home(), window, episode.id);
+  return rows_up_to(ring_, Trail(*this, reading), episode.id, episode.last_id);
 }
 
 }  // namespace tdstore::core

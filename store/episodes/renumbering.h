@@ -1,38 +1,51 @@
-// Links for a copy that leaves rows out and gives the rest new ids.
+// Links for rows that are copied from another store and get new ids, perhaps with rows left out.
 #pragma once
 
 #include <unordered_map>
 #include <vector>
 
 #include "store/episodes/streams.h"
+#include "store/os/lock_file.h"
 
 namespace tdstore::core {
 
-// An episode breaks where it lost a row, and the steps after the gap are an incomplete episode.
+class Episodes;
+
+// Only steps that were consecutive in the source are linked. So an episode breaks where it lost a
+// row: the steps before the gap are cut short, and those after it lack their start.
+//
+// The copy counts as a writer of its own. Its episodes stay open while this object lives, and those
+// that have not ended by then count as cut short by their writer.
 class Renumbering {
  public:
-  // The rows `old_ids` get the ids from `first_id`. The result is valid until the next call.
-  const Link* relink(const Link* old_links, IdRange old_ids, int64_t first_id) {
-    links_.assign(old_links, old_links + old_ids.size());
-    for (int64_t i = 0; i < old_ids.size(); ++i) {
-      Link& link = links_[i];
-      if (const auto earlier = open_.extract(link.previous)) {
-        const auto& [id, before] = earlier.mapped();
-        link = {before.episode, id,           before.step + 1U,
-                link.writer,    link.is_last, before.lacks_start};
-      } else {
-        link = {first_id + i, kNoRow,       0,
-                link.writer,  link.is_last, link.step > 0 ? 1U : link.lacks_start};
-      }
-      if (link.is_last == 0) open_[old_ids.start + i] = {first_id + i, link};
-    }
-    return links_.data();
-  }
+  // Both stores must have a schema.
+  Renumbering(Episodes& target, Episodes& source);
+
+  // Notes the next row of the next append, by its id and its link in the source.
+  void add(int64_t old_id, const Link& old_link) { noted_.push_back({old_id, old_link}); }
+  // Links the noted rows, which get the ids from `first_id`. The caller holds the write mutex.
+  void link(std::span<const std::byte* const> columns, int64_t first_id, std::span<Link> out);
 
  private:
-  // By the old id of each open episode's last row: its new id and link.
-  std::unordered_map<int64_t, std::pair<int64_t, Link>> open_;
-  std::vector<Link> links_;
+  struct OldRow {
+    int64_t id;
+    Link link;
+  };
+  // The newest copied row of an episode, and the link that the step after it gets.
+  struct OpenEpisode {
+    int64_t old_id = kNoRow;
+    Link next{};
+  };
+
+  void apply_rule(std::span<const std::byte* const> columns, int64_t first_id, std::span<Link> out);
+
+  os::LockFile writer_lock_;
+  uint32_t writer_ = 0;
+  std::vector<OldRow> noted_;
+  std::unordered_map<int64_t, OpenEpisode> open_;  // by the episode's id in the source
+  // Set if the source has no episodes, so that the target's keys must say where they end.
+  const EpisodeRule* rule_ = nullptr;
+  Streams streams_;
 };
 
 }  // namespace tdstore::core

@@ -38,30 +38,39 @@ std::vector<std::pair<std::string, bool>> paths_of(const Schema& schema) {
   return paths;
 }
 
+void write_new_file(const os::Directory& folder, const char* name, std::string_view text,
+                    const format::Manifest& manifest) {
+  const os::File file = folder.create_file(name);
+  file.write(0, text.data(), std::ssize(text));
+  if (!manifest.temporary) file.sync();
+}
+
 }  // namespace
 
 // Small enough for every JSON reader.
 int64_t new_generation() { return static_cast<int64_t>(os::entropy() >> 12); }
 
-void write_store_files(const os::Directory& folder, const Blueprint& blueprint) {
-  const auto write = [&](const char* name, std::string_view text) {
-    const os::File file = folder.create_file(name);
-    file.write(0, text.data(), std::ssize(text));
-    if (!blueprint.manifest.temporary) file.sync();
-  };
-  const int64_t id = blueprint.first_id;
-  const Commit commit = format::sealed({.generation = blueprint.generation,
-                                        .window = {blueprint.capacity, id, id, id},
-                                        .time_us = os::wall_clock_us()});
+void write_first_files(const os::Directory& folder, const format::Manifest& manifest,
+                       Commit commit) {
+  commit.time_us = os::wall_clock_us();
+  commit = format::sealed(commit);
   std::string slot(reinterpret_cast<const char*>(&commit), sizeof(commit));
   slot.resize(format::kCommitSlotBytes);
-  write(format::kManifestFile, format::write_manifest(blueprint.manifest));
-  write(format::kAttrsFile, format::write_attrs({}));
-  write(format::kCommitFile, slot + slot);
-  write(format::kLiveFile, std::string(RunTimeFile::kBytes, '\0'));
+  write_new_file(folder, format::kManifestFile, format::write_manifest(manifest), manifest);
+  write_new_file(folder, format::kCommitFile, slot + slot, manifest);
+  write_new_file(folder, format::kLiveFile, std::string(RunTimeFile::kBytes, '\0'), manifest);
+  write_new_file(folder, format::kUndoFile, "", manifest);
+}
+
+void write_store_files(const os::Directory& folder, const Blueprint& blueprint) {
+  const int64_t id = blueprint.first_id;
+  write_first_files(
+      folder, blueprint.manifest,
+      {.generation = blueprint.generation, .window = {blueprint.capacity, id, id, id}});
+  write_new_file(folder, format::kAttrsFile, format::write_attrs({}), blueprint.manifest);
   for (const char* name : {format::kChecksumsFile, format::kLinksFile, format::kSuccessorsFile,
-                           format::kPrioritiesFile, format::kUndoFile})
-    write(name, "");
+                           format::kPrioritiesFile})
+    write_new_file(folder, name, "", blueprint.manifest);
   if (!blueprint.manifest.temporary) folder.sync();
 }
 

@@ -17,6 +17,10 @@ int64_t new_generation();
 
 // Fills `folder`, which is empty and out of sight, and is to become .tdstore/.
 void write_store_files(const os::Directory& folder, const Blueprint& blueprint);
+// The part of that which a store never shares with another: the manifest, the commit record, the
+// run-time file and an empty undo log. It does not sync the folder.
+void write_first_files(const os::Directory& folder, const format::Manifest& manifest,
+                       Commit commit);
 
 // Makes a store in a folder that is missing or empty. False if one is there already.
 bool create_store(const Path& path, const Blueprint& blueprint);

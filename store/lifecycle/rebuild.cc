@@ -1,69 +1,82 @@
 #include "store/lifecycle/rebuild.h"
 
-#include <cstring>
-
 #include "store/lifecycle/builder.h"
-#include "store/memory/buffer_pool.h"
+#include "store/lifecycle/linked_draft.h"
 #include "store/rows/attrs.h"
-#include "store/schema/merge.h"
 
 namespace tdstore::core {
 namespace {
-
-// Puts each new key's one row, repeated, among the old columns.
-Rows widen(const Rows& old_rows, const MergedSchema& merged, const WholeTable& table) {
-  Rows rows{.count = old_rows.count};
-  const auto repeated = [&](const void* row, int64_t width) {
-    std::byte* out = rows.casts.emplace_back(allocate_bytes(rows.count * width)).get();
-    for (int64_t i = 0; i < rows.count && width > 0; ++i) std::memcpy(out + i * width, row, width);
-    return out;
-  };
-  for (size_t leaf = 0; leaf < merged.sources.size(); ++leaf) {
-    const MergedSchema::Source& source = merged.sources[leaf];
-    if (source.row == nullptr) {
-      rows.columns.push_back(old_rows.columns[source.old_leaf]);
-      rows.sizes.push_back(old_rows.sizes.empty() ? nullptr : old_rows.sizes[source.old_leaf]);
-    } else if (source.sizes == nullptr) {
-      rows.columns.push_back(repeated(source.row, table.leaves[leaf].dense_bytes()));
-      rows.sizes.push_back(nullptr);
-    } else {
-      const format::Coding& coding = *table.leaves[leaf].coding;
-      rows.columns.push_back(repeated(source.row, coding.bytes_of(source.sizes, coding.pieces)));
-      rows.sizes.push_back(
-          reinterpret_cast<int64_t*>(repeated(source.sizes, coding.pieces * coding.rank * 8)));
-    }
-  }
-  return rows;
-}
 
 void rebuild(Session& session, const Reshape& change) {
   const Window window = session.window();
   const IdRange kept{
       change.keep_schema ? std::max(window.tail, window.head - change.capacity) : window.head,
       window.head};
-  std::optional<MergedSchema> merged;
-  if (change.keep_schema && (session.table() != nullptr || !change.new_keys.empty())) {
-    merged =
-        merge_schema(session.table_or_fail().whole(), change.new_keys, session.home().manifest);
-  }
   Blueprint blueprint = blueprint_of(session, kept.start);
   blueprint.capacity = change.capacity;
   Builder builder(session.home().path, blueprint, Builder::Existing::held);
   Session& target = builder.session();
   builder.set_attrs(read_attrs(session.home()));
-  if (merged) {
-    fix_schema(target, merged->schema);
-    const WholeTable& table = target.table()->whole();
-    const Scanner scanner(session, Scanner::Pieces::decode);
-    const int64_t chunk_rows = std::min(scanner.chunk_rows(), Scanner(target).chunk_rows());
-    scanner.for_each_chunk(kept, chunk_rows, nullptr, {}, [&](const Chunk& chunk) {
+  if (change.keep_schema && session.table() != nullptr) {
+    const WholeTable& table = session.table()->whole();
+    fix_schema(target, *table.schema);
+    const Scanner scanner(session, Scanner::Pieces::copy);
+    scanner.for_each_chunk(kept, nullptr, {}, [&](const Chunk& chunk) {
       scanner.refuse_damage(chunk);
-      target.append(widen(chunk.rows_of(session.table()->whole(), chunk.ids), *merged, table),
-                    chunk.marks_of(chunk.ids));
+      target.append(chunk.rows_of(table, chunk.ids), chunk.marks_of(chunk.ids));
     });
   }
   if (change.keep_schema) target.copy_summary_from(session);
   builder.publish();
+}
+
+// Runs `replace` while no other handle can attach, and while this handle's flusher waits.
+void with_only_handle(Session& session, const std::function<void(FlushLock&)>& replace) {
+  session.home().check_writable();
+  if (!session.home().root.is_at(session.home().path))
+    fail<BusyError>("{} has been moved or removed since it was opened; open it again",
+                    session.home().name());
+  const CommitFile& commit_file = session.ring().commit_file();
+  if (commit_file.are_locks_kept())
+    fail<BusyError>(
+        "{} cannot be rebuilt inside lock(), which would not carry over; release it first",
+        session.home().name());
+  keep_handles_out(commit_file.locks(), session.home().path);
+  try {
+    FlushLock lock(session.ring());
+    replace(lock);
+  } catch (...) {
+    commit_file.locks().try_lock(kHandlesByte, os::LockFile::Kind::shared);
+    throw;
+  }
+}
+
+void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
+               const Trial* added = nullptr) {
+  const Home& home = session.home();
+  const WholeTable& old = session.table_or_fail().whole();
+  KeyEdit edit{
+      .keys = edit_schema(*old.schema, new_name, added != nullptr ? added->schema() : Schema()),
+      .example = added != nullptr ? &added->rows : nullptr};
+  Table table(ColumnHome(), edit.keys.schema, std::vector<Bytes>(edit.keys.schema.size()));
+  edit.manifest = edit_manifest(home.manifest, old, new_name, table.whole());
+  const EpisodeRule rule(table.whole(), edit.manifest);
+  const bool had_episodes = session.episodes().exist();
+  // Links are written once, so the old rows would pass for a single episode.
+  if (added == nullptr && !had_episodes && rule.is_given && session.window().size() > 0) {
+    fail<SchemaError>(
+        "under that name the key would mark episodes, but {} did not record them as its rows were "
+        "written; extend_from(store, rename=) into a new store finds them",
+        home.name());
+  }
+  edit.has_explicit_episodes = had_episodes && !rule.is_given;
+  publish_key_edit(session, lock, edit);
+  if (rule.end_flags.empty() && !session.episodes().rule().end_flags.empty()) {
+    home.warn(
+        fmt::format("{} keeps its episodes, but no key is left that ends new ones; write them with "
+                    "add_episode(), or call end_episode()",
+                    home.name()));
+  }
 }
 
 }  // namespace
@@ -76,23 +89,32 @@ void replace_store(const Path& path, const Blueprint& blueprint,
 }
 
 void reshape(Session& session, const Reshape& change) {
-  session.home().check_writable();
-  if (!session.home().root.is_at(session.home().path))
-    fail<BusyError>("{} has been moved or removed since it was opened; open it again",
-                    session.home().name());
-  const CommitFile& commit_file = session.ring().commit_file();
-  if (commit_file.are_locks_kept())
-    fail<BusyError>(
-        "{} cannot be rebuilt inside lock(), which would not carry over; release it first",
-        session.home().name());
-  keep_handles_out(commit_file.locks(), session.home().path);
-  try {
-    const FlushLock keeps_the_flusher_out(session.ring());
-    rebuild(session, change);
-  } catch (...) {
-    commit_file.locks().try_lock(kHandlesByte, os::LockFile::Kind::shared);
-    throw;
-  }
+  with_only_handle(session, [&](FlushLock& /*lock*/) { rebuild(session, change); });
+}
+
+void add_keys(Session& session, Fields example) {
+  with_only_handle(session, [&](FlushLock& lock) {
+    // A new key under a subtree that was declared is encoded like the rest of it.
+    const Trial added(example, Form::row, {.encodings = session.home().manifest.encodings},
+                      Coverage::some_keys);
+    edit_keys(session, lock, [](const Key& key) { return key; }, &added);
+  });
+}
+
+void drop_key(Session& session, const Key& key) {
+  with_only_handle(session, [&](FlushLock& lock) {
+    session.table_or_fail().select({key});  // throws if it is missing
+    edit_keys(session, lock, [&](const Key& other) {
+      return key.contains(other) ? std::nullopt : std::optional(other);
+    });
+  });
+}
+
+void rename_key(Session& session, const Key& old_key, const Key& new_key) {
+  with_only_handle(session, [&](FlushLock& lock) {
+    edit_keys(session, lock,
+              renaming(session.table_or_fail().whole(), {{old_key, new_key}}, session.home().path));
+  });
 }
 
 }  // namespace tdstore::core

@@ -9,9 +9,9 @@
 #include "format/file_names.h"
 #include "store/encoded/usage.h"
 #include "store/memory/buffer_pool.h"
+#include "store/memory/gather.h"
 #include "store/os/racy_reads.h"
 #include "store/rows/driver.h"
-#include "store/rows/reshuffle.h"
 
 namespace tdstore::core {
 namespace {
@@ -41,10 +41,51 @@ void copy_run(Column& column, const Window& window, IdRange ids, int64_t first_i
   }
 }
 
+// `pick` gives the chosen rows of an array of rows, which are of the given width.
+template <class Pick>
+void pick_columns(const Chunk& chunk, const WholeTable& table, Rows& rows, const Pick& pick) {
+  const StoredColumn* next = chunk.stored.data();
+  for (const Selection::Leaf& leaf : table.leaves) {
+    if (leaf.coding == nullptr) {
+      rows.columns.push_back(pick(chunk.batch.columns[leaf.position].get(), leaf.dense_bytes()));
+      rows.sizes.push_back(nullptr);
+      rows.stored.push_back(nullptr);
+      continue;
+    }
+    const StoredColumn& column = *next++;
+    const int64_t pieces = leaf.coding->pieces;
+    rows.columns.push_back(nullptr);
+    rows.sizes.push_back(reinterpret_cast<const int64_t*>(
+        pick(column.sizes.data(), pieces * leaf.coding->rank * int64_t{sizeof(int64_t)})));
+    rows.stored.push_back(reinterpret_cast<const StoredPiece*>(
+        pick(column.pieces.data(), pieces * int64_t{sizeof(StoredPiece)})));
+  }
+}
+
 }  // namespace
 
 Rows Chunk::rows_of(const WholeTable& table, IdRange some) const {
-  return borrow_rows(batch, table, some.start - ids.start, some.size());
+  Rows rows{.count = some.size()};
+  pick_columns(*this, table, rows, [&](const void* all, int64_t width) {
+    return static_cast<const std::byte*>(all) + (some.start - ids.start) * width;
+  });
+  return rows;
+}
+
+Rows Chunk::rows_of(const WholeTable& table, std::span<const int64_t> some) const {
+  Rows rows{.count = std::ssize(some)};
+  if (const IdRange all{some.front(), some.back() + 1}; all.size() == rows.count)
+    return rows_of(table, all);
+  std::vector<GatherColumn> copies;
+  pick_columns(*this, table, rows, [&](const void* all, int64_t width) {
+    std::byte* out = rows.casts.emplace_back(allocate_bytes(rows.count * width)).get();
+    if (width > 0) copies.push_back({static_cast<const std::byte*>(all), out, width});
+    return out;
+  });
+  std::vector<int64_t> indices(some.size());
+  std::ranges::transform(some, indices.begin(), [&](int64_t id) { return id - ids.start; });
+  gather(copies, indices);
+  return rows;
 }
 
 // Foreign rows have no links, and are linked as they are appended.
@@ -73,13 +114,15 @@ Scanner::Scanner(Session& session, Pieces pieces)
   chunk_rows_ = std::max<int64_t>(kChunkBytes / (files_.row_bytes + decoded_bytes + 8), 1);
 }
 
-void Scanner::for_each_chunk(IdRange ids, int64_t most_rows, const Reading* as_of,
-                             const Progress& progress,
+int64_t Scanner::end_of_chunk(IdRange ids) const {
+  ids.stop = std::min(ids.stop, ids.start + chunk_rows_);
+  return ids.start + rows_within(table_, session_.window(), ids, kChunkBytes);
+}
+
+void Scanner::for_each_chunk(IdRange ids, const Reading* as_of, const Progress& progress,
                              const std::function<void(const Chunk&)>& visit) const {
   for (int64_t id = ids.start; id < ids.stop;) {
-    const int64_t rows = rows_within(table_, session_.window(),
-                                     {id, std::min(id + most_rows, ids.stop)}, kChunkBytes);
-    const Chunk chunk = read({id, id + rows}, as_of);
+    const Chunk chunk = read({id, end_of_chunk({id, ids.stop})}, as_of);
     id = chunk.ids.stop;
     visit(chunk);
     if (progress) progress(id - ids.start, ids.size());
@@ -182,7 +225,7 @@ void Scanner::compare_checksums(const Chunk& chunk, Flags& is_bad) const {
   }
 }
 
-// Replaces the references in the batch with what they stand for.
+// Takes the references out of the batch, and follows them.
 void Scanner::read_pieces(const Reading& reading, std::span<const int64_t> ids, Chunk& chunk,
                           Flags& is_bad) const {
   std::vector<bool> is_wanted(ids.size());
@@ -192,14 +235,14 @@ void Scanner::read_pieces(const Reading& reading, std::span<const int64_t> ids, 
     const Selection::Leaf& leaf = table_.leaves[i];
     if (leaf.coding == nullptr) continue;
     columns.push_back({&leaf, std::move(chunk.batch.columns[leaf.position])});
-    if (pieces_ == Pieces::decode)
-      chunk.batch.columns[leaf.position] = allocate_bytes(chunk.batch.rows * leaf.dense_bytes());
     for (size_t row = 0; row < ids.size(); ++row)
       is_wanted[row] = is_wanted[row] && !is_bad[i][row];
   }
-  for (const LostPiece& lost : session_.encoded().check(
-           reading,
-           {columns, ids, is_wanted, true, pieces_ == Pieces::decode ? &chunk.batch : nullptr}))
+  const Unpack job{columns, ids, is_wanted, true};
+  Encoded& encoded = session_.encoded();
+  for (const LostPiece& lost : pieces_ == Pieces::copy
+                                   ? encoded.copy_stored(reading, job, chunk.stored)
+                                   : encoded.check(reading, job))
     is_bad[lost.leaf - table_.leaves.data()][lost.id - chunk.ids.start] = true;
 }
 

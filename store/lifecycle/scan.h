@@ -16,10 +16,13 @@ struct Chunk {
   // Some of the rows, as an append to another store takes them. Both borrow from the chunk.
   Rows rows_of(const WholeTable& table, IdRange some) const;
   Marks marks_of(IdRange some) const;
+  // The same for ids that ascend, and may have gaps.
+  Rows rows_of(const WholeTable& table, std::span<const int64_t> some) const;
 
   IdRange ids;
-  Batch batch;    // every key, but encoded ones only if they are decoded
-  Bytes links{};  // null for foreign data
+  Batch batch;                         // the keys that are not encoded
+  std::vector<StoredColumn> stored{};  // the others, in order, if their pieces are copied
+  Bytes links{};                       // null for foreign data
   std::vector<float> priorities{};
   // Rows below this were evicted before or during the copy. They are neither whole nor damaged.
   int64_t first_live = 0;
@@ -32,12 +35,14 @@ struct Chunk {
 
 class Scanner {
  public:
-  enum class Pieces : uint8_t { check, decode };
+  enum class Pieces : uint8_t { check, copy };
 
   // The rows that a short or missing file lacks count as damaged.
   explicit Scanner(Session& session, Pieces pieces = Pieces::check);
 
   int64_t chunk_rows() const { return chunk_rows_; }
+  // The end of a chunk that starts with `ids`, and that decodes to a bounded size.
+  int64_t end_of_chunk(IdRange ids) const;
   // What is wrong with files that lack rows of `window`.
   std::vector<Problem> file_problems(const Window& window) const;
 
@@ -45,9 +50,8 @@ class Scanner {
   // saw them, or BusyError is thrown.
   Chunk read(IdRange ids, const Reading* as_of = nullptr) const;
 
-  // Reads the rows oldest first, in chunks of at most `most_rows` that decode to a bounded size.
-  void for_each_chunk(IdRange ids, int64_t most_rows, const Reading* as_of,
-                      const Progress& progress,
+  // Reads the rows oldest first, a chunk at a time.
+  void for_each_chunk(IdRange ids, const Reading* as_of, const Progress& progress,
                       const std::function<void(const Chunk&)>& visit) const;
   // Throws CorruptError for a damaged row. A copy's new checksums must never vouch for one.
   void refuse_damage(const Chunk& chunk) const;

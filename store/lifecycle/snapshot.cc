@@ -42,18 +42,16 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
   };
   if (ids.size() > 0) {
     if (target.table() == nullptr) fix_schema(target, *source.table()->schema());
-    const Scanner scanner(source, Scanner::Pieces::decode);
-    scanner.for_each_chunk(
-        ids, scanner.chunk_rows(), pin ? nullptr : &start, options.progress,
-        [&](const Chunk& chunk) {
-          if (pin && !pin->advance(chunk.ids.stop))
-            fail<BusyError>("{} was written from inside its own snapshot", source.home().name());
-          scanner.refuse_damage(chunk);
-          if (chunk.first_live == chunk.ids.stop) return;
-          start_at(chunk.first_live);
-          const IdRange live{chunk.first_live, chunk.ids.stop};
-          target.append(chunk.rows_of(source.table()->whole(), live), chunk.marks_of(live));
-        });
+    const Scanner scanner(source, Scanner::Pieces::copy);
+    scanner.for_each_chunk(ids, pin ? nullptr : &start, options.progress, [&](const Chunk& chunk) {
+      if (pin && !pin->advance(chunk.ids.stop))
+        fail<BusyError>("{} was written from inside its own snapshot", source.home().name());
+      scanner.refuse_damage(chunk);
+      if (chunk.first_live == chunk.ids.stop) return;
+      start_at(chunk.first_live);
+      const IdRange live{chunk.first_live, chunk.ids.stop};
+      target.append(chunk.rows_of(source.table()->whole(), live), chunk.marks_of(live));
+    });
   }
   pin.reset();
   builder.set_attrs(attrs);
@@ -79,19 +77,21 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
   RowReport report;
   if (source.table() != nullptr) {
     fix_schema(target, *source.table()->schema());
-    const Scanner scanner(source, Scanner::Pieces::decode);
-    Renumbering renumbering;
+    const Scanner scanner(source, Scanner::Pieces::copy);
+    Renumbering renumbering(target.episodes(), source.episodes());
     scanner.for_each_chunk(
-        source.window().ids(), scanner.chunk_rows(), nullptr, options.progress,
-        [&](const Chunk& chunk) {
+        source.window().ids(), nullptr, options.progress, [&](const Chunk& chunk) {
           std::vector<IdRange> whole;
           for (int64_t id = chunk.ids.start; id < chunk.ids.stop; ++id)
             extend_ranges(chunk.is_whole[id - chunk.ids.start] ? whole : report.dropped,
                           {id, id + 1});
           for (const IdRange& run : whole) {
             Marks marks = chunk.marks_of(run);
-            if (marks.links != nullptr)
-              marks.links = renumbering.relink(marks.links, run, report.rows);
+            if (marks.links != nullptr) {
+              marks.renumbering = &renumbering;
+              for (int64_t id = run.start; id < run.stop; ++id)
+                renumbering.add(id, marks.links[id - run.start]);
+            }
             report.rows += target.append(chunk.rows_of(source.table()->whole(), run), marks).size();
           }
         });

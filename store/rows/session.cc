@@ -15,7 +15,8 @@ namespace {
 // `store[1:] = store.view(0, -1)`. This copies such rows first, and gives null for any others.
 std::unique_ptr<Rows> copy_if_viewed(const Rows& rows, const WholeTable& table) {
   if (!is_any_in_view({rows.columns.data(), rows.columns.size()})) return nullptr;
-  auto copy = std::make_unique<Rows>(Rows{rows.count, rows.columns, {}, rows.sizes});
+  auto copy =
+      std::make_unique<Rows>(Rows{rows.count, rows.columns, {}, rows.sizes, {}, rows.stored});
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
     if (rows.columns[leaf] == nullptr || table.leaves[leaf].coding != nullptr) continue;
     const int64_t bytes = rows.count * table.leaves[leaf].column->row_bytes();
@@ -72,7 +73,7 @@ IdRange Session::append(const Rows& given, const Marks& marks) {
   const std::unique_ptr<Rows> copy = copy_if_viewed(given, table);
   const Rows& rows = copy ? *copy : given;
   Encoded::Append encoded(encoded_, table, rows);
-  Episodes::Append episodes(episodes_, marks.placement, marks.links);
+  Episodes::Append episodes(episodes_, marks.placement, marks.links, marks.renumbering);
   Priorities::Append priorities(priorities_, marks.priorities);
   return ring_.append(table, rows, encoded, episodes, priorities);
 }
@@ -118,9 +119,9 @@ void Session::copy_summary_from(Session& source) {
 }
 
 bool Session::copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-                   Batch& out) {
+                   Batch& out, DecodedPieces* decoded) {
   reading.copy(selection, ids, out);
-  if (selection.has_encoded) encoded_.copy(reading, selection, ids, out);
+  if (selection.has_encoded) encoded_.copy(reading, selection, ids, out, decoded);
   return reading.undo_updates(selection, ids, out);
 }
 

@@ -11,7 +11,8 @@ namespace tdstore::core {
 // What an append records beside the keys.
 struct Marks {
   Placement placement{};
-  const Link* links = nullptr;  // of rows that are copied from another store
+  const Link* links = nullptr;         // of rows that are copied from another store
+  Renumbering* renumbering = nullptr;  // takes their place if the rows get new ids
   // None for the largest priority so far, one for all rows, or one for each.
   std::span<const float> priorities{};
 };
@@ -63,7 +64,7 @@ class Session {
 
   // Steps 2 and 3 of a Reading, for all kinds of keys. Returns false if the read must start again.
   bool copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-            Batch& out);
+            Batch& out, DecodedPieces* decoded = nullptr);
 
   void flush(FlushLock& lock);
   // Also clears the dirty mark. The caller is the last writer, and holds the write mutex.

@@ -22,12 +22,15 @@ void visit_groups(const Node& group, const Key& key, const Visit& visit) {
   visit(format::relative_path(key), meta.dump());
 }
 
-void visit_all(Ring& ring, const Window& window, const Visit& visit) {
-  Table* table = ring.table();
-  visit_groups(table == nullptr ? Node{.shape = {0}}
-                                : format::schema_tree(format::without_encoded(*table->schema()),
-                                                      window.extent()),
+void visit_all(const Schema* schema, const Window& window, const Visit& visit) {
+  visit_groups(schema == nullptr
+                   ? Node{.shape = {0}}
+                   : format::schema_tree(format::without_encoded(*schema), window.extent()),
                {}, visit);
+}
+
+const Schema* schema_or_null(Ring& ring) {
+  return ring.table() == nullptr ? nullptr : ring.table()->schema().get();
 }
 
 bool says(const os::File& file, const std::string& expected) {
@@ -43,11 +46,16 @@ bool says(const os::File& file, const std::string& expected) {
 }  // namespace
 
 void write_stock_meta(Ring& ring, const Window& window, bool sync) {
-  visit_all(ring, window, [&](const std::string& path, const std::string& text) {
-    const os::Directory folder = ring.home().root.open_directory(path);
+  write_stock_meta(ring.home().root, ring.home().folder, schema_or_null(ring), window, sync);
+}
+
+void write_stock_meta(const os::Directory& root, const os::Directory& scratch, const Schema* schema,
+                      const Window& window, bool sync) {
+  visit_all(schema, window, [&](const std::string& path, const std::string& text) {
+    const os::Directory folder = root.open_directory(path);
     const os::File existing = folder.find_file(format::kMetaFile);
     if (!says(existing, text)) {
-      folder.replace_file(format::kMetaFile, text, ring.home().folder, kFlushScratch, sync);
+      folder.replace_file(format::kMetaFile, text, scratch, kFlushScratch, sync);
     } else if (sync) {
       existing.sync();
     }
@@ -57,7 +65,7 @@ void write_stock_meta(Ring& ring, const Window& window, bool sync) {
 
 std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window) {
   std::vector<std::string> wrong;
-  visit_all(ring, window, [&](const std::string& folder, const std::string& text) {
+  visit_all(schema_or_null(ring), window, [&](const std::string& folder, const std::string& text) {
     const std::string name = format::join(folder, format::kMetaFile);
     if (!says(ring.home().root.find_file(name), text))
       wrong.push_back(ring.home().root.path_of(name));

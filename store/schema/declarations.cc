@@ -13,8 +13,6 @@ Key joined(Key key, std::span<const std::string> rest) {
   return key;
 }
 
-Key partner_of(const Dedup& pair) { return pair.next.value_or(joined("next", pair.key.names)); }
-
 // The key and any that it shares bytes with, whose declarations also hold for it.
 Keys with_partners(const Key& key, const Encodings& encodings) {
   Keys keys{key};
@@ -38,8 +36,20 @@ bool covers(const Keys& declared, const Keys& keys) {
 
 }  // namespace
 
+Key partner_of(const Dedup& pair) { return pair.next.value_or(joined("next", pair.key.names)); }
+
 bool is_declared_ragged(const Key& key, const Encodings& encodings) {
   return covers(encodings.ragged, with_partners(key, encodings));
+}
+
+bool is_declared_compressed(const Key& key, const Encodings& encodings) {
+  return covers(encodings.compress, with_partners(key, encodings));
+}
+
+bool is_declared_stack(const Key& key, int64_t frames, const Encodings& encodings) {
+  return std::ranges::any_of(encodings.frame_stack, [&](const auto& stack) {
+    return stack.second == frames && covers(stack.first, with_partners(key, encodings));
+  });
 }
 
 void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry) {
@@ -93,17 +103,12 @@ void check_encodings_agree(const Encodings& asked, const Encodings& kept, const 
     }
   };
   for (const Key& key : asked.ragged) check("ragged", key, is_declared_ragged(key, kept));
-  for (const Key& key : asked.compress)
-    check("compress", key, covers(kept.compress, with_partners(key, kept)));
+  for (const Key& key : asked.compress) check("compress", key, is_declared_compressed(key, kept));
   for (const Dedup& pair : asked.dedup)
     check("dedup", pair.key,
           std::ranges::count(with_partners(pair.key, kept), partner_of(pair)) > 0);
-  for (const auto& stack : asked.frame_stack) {
-    check("frame_stack", stack.first, std::ranges::any_of(kept.frame_stack, [&](const auto& other) {
-            return other.second == stack.second &&
-                   covers(other.first, with_partners(stack.first, kept));
-          }));
-  }
+  for (const auto& [key, frames] : asked.frame_stack)
+    check("frame_stack", key, is_declared_stack(key, frames, kept));
 }
 
 }  // namespace tdstore::core

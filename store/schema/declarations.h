@@ -5,7 +5,12 @@
 
 namespace tdstore::core {
 
+// The key that holds the pair's next step.
+Key partner_of(const Dedup& pair);
+
 bool is_declared_ragged(const Key& key, const Encodings& encodings);
+bool is_declared_compressed(const Key& key, const Encodings& encodings);
+bool is_declared_stack(const Key& key, int64_t frames, const Encodings& encodings);
 
 // Sets how the tensor or value `entry` is encoded. Throws SchemaError if it cannot be.
 void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry);

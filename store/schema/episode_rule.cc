@@ -107,14 +107,9 @@ uint64_t EpisodeRule::label_of(const std::byte* labels, int64_t row) const {
 }
 
 std::optional<size_t> find_leaf(const WholeTable& table, const Key& key) {
-  int32_t at = 0;
-  for (const std::string& name : key.names) {
-    const std::optional<int32_t> child = table.find(at, name);
-    if (!child) return std::nullopt;
-    at = *child;
-  }
-  if (table.leaf_of_entry[at] < 0 || (*table.schema)[at].is_encoded()) return std::nullopt;
-  return table.leaf_of_entry[at];
+  const std::optional<int32_t> at = table.find(key);
+  if (!at || table.leaf_of_entry[*at] < 0 || (*table.schema)[*at].is_encoded()) return std::nullopt;
+  return table.leaf_of_entry[*at];
 }
 
 size_t leaf_or_fail(const WholeTable& table, const Key& key, std::string_view option) {

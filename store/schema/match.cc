@@ -112,7 +112,8 @@ std::span<const int64_t> row_shape(Fields fields, size_t index, Form form) {
   if (form == Form::row) return shape;
   if (shape.empty()) {
     fail<SchemaError>(
-        "{} has no leading dimension of rows; give the batch one, or write a single row with add()",
+        "{} has no leading dimension of rows; give it an item for each row, or write a single row "
+        "with add()",
         quote_key(field_key(fields, index)));
   }
   return shape.subspan(1);

@@ -14,6 +14,12 @@ enum class Form : uint8_t {
 };
 enum class Coverage : uint8_t { all_keys, some_keys };
 
+// A piece as a segment holds it, which may be compressed.
+struct StoredPiece {
+  std::span<const std::byte> bytes{};
+  uint32_t hash = 0;
+};
+
 // Checked and cast.
 struct Rows {
   // Of one piece of a ragged or value leaf. Null for other leaves, and in rows of zeros.
@@ -27,6 +33,9 @@ struct Rows {
   std::vector<Bytes> casts{};
   std::vector<const int64_t*> sizes{};  // one for each leaf, if any is encoded
   std::vector<std::string> warnings{};  // for the user, about what was rounded or left out
+  // In a copy from another store, one for each leaf. Where it is not null, it has that leaf's
+  // pieces, which are written as they are, and the leaf has no column.
+  std::vector<const StoredPiece*> stored{};
 };
 
 bool is_excluded(const Key& key, const format::Manifest& manifest);

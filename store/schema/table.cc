@@ -47,6 +47,12 @@ std::optional<int32_t> WholeTable::find(int32_t parent, std::string_view name) c
   return found == by_name.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<int32_t> WholeTable::find(const Key& key) const {
+  std::optional<int32_t> at = 0;
+  for (const std::string& name : key.names) at = at ? find(*at, name) : at;
+  return at;
+}
+
 Table::Table(ColumnHome home, const os::Directory& folder, uint64_t schema_id)
     : home_(std::move(home)), index_(KeyIndex::open(folder, schema_id)) {
   if (!index_) parsed_ = std::make_shared<Schema>(read_schema_file(folder, schema_id));

@@ -54,6 +54,7 @@ struct AddedKey {
 // Every key, with what a write needs to find its way.
 struct WholeTable : Selection {
   std::optional<int32_t> find(int32_t parent, std::string_view name) const;
+  std::optional<int32_t> find(const Key& key) const;
 
   // The leaves' columns, and those below.
   std::vector<Column*> columns;

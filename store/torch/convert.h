@@ -38,6 +38,11 @@ NonTensor from_pieces(const core::Node& pieces, const Key& key);
 // With `as_row`, the batch has one row and loses that dimension.
 TensorDict from_batch(const core::Batch& batch, bool as_row = false);
 
+// Gives the engine's warnings to LibTorch's handler.
+inline void pass_on(const std::vector<std::string>& warnings) {
+  for (const std::string& message : warnings) TORCH_WARN(message);
+}
+
 // Empty for a tensor that the format cannot hold.
 std::optional<DType> storable_dtype(const at::Tensor& tensor);
 // On the CPU, contiguous, and with no lazy negation or the like.

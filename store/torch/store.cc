@@ -7,47 +7,12 @@
 #include "store/schema/ids.h"
 #include "store/torch/contents.h"
 #include "store/torch/convert.h"
+#include "store/torch/ids.h"
+#include "tdstore/subset.h"
 
 namespace tdstore {
-namespace {
 
-// Ids or positions, on the CPU and as int64.
-class Ids {
- public:
-  Ids(const at::Tensor& tensor, std::string_view name) : name_(name), shape_(tensor.sizes().vec()) {
-    if (!at::isIntegralType(tensor.scalar_type(), false)) {
-      fail<ArgumentError>("{} must be integers, not {}", name,
-                          c10::getDtypeNames(tensor.scalar_type()).first);
-    }
-    const at::Tensor plain = tensor.to(at::kCPU, at::kLong).contiguous();
-    values_.assign(plain.const_data_ptr<int64_t>(),
-                   plain.const_data_ptr<int64_t>() + plain.numel());
-  }
-
-  core::GivenIds given() const { return {values_, shape_}; }
-  std::vector<int64_t> one_per_row(const core::Store& store) const {
-    return core::one_id_per_row(given(), name_,
-                                [&] { return core::row_batch_size(store.schema()); });
-  }
-
- private:
-  std::string_view name_;
-  Shape shape_;
-  std::vector<int64_t> values_;
-};
-
-template <class T>
-at::Tensor tensor_of(const std::vector<T>& values) {
-  at::Tensor tensor = at::empty({std::ssize(values)}, c10::CppTypeToScalarType<T>::value);
-  std::ranges::copy(values, tensor.mutable_data_ptr<T>());
-  return tensor;
-}
-
-}  // namespace
-
-void Store::give_warnings() const {
-  for (const std::string& message : engine_.take_warnings()) TORCH_WARN(message);
-}
+void Store::give_warnings() const { pass_on(engine_.take_warnings()); }
 
 template <class Result>
 Result Store::after_warnings(Result result) const {
@@ -78,6 +43,14 @@ IdRange Store::extend_streams(const TensorDict& batch, const std::optional<at::T
 int64_t Store::add_episode(const TensorDict& batch, const EpisodeOptions& options) {
   return after_warnings(
       engine_.add_episode(Input(batch).fields(), options.priority, options.complete));
+}
+
+IdRange Store::extend_from(const Store& source, const ExtendOptions& options) {
+  return after_warnings(engine_.extend_from(source.engine_, options));
+}
+
+IdRange Store::extend_from(const Subset& source, const ExtendOptions& options) {
+  return after_warnings(engine_.extend_from(source.engine(), options));
 }
 
 TensorDict Store::episode(int64_t id, const Keys& keys) const {
@@ -179,6 +152,11 @@ void Store::close() {
 
 void Store::add_key(const Key& key, const Value& example) {
   engine_.add_keys(Input(TensorDict().set(key, example)).fields());
+}
+
+void Store::drop_key(const Key& key) {
+  engine_.drop_key(key);
+  give_warnings();
 }
 
 Store open(const Path& path, Mode mode, const StoreOptions& options,

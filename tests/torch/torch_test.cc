@@ -1,12 +1,14 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
 #include <sstream>
 #include <thread>
 
 #include "tdstore/store.h"
+#include "tdstore/subset.h"
 
 namespace tdstore {
 namespace {
@@ -116,6 +118,24 @@ TEST(Store, WritesAndReadsTensorDicts) {
   store.close();
   EXPECT_EQ(numbers(view), (Longs{21, 30, 3}));
   EXPECT_EQ(view.get({"next", "value"}).sum().item<float>(), 6);
+}
+
+TEST(Store, EditsADataSet) {
+  Store source = temporary();
+  source.add_episode(TensorDict().set("x", longs({5, 6, 7})).set("task", NonTensor("maze")));
+  source.add_key("won", at::zeros({}, at::kBool));
+  source.update(longs({0, 2}), TensorDict().set("won", at::ones({}, at::kBool)));
+  Store store = temporary();
+  const ExtendOptions options{.rename = {{"x", {"next", "x"}}}};
+  EXPECT_EQ(store.extend_from(source, options), (IdRange{0, 3}));
+  EXPECT_EQ(store.extend_from(source.subset({.where = {{"won", "==", true}}}), options),
+            (IdRange{3, 5}));
+  store.rename_key({"next", "x"}, "y");
+  store.drop_key("won");
+  EXPECT_EQ(store.schema(), (std::map<Key, ColumnSpec>{{"y", {at::kLong}}, {"task", {}}}));
+  EXPECT_TRUE(store[Slice{}].get("y").equal(longs({5, 6, 7, 5, 7})));
+  EXPECT_EQ(store[4].get_non_tensor("task").as<std::string>(), "maze");
+  EXPECT_EQ(store.episode_count(), 3);
 }
 
 TEST(Store, DescribesItsColumnsAsPythonDoes) {

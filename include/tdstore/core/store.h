@@ -52,8 +52,16 @@ class Store {
   IdRange extend_streams(Fields batch, const Field* valid = nullptr,
                          const WriteOptions& options = {});
   // One episode, apart from every stream. Returns its id. It is not `complete` if steps are
-  // missing.
+  // missing. Here and in update(), one number or value with no dimensions serves every row.
   int64_t add_episode(Fields batch, std::span<const double> priority = {}, bool complete = true);
+  // Appends the rows that `source` has now, with their episodes, priorities and stored bytes. It
+  // writes a chunk at a time, so a kill leaves the first rows, and other writers' rows may come in
+  // between. The result runs from the first new id to the last.
+  IdRange extend_from(const Store& source, const ExtendOptions& options = {});
+  // These take only some rows. Each run of consecutive steps becomes an episode. The ids ascend.
+  IdRange extend_from(const Subset& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Store& source, std::span<const int64_t> ids,
+                      const ExtendOptions& options = {});
   void end_episode(int64_t stream = 0);
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Each priority goes to an equal share of `ids`. Evicted rows and -1 are skipped.
@@ -129,10 +137,14 @@ class Store {
 
   // Drops all rows. Ids go on counting.
   void clear(bool schema = false);
-  // These, and clear(true), need the only handle and rewrite the store. Shrinking keeps the newest
-  // rows. `example` holds one row of the new keys, which every existing row gets.
+  // These four, and clear(true), need the only handle, and a kill leaves the old store or the new
+  // one. Resizing rewrites the store, and shrinking keeps the newest rows.
   void resize(std::optional<int64_t> capacity);
+  // These copy no other key's bytes. `example` holds one row of the new keys, which every existing
+  // row gets. The other two also take a subtree.
   void add_keys(Fields example);
+  void drop_key(const Key& key);
+  void rename_key(const Key& old_key, const Key& new_key);
 
   // Copies one point in time to a store of its own, oldest first and with the same ids. Writers
   // wait rather than overtake it, unless this handle is read-only: then it reports lapped rows.

@@ -1,0 +1,30 @@
+// Pieces in their stored form, which is how they go from one store to another: a piece is encoded
+// once, when it is first written.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/encoded/unpack.h"
+#include "store/schema/match.h"
+
+namespace tdstore::core {
+
+// The stored form of `piece`. It borrows from `piece`, or else `memory` receives its bytes.
+StoredPiece encode_piece(std::span<const std::byte> piece, const format::Coding& coding,
+                         std::unique_ptr<std::byte[]>& memory);
+
+// One key's pieces for some rows. It owns their bytes.
+struct StoredColumn {
+  std::vector<StoredPiece> pieces{};
+  std::vector<int64_t> sizes{};
+  Bytes memory{};
+};
+
+// Copies the pieces of the job's columns to `out`, and checks the hashes of the copies. It returns
+// what unpack() does. The ids must be consecutive.
+std::vector<LostPiece> copy_stored(Segments& segments, Paging& paging, const Reading& reading,
+                                   const Unpack& job, std::vector<StoredColumn>& out);
+
+}  // namespace tdstore::core

@@ -1,0 +1,15 @@
+// Appending the rows of one store to another.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "store/rows/session.h"
+
+namespace tdstore::core {
+
+// Takes the rows `ids`, which ascend, or else all that `source` has now. It may be `target` itself.
+IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
+                    const ExtendOptions& options);
+
+}  // namespace tdstore::core

@@ -1,0 +1,39 @@
+// Schemas that are made from others, by adding, dropping or renaming keys.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "store/schema/match.h"
+
+namespace tdstore::core {
+
+// Gives the new name of any key or group, or nothing if it is dropped.
+using KeyMap = std::function<std::optional<Key>(const Key&)>;
+
+// The longest of the names in `renames` that contains a key decides its new name. Throws
+// MissingKeyError, which names `path`, for one that the table lacks.
+KeyMap renaming(const WholeTable& table, const std::map<Key, Key>& renames, const Path& path);
+
+struct EditedSchema {
+  Schema schema;
+  // For each leaf, its index among the old leaves. Added leaves are numbered after those.
+  std::vector<size_t> origins;
+};
+
+// Gives each key its new name, and then adds the keys of `added` after the old ones of their
+// groups. A group goes with its last key. Throws SchemaError if two keys would have one name.
+EditedSchema edit_schema(const Schema& old, const KeyMap& new_name, const Schema& added = {});
+
+// The schema that a store without one takes from another store: those keys and encodings, with
+// whatever its own manifest declares.
+Schema adopt_schema(Schema schema, const format::Manifest& manifest);
+
+// The options that say of the edited keys what `manifest` said of the old ones. Throws SchemaError
+// for a new key that the store excludes.
+format::Manifest edit_manifest(format::Manifest manifest, const WholeTable& old_table,
+                               const KeyMap& new_name, const WholeTable& new_table);
+
+}  // namespace tdstore::core
