@@ -4,25 +4,55 @@
 // kill the destination is as it was. Thread-safe; calls with one destination take turns.
 #pragma once
 
+#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "tdstore/core/subset.h"
 #include "tdstore/error.h"
 #include "tdstore/options.h"
 
 namespace tdstore {
+
+class Store;   // in tdstore/store.h
+class Subset;  // in tdstore/subset.h
+
+// What a conversion reads: the data at a path, an open store, or a subset of one.
+class DataSource {
+ public:
+  DataSource(Path path) : path_(std::move(path)) {}
+  DataSource(const char* path) : path_(path) {}
+  DataSource(const std::string& path) : path_(path) {}
+  DataSource(const Store& store);
+  DataSource(const Subset& subset);
+  explicit DataSource(const core::Subset& rows) : path_(rows.store().path()), engine_(rows) {}
+
+  const Path& path() const { return path_; }
+  const std::optional<core::Subset>& engine() const { return engine_; }  // none for a path
+
+ private:
+  Path path_;
+  std::optional<core::Subset> engine_;
+};
 
 enum class Format : uint8_t { memmap, tdz, npz, safetensors, jsonl, torchrl };
 
 struct ImportOptions {
   Keys keys{};  // all, if empty
   Keys exclude{};
-  Slice rows{};
-  // For the new store. Its capacity is by default a TorchRL checkpoint's, and otherwise unbounded.
+  Slice rows{};  // of each source
+  // For the new store, so its keys have their new names. Its capacity is by default that of a
+  // single source, if that is a store or a TorchRL checkpoint, and otherwise unbounded.
   StoreOptions store{};
   bool overwrite = false;  // a store that is not in use
   Progress progress{};
+  // Keeps those of `rows` that meet every condition. Episodes are split where steps are left out.
+  std::vector<Condition> where{};
+  // From old names to new ones, in each source that has the old one. Each may name a subtree.
+  // `keys`, `exclude` and `where` take either name.
+  std::map<Key, Key> rename{};
 };
 
 struct ExportOptions {
@@ -43,6 +73,10 @@ struct ExportOptions {
 
   bool overwrite = false;  // a file, or a folder of the same format
   Progress progress{};
+  // Keeps those of `rows` that meet every condition. If the exported keys would then join steps
+  // that were not consecutive, {"collector", "traj_ids"} gets a label for each run of consecutive
+  // steps. The same holds for the rows of a subset.
+  std::vector<Condition> where{};
 };
 
 struct ConvertReport {
@@ -51,12 +85,34 @@ struct ConvertReport {
   std::vector<std::string> warnings{};
 };
 
-// Makes a store from a TorchRL checkpoint, a memmap directory, a .tdz archive, a consolidated
-// file, a .npz archive or a safetensors file. A key that a store cannot hold is a SchemaError.
+// Makes a store from another store, a TorchRL checkpoint, a memmap directory, a .tdz archive, a
+// consolidated file, a .npz archive or a safetensors file. The rows of a store keep their episodes,
+// priorities and encodings. A key that a store cannot hold is a SchemaError, and conditions or a
+// subset that leave no row are an EmptyError.
 ConvertReport import_data(const Path& source, const Path& dest, const ImportOptions& options = {});
+ConvertReport import_data(const Store& source, const Path& dest, const ImportOptions& options = {});
+ConvertReport import_data(const Subset& source, const Path& dest,
+                          const ImportOptions& options = {});
+
+// Merges sources that have the same keys, one after another. No episode runs from one into the
+// next.
+//
+//   import_data({"monday.npz", store, subset}, "merged", {.rename = {{"obs", "observation"}}});
+ConvertReport import_data(std::initializer_list<DataSource> sources, const Path& dest,
+                          const ImportOptions& options = {});
+ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
+                          const ImportOptions& options = {});
 
 // Writes a store, which may be in use, or anything that import_data reads. A key that the format
-// cannot hold is a SchemaError.
+// cannot hold is a SchemaError, and conditions or a subset that leave no row are an EmptyError.
 ConvertReport export_data(const Path& source, const Path& dest, const ExportOptions& options = {});
+ConvertReport export_data(const Store& source, const Path& dest, const ExportOptions& options = {});
+ConvertReport export_data(const Subset& source, const Path& dest,
+                          const ExportOptions& options = {});
+
+namespace core {
+ConvertReport export_source(const DataSource& source, const Path& dest,
+                            const ExportOptions& options);
+}
 
 }  // namespace tdstore

@@ -2,6 +2,7 @@
 // can only go by its flags and labels. This checks whether they would find the same episodes.
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "store/convert/source.h"
@@ -34,6 +35,7 @@ class MarkedEpisodes {
 
   bool has_flags() const { return !rule_->end_flags.empty() || start_flag_; }
   bool has_labels() const { return rule_->label_leaf.has_value(); }
+  bool reads(size_t leaf) const { return std::ranges::binary_search(leaves_, leaf); }
 
   // `items` has an entry for each leaf.
   void add(Positions rows, const std::vector<Items>& items);

@@ -67,85 +67,10 @@ void mark_ends_before(const std::vector<int64_t>& starts, int64_t rows, std::vec
   keys.end_keys->emplace_back(flag.name);
 }
 
-core::Description with_labels(core::Description found, int64_t rows) {
-  set_rows(found.root, rows);
-  const Key key = core::default_episode_key();
-  Node* node = &found.root;
-  for (const std::string& name : key.names) {
-    if (node->kind != Node::Kind::dict)
-      refuse_key(key.names[0], "an export by episode", "that name is needed for the labels");
-    const auto child = std::ranges::find(node->children, name, &Node::name);
-    if (child != node->children.end()) {
-      node = &*child;
-    } else if (name == key.names.back()) {
-      node->children.push_back(
-          {.kind = Node::Kind::tensor, .name = name, .shape = node->shape, .dtype = DType::int64});
-    } else {
-      node = &node->children.emplace_back(Node{.name = name, .shape = node->shape});
-    }
-  }
-  return found;
-}
-
 RowList positions_of(std::vector<int64_t> ids, const Source& source) {
   for (int64_t& id : ids) id -= source.first_id();
   return RowList::of(std::move(ids));
 }
-
-class EpisodeOrder final : public Source {
- public:
-  EpisodeOrder(std::unique_ptr<Source> inner, std::vector<int64_t> positions,
-               std::vector<int64_t> labels)
-      : Source(with_labels(inner->description(), std::ssize(positions))),
-        inner_(std::move(inner)),
-        positions_(std::move(positions)),
-        labels_(std::move(labels)) {
-    if (leaves().size() > inner_->leaves().size())
-      added_ =
-          std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
-  }
-
-  // Leaves that are not by row are only ever read alone.
-  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
-    std::vector<size_t> inner;
-    for (const size_t leaf : chosen) {
-      if (leaf != added_) inner.push_back(leaf < added_ ? leaf : leaf - 1);
-    }
-    const bool by_row = chosen.empty() || leaves()[chosen[0]].by_row;
-    std::vector<Items> items =
-        inner_->read_leaves(inner, by_row ? look_up(positions_, positions) : positions);
-    if (const auto label = std::ranges::find(chosen, added_); label != chosen.end())
-      items.insert(items.begin() + (label - chosen.begin()), read_labels(positions));
-    return items;
-  }
-
-  std::vector<double> priorities(Positions rows) override {
-    return inner_->priorities(look_up(positions_, rows));
-  }
-
-  double max_priority() const override { return inner_->max_priority(); }
-
- private:
-  static std::vector<int64_t> look_up(const std::vector<int64_t>& table, Positions rows) {
-    std::vector<int64_t> found;
-    for (const int64_t row : rows) found.push_back(table[row]);
-    return found;
-  }
-
-  Items read_labels(Positions rows) const {
-    const int64_t width = format::byte_size(DType::uint8, leaves()[added_].item_shape());
-    const auto labels = std::make_shared<std::vector<int64_t>>();
-    for (const int64_t row : rows) labels->insert(labels->end(), width, labels_[row]);
-    return {std::ssize(rows),
-            {labels, reinterpret_cast<std::byte*>(labels->data())},
-            8 * std::ssize(*labels)};
-  }
-
-  std::unique_ptr<Source> inner_;
-  std::vector<int64_t> positions_;
-  std::vector<int64_t> labels_;
-  size_t added_ = std::numeric_limits<size_t>::max();  // the leaf that `inner_` lacks
-};
 
 }  // namespace
 
@@ -157,12 +82,20 @@ bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given) {
           (given.end_keys && std::ranges::count(*given.end_keys, key) > 0));
 }
 
-Episodes::Episodes(const Path& path, EpisodeKeys keys) : path_(os::resolve(path)) {
-  if (core::is_store(path_)) {
-    StoreOptions options;
-    options.end_keys = keys.end_keys;
-    options.episode_key = keys.episode_key;
-    store_ = core::Store::open(path_, Mode::read, options);
+EpisodeMarks::EpisodeMarks(Source& source, EpisodeKeys given) : keys(std::move(given)) {
+  if (!source.has_loose_arrays() || keys.end_keys || keys.episode_key) return;
+  keys.end_keys = usual_end_keys(source.leaves());
+  starts = usual_starts(source);
+}
+
+Episodes::Episodes(const DataSource& data, const EpisodeKeys& keys)
+    : path_(os::resolve(data.path())), handle_(data.engine()) {
+  if (!handle_ && core::is_store(path_)) {
+    handle_.emplace(core::Store::open(
+        path_, Mode::read, {.end_keys = keys.end_keys, .episode_key = keys.episode_key}));
+  }
+  if (handle_) {
+    store_ = &handle_->store();
     return;
   }
   const std::unique_ptr<Source> source = Source::open(path_, {.wants_rows = true});
@@ -170,41 +103,47 @@ Episodes::Episodes(const Path& path, EpisodeKeys keys) : path_(os::resolve(path)
   if (keys.episode_key) named.push_back(*keys.episode_key);
   Node layout = source->layout();
   choose_keys(layout, named, {}, path_);  // which suggests a key for one that is mistyped
-  hint_ = episode_hint(source->leaves());
-  const int64_t rows = source->rows();
-  // The same names count here as in an import.
-  const bool goes_by_names = source->has_loose_arrays() && !keys.end_keys && !keys.episode_key;
-  if (goes_by_names) keys.end_keys = usual_end_keys(source->leaves());
-  std::vector<Node> trees = read_episode_marks(*source, keys);
-  if (goes_by_names) mark_ends_before(usual_starts(*source), rows, trees, keys);
+  find_in(*source, EpisodeMarks(*source, keys));
+}
+
+Episodes::Episodes(Path path, Source& source, EpisodeMarks marks) : path_(std::move(path)) {
+  find_in(source, std::move(marks));
+}
+
+void Episodes::find_in(Source& source, EpisodeMarks marks) {
+  EpisodeKeys& keys = marks.keys;
+  hint_ = episode_hint(source.leaves());
+  const int64_t rows = source.rows();
+  std::vector<Node> trees = read_episode_marks(source, keys);
+  mark_ends_before(marks.starts, rows, trees, keys);
   core::AttachOptions options;
   options.end_keys = keys.end_keys;
   options.episode_key = keys.episode_key;
-  for (Node& marks : trees) {
-    core::Foreign foreign{.description = {"marks", std::move(marks), rows, rows},
-                          .first_id = source->first_id()};
+  for (Node& tree : trees) {
+    core::Foreign foreign{.description = {"marks", std::move(tree), rows, rows},
+                          .first_id = source.first_id()};
     environments_.push_back(core::attach_tree(path_, options, std::move(foreign)));
   }
 }
 
 bool Episodes::exist() const {
-  if (store_) return store_->has_episodes();
+  if (store_ != nullptr) return store_->has_episodes();
   return !environments_.empty() && environments_[0]->episodes().exist();
 }
 
 void Episodes::require() const {
-  if (exist() || (store_ && !store_->schema())) return;
+  if (exist() || (store_ != nullptr && !store_->schema())) return;
   fail<SchemaError>(
       "{} has no episodes, because it has no \"done\", \"terminated\" or \"truncated\" key; {}{}",
       quote(path_.native()),
-      store_ ? "create it with end_keys= or episode_key=, or write with add_episode()"
-             : "name the keys that mark them with --end-keys or --episode-key",
+      store_ != nullptr ? "create it with end_keys= or episode_key=, or write with add_episode()"
+                        : "name the keys that mark them with --end-keys or --episode-key",
       hint_);
 }
 
 EpisodeRange Episodes::all(bool reverse) const {
   require();
-  if (store_) return store_->iter_episodes(reverse);
+  if (store_ != nullptr) return store_->iter_episodes(reverse);
   if (environments_.size() == 1) {
     return EpisodeRange([this, reverse, left = IdRange{0, format::kMaxRows}]() mutable {
       return environments_[0]->episodes().take_page(left, reverse);
@@ -223,14 +162,15 @@ EpisodeRange Episodes::all(bool reverse) const {
 
 RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
-  if (store_ && id < format::kMaxRows) {
+  if (store_ != nullptr && id < format::kMaxRows) {
     IdRange only{id, id + 1};
     const std::vector<Episode> found = store_->take_episodes(only, false);
     if (!found.empty()) return rows_of(found[0], source);
   }
   const int64_t count = std::ssize(environments_);
-  return positions_of(store_ ? store_->episode_ids(id)
-                             : environments_.at(id % count)->episodes().rows_of(id / count),
+  return positions_of(store_ != nullptr
+                          ? store_->episode_ids(id)
+                          : environments_.at(id % count)->episodes().rows_of(id / count),
                       source);
 }
 
@@ -238,8 +178,9 @@ RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
   if (episode.last_id - episode.first_id < episode.length)
     return {episode.first_id - source.first_id(), episode.length};
   return positions_of(
-      store_ ? store_->episode_ids(episode)
-             : environments_[episode.id % environments_.size()]->episodes().rows_of(episode),
+      store_ != nullptr
+          ? store_->episode_ids(episode)
+          : environments_[episode.id % environments_.size()]->episodes().rows_of(episode),
       source);
 }
 
@@ -264,29 +205,6 @@ EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const Ro
     if (length > 0) digest.add(first, last, length);
   }
   return digest;
-}
-
-std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
-                                   const RowList& rows, EpisodeDigest& digest) {
-  if (source->environments() > 0)
-    fail<ArgumentError>("each row holds several environments; import it, and export the store");
-  std::vector<bool> is_chosen(source->rows());
-  for (int64_t i = 0; i < rows.count; ++i) is_chosen[rows[i]] = true;
-  std::vector<int64_t> positions;
-  std::vector<int64_t> labels;
-  for (const Episode& episode : episodes.all()) {
-    const int64_t first = std::ssize(positions);
-    const RowList steps = episodes.rows_of(episode, *source);
-    for (int64_t i = 0; i < steps.count; ++i) {
-      if (steps[i] < 0 || steps[i] >= source->rows() || !is_chosen[steps[i]]) continue;
-      positions.push_back(steps[i]);
-      labels.push_back(episode.id);
-    }
-    if (const int64_t length = std::ssize(positions) - first; length > 0)
-      digest.add(first, first + length - 1, length);
-  }
-  if (std::ssize(positions) != rows.count) fail<EvictedError>("rows were evicted meanwhile");
-  return std::make_unique<EpisodeOrder>(std::move(source), std::move(positions), std::move(labels));
 }
 
 }  // namespace tdstore::convert

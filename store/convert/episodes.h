@@ -13,6 +13,8 @@ namespace tdstore::convert {
 
 // For data that is not a store, where the defaults would be wrong. See StoreOptions.
 struct EpisodeKeys {
+  bool operator==(const EpisodeKeys&) const = default;
+
   std::optional<Keys> end_keys{};
   std::optional<Key> episode_key{};
 };
@@ -20,12 +22,23 @@ struct EpisodeKeys {
 // Whether the engine might look at this leaf to find episodes.
 bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given);
 
+// What marks the episodes of a source that is not a store. In a file of loose arrays, other
+// libraries' names count too, unless the caller has named a key.
+struct EpisodeMarks {
+  EpisodeMarks(Source& source, EpisodeKeys given);
+
+  EpisodeKeys keys;
+  std::vector<int64_t> starts;  // see usual_starts()
+};
+
 // Holds a store open. For any other format it holds the end flags and a link for each row in
 // memory. Where a row has several environments, each has episodes of its own, and step s of
 // environment e has the id s * environments + e.
 class Episodes {
  public:
-  explicit Episodes(const Path& path, EpisodeKeys keys = {});
+  explicit Episodes(const DataSource& data, const EpisodeKeys& keys = {});
+  // By the keys that `source` has, which is not a store and was opened on `path`.
+  Episodes(Path path, Source& source, EpisodeMarks marks);
 
   bool exist() const;
   // These throw SchemaError, which says what to pass, if none exist.
@@ -35,11 +48,13 @@ class Episodes {
   RowList rows_of(const Episode& episode, const Source& source) const;  // faster
 
  private:
+  void find_in(Source& source, EpisodeMarks marks);
   void require() const;
 
   Path path_;
   std::string hint_;  // for the message that there are none
-  std::optional<core::Store> store_;
+  std::optional<core::Subset> handle_;
+  const core::Store* store_ = nullptr;  // that of `handle_`
   std::vector<std::shared_ptr<core::Session>> environments_;
 };
 
@@ -47,11 +62,5 @@ class EpisodeDigest;
 
 // Of the episodes' parts that lie within `rows`, which are consecutive.
 EpisodeDigest digest_of(const Episodes& episodes, const Source& source, const RowList& rows);
-
-// The rows of `source`, episode after episode. Since an episode need not end in a flag, it adds the
-// key collector/traj_ids with each row's episode, unless that key is there. `digest` gets the
-// episodes, by their new positions.
-std::unique_ptr<Source> by_episode(std::unique_ptr<Source> source, const Episodes& episodes,
-                                   const RowList& rows, EpisodeDigest& digest);
 
 }  // namespace tdstore::convert

@@ -1,5 +1,6 @@
 // Exporting:
 //  1. Choose the keys and the rows, and refuse what the format cannot hold.
+//     If a choice by conditions would join steps that were not consecutive, label the rows.
 //  2. Stream the rows, oldest first and each one whole, into a destination that is out of sight.
 //  3. If writers evict a row before it is read, start again from a snapshot, which holds them back.
 //  4. Warn if the exported keys do not mark the episodes that the source has.
@@ -13,8 +14,11 @@
 #include "store/convert/episode_check.h"
 #include "store/convert/episodes.h"
 #include "store/convert/formats.h"
+#include "store/convert/runs.h"
+#include "store/convert/where.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
+#include "store/schema/key_names.h"
 
 namespace tdstore::convert {
 namespace {
@@ -24,17 +28,74 @@ Destination::Kind kind_for(Format format) {
   return format == Format::torchrl ? Destination::Kind::checkpoint : Destination::Kind::file;
 }
 
-RowList choose_rows(Source& source, const ExportOptions& options) {
-  const Slice& slice = options.rows;
-  if (slice.start || slice.stop || slice.step != 1 || options.by_episode) {
-    if (!source.has_rows())
-      fail<ArgumentError>("the source has no batch dimension, so it has no rows to choose from");
-    for (const Leaf& leaf : source.leaves()) {
-      if (leaf.in_stack)
-        refuse_key(leaf.key, "a choice of rows", "the members of its lazy stack differ in keys");
-    }
+void require_choice_of_rows(const Source& source) {
+  if (!source.has_rows())
+    fail<ArgumentError>("the source has no batch dimension, so it has no rows to choose from");
+  for (const Leaf& leaf : source.leaves()) {
+    if (leaf.in_stack)
+      refuse_key(leaf.key, "a choice of rows", "the members of its lazy stack differ in keys");
   }
-  return RowList::of(slice, source.rows());
+}
+
+// Whether the caller has left out every key that could mark episodes, and so wants none.
+bool leaves_marks_out(const ExportOptions& options, const MarkedEpisodes& marked) {
+  return !marked.has_flags() && !marked.has_labels() &&
+         !(options.keys.empty() && options.exclude.empty());
+}
+
+// Whether a reader who goes by the exported keys would find other episodes than these runs.
+bool needs_labels(ChosenRows& chosen, const Runs& runs, const ExportOptions& options,
+                  bool is_flat) {
+  Source& source = *chosen.source;
+  MarkedEpisodes marked(source.leaves(), is_flat);
+  if (leaves_marks_out(options, marked)) return false;
+  for (size_t i = 0; i < source.leaves().size(); ++i) source.skip(i, !marked.reads(i));
+  source.scan_rows(chosen.rows, std::bind_front(&MarkedEpisodes::add, &marked), {});
+  for (size_t i = 0; i < source.leaves().size(); ++i) source.skip(i, false);
+  EpisodeDigest digest;
+  for (const Runs::Run& run : runs.all()) {
+    const Positions steps = runs.rows_of(run);
+    digest.add(steps.front(), steps.back(), std::ssize(steps));
+  }
+  return marked.finish() != digest;
+}
+
+// Orders and labels the rows, if an export by episode or by conditions needs that. Returns the
+// episodes that a reader should then find.
+std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chosen,
+                                        const ExportOptions& options, bool is_flat,
+                                        ConvertReport& report) {
+  using Order = LabelledRows::Order;
+  if (chosen.source->environments() > 0)
+    fail<ArgumentError>("each row holds several environments; import it, and export the store");
+  const Episodes episodes(data);
+  // Flags that mean nothing to the source, such as "terminals", mark episodes in a flat file.
+  const bool goes_by_positions = !options.by_episode && !episodes.exist();
+  if (goes_by_positions && !MarkedEpisodes(chosen.source->leaves(), is_flat).has_flags())
+    return std::nullopt;
+  const Order order = options.by_episode      ? Order::by_episode
+                      : options.rows.step < 0 ? Order::newest_first
+                                              : Order::oldest_first;
+  const Runs runs = goes_by_positions
+                        ? Runs(*chosen.source, chosen.rows)
+                        : Runs(episodes, *chosen.source, chosen.rows, order == Order::newest_first);
+  const bool must_label =
+      is_filtered(data, options.where) &&
+      (options.by_episode || goes_by_positions ? runs.has_gaps()
+                                               : needs_labels(chosen, runs, options, is_flat));
+  if (!must_label && !options.by_episode) return std::nullopt;
+  const bool has_labels =
+      std::ranges::count(chosen.source->leaves(), core::default_episode_key(), &Leaf::key) > 0;
+  if (must_label && (has_labels || !options.by_episode)) {
+    report.warnings.push_back(fmt::format(
+        "{} collector/traj_ids, which now labels each run of consecutive steps, since the chosen "
+        "rows would otherwise join steps that were not consecutive",
+        has_labels ? "replaced the values of" : "added the key"));
+  }
+  LabelledRows labelled(std::move(chosen.source), runs, order, must_label);
+  chosen.source = std::move(labelled.source);
+  chosen.rows = {.count = chosen.rows.count};
+  return goes_by_positions ? std::nullopt : std::optional(labelled.digest);
 }
 
 // Why a reader of the export would not find the source's episodes, if it would not. `actual` are
@@ -45,22 +106,25 @@ std::optional<std::string> episode_warning(const Export& job, Format format, boo
   const ExportOptions& options = job.options;
   const bool is_checkpoint = format == Format::torchrl;
   const bool has_marks = marked.has_flags() || marked.has_labels();
+  const char* remedy = marked.has_labels() ? " and without collector/traj_ids (--exclude)" : "";
   if (has_marks && job.source.environments() > 1 && !is_checkpoint) {
     return "each row holds several environments, whose episodes an import of this export would "
            "not tell apart; import the source, and export that store by episode";
   }
   if (!actual) {
-    if (options.rows.step == 1 || job.rows.count < 2 || !marked.has_flags()) return std::nullopt;
-    return "the chosen rows are not consecutive steps, so the export's flags do not mark the "
-           "source's episodes";
+    if (job.rows.step == 1 || job.rows.count < 2 || !has_marks) return std::nullopt;
+    return fmt::format(
+        "the chosen rows are not consecutive steps, so the export's keys do not mark the source's "
+        "episodes; export with by_episode=True (--by-episode){}, which labels each run of "
+        "consecutive steps",
+        remedy);
   }
   // TorchRL's samplers end an episode wherever the label changes.
   if (actual->is_interleaved() && (is_checkpoint || (marked.has_flags() && !marked.has_labels()))) {
     return "the episodes of several streams are interleaved, so an import or a slice sampler would "
            "mix them up; by_episode=True (--by-episode) keeps each together";
   }
-  const bool left_marks_out = !has_marks && !(options.keys.empty() && options.exclude.empty());
-  if (left_marks_out || marked.finish() == *actual) return std::nullopt;
+  if (leaves_marks_out(options, marked) || marked.finish() == *actual) return std::nullopt;
   if (added_labels) {
     return "a flag is set in the middle of an episode, so an import would split it there; import "
            "with end_keys=[], or copy the store with snapshot";
@@ -69,7 +133,7 @@ std::optional<std::string> episode_warning(const Export& job, Format format, boo
       "the exported keys do not mark where each episode ends, so an import or a slice sampler "
       "would join or split some; export with by_episode=True (--by-episode){}, which labels each "
       "row with its episode",
-      marked.has_labels() ? " and without collector/traj_ids (--exclude)" : "");
+      remedy);
 }
 
 void write_rows(const Export& job, Format format) {
@@ -98,24 +162,28 @@ void check_exportable(const Export& job) {
   job.destination.check_space(bytes);
 }
 
-void write_format(const Path& path, Format format, const Destination& destination,
+void write_format(const DataSource& data, Format format, const Destination& destination,
                   const ExportOptions& options, ConvertReport& report) {
   const bool is_stock = format == Format::memmap || format == Format::tdz;
   const bool is_flat = format == Format::npz || format == Format::safetensors;
-  const bool is_whole =
-      !options.rows.start && !options.rows.stop && options.rows.step == 1 && !options.by_episode;
-  std::unique_ptr<Source> source = Source::open(path, {.keys = options.keys,
-                                                       .exclude = options.exclude,
-                                                       .wants_rows = !is_stock || !is_whole,
-                                                       .keeps_shapes = is_flat && is_whole});
-  RowList rows = choose_rows(*source, options);
+  const bool has_filter = is_filtered(data, options.where);
+  const bool is_whole = !options.rows.start && !options.rows.stop && options.rows.step == 1 &&
+                        !options.by_episode && !has_filter;
+  ChosenRows chosen(data,
+                    {.keys = options.keys,
+                     .exclude = options.exclude,
+                     .wants_rows = !is_stock || !is_whole,
+                     .keeps_shapes = is_flat && is_whole},
+                    options.rows, options.where, {});
+  const auto& [source, rows] = chosen;
+  if (!is_whole) require_choice_of_rows(*source);
+  if (has_filter && rows.count == 0) refuse_no_match(quote(data.path().native()), options.where);
   const size_t source_leaves = source->leaves().size();
   std::optional<EpisodeDigest> actual;
-  if (options.by_episode) {
-    source = by_episode(std::move(source), Episodes(path), rows, actual.emplace());
-    rows = {.count = rows.count};
+  if (options.by_episode || has_filter) {
+    actual = label_runs(data, chosen, options, is_flat, report);
   } else if (source->description().store && rows.step == 1) {
-    if (const Episodes episodes(path); episodes.exist())
+    if (const Episodes episodes(data); episodes.exist())
       actual = digest_of(episodes, *source, rows);
   }
   if (source->has_rows()) report.rows = rows.count;
@@ -130,17 +198,21 @@ void write_format(const Path& path, Format format, const Destination& destinatio
     report.warnings.push_back(std::move(*text));
 }
 
-ConvertReport export_from_snapshot(const Path& source, const Path& path, Format format,
+ConvertReport export_from_snapshot(const DataSource& source, const Path& path, Format format,
                                    const ExportOptions& options) {
   ConvertReport report;
   Destination destination(path, kind_for(format), options.overwrite);
   const Path copy = destination.folder().path_of(format::kStoreFolder);  // which no key can be
-  const RowReport kept =
-      open_for_snapshot(source, report.warnings).snapshot(copy, {.progress = options.progress});
+  const RowReport kept = open_for_snapshot(source.path(), report.warnings)
+                             .snapshot(copy, {.progress = options.progress});
   for (const IdRange& ids : kept.dropped)
     report.warnings.push_back(
         fmt::format("{} rows were overwritten before they were read", ids.size()));
-  write_format(copy, format, destination, options, report);
+  // A snapshot keeps the ids of rows and episodes, so a subset's rule means the same in it.
+  write_format(source.engine()
+                   ? DataSource(core::Subset(core::Store::open(copy), source.engine()->rule()))
+                   : DataSource(copy),
+               format, destination, options, report);
   destination.folder().remove(format::kStoreFolder);
   destination.publish();
   return report;
@@ -180,10 +252,15 @@ void Export::require_dense(std::string_view target) const {
 
 namespace tdstore {
 
-ConvertReport export_data(const Path& source, const Path& path, const ExportOptions& options) {
+ConvertReport export_data(const Path& source, const Path& dest, const ExportOptions& options) {
+  return core::export_source(source, dest, options);
+}
+
+ConvertReport core::export_source(const DataSource& source, const Path& path,
+                                  const ExportOptions& options) {
   using namespace convert;
   os::before_long_work();
-  check_apart(source, path);
+  check_apart(source.path(), path);
   const Format format = options.format ? *options.format : format_of(path);
   if (format != Format::torchrl &&
       (options.capacity || options.batch_size || options.alpha || options.beta))

@@ -1,186 +1,88 @@
-// Importing: streams the source's rows into a new store that is out of sight, through the same
-// calls that any writer makes, and then puts it in place.
+// Importing:
+//  1. Choose each source's keys and rows. Refuse what a store cannot hold, and sources whose keys
+//     differ.
+//  2. Create a store that is out of sight, with the first source's episode rule and encodings.
+//  3. Append one source after another: a store with extend_from, and other data with a RowWriter.
+//  4. Sync the store, and put it in place.
 
 #include <algorithm>
-#include <deque>
 
-#include "format/encoded.h"
-#include "format/shape.h"
 #include "store/convert/destination.h"
-#include "store/convert/episodes.h"
-#include "store/convert/loose_arrays.h"
-#include "store/convert/usual_names.h"
+#include "store/convert/import_part.h"
+#include "store/convert/where.h"
 #include "store/os/waiting.h"
 
 namespace tdstore::convert {
 namespace {
 
-constexpr std::string_view kStoreTarget = "a store";
-
-// Some rows of a source, as the fields of one write.
-class ImportBatch {
- public:
-  ImportBatch(Source& source, int64_t rows, const std::vector<Items>& items)
-      : source_(source), rows_(rows), items_(items) {
-    add(source.layout(), 0, {});
-  }
-
-  core::Fields fields() const { return fields_; }
-
- private:
-  struct Values {
-    std::string bytes;
-    std::vector<int64_t> sizes;
-  };
-
-  // The environments of one step become consecutive rows, which moves no byte.
-  std::span<const int64_t> batch_shape(const Shape& in_source) {
-    Shape& shape = shapes_.emplace_back(in_source);
-    if (source_.environments() > 0) shape.erase(shape.begin());
-    shape.at(0) = rows_ * std::max<int64_t>(source_.environments(), 1);
-    return shape;
-  }
-
-  // One piece for each element of `lists`. The value has `depth` of those levels, and is repeated
-  // for the rest.
-  static void add_pieces(const format::Json& value, std::span<const int64_t> lists, size_t depth,
-                         Values& values) {
-    for (int64_t i = 0; !lists.empty() && i < lists[0]; ++i)
-      add_pieces(depth > 0 ? value.items.at(i) : value, lists.subspan(1),
-                 depth - (depth > 0 ? 1 : 0), values);
-    if (!lists.empty()) return;
-    const std::string stored = format::value_of_json(value);
-    values.bytes += stored;
-    values.sizes.push_back(std::ssize(stored));
-  }
-
-  void add_values(size_t index, const Shape& batch_size, core::Field& field) {
-    const Leaf& leaf = source_.leaves()[index];
-    const format::Json shared =
-        leaf.by_row ? format::Json()
-                    : format::Json::parse(source_.read_leaf(index, Shape{0}).values[0]);
-    Values& values = values_.emplace_back();
-    for (int64_t row = 0; row < rows_; ++row) {
-      add_pieces(leaf.by_row ? format::Json::parse(items_[index].values[row]) : shared,
-                 std::span(batch_size).subspan(1), leaf.item_shape().size(), values);
-    }
-    field.kind = core::Field::Kind::values;
-    field.shape = batch_shape(batch_size);
-    field.data = values.bytes.data();
-    field.sizes = values.sizes.data();
-    field.rank = 1;
-  }
-
-  void add(const Node& node, int32_t parent, const Shape& batch_size) {
-    const auto position = static_cast<int32_t>(fields_.size());
-    core::Field& field = fields_.emplace_back(core::Field{node.name, parent});
-    if (node.kind == Node::Kind::dict) {
-      field.kind = core::Field::Kind::group;
-      field.shape = batch_shape(node.shape);
-      for (const Node& child : node.children) add(child, position, node.shape);
-      return;
-    }
-    const size_t index = next_leaf_++;
-    const Leaf& leaf = source_.leaves()[index];
-    if (leaf.form == Leaf::Form::values) return add_values(index, batch_size, field);
-    field.dtype = leaf.dtype;
-    field.shape = batch_shape(leaf.shape);
-    field.data = items_[index].data.get();
-    if (leaf.form == Leaf::Form::dense) return;
-    field.kind = core::Field::Kind::ragged;
-    field.sizes = items_[index].sizes.data();
-    field.rank = static_cast<int32_t>(leaf.rank);
-    field.needs_no_declaration = true;
-    if (leaf.shape.size() < batch_size.size() && leaf.shape.size() + leaf.rank > batch_size.size())
-      split_pieces(index, batch_size, field);
-  }
-
-  // Stock ragged tensors have one piece to a row, and a store one to each element of the batch.
-  void split_pieces(size_t index, const Shape& batch_size, core::Field& field) {
-    const Leaf& leaf = source_.leaves()[index];
-    const auto inner = std::span(batch_size).subspan(leaf.shape.size());
-    const int64_t parts = format::byte_size(DType::uint8, inner);
-    Shape& sizes = shapes_.emplace_back();
-    for (int64_t piece = 0; piece < rows_ * leaf.pieces_in_item(); ++piece) {
-      const std::span<const int64_t> shape = items_[index].piece_shape(leaf, piece);
-      if (!format::starts_with(shape, inner))
-        refuse_key(leaf.key, kStoreTarget, "it is ragged in a batch dimension");
-      for (int64_t i = 0; i < parts; ++i)
-        sizes.insert(sizes.end(), shape.begin() + std::ssize(inner), shape.end());
-    }
-    field.shape = batch_shape(batch_size);
-    field.sizes = sizes.data();
-    field.rank -= static_cast<int32_t>(inner.size());
-  }
-
-  Source& source_;
-  int64_t rows_;
-  const std::vector<Items>& items_;
-  size_t next_leaf_ = 0;
-  std::vector<core::Field> fields_;
-  std::deque<Shape> shapes_;
-  std::deque<Values> values_;
-};
-
-// Returns the bytes of the dense keys.
-int64_t check_importable(const Source& source, int64_t rows) {
-  require_rows(source, kStoreTarget);
-  int64_t bytes = 0;
-  for (const Leaf& leaf : source.leaves()) {
-    if (leaf.form == Leaf::Form::values) continue;
-    if (source.environments() > 0 &&
-        !format::starts_with(leaf.item_shape(), Shape{source.environments()}))
-      refuse_key(leaf.key, kStoreTarget, "it does not have an item for each environment");
-    if (leaf.form == Leaf::Form::dense)
-      bytes += rows * format::byte_size(leaf.dtype, leaf.item_shape());
-  }
-  return bytes;
+void require_keys_of(const ImportPart& one, const ImportPart& other) {
+  const std::set<Key>& ours = one.plan().keys;
+  const std::set<Key>& theirs = other.plan().keys;
+  const auto lacking =
+      std::ranges::find_if(ours, [&](const Key& key) { return !theirs.contains(key); });
+  if (lacking == ours.end() || theirs.empty()) return;
+  const auto instead =
+      std::ranges::find_if(theirs, [&](const Key& key) { return !ours.contains(key); });
+  fail<SchemaError>(
+      "cannot merge {}, which has {}, with {}, which {}; give the keys one name with rename= "
+      "(--rename OLD=NEW), or leave them out with exclude= (--exclude)",
+      one.name(), quote_key(*lacking), other.name(),
+      instead == theirs.end() ? "does not" : "does not, but has " + quote_key(*instead));
 }
 
-// Divides rows into episodes where no end flag does. Each episode is written as a stream of its
-// own, which is then ended, so that the store gets no key that the source lacks.
-class EpisodeStreams {
- public:
-  // `starts` are the positions at which episodes begin. If it is empty, this does nothing.
-  explicit EpisodeStreams(std::vector<int64_t> starts) : starts_(std::move(starts)) {}
+// The first that has keys, since a store has none before its first write.
+const ImportPart& leading_part(const std::vector<ImportPart>& parts) {
+  const auto found =
+      std::ranges::find_if(parts, [](const ImportPart& part) { return !part.plan().keys.empty(); });
+  return found == parts.end() ? parts[0] : *found;
+}
 
-  void place(Positions rows, WriteOptions& placement) {
-    if (starts_.empty()) return;
-    for (const int64_t row : rows) {
-      placement.stream.push_back(std::ranges::upper_bound(starts_, row) - starts_.begin());
-      if (open_.empty() || open_.back() != placement.stream.back())
-        open_.push_back(placement.stream.back());
+StoreOptions options_for(const ImportPart::Plan& first, StoreOptions options) {
+  options.end_keys = first.marks.end_keys ? first.marks.end_keys : options.end_keys;
+  options.episode_key = first.marks.episode_key ? first.marks.episode_key : options.episode_key;
+  Encodings& encodings = options.encodings;
+  if (encodings.ragged.empty()) encodings.ragged = first.encodings.ragged;
+  if (encodings.dedup.empty()) encodings.dedup = first.encodings.dedup;
+  if (encodings.frame_stack.empty()) encodings.frame_stack = first.encodings.frame_stack;
+  if (encodings.compress.empty()) encodings.compress = first.encodings.compress;
+  return options;
+}
+
+void copy_parts(std::vector<ImportPart>& parts, core::Store& store, const EpisodeKeys& marks,
+                int64_t total, const Progress& progress) {
+  RowWriter writer(store);
+  int64_t before = 0;
+  for (ImportPart& part : parts) {
+    // A source counts its own rows, each of which may hold several environments.
+    const int64_t share = part.plan().rows;
+    const Progress of_all = [&](int64_t done, int64_t count) {
+      progress(before + std::min(share, done * std::max<int64_t>(share / count, 1)), total);
+    };
+    try {
+      part.copy_to(store, writer, marks, progress && parts.size() > 1 ? of_all : progress);
+    } catch (const SchemaError& error) {
+      if (&part == parts.data()) throw;
+      fail<SchemaError>("cannot merge {} with the sources before it: {}", part.name(),
+                        error.what());
+    }
+    before += share;
+  }
+}
+
+void copy_attrs(const std::vector<ImportPart>& parts, core::Store& store, ConvertReport& report) {
+  Attrs attrs;
+  std::set<std::string> disputed;
+  for (const ImportPart& part : parts) {
+    store.raise_max_priority(part.plan().max_priority);
+    for (const auto& [name, json] : part.plan().attrs) {
+      if (attrs.emplace(name, json).first->second == json || !disputed.insert(name).second)
+        continue;
+      report.warnings.push_back(
+          fmt::format("the attribute {} keeps its first value, although {} has another",
+                      quote(name), part.name()));
     }
   }
-
-  // After a write. The newest episode may go on in the next one, unless that was the last.
-  void end_finished(core::Store& store, bool was_last) {
-    const auto stop = was_last || open_.empty() ? open_.end() : open_.end() - 1;
-    for (const int64_t stream : std::span(open_.begin(), stop)) store.end_episode(stream);
-    open_.erase(open_.begin(), stop);
-  }
-
- private:
-  std::vector<int64_t> starts_;
-  std::vector<int64_t> open_;
-};
-
-// For a store that got no episodes. Nothing is said if the caller left out the keys that mark them.
-void warn_of_no_episodes(const Path& from, const Source& source, const ImportOptions& options,
-                         ConvertReport& report) {
-  if (!options.keys.empty() || !options.exclude.empty()) {
-    const std::unique_ptr<Source> whole = Source::open(from, {.wants_rows = true});
-    const EpisodeKeys usual{usual_end_keys(whole->leaves())};
-    const auto is_left_out = [&](const Leaf& leaf) {
-      return may_mark_episodes(leaf, usual) &&
-             std::ranges::count(source.leaves(), leaf.key, &Leaf::key) == 0;
-    };
-    if (std::ranges::any_of(whole->leaves(), is_left_out)) return;
-  }
-  report.warnings.push_back(fmt::format(
-      "no key of {} marks episodes, so the store has none; name one with end_keys= (--end-keys) "
-      "or episode_key= (--episode-key), or pass end_keys=[] if it is one long episode{}",
-      quote(from.native()), episode_hint(source.leaves())));
+  for (const auto& [name, json] : attrs) store.set_attr(name, json);
 }
 
 }  // namespace
@@ -188,64 +90,68 @@ void warn_of_no_episodes(const Path& from, const Source& source, const ImportOpt
 
 namespace tdstore {
 
-ConvertReport import_data(const Path& from, const Path& path, const ImportOptions& options) {
+ConvertReport import_data(const Path& source, const Path& dest, const ImportOptions& options) {
+  return import_data({DataSource(source)}, dest, options);
+}
+
+ConvertReport import_data(std::initializer_list<DataSource> sources, const Path& dest,
+                          const ImportOptions& options) {
+  return import_data(std::span(sources.begin(), sources.size()), dest, options);
+}
+
+ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
+                          const ImportOptions& options) {
   using namespace convert;
   os::before_long_work();
-  check_apart(from, path);
-  auto source = convert::Source::open(from, {options.keys, options.exclude, true});
-  if (source->description().store)
-    fail<ArgumentError>("{} is a store already; snapshot copies it", quote(from.native()));
-  StoreOptions store_options = options.store;
-  const bool goes_by_names =
-      source->has_loose_arrays() && !store_options.end_keys && !store_options.episode_key;
-  if (goes_by_names) store_options.end_keys = usual_end_keys(source->leaves());
-  EpisodeStreams streams(goes_by_names ? usual_starts(*source) : std::vector<int64_t>());
-  Leftovers leftovers = leftovers_of(*source, options.keys);
-  if (!leftovers.keys.empty()) {
-    Keys exclude = options.exclude;
-    exclude.insert(exclude.end(), leftovers.keys.begin(), leftovers.keys.end());
-    source = convert::Source::open(from, {options.keys, exclude, true});
+  if (sources.empty()) fail<ArgumentError>("an import needs at least one source, but got none");
+  for (const DataSource& source : sources) check_apart(source.path(), dest);
+  const bool is_merge = sources.size() > 1;
+  std::vector<SourceNames> names = names_in(sources, options);
+  std::vector<ImportPart> parts;
+  ConvertReport report{.capacity = options.store.capacity};
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const ImportPart& part = parts.emplace_back(sources[i], std::move(names[i]), options, is_merge);
+    require_keys_of(leading_part(parts), part);
+    require_keys_of(part, leading_part(parts));
+    rows += part.plan().rows;
+    bytes += part.plan().bytes;
+    for (const std::string& warning : part.plan().warnings) {
+      if (std::ranges::count(report.warnings, warning) == 0) report.warnings.push_back(warning);
+    }
+    os::check_interrupt();
   }
-  const RowList rows = RowList::of(options.rows, source->rows());
-  const int64_t per_row = std::max<int64_t>(source->environments(), 1);
-  ConvertReport report{rows.count * per_row, options.store.capacity,
-                       source->description().warnings};
-  std::ranges::move(leftovers.warnings, std::back_inserter(report.warnings));
-  if (!report.capacity && source->description().capacity.value_or(0) > 0)
-    report.capacity = *source->description().capacity * per_row;
-  if (report.capacity && *report.capacity < *report.rows) {
+  const ImportPart& first = leading_part(parts);
+  const auto has_filter = [&](const DataSource& data) { return is_filtered(data, options.where); };
+  if (rows == 0 && std::ranges::any_of(sources, has_filter))
+    refuse_no_match(is_merge ? "the sources" : first.name(), options.where);
+  if (!report.capacity && !is_merge) report.capacity = first.plan().capacity;
+  if (report.capacity && *report.capacity < rows) {
     fail<ArgumentError>("{} rows do not fit a capacity of {}; raise it, or choose rows= (--rows)",
-                        *report.rows, *report.capacity);
+                        rows, *report.capacity);
   }
-  const int64_t bytes = check_importable(*source, rows.count);
-  Destination destination(path, Destination::Kind::store, options.overwrite);
-  if (options.store.encodings == Encodings() && options.store.dtypes.empty())
-    destination.check_space(bytes);
 
+  StoreOptions store_options = options_for(first.plan(), options.store);
   store_options.capacity = report.capacity;
+  Destination destination(dest, Destination::Kind::store, options.overwrite);
+  if (store_options.encodings == Encodings() && store_options.dtypes.empty())
+    destination.check_space(bytes);
   core::Store store = core::Store::open(destination.folder().path(), Mode::create, store_options);
-  const auto write = [&](Positions positions, const std::vector<Items>& items) {
-    WriteOptions placement{.priority = source->priorities(positions)};
-    for (int64_t i = 0; per_row > 1 && i < std::ssize(positions) * per_row; ++i)
-      placement.stream.push_back(i % per_row);
-    streams.place(positions, placement);
-    // A scan begins with one row alone, which may be mid-episode if others came before it.
-    const bool lacks_start = store.write_count() == 0 && source->first_id() + rows.start > 0;
-    store.extend(ImportBatch(*source, std::ssize(positions), items).fields(), placement,
-                 lacks_start);
-    streams.end_finished(store, store.write_count() == *report.rows);
-  };
-  if (rows.count == 0) write({}, source->read({}));  // for the schema
-  source->scan_rows(rows, write, {options.progress});
-  if (rows.step != 1 && rows.count > 1 && store.has_episodes()) {
+  copy_parts(parts, store, {store_options.end_keys, store_options.episode_key}, rows,
+             options.progress);
+  copy_attrs(parts, store, report);
+  report.rows = store.size();
+  std::ranges::move(store.take_warnings(), std::back_inserter(report.warnings));
+  if (options.rows.step != 1 && rows > 1 && store.has_episodes()) {
     report.warnings.emplace_back(
-        "the chosen rows were not consecutive steps, but are now linked as if they were, so the "
-        "store's episodes, slices and n-step returns differ from the source's");
+        "the chosen rows are not consecutive steps, so the store's episodes are split wherever a "
+        "step is missing, and no slice or n-step return crosses such a gap");
   }
-  if (rows.count > 0 && !store.has_episodes()) warn_of_no_episodes(from, *source, options, report);
-  store.raise_max_priority(source->max_priority());
-  leftovers.attrs.merge(source->attrs());
-  for (const auto& [name, json] : leftovers.attrs) store.set_attr(name, json);
+  if (rows > 0 && !store.has_episodes()) {
+    if (std::optional<std::string> warning = first.warning_of_no_episodes())
+      report.warnings.push_back(std::move(*warning));
+  }
   store.close();
   destination.publish();
   return report;

@@ -4,6 +4,7 @@
 
 #include "format/encoded.h"
 #include "format/shape.h"
+#include "format/store_files.h"
 #include "store/convert/items.h"
 #include "store/convert/loose_arrays.h"
 #include "store/convert/reshape_tree.h"
@@ -95,9 +96,10 @@ Items items_of(const core::Batch& batch, size_t index) {
 
 class StoreSource final : public Source {
  public:
-  StoreSource(core::Description description, core::Store store, bool follows_writers)
+  StoreSource(core::Description description, core::Subset handle, bool follows_writers)
       : Source(std::move(description)),
-        store_(std::move(store)),
+        handle_(std::move(handle)),
+        store_(handle_.store()),
         first_id_(this->description().store->ids.start),
         follows_writers_(follows_writers) {}
 
@@ -116,6 +118,8 @@ class StoreSource final : public Source {
   }
 
   int64_t first_id() const override { return first_id_; }
+  int64_t first_live_position() const override { return store_.ids().start - first_id_; }
+  const core::Store* store() const override { return &store_; }
   Attrs attrs() const override { return store_.attrs(); }
 
   std::vector<double> priorities(Positions positions) override {
@@ -126,25 +130,37 @@ class StoreSource final : public Source {
   double max_priority() const override { return store_.max_priority(); }
 
  private:
-  int64_t first_live_position() const override { return store_.ids().start - first_id_; }
-
   std::vector<int64_t> ids_of(Positions positions) const {
     std::vector<int64_t> ids(positions.begin(), positions.end());
     for (int64_t& id : ids) id += first_id_;
     return ids;
   }
 
-  core::Store store_;
+  core::Subset handle_;  // which, unlike a Store, can be shared with the caller
+  const core::Store& store_;
   int64_t first_id_;
   bool follows_writers_;
 };
 
-std::unique_ptr<Source> open_store(const Path& path, const SourceOptions& options) {
+// The handle may be on foreign data, or on a store that has since been moved.
+core::Description describe_handle(const core::Store& store) {
+  const IdRange ids = store.ids();
+  const std::shared_ptr<const core::Schema> schema = store.schema();
+  return {.kind = "store",
+          .root = schema ? format::schema_tree(*schema, ids.size()) : Node{.shape = {0}},
+          .rows = ids.size(),
+          .capacity = store.capacity(),
+          .store = core::StoreState{ids}};
+}
+
+std::unique_ptr<Source> open_store(const Path& path, const std::optional<core::Subset>& given,
+                                   const SourceOptions& options) {
   // The handle comes first, since it keeps the store from being replaced.
-  core::Store store = core::Store::open(path);
-  core::Description found = core::describe(path);
+  core::Subset handle = given ? *given : core::Subset(core::Store::open(path));
+  core::Description found = given ? describe_handle(given->store()) : core::describe(path);
   choose_keys(found.root, options.keys, options.exclude, path);
-  return std::make_unique<StoreSource>(std::move(found), std::move(store), options.follows_writers);
+  return std::make_unique<StoreSource>(std::move(found), std::move(handle),
+                                       options.follows_writers);
 }
 
 core::Foreign read_with_keys(const Path& path, const Keys& keys) {
@@ -171,10 +187,10 @@ void settle_rows(core::Description& found, bool infers) {
 
 }  // namespace
 
-std::unique_ptr<Source> Source::open(const Path& given_path, const SourceOptions& options) {
+std::unique_ptr<Source> Source::open(const DataSource& data, const SourceOptions& options) {
   os::before_long_work();
-  const Path path = os::resolve(given_path);
-  if (core::is_store(path)) return open_store(path, options);
+  const Path path = os::resolve(data.path());
+  if (data.engine() || core::is_store(path)) return open_store(path, data.engine(), options);
   Keys named = options.keys;  // with the excluded ones, so that those are known to exist
   if (!named.empty()) named.insert(named.end(), options.exclude.begin(), options.exclude.end());
   core::Foreign tree = read_with_keys(path, named);

@@ -130,10 +130,15 @@ std::optional<Node> stack_members(const std::vector<const Node*>& members) {
 
 }  // namespace
 
+std::set<Key> keys_in(const Node& root) {
+  std::set<Key> keys;
+  collect_keys(root, {}, keys);
+  return keys;
+}
+
 void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path) {
   if (keys.empty() && exclude.empty()) return;
-  std::set<Key> present;
-  collect_keys(root, {}, present);
+  const std::set<Key> present = keys_in(root);
   for (const Keys* given : {&keys, &exclude}) {
     for (const Key& key : *given) {
       if (present.contains(key)) continue;

@@ -1,9 +1,14 @@
 // Choosing and restacking the entries of a tree. No tensor is read.
 #pragma once
 
+#include <set>
+
 #include "store/convert/source.h"
 
 namespace tdstore::convert {
+
+// Every key and every group of keys.
+std::set<Key> keys_in(const Node& root);
 
 // Keeps what `keys` names, or everything, less `exclude`. A lazy stack is no level of keys.
 void choose_keys(Node& root, const Keys& keys, const Keys& exclude, const Path& path);

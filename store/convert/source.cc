@@ -57,6 +57,32 @@ int64_t next_count(int64_t count, int64_t bytes_read, int64_t budget) {
   return std::clamp<int64_t>(budget / (bytes_read / count + kBytesOfPosition), 1, 4 * count);
 }
 
+void collect_entries(const Node& node, int32_t parent, const Source& source, core::Schema& schema) {
+  using Kind = core::Entry::Kind;
+  const bool is_group = node.kind == Node::Kind::dict;
+  const Leaf leaf = is_group ? Leaf{.shape = node.shape} : leaf_of({}, node);
+  const bool is_shared = leaf.form == Leaf::Form::values && leaf.shape.empty();
+  if (leaf.form == Leaf::Form::opaque ||
+      (!is_shared && (leaf.shape.empty() || leaf.shape[0] != source.rows())))
+    return;
+  const std::ptrdiff_t skipped = source.environments() > 0 ? 2 : 1;
+  core::Entry entry{
+      node.name,
+      parent,
+      is_group,
+      leaf.dtype,
+      {leaf.shape.begin() + std::min(skipped, std::ssize(leaf.shape)), leaf.shape.end()}};
+  if (leaf.form != Leaf::Form::dense) {
+    entry.kind = leaf.form == Leaf::Form::values ? Kind::value : Kind::ragged;
+    entry.shape = schema[parent].shape;
+    entry.rank = static_cast<int32_t>(std::max<int64_t>(leaf.rank, 1));
+  }
+  const auto index = static_cast<int32_t>(schema.size());
+  schema.push_back(std::move(entry));
+  if (!is_group) return;
+  for (const Node& child : node.children) collect_entries(child, index, source, schema);
+}
+
 }  // namespace
 
 int64_t Leaf::pieces_in_item() const { return format::byte_size(DType::uint8, item_shape()); }
@@ -83,6 +109,12 @@ std::vector<int64_t> RowList::chunk(int64_t first, int64_t most) const {
   std::vector<int64_t> positions(std::min(most, count - first));
   for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = (*this)[first + i];
   return positions;
+}
+
+RowList RowList::within(int64_t first, int64_t stop) const {
+  std::vector<int64_t> positions = chunk(0, count);
+  std::erase_if(positions, [&](int64_t position) { return position < first || position >= stop; });
+  return of(std::move(positions));
 }
 
 Source::Source(core::Description description) : description_(std::move(description)) {
@@ -185,6 +217,13 @@ Leaf leaf_of(const Key& key, const Node& node) {
     case Node::Kind::value_stack: return {.key = key, .form = Form::values, .shape = node.shape};
     default: return {.key = key, .form = Form::opaque, .why = node.text};
   }
+}
+
+core::Schema schema_of(const Source& source) {
+  core::Schema schema;
+  if (source.layout().kind == Node::Kind::dict) collect_entries(source.layout(), 0, source, schema);
+  if (schema.empty()) schema.push_back({.is_group = true});
+  return schema;
 }
 
 void set_rows(Node& root, int64_t rows) {

@@ -69,6 +69,8 @@ struct RowList {
   int64_t operator[](int64_t i) const { return list.empty() ? start + i * step : list[i]; }
   // Up to `most` of them, from the `first`.
   std::vector<int64_t> chunk(int64_t first, int64_t most) const;
+  // Those from `first` up to `stop`, as a list.
+  RowList within(int64_t first, int64_t stop) const;
 
   int64_t start = 0;
   int64_t count = 0;
@@ -92,8 +94,9 @@ struct SourceOptions {
 // Not thread-safe.
 class Source {
  public:
-  // Changes nothing. A key that is not there is a MissingKeyError that suggests another.
-  static std::unique_ptr<Source> open(const Path& path, const SourceOptions& options = {});
+  // Changes nothing. A key that is not there is a MissingKeyError that suggests another. Of a
+  // subset, this opens the whole store.
+  static std::unique_ptr<Source> open(const DataSource& data, const SourceOptions& options = {});
   virtual ~Source() = default;
 
   // The chosen keys. Every shape counts the rows that are there, whatever the capacity.
@@ -131,6 +134,10 @@ class Source {
   virtual bool has_loose_arrays() const { return false; }
   // The id of the row at position 0. Above zero, earlier rows have been lost.
   virtual int64_t first_id() const { return 0; }
+  // The position of the oldest row that writers have not evicted since.
+  virtual int64_t first_live_position() const { return 0; }
+  // Null unless the rows are read through the engine.
+  virtual const core::Store* store() const { return nullptr; }
   virtual Attrs attrs() const { return {}; }
   // Raw priorities: one for each row, or for each environment of each row. Empty if it has none.
   virtual std::vector<double> priorities(Positions /*rows*/) { return {}; }
@@ -139,7 +146,6 @@ class Source {
 
  protected:
   explicit Source(core::Description description);
-  virtual int64_t first_live_position() const { return 0; }
 
  private:
   bool is_read_by_row(size_t leaf) const { return leaves_[leaf].by_row && !skipped_[leaf]; }
@@ -158,6 +164,10 @@ core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnin
 
 // What a Leaf would say of `node`, but for its place among the rows.
 Leaf leaf_of(const Key& key, const Node& node);
+
+// The keys that have a value for each row, as the engine would describe them. Where a row has
+// several environments, it describes one.
+core::Schema schema_of(const Source& source);
 
 // Gives everything that has `root`'s rows another number of them.
 void set_rows(Node& root, int64_t rows);

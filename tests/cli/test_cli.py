@@ -153,7 +153,7 @@ def test_mistakes_exit_with_2_and_say_what_is_wrong(ring, tmp_path):
         (["export", ring.path, tmp_path / "out", "--format", "csv"], "safetensors"),
         (["export", ring.path, tmp_path / "out", "--capacity", "9"], "only for the torchrl"),
         (["export", ring.path, ring.path / "out"], "overlaps"),
-        (["import", ring.path, tmp_path / "out"], "snapshot"),
+        (["import", ring.path, ring.path / "out"], "overlaps"),
         (["import", FIXTURES / "nested", tmp_path / "out", "--capacity", "1.000"], "'1.000'"),
         (["diff", ring.path, ring.path, "-k", "ob"], "did you mean 'obs'?"),
         (["show", ring.path, "--rows", ""], "empty"),

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -16,6 +17,7 @@
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
 #include "format/undo_record.h"
+#include "store/convert/condition_text.h"
 #include "store/tree/tree_reader.h"
 
 namespace tdstore::testing {
@@ -41,6 +43,7 @@ enum Parser : uint8_t {
   kNpy,
   kSafetensors,
   kTensorDictMetadata,
+  kCondition,
   kParsers
 };
 
@@ -73,6 +76,30 @@ bool run_commit(std::string_view text) {
       format::parse_commit(std::as_bytes(std::span(&commit, 1)));
   require(!parsed || parsed->window.extent() <= parsed->window.capacity, "the rows leave the ring");
   return parsed.has_value();
+}
+
+// Whether a key holds text decides the types of the values, and nothing else.
+void run_condition(std::string_view text) {
+  const Condition plain = convert::parse_condition(text, [](const Key& /*key*/) { return false; });
+  const Condition words = convert::parse_condition(text, [](const Key& /*key*/) { return true; });
+  require(plain.key == words.key && plain.comparison == words.comparison &&
+              plain.operands.size() == words.operands.size(),
+          "a condition is divided in two ways");
+  std::string quoted = "key in [";
+  for (const Operand& operand : words.operands) {
+    quoted += '"';
+    for (const char c : std::get<std::string>(operand.value))
+      quoted += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
+    quoted += "\",";
+  }
+  const auto value_of = [](const Operand& operand) { return operand.value; };
+  std::optional<Condition> again;
+  try {
+    again = convert::parse_condition(quoted + "]", [](const Key& /*key*/) { return false; });
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the check below reports it
+  }
+  require(again && std::ranges::equal(again->operands, words.operands, {}, value_of, value_of),
+          "a condition's text changes when it is quoted");
 }
 
 bool run(Parser parser, std::string_view text) {
@@ -133,6 +160,7 @@ bool run(Parser parser, std::string_view text) {
       break;
     }
     case kSampler: format::parse_sampler_metadata(text); break;
+    case kCondition: run_condition(text); break;
     case kCommit: return run_commit(text);
     case kUndo: {
       const std::optional<format::UndoIndex> index =
@@ -207,6 +235,10 @@ std::vector<std::string> parser_seeds() {
   format::seal_undo_record(std::as_writable_bytes(std::span(record)), index, commit, 0);
   add(kUndo, record.substr(0, index.index_bytes()));
   add(kKey, "next/a\\/b");
+  for (const char* condition :
+       {"next/reward >= -1.5e-3", "done=True", "'odd key' != \"a \\\"b\\\"\"", "id in 1_000, nan",
+        "task not in [pick, 'the cup', 18446744073709551615]"})
+    add(kCondition, condition);
   add(kNpy, *format::write_npy_header(DType::float32, {4, 3}));
   std::vector<format::Safetensors::Tensor> tensors{{"a", DType::int16, {2}},
                                                    {"b", DType::uint8, {3}}};

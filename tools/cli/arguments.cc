@@ -3,6 +3,9 @@
 #include <charconv>
 #include <cmath>
 
+#include "store/convert/condition_text.h"
+#include "store/convert/source_names.h"
+#include "store/convert/where.h"
 #include "store/rows/positions.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
@@ -18,6 +21,26 @@ std::optional<Number> whole_text_as(std::string_view typed) {
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || stop != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+convert::RowList rows_by_position(convert::Source& source, const Arguments& arguments,
+                                  std::optional<int64_t> by_default) {
+  if (const std::optional<int64_t> id = parse_integer(arguments.episode, "--episode")) {
+    const convert::Episodes episodes(arguments.path, episode_keys(arguments));
+    if (*id >= 0) return episodes.rows_of(*id, source);
+    int64_t seen = 0;
+    for (const Episode& episode : episodes.all(true)) {
+      ++seen;
+      if (*id == -seen) return episodes.rows_of(episode, source);
+    }
+    fail<OutOfRangeError>("episode {} is out of range for {}", *id, counted(seen, "episode"));
+  }
+  if (!arguments.rows.empty() && !source.has_rows())
+    fail<ArgumentError>("{} has no batch dimension, so it has no rows to choose from",
+                        quote(arguments.path));
+  return convert::RowList::of(arguments.rows.empty() ? Slice{.stop = by_default}
+                                                     : parse_rows(arguments.rows, source.rows()),
+                              source.rows());
 }
 
 }  // namespace
@@ -61,6 +84,19 @@ Keys parse_keys(const std::vector<std::string>& texts) {
   return keys;
 }
 
+std::vector<Condition> parse_where(const Arguments& arguments, const std::map<Key, Key>& rename) {
+  const auto holds_text = [&](const Key& key) {
+    Keys names{key, convert::name_before(rename, key)};
+    if (rename.contains(key)) names.push_back(rename.at(key));
+    return convert::holds_text(arguments.path, names);
+  };
+  std::vector<Condition> where;
+  where.reserve(arguments.where.size());
+  for (const std::string& text : arguments.where)
+    where.push_back(convert::parse_condition(text, holds_text));
+  return where;
+}
+
 Slice parse_rows(std::string_view text, int64_t rows) {
   std::vector<std::optional<int64_t>> parts;
   try {
@@ -88,24 +124,20 @@ std::unique_ptr<convert::Source> open_source(const std::string& path, const Argu
   return source;
 }
 
+bool chooses_rows(const Arguments& arguments) {
+  return !arguments.rows.empty() || !arguments.episode.empty() || !arguments.where.empty();
+}
+
 convert::RowList choose_rows(convert::Source& source, const Arguments& arguments,
                              std::optional<int64_t> by_default) {
-  if (const std::optional<int64_t> id = parse_integer(arguments.episode, "--episode")) {
-    const convert::Episodes episodes(arguments.path, episode_keys(arguments));
-    if (*id >= 0) return episodes.rows_of(*id, source);
-    int64_t seen = 0;
-    for (const Episode& episode : episodes.all(true)) {
-      ++seen;
-      if (*id == -seen) return episodes.rows_of(episode, source);
-    }
-    fail<OutOfRangeError>("episode {} is out of range for {}", *id, counted(seen, "episode"));
-  }
-  if (!arguments.rows.empty() && !source.has_rows())
-    fail<ArgumentError>("{} has no batch dimension, so it has no rows to choose from",
-                        quote(arguments.path));
-  return convert::RowList::of(arguments.rows.empty() ? Slice{.stop = by_default}
-                                                     : parse_rows(arguments.rows, source.rows()),
-                              source.rows());
+  const std::vector<Condition> where = parse_where(arguments);
+  if (where.empty()) return rows_by_position(source, arguments, by_default);
+  ProgressLine line("searching");
+  convert::RowList rows =
+      convert::rows_where(arguments.path, source, rows_by_position(source, arguments, {}), where,
+                          {.progress = line.callback(), .skips_evicted = true});
+  if (rows.count == 0) convert::refuse_no_match(quote(arguments.path), where);
+  return rows;
 }
 
 }  // namespace tdstore::cli

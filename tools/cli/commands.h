@@ -1,6 +1,7 @@
 // The verbs of the command line. Each returns the exit code, and throws on an error.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@ inline constexpr int kFailed = 2;
 struct Arguments {
   std::string path;
   std::string destination;
+  std::vector<std::string> later_paths;  // of an import: more sources, and then its destination
   bool json = false;
   bool force = false;
 
@@ -24,6 +26,7 @@ struct Arguments {
   std::vector<std::string> exclude;
   std::string rows;
   std::string episode;
+  std::vector<std::string> where;
 
   bool full = false;
   std::string png;
@@ -59,6 +62,7 @@ struct Arguments {
   std::vector<std::string> dedup;
   std::vector<std::string> frame_stack;
   std::vector<std::string> compress;
+  std::vector<std::string> rename;
 };
 
 int info(const Arguments& arguments);
@@ -81,13 +85,19 @@ std::optional<int64_t> parse_integer(std::string_view text, std::string_view opt
 std::optional<int64_t> parse_count(std::string_view text, std::string_view option);  // not negative
 Keys parse_keys(const std::vector<std::string>& texts);
 convert::EpisodeKeys episode_keys(const Arguments& arguments);
+// The data at the path says which keys hold text. They may be named as after `rename`.
+std::vector<Condition> parse_where(const Arguments& arguments,
+                                   const std::map<Key, Key>& rename = {});
 // "3", "-1", "10:20", "-5:" or "::2". One position must be among the `rows`.
 Slice parse_rows(std::string_view text, int64_t rows);
 
 // With the keys that `arguments` choose. Prints its warnings.
 std::unique_ptr<convert::Source> open_source(const std::string& path, const Arguments& arguments,
                                              convert::SourceOptions options = {});
-// Those that --rows or --episode choose, or else the first `by_default`.
+// Whether --rows, --episode or --where is given.
+bool chooses_rows(const Arguments& arguments);
+// Those that --rows or --episode choose, or else all, and that meet --where. If none of the three
+// is given, the first `by_default`.
 convert::RowList choose_rows(convert::Source& source, const Arguments& arguments,
                              std::optional<int64_t> by_default = {});
 

@@ -49,6 +49,21 @@ void keep_the_first(std::vector<ListedEpisode>& list, int64_t limit, const Argum
   list.resize(std::min(std::ssize(list), limit));
 }
 
+// `rows` are positions, in ascending order.
+bool has_any_of(std::span<const int64_t> rows, const Episode& episode,
+                const convert::Episodes& episodes, const convert::Source& source) {
+  const auto next = std::ranges::lower_bound(rows, episode.first_id - source.first_id());
+  if (next == rows.end() || *next > episode.last_id - source.first_id()) return false;
+  try {
+    const convert::RowList steps = episodes.rows_of(episode, source);
+    for (int64_t i = 0; i < steps.count; ++i) {
+      if (std::ranges::binary_search(rows, steps[i])) return true;
+    }
+  } catch (const EvictedError&) {  // NOLINT(bugprone-empty-catch): it has no row left
+  }
+  return false;
+}
+
 Cell completeness(const Episode& episode) {
   if (episode.complete) return "complete";
   const char* text = episode.ended            ? "start lost"
@@ -143,11 +158,14 @@ int episodes(const Arguments& arguments) {
       (arguments.sort == "return" || !arguments.returns.empty()))
     fail<ArgumentError>("{} has no \"reward\" key; name one with --reward-key",
                         quote(arguments.path));
+  const bool has_where = !arguments.where.empty();
+  const convert::RowList matches = has_where ? choose_rows(*source, arguments) : convert::RowList();
   std::vector<ListedEpisode> list;
   Totals sums;
   for (const Episode& episode : found.all(arguments.reverse && arguments.sort == "id")) {
     if ((episode.complete ? arguments.incomplete : arguments.complete) ||
-        !lengths.contains(static_cast<double>(episode.length)))
+        !lengths.contains(static_cast<double>(episode.length)) ||
+        (has_where && !has_any_of(matches.list, episode, found, *source)))
       continue;
     const std::optional<double> total = returns.of(episode);
     if (!totals.contains(total)) continue;

@@ -56,7 +56,9 @@ class CommandLine {
       print_note(explain(error, count > 1 ? words[1] : ""));
       return kFailed;
     }
-    if (chosen_ != diff && !(arguments_.destination + arguments_.png).empty()) catch_interrupts();
+    if (chosen_ == import_rows ||
+        (chosen_ != diff && !(arguments_.destination + arguments_.png).empty()))
+      catch_interrupts();
     const int status = chosen_(arguments_);
     flush_output();
     return status;
@@ -86,12 +88,18 @@ class CommandLine {
     verb_->callback([this, command] { chosen_ = command; });
   }
 
-  CLI::Option* text(const char* names, std::string& value, const char* type, const char* help) {
+  template <class Words>
+  CLI::Option* text(const char* names, Words& value, const char* type, const char* help) {
     // An empty word, such as an unset shell variable, must not pass for an option left out.
     const auto refuse_empty = [](const std::string& word) {
       return word.empty() ? "it is empty" : "";
     };
     return verb_->add_option(names, value, help)->type_name(type)->check(refuse_empty);
+  }
+  // Takes one word each time, so paths may follow it.
+  CLI::Option* repeatable(const char* names, std::vector<std::string>& values, const char* type,
+                          const char* help) {
+    return text(names, values, type, help)->allow_extra_args(false);
   }
   CLI::Option* flag(const char* names, bool& value, const char* help) {
     return verb_->add_flag(names, value, help);
@@ -107,10 +115,15 @@ class CommandLine {
     return text("-r,--rows", arguments_.rows, "ROWS",
                 "A position or START:STOP[:STEP], oldest first");
   }
+  void where(const char* help =
+                 "Only the rows that meet this, such as\n'next/reward > 0'; may be repeated") {
+    repeatable("-w,--where", arguments_.where, "CONDITION", help);
+  }
   void subset_or_episode() {
     CLI::Option* rows = subset();
     text("-e,--episode", arguments_.episode, "ID", "The rows of this episode; -1 is the newest")
         ->excludes(rows);
+    where();
     episode_marks();
   }
   void episode_marks() {
@@ -133,19 +146,29 @@ class CommandLine {
     verb("ls", ls, "The tree of keys, with types, shapes and sizes", {"buffer"});
 
     verb("show", show, "Values of chosen keys and rows, or their images",
-         {"buffer --keys action next/reward --rows=-3:", "buffer --episode 12 --png episode.png"});
+         {"buffer --keys action next/reward --rows=-3:", "buffer --where 'next/reward > 0'",
+          "buffer --episode 12 --png episode.png"});
     subset_or_episode();
     flag("--full", arguments_.full, "Print every value of a row, not just the first few");
     text("--png", arguments_.png, "FILE", "Draw the image keys as a contact sheet");
     flag("-f,--force", arguments_.force, "Replace the PNG if it exists");
 
     verb("stats", stats, "Range, mean, deviation, NaNs and histogram by key",
-         {"buffer", "buffer --keys next/reward --rows=-10000: --histograms"});
+         {"buffer", "buffer --keys next/reward --rows=-10000: --histograms",
+          "buffer --keys action --per-element --quantiles 0.01,0.99"});
     subset_or_episode();
     flag("--histograms", arguments_.histograms, "Print each histogram in full");
+    flag("--per-element", arguments_.per_element,
+         "Also give the figures of each element of each key");
+    repeatable("--quantiles", arguments_.quantiles, "Q,Q",
+               "Also give these quantiles, such as 0.01,0.99")
+        ->delimiter(',');
+    repeatable("--channel-axis", arguments_.channel_axis, "KEY=AXIS",
+               "Give this key's figures for each index along\none axis of a row; may be repeated");
 
     verb("episodes", episodes, "Length, return and completeness of each episode",
-         {"buffer", "buffer --length 100: --sort return --reverse --limit 5"});
+         {"buffer", "buffer --length 100: --sort return --reverse --limit 5",
+          "buffer --where 'success == true'"});
     text("-s,--sort", arguments_.sort, "BY", "By id unless given")
         ->check(CLI::IsMember({"id", "length", "return"}));
     flag("--reverse", arguments_.reverse, "Newest or largest first");
@@ -155,6 +178,7 @@ class CommandLine {
     text("--length", arguments_.lengths, "MIN:MAX",
          "Only these lengths; either end may be left out");
     text("--return", arguments_.returns, "MIN:MAX", "Only these returns");
+    where("Only those with a step that meets this, such as\n'next/reward > 0'; may be repeated");
     text("-n,--limit", arguments_.limit, "COUNT",
          "List this many: 20 by default, and all with --json");
     reward();
@@ -174,13 +198,21 @@ class CommandLine {
   }
 
   void add_moving() {
-    verb("import", import_rows, "Make a store from data in another format",
-         {"torchrl_checkpoint buffer", "demos.npz buffer --capacity 1e6 --exclude notes"},
+    verb("import", import_rows, "Make a store from other data, or merge several",
+         {"torchrl_checkpoint buffer", "demos.npz buffer --capacity 1e6 --exclude notes",
+          "monday tuesday.npz merged --rename obs=observation",
+          "buffer good --where 'success == true'"},
          "SOURCE");
-    destination("The new store", "Replace a store that is at DEST");
+    text("DEST", arguments_.later_paths, "", "Any more sources, and last the new store")
+        ->required();
+    flag("-f,--force", arguments_.force,
+         "Replace a store that is at DEST, if there is\none source and it is not a store");
     subset();
+    where();
+    repeatable("--rename", arguments_.rename, "OLD=NEW",
+               "Rename a key in each source that has it;\nmay be repeated");
     text("--capacity", arguments_.capacity, "ROWS",
-         "By default a checkpoint's own, or else unbounded");
+         "By default a single source's own, or unbounded");
     episode_marks();
     keys("--ragged", arguments_.ragged, "Keys whose size may vary in later rows");
     keys("--dedup", arguments_.dedup, "Share a key's bytes with next/KEY, or with OTHER")
@@ -195,6 +227,7 @@ class CommandLine {
          "SOURCE");
     destination("The new file or folder", "Replace a file, or a folder of the same format");
     subset();
+    where();
     flag("--by-episode", arguments_.by_episode,
          "Keep each episode's rows together, and label them");
     text(

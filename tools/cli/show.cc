@@ -143,23 +143,45 @@ void print_as_table(const convert::Source& source, const convert::RowList& rows,
   table.print();
 }
 
+void show_rows(convert::Source& source, const convert::RowList& rows, const Arguments& arguments) {
+  if (!arguments.png.empty()) return write_contact_sheet(source, rows, arguments);
+  ShownValues values(source, rows, arguments);
+  (arguments.json ? print_as_json : print_as_table)(source, rows, values);
+}
+
+// The first rows that meet a condition are the oldest, which writers may be evicting. So each lost
+// try doubles the head start on them.
+void show_matches(convert::Source& source, convert::RowList rows, int64_t most,
+                  const Arguments& arguments) {
+  for (int64_t lead = 1;; lead *= 2) {
+    try {
+      show_rows(source, convert::RowList::of(rows.chunk(0, most)), arguments);
+      break;
+    } catch (const EvictedError&) {
+      rows = rows.within(source.first_live_position() + lead, source.rows());
+      if (rows.count == 0) throw;
+    }
+  }
+  if (!arguments.json && most < rows.count)
+    print_note(fmt::format("{} of the {} rows that match; --rows : shows all", most, rows.count));
+}
+
 }  // namespace
 
 int show(const Arguments& arguments) {
+  const bool has_where = !arguments.where.empty();
   const auto source = open_source(arguments.path, arguments,
-                                  {.wants_rows = !(arguments.rows + arguments.episode).empty(),
-                                   .follows_writers = arguments.episode.empty()});
-  const bool wants_picture = !arguments.png.empty();
-  const convert::RowList rows =
-      choose_rows(*source, arguments, wants_picture ? kSheetRows : kShownRows);
-  if (wants_picture) {
-    write_contact_sheet(*source, rows, arguments);
-  } else {
-    ShownValues values(*source, rows, arguments);
-    (arguments.json ? print_as_json : print_as_table)(*source, rows, values);
+                                  {.wants_rows = chooses_rows(arguments),
+                                   .follows_writers = arguments.episode.empty() && !has_where});
+  const int64_t by_default = arguments.png.empty() ? kShownRows : kSheetRows;
+  const convert::RowList rows = choose_rows(*source, arguments, by_default);
+  if (has_where) {
+    const bool shows_all = !(arguments.rows + arguments.episode).empty();
+    show_matches(*source, rows, shows_all ? rows.count : by_default, arguments);
+    return kFine;
   }
-  if (!arguments.json && arguments.rows.empty() && arguments.episode.empty() &&
-      rows.count < source->rows())
+  show_rows(*source, rows, arguments);
+  if (!arguments.json && !chooses_rows(arguments) && rows.count < source->rows())
     print_note(fmt::format("{} of {} rows; --rows chooses others", rows.count, source->rows()));
   return kFine;
 }

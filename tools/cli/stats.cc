@@ -166,8 +166,8 @@ std::optional<KeyReport> priority_stats(convert::Source& source, const convert::
 }  // namespace
 
 int stats(const Arguments& arguments) {
-  const auto source = open_source(arguments.path, arguments,
-                                  {.wants_rows = !(arguments.rows + arguments.episode).empty()});
+  const auto source =
+      open_source(arguments.path, arguments, {.wants_rows = chooses_rows(arguments)});
   const convert::RowList rows = choose_rows(*source, arguments);
   const ElementRequest request(arguments, source->leaves());
   std::vector<KeyReport> keys;

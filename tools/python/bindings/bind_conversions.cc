@@ -11,6 +11,7 @@
 #include "tdstore/convert.h"
 #include "tools/python/bindings/keys.h"
 #include "tools/python/bindings/module.h"
+#include "tools/python/bindings/subset_object.h"
 
 namespace tdstore::python {
 namespace {
@@ -45,6 +46,17 @@ class ConvertRequest {
   nb::handle request_;
 };
 
+// From a path, a native store or a native subset.
+DataSource to_source(nb::handle given) {
+  if (nb::isinstance<SubsetObject>(given)) {
+    return nb::cast<const SubsetObject&>(given).call(
+        [](const core::Subset& subset) { return DataSource(subset); });
+  }
+  if (!nb::isinstance<Store>(given)) return nb::cast<Path>(given);
+  return nb::cast<Store&>(given).call(
+      [](const core::Store& store) { return DataSource(core::Subset(store)); });
+}
+
 nb::tuple conversion_result(const ConvertReport& report) {
   nb::list warnings;
   for (const std::string& warning : report.warnings) warnings.append(to_message(warning));
@@ -54,15 +66,22 @@ nb::tuple conversion_result(const ConvertReport& report) {
 }  // namespace
 
 void bind_conversions(nb::module_& module) {
-  module.def("import_data", [](const Path& source, const Path& path, nb::handle given,
+  module.def("import_data", [](nb::handle given_sources, const Path& path, nb::handle given,
                                nb::handle store_options) {
+    std::vector<DataSource> sources;
+    for (const nb::handle source : given_sources) sources.push_back(to_source(source));
     const ConvertRequest request(given);
     auto options = request.common<ImportOptions>();
     options.store = to_options(store_options);
-    return conversion_result(call_engine([&] { return import_data(source, path, options); }));
+    for (const nb::handle pair : given.attr("rename")) {
+      const Keys keys = to_keys(pair);
+      options.rename[keys.at(0)] = keys.at(1);
+    }
+    return conversion_result(call_engine([&] { return import_data(sources, path, options); }));
   });
 
-  module.def("export_data", [](const Path& source, const Path& path, nb::handle given) {
+  module.def("export_data", [](nb::handle given_source, const Path& path, nb::handle given) {
+    const DataSource source = to_source(given_source);
     const ConvertRequest request(given);
     auto options = request.common<ExportOptions>();
     if (const auto name = request.get<std::string>("format"))
@@ -72,7 +91,8 @@ void bind_conversions(nb::module_& module) {
     options.batch_size = request.get<int64_t>("batch_size");
     options.alpha = request.get<double>("alpha");
     options.beta = request.get<double>("beta");
-    return conversion_result(call_engine([&] { return export_data(source, path, options); }));
+    return conversion_result(
+        call_engine([&] { return core::export_source(source, path, options); }));
   });
 
   module.def("build_folder", [](const Path& path, bool is_store, bool overwrite, nb::handle fill) {

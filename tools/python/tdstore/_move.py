@@ -1,6 +1,6 @@
 """Moving rows between stores and other formats, as `tdstore import` and `tdstore export` do."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tdstore import _convert, _native
@@ -9,8 +9,10 @@ from tdstore._errors import ArgumentError, warn
 from tdstore._options import checked_options
 from tdstore._reports import ConvertReport
 from tdstore._store import Store
+from tdstore._subset import Subset
 
 Format: TypeAlias = Literal["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"]
+Source: TypeAlias = PathLike | Store | Subset
 
 
 class Request(NamedTuple):
@@ -27,15 +29,17 @@ class Request(NamedTuple):
     batch_size: int | None = None
     alpha: float | None = None
     beta: float | None = None
+    rename: Sequence[tuple[tuple[str, ...], tuple[str, ...]]] = ()
 
 
 def import_data(
-    source: PathLike,
+    source: Source | Sequence[Source],
     dest: PathLike,
     *,
     keys: Iterable[Key] | None = None,
     exclude: Iterable[Key] = (),
     rows: slice | None = None,
+    rename: Mapping[Key, Key] | None = None,
     capacity: int | None = None,
     dtypes: Mapping[Key, DType] | None = None,
     end_keys: Iterable[Key] | None = None,
@@ -47,23 +51,32 @@ def import_data(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
-    """Makes a store at `dest` from another format. After an error or a kill, `dest` is as it was.
+    """Makes a store at `dest` from other data. After an error or a kill, `dest` is as it was.
+
+    The rows of a store or a subset keep their episodes, priorities and encodings. An episode is
+    split wherever one of its steps is left out, and never runs from one source into the next.
 
     In a .npz or safetensors file, arrays that are not per step go to `attrs` if they are small, one
     more observation than actions gives `("next", key)`, and the usual flags of D4RL,
     Stable-Baselines and d3rlpy mark episodes. It warns if it finds no episodes.
 
     Args:
-        source: A TorchRL checkpoint, a memmap directory, a .tdz archive, a consolidated file, a
-            .npz archive or a safetensors file.
+        source: A store, a subset, a TorchRL checkpoint, a memmap directory, a .tdz archive, a
+            consolidated file, a .npz archive or a safetensors file. A list of these is merged.
         keys, exclude: The keys to read, by default all, and those to leave out.
-        rows: The positions to read; by default all.
-        capacity: By default a checkpoint's own, and otherwise unbounded.
-        dtypes, end_keys, episode_key, ragged, dedup, frame_stack, compress: As for `open`.
+        rows: The positions to read from each source; by default all.
+        rename: New names for keys or subtrees, in each source that has the old name.
+        capacity: By default that of a single source that has one, and otherwise unbounded.
+        dtypes, end_keys, episode_key, ragged, dedup, frame_stack, compress: As for `open`. They
+            take the new names.
         overwrite: Replace a store that is at `dest` and not in use.
         progress: Called with the rows done and their total. It may raise to cancel.
     """
-    request = _request(keys, exclude, rows, capacity, overwrite, progress)
+    request = _request(keys, exclude, rows, capacity, overwrite, progress)._replace(
+        rename=_convert.renames(rename)
+    )
+    given = source if isinstance(source, list | tuple) else [source]
+    sources = [_native_source(each) for each in given]
     options = checked_options(
         capacity=capacity,
         dtypes=dtypes,
@@ -74,7 +87,7 @@ def import_data(
         frame_stack=frame_stack,
         compress=compress,
     )
-    return _report(_native.import_data(path_text(source), path_text(dest), request, options))
+    return _report(_native.import_data(sources, path_text(dest), request, options))
 
 
 def import_as_store(source: PathLike, dest: PathLike, layout: Mapping[str, Any]) -> None:
@@ -82,11 +95,11 @@ def import_as_store(source: PathLike, dest: PathLike, layout: Mapping[str, Any])
     request = _request(None, (), None, None, False, None)
     options = checked_options(**layout)
     # Its warnings are dropped, since `open` says nothing of a checkpoint without episodes.
-    _native.import_data(path_text(source), path_text(dest), request, options)
+    _native.import_data([path_text(source)], path_text(dest), request, options)
 
 
 def export_data(
-    source: Store | PathLike,
+    source: Source,
     dest: PathLike,
     *,
     format: Format | None = None,
@@ -104,7 +117,8 @@ def export_data(
     """Writes a store, which may be in use, or anything that `import_data` reads, in another format.
 
     A key that the format cannot hold raises `SchemaError`. It warns if the exported keys do not
-    mark the source's episodes.
+    mark the source's episodes. If a subset's rows would join steps that were not consecutive, it
+    labels each run of consecutive steps in `("collector", "traj_ids")`, and warns of that.
 
     Args:
         format: By default the one that the extension of `dest` names, and "memmap" if it has none.
@@ -121,8 +135,13 @@ def export_data(
         alpha=None if alpha is None else real(alpha, "alpha"),
         beta=None if beta is None else real(beta, "beta"),
     )
-    path = source.path if isinstance(source, Store) else source
-    return _report(_native.export_data(path_text(path), path_text(dest), request))
+    # A handle on a stock directory lacks the keys that are not dense, but its path has them.
+    whole = source.path if isinstance(source, Store) else source
+    return _report(_native.export_data(_native_source(whole), path_text(dest), request))
+
+
+def _native_source(source: Any) -> Any:
+    return source._native if isinstance(source, Store | Subset) else path_text(source)
 
 
 def _request(
