@@ -64,10 +64,8 @@ void visit_live_rows(Session& session, std::span<const int64_t> ids, const Visit
       StepFinder finder(session.episodes(), reading);
       int64_t i = done;
       for (; i < stop; ++i) {
-        if ((i - done) % kStepsPerChunk == 0) {
-          for (const int64_t id : ids.subspan(i, std::min(kStepsPerChunk, stop - i)))
-            finder.trail().prefetch(id, 0);
-        }
+        if ((i - done) % kStepsPerChunk == 0)
+          finder.trail().prefetch_links(ids.subspan(i, std::min(kStepsPerChunk, stop - i)));
         if (!reading.is_whole(visit(finder, i))) break;
       }
       return i > done ? std::optional(i) : std::nullopt;

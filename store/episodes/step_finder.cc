@@ -73,6 +73,10 @@ Reached StepFinder::from_catalogue(int64_t id, int64_t offset) {
 }
 
 Reached StepFinder::nearest(int64_t id, int64_t offset) {
+  if (offset == 1) {
+    const int64_t next = trail_.next(id);
+    return next == kNoRow ? Reached{id, 0} : Reached{next, 1};
+  }
   offset = std::clamp(offset, -format::kMaxRows, format::kMaxRows);
   if (offset < 0) {
     const Link link = trail_.link(id);
@@ -108,7 +112,7 @@ void StepFinder::pick_ahead(std::span<const int64_t> ids,
     const EpisodeRecord* episode;
     int64_t gap;  // zero once the row is known
   };
-  for (const int64_t id : ids) trail_.prefetch(id, 0);
+  trail_.prefetch_links(ids);
   std::ranges::fill(found, Reached{kNoRow, 0});
   if (catalogue() == nullptr) return;
   std::vector<Search> searches(ids.size());

@@ -59,6 +59,13 @@ void Trail::prefetch(int64_t id, int64_t steps) const {
   }
 }
 
+void Trail::prefetch_links(std::span<const int64_t> ids) const {
+  if (episodes_.ring_.paging().is_in_doubt()) {
+    for (const int64_t id : ids) prefetch(id, 0);
+  }
+  for (const int64_t id : ids) prefetch_link(id);
+}
+
 void Trail::prefetch_around(int64_t id, int64_t before, int64_t after) const {
   prefetch(id, after);
   if (gap_ == 1) {

@@ -21,6 +21,8 @@ class Trail {
   const Reading& reading() const { return reading_; }
   Ring& ring() const;
   const Window& window() const { return window_; }
+  // A guess at how many rows lie from one step of an episode to the next.
+  int64_t gap() const { return gap_; }
   // Of a row in the window.
   Link link(int64_t id) const {
     const os::RacyReads racy;
@@ -29,6 +31,7 @@ class Trail {
   int64_t successor(int64_t id) const;  // a hint
   // Fetches what follow() will need for a row and the steps after it.
   void prefetch(int64_t id, int64_t steps) const;
+  void prefetch_links(std::span<const int64_t> ids) const;  // of just these rows
   void prefetch_around(int64_t id, int64_t before, int64_t after) const;
 
   // These give kNoRow if the window has no such row.

@@ -39,10 +39,12 @@ class Candidates {
   // Uniformly. There must be a row.
   int64_t draw(Draws& draws) const { return at(draws.below(size())); }
   void draw(Draws& draws, std::span<int64_t> ids) const {
-    const int64_t first = members_ != nullptr ? 0 : window_.start;
-    const int64_t count = size();
-    for (int64_t& id : ids) id = first + draws.below(count);
-    if (members_ != nullptr) members_->ids().select(ids);
+    if (members_ != nullptr) {
+      members_->ids().draw(ids, [&](int64_t count) { return draws.below(count); });
+      return;
+    }
+    const IdRange window = window_;
+    for (int64_t& id : ids) id = window.start + draws.below(window.size());
   }
 
  private:

@@ -92,7 +92,7 @@ bool Epochs::begin() {
 // A lone sampler skips rows that are evicted or have left the subset, and fills the batch from
 // further on. Ranks must stay in step, so each takes a fixed part of its share, leaving a row for
 // every later batch, and an evicted row gives way to the one in its slot.
-std::optional<Batch> Epochs::next(const RowFormat& format, const Allocator& allocator) {
+std::optional<Batch> Epochs::next(RowFormat& format, const Allocator& allocator) {
   if (state_.epoch_ids.size() == 0) return std::nullopt;
   const EpochOrder order(state_, places(), options_, uniform_.shuffle);
   const bool is_lone = options_.world_size == 1;

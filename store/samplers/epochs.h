@@ -23,7 +23,7 @@ class Epochs {
   // has no batch. Returns whether it started one.
   bool begin();
   // None, with the epoch over, if it has no batch left.
-  std::optional<Batch> next(const RowFormat& format, const Allocator& allocator);
+  std::optional<Batch> next(RowFormat& format, const Allocator& allocator);
   int64_t batch_count() const;
 
  private:

@@ -36,8 +36,7 @@ RowFormat::RowFormat(Session& session, const SamplerOptions& options,
   warn_of_endless_episodes(session, "a sampler with windows", windows->highest_offset());
 }
 
-RowPlanner::RowPlanner(const RowFormat& format, Session& session, const Reading& reading,
-                       int64_t count)
+RowPlanner::RowPlanner(RowFormat& format, Session& session, const Reading& reading, int64_t count)
     : format_(format), session_(session), reading_(reading) {
   if (format.transitions && format.transitions->steps > 1) path_size_ = format.transitions->steps;
   if (format.windows) path_size_ = format.windows->path_size();
@@ -48,13 +47,14 @@ RowPlanner::RowPlanner(const RowFormat& format, Session& session, const Reading&
   ids.resize(count);
   if (path_size_ == 0 && !format.goals) return;
   finder_ = std::make_unique<StepFinder>(session.episodes(), reading);
+  if (format.windows) format.windows->begin_batch(finder_->trail());
   paths_.resize(count * path_size_);
 }
 
 void RowPlanner::prefetch(int64_t id) {
   const Trail& trail = finder_->trail();
   if (format_.windows) {
-    trail.prefetch_around(id, -format_.windows->lowest_offset(), format_.windows->highest_offset());
+    format_.windows->prefetch(trail, id);
   } else {
     trail.prefetch(id, path_size_ - 1);
   }

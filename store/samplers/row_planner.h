@@ -35,7 +35,7 @@ struct RowFormat {
 class RowPlanner {
  public:
   // The reading's window must have a row, and stay as it is.
-  RowPlanner(const RowFormat& format, Session& session, const Reading& reading, int64_t count);
+  RowPlanner(RowFormat& format, Session& session, const Reading& reading, int64_t count);
 
   // Whether choose() can refuse a row.
   bool can_refuse() const { return path_size_ > 0; }
@@ -57,7 +57,7 @@ class RowPlanner {
   std::vector<int64_t> ids;
 
  private:
-  const RowFormat& format_;
+  RowFormat& format_;
   Session& session_;
   const Reading& reading_;
   // Not an optional, which GCC would fill with zeros for every batch.

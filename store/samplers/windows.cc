@@ -82,45 +82,72 @@ Windows::Windows(std::span<const KeyWindow> windows, const std::optional<std::st
   item_bytes_ = static_cast<int64_t>(std::min<double>(bytes, format::kMaxTensorBytes));
 }
 
-bool Windows::trace(StepFinder& finder, int64_t id, std::span<int64_t> path) const {
+void Windows::prefetch(const Trail& trail, int64_t id) const {
+  if (gaps_.is_ready()) {
+    constexpr int64_t kMostSteps = 512;
+    const int64_t gap = std::min<int64_t>(trail.gap(), Gaps::kEdge);
+    gaps_.prefetch(id, std::min(-lowest_offset(), kMostSteps) * gap,
+                   std::min(highest_offset(), kMostSteps) * gap);
+  } else {
+    trail.prefetch_around(id, -lowest_offset(), highest_offset());
+  }
+}
+
+// Fills the path from the anchor to one end, repeating the episode's edge if it meets that. Returns
+// the last offset inside the episode, or nothing if a step is evicted or not yet written.
+template <int kDirection>
+std::optional<int64_t> Windows::walk(StepFinder& finder, int64_t id,
+                                     std::span<int64_t> path) const {
+  constexpr int64_t kMostHops = 64;
   Trail& trail = finder.trail();
+  const int64_t tail = trail.window().tail;
+  const int64_t stop = kDirection > 0 ? std::ssize(offsets_) : -1;
+  const bool has_gaps = gaps_.is_ready();
+  int64_t at = 0;
+  for (int64_t i = anchor_place_ + kDirection; i != stop; i += kDirection) {
+    const int64_t offset = offsets_[i];
+    int gap = Gaps::kUnknown;
+    for (const bool hops = has_gaps && (offset - at) * kDirection <= kMostHops;
+         hops && at != offset; at += kDirection) {
+      gap = kDirection > 0 ? gaps_.ahead(id) : gaps_.behind(id);
+      if (gap == Gaps::kUnknown || gap == Gaps::kEdge || (kDirection < 0 && id - gap < tail)) break;
+      id += int64_t{kDirection} * gap;
+    }
+    if (at != offset && gap != Gaps::kEdge) {
+      const Reached reached = finder.nearest(id, offset - at);
+      id = reached.id;
+      at += reached.steps;
+    }
+    if (at != offset) {
+      if (gap != Gaps::kEdge && !(kDirection > 0 ? trail.is_end(id) : trail.is_start(id)))
+        return std::nullopt;
+      for (; i != stop; i += kDirection) path[i] = id;
+      break;
+    }
+    path[i] = id;
+  }
+  return at;
+}
+
+bool Windows::trace(StepFinder& finder, int64_t id, std::span<int64_t> path) {
   const int64_t count = std::ssize(offsets_);
-  const int64_t* offsets = offsets_.data();
-  if (trail.are_consecutive(id + lowest_offset(), id + highest_offset())) {
+  if (!gaps_.is_ready() &&
+      finder.trail().are_consecutive(id + lowest_offset(), id + highest_offset())) {
+    const int64_t* offsets = offsets_.data();
     for (int64_t i = 0; i < count; ++i) path[i] = id + offsets[i];
     path[count] = lowest_offset();
     path[count + 1] = highest_offset();
     path[count + 2] = path[0];
     return true;
   }
-  // Goes from the anchor to one end of the path. Past the last step that it finds, it repeats that.
-  const auto walk = [&](int64_t direction, int64_t stop) {
-    Reached at{id, 0};
-    int64_t i = anchor_place_ + direction;
-    for (; i != stop; i += direction) {
-      const int64_t steps = offsets[i] - at.steps;
-      if (steps == 1) {
-        const int64_t next = trail.next(at.id);
-        if (next == kNoRow) break;
-        at = {next, offsets[i]};
-      } else {
-        const Reached next = finder.nearest(at.id, steps);
-        at = {next.id, at.steps + next.steps};
-        if (next.steps != steps) break;
-      }
-      path[i] = at.id;
-    }
-    for (; i != stop; i += direction) path[i] = at.id;
-    return at;
-  };
   path[anchor_place_] = id;
-  const Reached first = walk(-1, -1);
-  if (first.steps != lowest_offset() && !trail.is_start(first.id)) return false;
-  const Reached last = walk(1, count);
-  if (last.steps != highest_offset() && !trail.is_end(last.id)) return false;
-  path[count] = first.steps;
-  path[count + 1] = last.steps;
+  const std::optional<int64_t> lowest = walk<-1>(finder, id, path);
+  const std::optional<int64_t> highest = lowest ? walk<1>(finder, id, path) : std::nullopt;
+  if (!highest) return false;
+  path[count] = *lowest;
+  path[count + 1] = *highest;
   path[count + 2] = std::ranges::min(path.first(count));  // a torn link may lead backwards
+  if (path[count - 1] - path[0] != *highest - *lowest) gaps_.count_scattered_steps(count);
   return true;
 }
 
