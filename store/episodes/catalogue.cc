@@ -65,7 +65,7 @@ void Catalogue::scan_to(const Trail& trail, int64_t stop, int64_t max_bytes) {
   }
 }
 
-void Catalogue::changed(const EpisodeRecord& episode, bool is_live) {
+void Catalogue::changed(EpisodeRecord& episode, bool is_live) {
   for (Starts& starts : starts_) starts.update(episode, is_live);
   if (index_ && !index_->set(episode.id, is_live ? &episode : nullptr)) index_.reset();
   if (is_live && !episode.has_ended) {
@@ -97,7 +97,8 @@ void Catalogue::scan(const Trail& trail, int64_t stop) {
         recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
     if (episode == nullptr || episode->id != link.episode) {
       const size_t known = records_.size();
-      episode = &records_.try_emplace(records_.end(), link.episode)->second;
+      episode = index_ ? index_->find(link.episode) : nullptr;
+      if (episode == nullptr) episode = &records_.try_emplace(records_.end(), link.episode)->second;
       if (records_.size() > known) {
         *episode = {.id = link.episode, .last = {-2, kNoRow}};
         bytes_ += kRecordBytes;
@@ -107,7 +108,7 @@ void Catalogue::scan(const Trail& trail, int64_t stop) {
     episode->add(id, link);
     if (!episode->is_unbroken_to(episode->last) && link.step % 32 == 0) bytes_ += sizeof(Waypoint);
   }
-  for (const EpisodeRecord* episode : touched) changed(*episode, true);
+  for (EpisodeRecord* episode : touched) changed(*episode, true);
   head_ = stop;
 }
 
@@ -160,7 +161,7 @@ void Catalogue::find_ends(Trail& trail, int64_t ends_marked) {
 void Catalogue::index_records() {
   if (index_) return;
   index_.emplace(records_.size());
-  for (const auto& [id, episode] : records_) index_->set(id, &episode);
+  for (auto& [id, episode] : records_) index_->set(id, &episode);
 }
 
 Starts& Catalogue::starts(const SliceNeed& need) {

@@ -44,7 +44,7 @@ class Catalogue {
   void scan(const Trail& trail, int64_t stop);
   void scan_to(const Trail& trail, int64_t stop, int64_t max_bytes = format::kMaxTensorBytes);
   void evict(const Trail& trail);
-  void changed(const EpisodeRecord& episode, bool is_live);
+  void changed(EpisodeRecord& episode, bool is_live);
 
   const Home& home_;
   int64_t generation_;

@@ -18,13 +18,13 @@ class RecordIndex {
       : entries_(std::bit_ceil(3 * episodes + 64)), shift_(std::countl_zero(entries_.size() - 1)) {}
 
   // `record` is null to forget the episode. False, with nothing changed, if the table is full.
-  bool set(int64_t id, const EpisodeRecord* record) {
+  bool set(int64_t id, EpisodeRecord* record) {
     Entry& entry = entries_[place_of(id)];
     if (entry.id == kNoRow && ++used_ > entries_.size() / 2) return false;
     entry = {id, record};
     return true;
   }
-  const EpisodeRecord* find(int64_t id) const { return entries_[place_of(id)].record; }
+  EpisodeRecord* find(int64_t id) const { return entries_[place_of(id)].record; }
   [[gnu::always_inline]] void prefetch(int64_t id) const {
     __builtin_prefetch(&entries_[first_place_of(id)]);
   }
@@ -32,7 +32,7 @@ class RecordIndex {
  private:
   struct Entry {
     int64_t id = kNoRow;
-    const EpisodeRecord* record = nullptr;
+    EpisodeRecord* record = nullptr;
   };
 
   size_t first_place_of(int64_t id) const {

@@ -1,6 +1,7 @@
 #include "store/episodes/step_finder.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tdstore::core {
 namespace {
@@ -38,18 +39,19 @@ int64_t StepFinder::row_of(const EpisodeRecord& episode, int64_t step) const {
 }
 
 // Where environments interleave almost evenly, about `gap` rows apart, a wrong guess is still close
-// to a row of the episode.
+// to a row of the episode. This looks at the rows around the guess, nearest first.
 int64_t StepFinder::row_near(const EpisodeRecord& episode, Waypoint guess, int64_t gap) const {
   constexpr int64_t kLargestGap = 256;
   const Window& window = trail_.window();
-  const int64_t stop = gap > kLargestGap ? 0 : std::min(guess.id + 2 * gap, window.head);
-  for (int64_t id = std::max(guess.id - gap / 2, window.tail); id < stop; ++id) {
+  for (int64_t tries = 1; gap <= kLargestGap && tries <= 3 * gap; ++tries) {
+    const int64_t id = guess.id + (tries % 2 == 1 ? tries / 2 + 1 : -tries / 2);
+    if (id < window.tail || id >= window.head) continue;
     const Link link = trail_.link(id);
     const int64_t past = static_cast<int64_t>(link.step) - guess.step;
     if (link.episode != episode.id || past < 0) continue;
     if (past > kLongestWalk) break;
     // A row that is being overwritten can pass for any step. The result is then no newer than it.
-    return trail_.behind(id, past);
+    return past == 0 ? id : trail_.behind(id, past);
   }
   return row_of(episode, guess.step);
 }
@@ -125,10 +127,13 @@ void StepFinder::pick_ahead(std::span<const int64_t> ids,
     search.episode = catalogue_->find(search.episode_id);
     if (search.episode != nullptr) __builtin_prefetch(&search.episode->last);
   }
+  std::vector<int64_t> guesses;
+  guesses.reserve(3 * ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     Search& search = searches[i];
     if (search.episode == nullptr) continue;
-    const Waypoint last = last_in_window(*search.episode);
+    Waypoint last = search.episode->last;
+    if (last.id >= trail_.window().head) last = last_in_window(*search.episode);
     const int64_t most = last.step - search.step;
     const int64_t rows = last.id - ids[i];
     if (most < 0 || rows < most) continue;
@@ -136,10 +141,13 @@ void StepFinder::pick_ahead(std::span<const int64_t> ids,
     found[i] = {steps == most ? last.id : ids[i] + steps, steps};
     if (rows == most || steps == 0 || steps == most) continue;
     const double gap = static_cast<double>(rows) / static_cast<double>(most);
-    found[i].id = ids[i] + static_cast<int64_t>(static_cast<double>(steps) * gap);
+    found[i].id = ids[i] + std::llround(static_cast<double>(steps) * gap);
     search.gap = static_cast<int64_t>(gap) + 1;
-    trail_.prefetch(found[i].id, 0);
+    guesses.push_back(found[i].id);
+    if (rows % most != 0)
+      guesses.insert(guesses.end(), {std::max(found[i].id - 2, ids[i]), found[i].id + 2});
   }
+  trail_.prefetch_links(guesses);
   for (size_t i = 0; i < ids.size(); ++i) {
     const Search& search = searches[i];
     const Waypoint guess{search.step + found[i].steps, found[i].id};

@@ -38,8 +38,8 @@ int64_t Trail::successor(int64_t id) const {
 
 inline void Trail::prefetch_link(int64_t id) const {
   const Link* link = links_ + slot_(std::min(id, window_.head - 1));
-  __builtin_prefetch(link);
-  __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1);
+  __builtin_prefetch(link, 0, 2);
+  __builtin_prefetch(reinterpret_cast<const char*>(link + 1) - 1, 0, 2);
   asm volatile("");  // to GCC a function that only prefetches has no effect
 }
 
@@ -61,7 +61,7 @@ void Trail::prefetch(int64_t id, int64_t steps) const {
 
 void Trail::prefetch_links(std::span<const int64_t> ids) const {
   if (episodes_.ring_.paging().is_in_doubt()) {
-    for (const int64_t id : ids) prefetch(id, 0);
+    for (const int64_t id : ids) prefetch(std::min(id, window_.head - 1), 0);
   }
   for (const int64_t id : ids) prefetch_link(id);
 }
