@@ -71,15 +71,19 @@ class Subset::Impl {
 
   template <class Work>
   auto with_members(const Work& work) -> std::invoke_result_t<Work, Session&, Members&> {
-    const Handle::Use session(*store.handle_);
+    return with_members(*Handle::Use(*store.handle_), work);
+  }
+  template <class Work>
+  auto with_members(Session& session, const Work& work)
+      -> std::invoke_result_t<Work, Session&, Members&> {
     Local& mine = local();
     const std::lock_guard lock(mine.turn);
-    if (mine.session_serial != session->serial()) {
+    if (mine.session_serial != session.serial()) {
       mine.session_serial = 0;
-      mine.members.emplace(*session, rule);
-      mine.session_serial = session->serial();
+      mine.members.emplace(session, rule);
+      mine.session_serial = session.serial();
     }
-    return work(*session, *mine.members);
+    return work(session, *mine.members);
   }
 
   // Returns what `look(session, reading, ids)` makes of the subset's present ids.
@@ -94,8 +98,8 @@ class Subset::Impl {
   }
 
   // Copies the first `most` rows of the subset that are in `left`, and takes them out of `left`.
-  Batch read_next(const Selection& keys, IdRange& left, int64_t most) {
-    return with_members([&](Session& session, Members& members) {
+  Batch read_next(Session& session, const Selection& keys, IdRange& left, int64_t most) {
+    return with_members(session, [&](Session& /*session*/, Members& members) {
       HeadStart head_start;
       int64_t reached = 0;
       const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
@@ -274,7 +278,7 @@ Batch Subset::stats(const StatsOptions& options) const {
   // Ragged rows may be of any size, so chunks start at one row and grow while they stay small.
   int64_t most = 1;
   for (IdRange left = session->window().ids(); left.size() > 0; os::check_interrupt()) {
-    const Batch batch = impl_->read_next(*keys, left, most);
+    const Batch batch = impl_->read_next(*session, *keys, left, most);
     const int64_t bytes = statistics.add(batch);
     rows += batch.rows;
     most = std::clamp<int64_t>(batch.rows * kChunkBytes / (bytes + 1), 1,

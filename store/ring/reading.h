@@ -42,6 +42,8 @@ class Reading {
   // The rows below this have checksums that match them as this reading sees them.
   int64_t flushed_head() const { return flushed_head_; }
   bool sees_unfinished_update() const { return state_.has_pending_update(); }
+  // Whether step 3 has any work, which grows with each update that begins.
+  bool is_behind_updates() const { return state_.undo_end.get() != undo_position_; }
   Updates updates() const { return {row_log_, undo_position_}; }
   // Adds to `ids` every row that this reading may see otherwise than an earlier one did. Returns
   // false if the row log does not reach back that far.

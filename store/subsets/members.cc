@@ -7,6 +7,8 @@ namespace tdstore::core {
 namespace {
 
 constexpr int64_t kTestedTogether = 4096;
+constexpr int64_t kShortChunks = 2;  // one of updated rows and one of new rows
+constexpr int64_t kChunksBesideUpdates = 8;
 
 }  // namespace
 
@@ -19,10 +21,13 @@ Members::Members(Session& session, const SubsetRule& rule) : session_(session), 
           session, SubsetRule(rule.begin(), rule.begin() + static_cast<int64_t>(step)));
     }
   }
-  if (session.table() != nullptr) prepare();
+  prepare();
 }
 
-void Members::prepare() {
+// Returns false if the store has no schema yet.
+bool Members::prepare() {
+  if (row_test_) return true;
+  if (session_.table() == nullptr || (counted_ && !counted_->prepare())) return false;
   std::optional<std::vector<Condition>> last_step;
   for (const SubsetOptions& options : rule_) {
     if (!options.last_step) continue;
@@ -31,12 +36,14 @@ void Members::prepare() {
   }
   if (last_step) endings_.emplace(session_, *last_step);
   row_test_.emplace(session_, rule_);
-  rule_ = {};
+  rule_ = SubsetRule();
+  return true;
 }
 
 void Members::start_afresh() {
   ids_ = passing_ = {};
   if (endings_) endings_->forget_all();
+  updated_.clear();
   floor_ = untested_ = untold_ = 0;
   changes_ = {true, {}};
 }
@@ -65,89 +72,101 @@ void Members::move_floor(int64_t floor) {
   for (const int64_t id : passing_.list(between)) decide(id);
 }
 
+// This and test_new_rows() test one chunk. They return false if the read must start again.
 bool Members::test_updated_rows(const Reading& reading) {
-  std::erase_if(to_test_,
-                [&](int64_t id) { return id < reading.window().tail || id >= untested_; });
-  std::ranges::sort(to_test_);
-  to_test_.erase(std::ranges::unique(to_test_).begin(), to_test_.end());
-  if (std::ssize(to_test_) > kTestedTogether) os::before_long_work();
-  for (size_t first = 0; first < to_test_.size(); first += kTestedTogether) {
-    passes_.resize(std::min<size_t>(kTestedTogether, to_test_.size() - first));
-    const std::span ids(to_test_.data() + first, passes_.size());
-    if (!row_test_->test(reading, ids, passes_)) return false;
-    for (size_t i = 0; i < ids.size(); ++i) {
-      if (passing_.set(ids[i], passes_[i] != 0)) decide(ids[i]);
-    }
-    if (endings_ && !endings_->judge(reading, ids, [this](int64_t id) { decide(id); }))
-      return false;
+  passes_.resize(std::min<size_t>(kTestedTogether, updated_.size()));
+  const std::span ids = std::span(updated_).last(passes_.size());
+  if (!row_test_->test(reading, ids, passes_)) return false;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (passing_.set(ids[i], passes_[i] != 0)) decide(ids[i]);
   }
+  if (endings_ && !endings_->judge(reading, ids, [this](int64_t id) { decide(id); })) return false;
+  updated_.resize(updated_.size() - ids.size());
   return true;
 }
 
 bool Members::test_new_rows(const Reading& reading) {
-  const int64_t head = reading.window().head;
-  // A floor that counts the store's own rows never moves down.
-  untested_ = std::max({untested_, reading.window().tail, counted_ ? 0 : floor_});
-  if (head - untested_ > kTestedTogether) os::before_long_work();
-  while (untested_ < head) {
-    const IdRange rows{untested_, std::min(untested_ + kTestedTogether, head)};
-    to_test_.resize(rows.size());
-    passes_.resize(rows.size());
-    std::iota(to_test_.begin(), to_test_.end(), rows.start);
-    if (!row_test_->test(reading, to_test_, passes_)) return false;
-    passing_.set(rows.start, passes_);
-    if (endings_) {
-      endings_->add_rows(reading, rows);
-      const auto decide_if_older = [&](int64_t id) {
-        if (id < rows.start) decide(id);
-      };
-      if (!endings_->judge(reading, to_test_, decide_if_older)) return false;
-      for (int64_t i = 0; i < rows.size(); ++i) {
-        if (!endings_->keeps(rows.start + i)) passes_[i] = 0;
-      }
+  const IdRange rows{untested_, std::min(untested_ + kTestedTogether, reading.window().head)};
+  to_test_.resize(rows.size());
+  passes_.resize(rows.size());
+  std::iota(to_test_.begin(), to_test_.end(), rows.start);
+  if (!row_test_->test(reading, to_test_, passes_)) return false;
+  passing_.set(rows.start, passes_);
+  if (endings_) {
+    endings_->add_rows(reading, rows);
+    const auto decide_if_older = [&](int64_t id) {
+      if (id < rows.start) decide(id);
+    };
+    if (!endings_->judge(reading, to_test_, decide_if_older)) return false;
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      if (!endings_->keeps(rows.start + i)) passes_[i] = 0;
     }
-    std::fill_n(passes_.begin(), std::clamp<int64_t>(floor_ - rows.start, 0, rows.size()), 0);
-    ids_.set(rows.start, passes_);
-    untested_ = rows.stop;
-    if (untested_ < head) os::check_interrupt();
   }
+  std::fill_n(passes_.begin(), std::clamp<int64_t>(floor_ - rows.start, 0, rows.size()), 0);
+  ids_.set(rows.start, passes_);
+  untested_ = rows.stop;
   return true;
 }
 
 // Following the store:
-//  1. List the rows that were updated between the last reading and this one. If the row log does
+//  1. Note the rows that were updated between the last reading and this one. If the row log does
 //     not reach back that far, or ids may have been given out again, forget every row.
 //  2. Drop the rows that have left the window, and move the floor that `newest` sets.
-//  3. Test the updated rows again. Only then count their updates as seen.
-//  4. Test the new rows, a chunk at a time. A call that stops short keeps the chunks that it did.
-//  5. Judge the episodes that end_episode() has ended meanwhile.
+//  3. Test the updated rows again, and then the new rows, a chunk at a time. A call that stops
+//     short keeps the chunks that it did.
+//  4. Judge the episodes that end_episode() has ended meanwhile.
 // A row that a writer overtakes may be misjudged, but the reading then shows that it is not whole.
-bool Members::follow(const Reading& reading) {
+Members::Outcome Members::advance(const Reading& reading) {
   const Window& window = reading.window();
-  if (!row_test_) {
-    if (session_.table() == nullptr) return true;
-    prepare();
+  if (counted_) {
+    if (const Outcome outcome = counted_->advance(reading); outcome != Outcome::done)
+      return outcome;
   }
-  if (counted_ && !counted_->follow(reading)) return false;
-
-  to_test_.clear();
   if (generation_ != reading.generation() || window.tail < ids_.range().start ||
-      window.head < ids_.range().stop || !reading.list_updated_since(updates_seen_, to_test_)) {
-    to_test_.clear();
+      window.head < ids_.range().stop || !reading.list_updated_since(updates_seen_, updated_)) {
     start_afresh();
     generation_ = reading.generation();
+  }
+  updates_seen_ = reading.updates();
+  if (!updated_.empty()) {
+    std::erase_if(updated_, [&](int64_t id) { return id < window.tail || id >= untested_; });
+    if (!std::ranges::is_sorted(updated_)) std::ranges::sort(updated_);
+    updated_.erase(std::ranges::unique(updated_).begin(), updated_.end());
   }
 
   ids_.slide_to(window.ids());
   passing_.slide_to(window.ids());
   if (endings_) endings_->slide_to(window.ids());
   move_floor(find_floor(window));
+  // A floor that counts the store's own rows never moves down, so the rows below it need no test.
+  untested_ = std::max({untested_, window.tail, counted_ ? 0 : floor_});
 
-  if (!to_test_.empty() && !test_updated_rows(reading)) return false;
-  updates_seen_ = reading.updates();
-  if (!test_new_rows(reading)) return false;
-  return !endings_ || window.size() == 0 ||
-         endings_->judge_late_ends(reading, [this](int64_t id) { decide(id); });
+  for (int64_t chunks = 0; !updated_.empty() || untested_ < window.head; ++chunks) {
+    if (chunks == kShortChunks) os::before_long_work();
+    if (chunks >= kChunksBesideUpdates) {
+      os::check_interrupt();
+      if (reading.is_behind_updates()) return Outcome::unfinished;
+    }
+    if (!(updated_.empty() ? test_new_rows(reading) : test_updated_rows(reading)))
+      return Outcome::lost;
+  }
+  const bool is_done = !endings_ || window.size() == 0 ||
+                       endings_->judge_late_ends(reading, [this](int64_t id) { decide(id); });
+  return is_done ? Outcome::done : Outcome::lost;
+}
+
+// Each chunk pays for every update that has begun since its reading did. So beside an updater, a
+// long scan goes on under new readings of its own, and the caller then starts again.
+bool Members::follow(const Reading& reading) {
+  if (!prepare()) return true;
+  const Outcome outcome = advance(reading);
+  if (outcome != Outcome::unfinished) return outcome == Outcome::done;
+  // Writers may outrun any scan. Then the caller's timeout must get its turn.
+  for (int64_t chunks = 2 * reading.window().size() / kTestedTogether; chunks > 0;
+       chunks -= kChunksBesideUpdates) {
+    if (advance(Reading(session_.ring())) == Outcome::done) break;
+  }
+  return false;
 }
 
 void Members::require_some() const {

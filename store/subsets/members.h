@@ -34,7 +34,10 @@ class Members {
   Changes take_changes();
 
  private:
-  void prepare();
+  enum class Outcome : uint8_t { done, lost, unfinished };
+
+  Outcome advance(const Reading& reading);
+  bool prepare();
   void start_afresh();
   int64_t find_floor(const Window& window) const;
   void move_floor(int64_t floor);
@@ -57,7 +60,8 @@ class Members {
 
   int64_t generation_ = 0;
   Reading::Updates updates_seen_;
-  int64_t untested_ = 0;  // the first row that has never been tested
+  std::vector<int64_t> updated_;  // the rows that must be tested again, ascending
+  int64_t untested_ = 0;          // the first row that has never been tested
   Changes changes_{true, {}};
   int64_t untold_ = 0;  // the first row that was appended after the last take_changes()
   std::vector<int64_t> to_test_;

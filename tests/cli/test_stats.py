@@ -91,3 +91,31 @@ def test_ragged_complex_narrow_and_text_keys(path):
     assert [found["ragged"][name] for name in ("count", "mean", "first_bad_row")] == [5, 2, 2]
     assert (found["complex"]["max"], found["narrow"]["mean"]) == (5, 0.5)
     assert cli_json("stats", path)["skipped"] == ["text"]
+
+
+def test_a_tiny_negative_value_goes_in_the_bin_below_zero(path):
+    values = np.array([-5e-324, 0, 1e300, -1e300])
+    tdstore.save(TensorDict({"x": torch.from_numpy(values)}, [4]), path)
+    assert_like_numpy(stats_of(path)["x"], values)
+
+
+def test_quantiles_and_the_figures_of_each_element_and_channel(path):
+    random = np.random.default_rng(0)
+    obs = random.normal(size=(500, 2, 3))
+    image = random.integers(256, size=(500, 4, 5, 3), dtype=np.uint8)
+    with tdstore.open(path, "x") as store:
+        store.extend({"obs": obs, "image": image})
+    assert not {"quantiles", "elements"} & set(stats_of(path)["obs"])
+    flags = ["--per-element", "--quantiles", "0.01,0.5", "--channel-axis", "image=-1"]
+    found = stats_of(path, *flags)
+    assert found["obs"]["quantiles"]["q01"] == pytest.approx(np.quantile(obs, 0.01))
+    for key, values, axes in ("obs", obs, 0), ("image", image, (0, 1, 2)):
+        elements = found[key]["elements"]
+        assert elements["shape"] == list(values.mean(axes).shape)
+        assert elements["std"] == pytest.approx(values.std(axes).ravel())
+        assert elements["q50"] == pytest.approx(np.median(values, axes).ravel())
+    lines = [line.split() for line in cli("stats", path, *flags).stdout.splitlines()]
+    assert lines[0][:7] == ["KEY", "MIN", "MAX", "MEAN", "STD", "Q01", "Q50"]
+    (last,) = (line for line in lines if line[:2] == ["[1,", "2]"])
+    assert float(last[4]) == pytest.approx(obs[:, 1, 2].mean(), rel=1e-3)
+    assert "KEY=AXIS" in cli("stats", path, "--channel-axis", "0", status=2).stderr
