@@ -35,6 +35,7 @@ class Attempt {
   Attempt(const Scenario& scenario, Company company)
       : scenario_(scenario), space_(scenario.wide_bytes) {
     space_.hook.refuses_exchange = scenario.refuses_exchange;
+    space_.hook.refuses_links = scenario.refuses_links;
     space_.run(scenario.history);
     if (company != Company::none) reader_ = space_.open(Mode::read);
     if (company == Company::reader_and_writer) writer_ = space_.open(Mode::read_write);

@@ -20,6 +20,7 @@ struct Scenario {
   Company company = Company::none;
   int64_t wide_bytes = kMappedBytes;
   bool refuses_exchange = false;
+  bool refuses_links = false;
 };
 
 inline std::vector<Scenario> all_scenarios() {
@@ -33,6 +34,7 @@ inline std::vector<Scenario> all_scenarios() {
     history.insert(history.end(), more.begin(), more.end());
     return history;
   };
+  const Operations ring_with_added_keys = ring_then({open(), add_keys(), close()});
   const Operation dead_updater =
       killed({append(7, 4), update({2}, 40), update({2, 5, 8}, 50)}, "update: after a column", 2);
 
@@ -45,6 +47,8 @@ inline std::vector<Scenario> all_scenarios() {
       {"SetAttr", ring, wrapped, {set_attr("step", 2), set_attr("other", 3)}, kShared},
       {"SnapshotNew", ring, wrapped, {snapshot()}, kShared},
       {"AddKeys", ring, wrapped, {add_keys()}},
+      {"AddKeysWithoutLinks", ring, wrapped, {add_keys()}, {}, kEncodedBytes, false, true},
+      {"ExtendFrom", ring, wrapped, {extend_from({2, 3, 5, 8})}, kShared},
       {"ClearSchema", ring, wrapped, {clear(true)}},
   };
   for (const int64_t wide : kAllWidths) {
@@ -71,6 +75,9 @@ inline std::vector<Scenario> all_scenarios() {
            kShared});
       add({"Clear", ring, wrapped, {clear(), append(20, 2)}, kShared});
       add({"Resize", ring, wrapped, {resize(5)}});
+      add({"ExtendFrom", ring, wrapped, {extend_from({2, 3, 5, 8})}, kShared});
+      add({"AddKeys", ring, wrapped, {add_keys()}});
+      add({"DropKey", ring_with_added_keys, wrapped, {drop_key(Added::at_root)}});
     }
     // Ids 0 and 1 were overwritten, and nothing that the killed process did was flushed.
     add({"Recovery",
@@ -88,6 +95,12 @@ inline std::vector<Scenario> all_scenarios() {
     add({"SaveOver", ring_then({open(), save(), close()}), wrapped, {save()}});
     add({"SnapshotOver", ring_then({open(), snapshot(), close()}), wrapped, {snapshot()}});
     add({"Resize", ring, wrapped, {resize(5)}});
+    add({"RenameKey",
+         ring_with_added_keys,
+         wrapped,
+         {rename_key(Added::at_root)},
+         {},
+         kEncodedBytes});
     add({"Replace", ring, {}, {open(Mode::replace, 4)}});
   }
   return all;

@@ -56,6 +56,21 @@ def test_it_reads_the_same_store_as_this_release_writes_it(name, path):
     assert store.manifest == spec_reader.Store(GOLDEN / name).manifest
 
 
+def test_it_reads_an_edited_store_and_a_merged_one(tmp_path):
+    WRITERS["encoded"](tmp_path / "edited")
+    with tdstore.open(tmp_path / "edited", "r+") as edited:
+        edited.add_key("added", {"text": "the same in each row", "number": 1.5})
+        edited.rename_key("pixels", ("added", "pixels"))
+        edited.drop_key("number")
+        with tdstore.open(tmp_path / "merged", "x") as merged:
+            merged.extend_from(edited)
+    for name in ("edited", "merged"):
+        found = spec_reader.Store(tmp_path / name)
+        assert not any(map(found.faults, found.ids))
+        with tdstore.open(tmp_path / name) as store:
+            assert found.contents() == contents_of(store)
+
+
 def test_it_reads_saves_and_weights(tmp_path):
     for name in ("save", "params"):
         WRITERS[name](tmp_path / name)

@@ -18,7 +18,9 @@ Operation Chooser::any(const Model& now) {
   if (percent < 4 && size > 0) return op::assign(random_.between(-size, size - 1), new_values(1));
   if (percent < 22 && now.head > 0) return update(now);
   if (percent < 27 && now.head > 0) return op::allocate(batch_size(now));
-  if (percent < 58) return append(now);
+  if (percent < 32 && size > 0) return extend_from(now);
+  if (percent < 55) return append(now);
+  if (percent < 61 && now.head > 0) return edit_keys(now);
   if (percent < 75) return op::flush();
   if (percent < 84) return op::close();
   if (percent < 88) return op::clear();
@@ -42,6 +44,18 @@ Operation Chooser::update(const Model& now) {
   Values ids(random_.between(1, 6));
   for (int64_t& id : ids) id = random_.between(lowest, now.head - 1);
   return op::update(ids, new_values(std::ssize(ids)));
+}
+
+Operation Chooser::extend_from(const Model& now) {
+  Values ids{random_.between(now.tail(), now.head - 1)};
+  for (int64_t id = 0; (id = ids.back() + random_.between(1, 2)) < now.head && !random_.one_in(8);)
+    ids.push_back(id);
+  return op::extend_from(ids);
+}
+
+Operation Chooser::edit_keys(const Model& now) {
+  if (now.added == Added::nowhere) return op::add_keys();
+  return random_.one_in(2) ? op::drop_key(now.added) : op::rename_key(now.added);
 }
 
 int64_t Chooser::batch_size(const Model& now) {

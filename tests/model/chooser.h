@@ -21,6 +21,8 @@ class Chooser {
   Operation update(const Model& now);  // there must have been a row
 
  private:
+  Operation extend_from(const Model& now);  // there must be a live row
+  Operation edit_keys(const Model& now);
   int64_t batch_size(const Model& now);
   // The first of `count` values that no other write has.
   int64_t new_values(int64_t count);

@@ -20,6 +20,20 @@ Values int64_column(const core::Batch& batch, std::string_view name) {
   return {first, first + batch.rows};
 }
 
+// A row that was allocated after the key was added has no remark, even once it is updated.
+void check_remarks(const core::Batch& batch) {
+  const auto found = std::ranges::find(*batch.schema, kRemarkKey, &core::Entry::name);
+  if (found == batch.schema->end()) return;
+  const size_t at = found - batch.schema->begin();
+  const auto* text = reinterpret_cast<const char*>(batch.columns[at].get());
+  for (int64_t row = 0; row < batch.rows; ++row) {
+    const std::string_view remark(text,
+                                  reinterpret_cast<const int64_t*>(batch.sizes[at].get())[row]);
+    require(remark == kRemark || remark.empty(), "torn row: the added text is '{}'", remark);
+    text += remark.size();
+  }
+}
+
 int64_t read_value(const core::Batch& batch, int64_t index) {
   core::Batch row{batch.schema, 1, batch.columns};
   bool is_zeros = true;
@@ -29,7 +43,8 @@ int64_t read_value(const core::Batch& batch, int64_t index) {
     const int64_t width = dtype_size(entry.dtype) * (entry.shape.empty() ? 1 : entry.shape[0]);
     std::byte* bytes = batch.columns[i].get() + index * width;
     row.columns[i] = core::Bytes(batch.columns[i], bytes);
-    is_zeros &= std::all_of(bytes, bytes + width, [](std::byte b) { return b == std::byte{0}; });
+    if (entry.name != kExtraKey)
+      is_zeros &= std::all_of(bytes, bytes + width, [](std::byte b) { return b == std::byte{0}; });
   }
   if (is_zeros) return kZeros;
   for (const int64_t extra : int64_column(row, kExtraKey))
@@ -64,9 +79,10 @@ void Model::drop_before(int64_t id) {
 
 std::string Model::text() const {
   constexpr std::array kKinds{"nothing", "save", "store"};
+  constexpr std::array kAdded{"", ", added keys", ", added keys under next"};
   return fmt::format("<{}, capacity {}, ids [{}, {}), values {}, attrs {}{}>",
                      kKinds[static_cast<size_t>(kind)], capacity.value_or(-1), tail(), head, values,
-                     attrs, has_extra_key ? ", added key" : "");
+                     attrs, kAdded[static_cast<size_t>(added)]);
 }
 
 void require_same(const Model& seen, const Model& expected, std::string_view who) {
@@ -77,15 +93,19 @@ void require_verified(const VerifyReport& report) {
   if (!report.ok()) require(false, "verify says: {}", report.problems.front().message);
 }
 
-bool has_extra_key(const core::Store& store) {
+Added added_keys_of(const core::Store& store) {
   const auto schema = store.schema();
-  return schema && std::ranges::count(*schema, kExtraKey, &core::Entry::name) > 0;
+  if (!schema) return Added::nowhere;
+  const auto found = std::ranges::find(*schema, kAddedGroup, &core::Entry::name);
+  if (found == schema->end()) return Added::nowhere;
+  return found->parent == 0 ? Added::at_root : Added::under_next;
 }
 
 Values read_values(const core::Batch& batch) {
-  EncodedKeys::check(batch);
+  if (!int64_column(batch, "origin").empty()) EncodedKeys::check(batch);
   Values values(batch.rows);
   for (int64_t i = 0; i < batch.rows; ++i) values[i] = read_value(batch, i);
+  check_remarks(batch);
   return values;
 }
 
@@ -95,7 +115,7 @@ Model observe(const core::Store& store) {
              .head = store.write_count(),
              .values = store.schema() ? read_values(store.slice({})) : Values(),
              .attrs = store.attrs(),
-             .has_extra_key = has_extra_key(store)};
+             .added = added_keys_of(store)};
   require(store.ids() == IdRange{seen.tail(), seen.head}, "the rows do not match their ids");
   return seen;
 }

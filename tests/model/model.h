@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tdstore/core/store.h"
@@ -15,9 +16,15 @@ using Values = std::vector<int64_t>;
 
 // The value of a row of zeros. Written rows have values above it.
 inline constexpr int64_t kZeros = 0;
-// The key that add_keys() adds, and what every row has in it.
+// The group that add_keys() adds, its two keys, and what every written row has in them.
+inline constexpr const char* kAddedGroup = "added";
 inline constexpr const char* kExtraKey = "extra";
 inline constexpr int64_t kExtraValue = 7;
+inline constexpr const char* kRemarkKey = "remark";
+inline constexpr std::string_view kRemark = "sadded later";  // after the tag of a text
+
+// Where that group is. Under "next" it comes before the encoded keys, whose numbers then change.
+enum class Added : uint8_t { nowhere, at_root, under_next };
 
 struct Model {
   enum class Kind : uint8_t { nothing, save, store };
@@ -39,13 +46,13 @@ struct Model {
   int64_t head = 0;
   Values values{};  // oldest first
   Attrs attrs{};
-  bool has_extra_key = false;
+  Added added = Added::nowhere;
 };
 
 void require_same(const Model& seen, const Model& expected, std::string_view who);
 void require_verified(const VerifyReport& report);
 
-bool has_extra_key(const core::Store& store);
+Added added_keys_of(const core::Store& store);
 
 // These throw std::logic_error for a torn row.
 Values read_values(const core::Batch& batch);

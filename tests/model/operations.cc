@@ -2,17 +2,61 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace tdstore::testing::op {
 namespace {
 
 using core::Field;
 
-// `extra` holds kExtraValue for each row.
-std::vector<Field> with_extra_key(const core::Store& store, std::vector<Field> fields,
-                                  std::span<const int64_t> shape, const int64_t* extra) {
-  if (has_extra_key(store))
-    fields.push_back({kExtraKey, 0, Field::Kind::tensor, DType::int64, shape, extra});
-  return fields;
+// Rows of the keys that add_keys() adds.
+class AddedRows {
+ public:
+  // Without a count, it is one row with no leading dimension.
+  explicit AddedRows(std::optional<int64_t> count = {})
+      : shape_(count ? Shape{*count} : Shape()),
+        extras_(count.value_or(1), kExtraValue),
+        sizes_(extras_.size(), kRemark.size()) {
+    for (size_t i = 0; i < extras_.size(); ++i) remarks_ += kRemark;
+  }
+
+  std::vector<Field> join(std::vector<Field> fields, Added place) const {
+    if (place == Added::nowhere) return fields;
+    const auto group = static_cast<int32_t>(fields.size());
+    const auto parent = static_cast<int32_t>(
+        place == Added::at_root ? 0
+                                : std::ranges::find(fields, "next", &Field::name) - fields.begin());
+    fields.push_back({kAddedGroup, parent, Field::Kind::plain_group});
+    fields.push_back({kExtraKey, group, Field::Kind::tensor, DType::int64, shape_, extras_.data()});
+    fields.push_back({kRemarkKey, group, Field::Kind::values, DType::uint8, shape_, remarks_.data(),
+                      "", sizes_.data(), 1});
+    return fields;
+  }
+  // Without the text, which cannot be updated.
+  std::vector<Field> join_update(std::vector<Field> fields, Added place) const {
+    fields = join(std::move(fields), place);
+    if (place != Added::nowhere) fields.pop_back();
+    return fields;
+  }
+
+ private:
+  Shape shape_;
+  Values extras_;
+  Values sizes_;
+  std::string remarks_;
+};
+
+Key key_of_group(Added place) {
+  return place == Added::at_root ? Key(kAddedGroup) : Key{"next", kAddedGroup};
+}
+
+Operation edit_keys(std::string name, std::function<void(Workspace&)> act, Added result) {
+  return {.name = std::move(name),
+          .act = std::move(act),
+          .expect = [=](Models& models) { models.store.added = result; },
+          .flushes = true,
+          .replaces_folder = true,
+          .calls = 130};
 }
 
 }  // namespace
@@ -38,7 +82,7 @@ Operation close() {
 Operation add(int64_t value) {
   const auto act = [=](Workspace& space) {
     const TestRows rows({value}, space.wide_bytes);
-    space.handle->add(with_extra_key(*space.handle, rows.row(), {}, &kExtraValue));
+    space.handle->add(AddedRows().join(rows.row(), added_keys_of(*space.handle)));
   };
   return {.name = "add",
           .act = act,
@@ -50,8 +94,7 @@ Operation append(int64_t first, int64_t count) {
   const Values values = count_from(first, count);
   const auto act = [=](Workspace& space) {
     const TestRows rows(values, space.wide_bytes);
-    const Values extra(count, kExtraValue);
-    space.handle->extend(with_extra_key(*space.handle, rows.batch(), {&count, 1}, extra.data()));
+    space.handle->extend(AddedRows(count).join(rows.batch(), added_keys_of(*space.handle)));
   };
   return {.name = fmt::format("append {}", count),
           .act = act,
@@ -62,8 +105,10 @@ Operation append(int64_t first, int64_t count) {
 Operation update(const Values& ids, int64_t first) {
   const Values values = count_from(first, std::ssize(ids));
   const auto act = [=](Workspace& space) {
-    const std::vector<bool> was_live =
-        space.handle->update(ids, TestRows(values, space.wide_bytes).batch_update());
+    const TestRows rows(values, space.wide_bytes);
+    // Its one number serves every row.
+    const std::vector<bool> was_live = space.handle->update(
+        ids, AddedRows().join_update(rows.batch_update(), added_keys_of(*space.handle)));
     for (size_t i = 0; i < ids.size(); ++i) {
       require(was_live.at(i) == space.models.store.is_live(ids[i]),
               "update is wrong about whether row {} was live", ids[i]);
@@ -78,7 +123,9 @@ Operation update(const Values& ids, int64_t first) {
 
 Operation assign(int64_t position, int64_t first) {
   const auto act = [=](Workspace& space) {
-    space.handle->assign(position, TestRows({first}, space.wide_bytes).row_update());
+    const TestRows rows({first}, space.wide_bytes);
+    space.handle->assign(position,
+                         AddedRows().join_update(rows.row_update(), added_keys_of(*space.handle)));
   };
   const auto expect = [=](Models& models) {
     Model& store = models.store;
@@ -137,16 +184,34 @@ Operation resize(std::optional<int64_t> capacity) {
 
 Operation add_keys() {
   const auto act = [](Workspace& space) {
-    space.handle->add_keys(
-        std::vector<Field>{{.kind = Field::Kind::plain_group},
-                           {.name = kExtraKey, .dtype = DType::int64, .data = &kExtraValue}});
+    space.handle->add_keys(AddedRows().join({{.kind = Field::Kind::plain_group}}, Added::at_root));
   };
-  return {.name = "add_keys",
-          .act = act,
-          .expect = [](Models& models) { models.store.has_extra_key = true; },
-          .flushes = true,
-          .replaces_folder = true,
-          .calls = 130};
+  return edit_keys("add_keys", act, Added::at_root);
+}
+
+Operation drop_key(Added place) {
+  const auto act = [=](Workspace& space) { space.handle->drop_key(key_of_group(place)); };
+  return edit_keys("drop_key", act, Added::nowhere);
+}
+
+Operation rename_key(Added from) {
+  const Added to = from == Added::at_root ? Added::under_next : Added::at_root;
+  const auto act = [=](Workspace& space) {
+    space.handle->rename_key(key_of_group(from), key_of_group(to));
+  };
+  return edit_keys("rename_key", act, to);
+}
+
+Operation extend_from(const Values& ids) {
+  const auto expect = [=](Models& models) {
+    Values values;
+    for (const int64_t id : ids) values.push_back(models.store.at(id));
+    models.store.append(values);
+  };
+  return {.name = fmt::format("extend_from {}", ids),
+          .act = [=](Workspace& space) { space.handle->extend_from(*space.handle, ids); },
+          .expect = expect,
+          .writes_rows = true};
 }
 
 Operation snapshot() {

@@ -21,6 +21,11 @@ Operation clear(bool schema = false);
 Operation set_attr(const std::string& name, int64_t value);
 Operation resize(std::optional<int64_t> capacity);
 Operation add_keys();
+// These take the place that the added keys have now. Renaming moves them to the other one.
+Operation drop_key(Added place);
+Operation rename_key(Added from);
+// Copies live rows of the store to its own end. They must be near enough to make one chunk.
+Operation extend_from(const Values& ids);
 Operation snapshot();
 Operation save();
 

@@ -71,7 +71,8 @@ Model Promises::check_after_power_loss(const core::Store& store) const {
 
   // The rows of one moment have values that their ids had, and all or none of each update.
   const auto has_the_rows = [&](const Model& model) {
-    return model.capacity == found.capacity && model.has_rows_of(found);
+    return model.capacity == found.capacity && model.added == found.added &&
+           model.has_rows_of(found);
   };
   require_that(std::ranges::any_of(since_flush_, has_the_rows),
                "the store never held these rows together since its last flush");

@@ -6,6 +6,10 @@ namespace tdstore::testing {
 
 int Hook::before(os::Call call, std::string_view subject, int /*descriptor*/) {
   if (const int error = on_call ? on_call(call, subject) : 0) return error;
+  // Only a hard link is made from a file that exists, outside a draft's own folder.
+  if (refuses_links && call == os::Call::create && subject.find(".tdstore-tmp") == subject.npos &&
+      std::filesystem::exists(subject))
+    return EPERM;
   // Only an exchange renames onto a folder that exists.
   const bool is_refused =
       refuses_exchange && call == os::Call::rename && std::filesystem::is_directory(subject);

@@ -34,6 +34,7 @@ class Hook : public os::Faults {
   std::function<int(os::Call, std::string_view subject)> on_call;
   bool has_rebooted = false;
   bool refuses_exchange = false;
+  bool refuses_links = false;
 };
 
 struct Models {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "format/store_files.h"
 #include "tests/support/require.h"
 
 namespace tdstore::testing {
@@ -114,7 +115,8 @@ void write_image(const Image& image, const Path& folder) {
 // Stays open, so that its number is not reused.
 struct Disk::Inode {
   Inode(int directory, const char* name)
-      : descriptor(::openat(directory, name, O_RDONLY | O_CLOEXEC)) {
+      : descriptor(::openat(directory, name, O_RDONLY | O_CLOEXEC)),
+        is_row_log(std::string_view(name) == format::kRowLogFile) {
     if (S_ISDIR(status_of(descriptor, "").st_mode)) return;
     mapping = ::mmap(nullptr, kLargestFileBytes, PROT_READ, MAP_SHARED, descriptor, 0);
     require(mapping != MAP_FAILED, "cannot map '{}'", name);
@@ -129,6 +131,8 @@ struct Disk::Inode {
   bool is_directory() const { return mapping == nullptr; }
 
   int descriptor;
+  // That file is large and is only run-time state, so the disk follows just its first sectors.
+  bool is_row_log;
   void* mapping = nullptr;
   bool is_unlinked = false;
   Versions versions;
@@ -178,7 +182,8 @@ void Disk::look(bool at_directories) {
   for (const auto& [number, inode] : inodes_) {
     if (inode->is_directory() || inode->is_unlinked) continue;
     const struct stat status = status_of(inode->descriptor, "");
-    const auto bytes = static_cast<size_t>(status.st_size);
+    const size_t bytes =
+        std::min<size_t>(status.st_size, inode->is_row_log ? 8 * kSectorBytes : SIZE_MAX);
     require(bytes <= kLargestFileBytes, "a file is too large for the simulated disk");
     inode->versions.see({static_cast<const char*>(inode->mapping), bytes});
     inode->is_unlinked = status.st_nlink == 0;

@@ -3,13 +3,12 @@
 import os
 import random
 import signal
-import time
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
-from helpers import FORK, flip_bit, running
+from helpers import flip_bit, running
 from tensordict import TensorDict
 
 import tdstore
@@ -188,7 +187,7 @@ def test_a_copy_never_encodes_a_piece_again(make, tmp_path, how):
     source = make(compress=["image"])
     source.add({"image": np.full(100, 7, np.uint8)})
     # A zstd frame of two run-length blocks, each of 50 sevens.
-    frame = bytes.fromhex("28b52ffd2064" "920100" "07" "930100" "07")
+    frame = bytes.fromhex("28b52ffd20649201000793010007")
     folder = source.path / ".tdstore"
     assert segment_bytes(source) != frame
     with open(folder / "segment.0", "r+b") as segment:
@@ -328,21 +327,20 @@ def test_a_kill_leaves_the_first_rows_with_their_episodes_cut_short(make):
     source, dest = make(), make()
     for number in range(0, 2000, 4):
         source.extend_streams(wide_steps(number))
-    has_stopped = FORK.Event()
 
     def copy():
         def stop_once_rows_are_there(*_):
             if dest.write_count > 0:
-                has_stopped.set()
-                time.sleep(120)
+                signal.raise_signal(signal.SIGSTOP)
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
 
         signal.signal(signal.SIGALRM, stop_once_rows_are_there)
-        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
-        while True:
+        stop_once_rows_are_there()
+        for _ in range(20):
             dest.extend_from(source)
 
-    with running(copy, (), succeed=False):
-        assert has_stopped.wait(60)
+    with running(copy, (), succeed=False) as (copier,):
+        assert os.WIFSTOPPED(os.waitpid(copier.pid, os.WUNTRACED)[1])
         is_midway = len(dest) % 200 != 0
         assert (dest.episodes[-1].ended_by is None) == is_midway
     assert dest[:]["number"].tolist() == [number % 2000 for number in range(len(dest))]

@@ -151,7 +151,9 @@ def test_episodes_outlive_the_key_that_ended_them(path):
 
 
 def test_encoded_keys_keep_their_encodings_under_new_names(path):
-    with create(path, capacity=64, dedup=["obs"], frame_stack={"obs": 2}, compress=["obs"]) as store:
+    with create(
+        path, capacity=64, dedup=["obs"], frame_stack={"obs": 2}, compress=["obs"]
+    ) as store:
         store.extend(pixels(0, 50))
         segments = {file.stat().st_ino for file in path.glob(".tdstore/segment.*")}
         store.drop_key("number")

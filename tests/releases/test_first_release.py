@@ -13,6 +13,8 @@ import pytest
 from first_release import first_peer
 from helpers import files_of
 
+import tdstore
+
 # Rows that are written through a mapping, with pwrite, and with keys of every encoded kind.
 WIDTHS = {"mapped": 300, "pwrite": 4200, "encoded": 41}
 CREATE = {"ring": "x 8", "growing": "x", "temporary": "temporary 8"}
@@ -151,6 +153,23 @@ def test_a_killed_writer_of_the_first_release_loses_nothing(first, current, kind
     store = killed_store(first, kind, path)
     closed = assert_carries_on(current, store, after_life(kind))
     assert_carries_on(first, store, closed)
+
+
+def test_the_first_release_opens_an_edited_store_and_a_merged_one(first, kind, variant, tmp_path):
+    path = killed_store(first, kind, tmp_path / "edited")
+    with tdstore.open(path, "r+") as store:
+        store.add_key(("next", "note"), "text" if variant[1] == "encoded" else 1.0)
+        store.rename_key("wide", ("next", "wide"))
+    assert first.read(path) == after_life(kind)
+    with tdstore.open(path, "r+") as store, tdstore.open(tmp_path / "merged", "x") as merged:
+        store.drop_key(("next", "note"))
+        store.rename_key(("next", "wide"), "wide")
+        merged.extend_from(store)
+    assert_carries_on(first, path, after_life(kind))
+    copy, original = first.read(tmp_path / "merged"), after_life(kind)
+    tail = original["ids"][0]
+    assert (copy["values"], copy["priorities"]) == (original["values"], original["priorities"])
+    assert copy["episodes"] == sorted([row - tail for row in rows] for rows in original["episodes"])
 
 
 @in_some_stores
