@@ -162,11 +162,13 @@ class LinkedDraft {
     }
   }
 
-  // The sync also makes the file's count of names durable. Without hard links, this copies.
+  // Without hard links, this copies. It does so without locks too, because a reader may then still
+  // be on the old store, and must not see later writes. The sync makes the count of names durable.
   void share(const std::string& old_path, const std::string& path) const {
     os::check_interrupt();
     const os::File old = home_.root.open_file(old_path);
-    if (os::link_file(home_.root, old_path, root_, path)) {
+    if (session_.ring().commit_file().locks().works() &&
+        os::link_file(home_.root, old_path, root_, path)) {
       sync(old);
       return;
     }
