@@ -1,6 +1,8 @@
 """Imports of stores, of subsets and of several sources, and exports of subsets."""
 
 import resource
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -268,3 +270,25 @@ def test_an_export_of_a_subset_starts_again_if_its_rows_are_evicted(tmp_path):
         late = store.subset(where=[("x", "not in", [0, 10, 11])])
         tdstore.export_data(late, tmp_path / "out.npz", progress=lap)
     assert np.load(tmp_path / "out.npz")["x"].tolist() == list(range(12, 20))
+
+
+LEAVER = """
+import sys, threading, tdstore
+store = tdstore.open(sys.argv[1], output="numpy")
+reached = threading.Event()
+
+def stay(done, total):
+    reached.set()
+    threading.Event().wait()
+
+sources = [store.subset(newest=2), store]
+options = {"args": (sources, sys.argv[2]), "kwargs": {"progress": stay}, "daemon": True}
+threading.Thread(target=tdstore.import_data, **options).start()
+reached.wait()
+"""
+
+
+def test_an_exit_does_not_wait_for_a_daemon_thread_that_imports_a_store(tmp_path):
+    source = make_store(tmp_path / "a", steps(0, 3))
+    subprocess.run([sys.executable, "-c", LEAVER, source, tmp_path / "b"], check=True, timeout=60)
+    assert not (tmp_path / "b").exists()

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
+
 #include "store/convert/destination.h"
 #include "store/convert/formats.h"
 #include "store/os/waiting.h"
@@ -46,6 +48,12 @@ class ConvertRequest {
   nb::handle request_;
 };
 
+// Null for a path.
+Store* store_of(nb::handle source) {
+  if (nb::isinstance<SubsetObject>(source)) return &nb::cast<const SubsetObject&>(source).store();
+  return nb::isinstance<Store>(source) ? &nb::cast<Store&>(source) : nullptr;
+}
+
 // From a path, a native store or a native subset.
 DataSource to_source(nb::handle given) {
   if (nb::isinstance<SubsetObject>(given)) {
@@ -55,6 +63,18 @@ DataSource to_source(nb::handle given) {
   if (!nb::isinstance<Store>(given)) return nb::cast<Path>(given);
   return nb::cast<Store&>(given).call(
       [](const core::Store& store) { return DataSource(core::Subset(store)); });
+}
+
+// An import calls `progress` in the middle of a call on its source, so each open store among the
+// sources must know that an exit may leave that call for good.
+ConvertReport call_with_stores(std::span<Store* const> stores,
+                               const std::function<ConvertReport()>& work) {
+  if (stores.empty()) return call_engine(work);
+  return stores[0]->call_with_callbacks([&](core::Store& /*store*/) {
+    ConvertReport report;
+    with_gil([&] { report = call_with_stores(stores.subspan(1), work); });
+    return report;
+  });
 }
 
 nb::tuple conversion_result(const ConvertReport& report) {
@@ -69,7 +89,13 @@ void bind_conversions(nb::module_& module) {
   module.def("import_data", [](nb::handle given_sources, const Path& path, nb::handle given,
                                nb::handle store_options) {
     std::vector<DataSource> sources;
-    for (const nb::handle source : given_sources) sources.push_back(to_source(source));
+    std::vector<Store*> stores;
+    for (const nb::handle source : given_sources) {
+      sources.push_back(to_source(source));
+      if (Store* store = store_of(source);
+          store != nullptr && std::ranges::count(stores, store) == 0)
+        stores.push_back(store);
+    }
     const ConvertRequest request(given);
     auto options = request.common<ImportOptions>();
     options.store = to_options(store_options);
@@ -77,7 +103,8 @@ void bind_conversions(nb::module_& module) {
       const Keys keys = to_keys(pair);
       options.rename[keys.at(0)] = keys.at(1);
     }
-    return conversion_result(call_engine([&] { return import_data(sources, path, options); }));
+    return conversion_result(
+        call_with_stores(stores, [&] { return import_data(sources, path, options); }));
   });
 
   module.def("export_data", [](nb::handle given_source, const Path& path, nb::handle given) {
