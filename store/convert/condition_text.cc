@@ -60,9 +60,10 @@ class ConditionParser {
     if (!rest_.empty()) refuse_more();
     const bool is_text = holds_text(key);
     std::vector<Operand> operands;
-    for (Word& word : words) {
+    operands.reserve(words.size());
+    for (const Word& word : words) {
       const auto number = is_text || word.is_quoted ? std::nullopt : number_or_bool(word.text);
-      operands.push_back(number ? *number : Operand(std::move(word.text)));
+      operands.push_back(number.value_or(word.text));
     }
     Condition condition(std::move(key), std::move(comparison), std::move(operands));
     core::check_condition(condition);
