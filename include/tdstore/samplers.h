@@ -6,6 +6,7 @@
 
 #include "tdstore/core/sampler.h"
 #include "tdstore/store.h"
+#include "tdstore/subset.h"
 
 namespace tdstore {
 
@@ -53,6 +54,9 @@ class Sampler {
   template <class Kind>
   Sampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
       : engine_(store.engine_, size, kind, options), batch_size_(size) {}
+  template <class Kind>
+  Sampler(const Subset& subset, int64_t size, const Kind& kind, const SamplerOptions& options)
+      : engine_(subset.engine(), size, kind, options), batch_size_(size) {}
 
  private:
   friend class Prefetcher;
@@ -69,9 +73,10 @@ class WeightedSampler : public Sampler {
   void set_beta(double beta) { engine_.set_beta(beta); }  // to anneal it
 
  protected:
-  template <class Kind>
-  WeightedSampler(const Store& store, int64_t size, const Kind& kind, const SamplerOptions& options)
-      : Sampler(store, size, kind, options), alpha_(kind.alpha) {}
+  template <class Source, class Kind>
+  WeightedSampler(const Source& source, int64_t size, const Kind& kind,
+                  const SamplerOptions& options)
+      : Sampler(source, size, kind, options), alpha_(kind.alpha) {}
 
  private:
   double alpha_;
@@ -79,23 +84,36 @@ class WeightedSampler : public Sampler {
 
 // Each takes the options of its kind, and then those of every sampler:
 //   UniformSampler(store, 256, {.replacement = false}, {.seed = 0})
+//   UniformSampler(store, 64, {.windows = {{"image", {-1, 0}}}, .future = Future{{"image"}}})
+//
+// With a subset in place of the store, only its rows are drawn. Their windows, goals and slices may
+// reach other rows of the episode.
 
 struct UniformSampler : Sampler {
   UniformSampler(const Store& store, int64_t batch_size, const UniformOptions& uniform = {},
                  const SamplerOptions& options = {})
       : Sampler(store, batch_size, uniform, options) {}
+  UniformSampler(const Subset& subset, int64_t batch_size, const UniformOptions& uniform = {},
+                 const SamplerOptions& options = {})
+      : Sampler(subset, batch_size, uniform, options) {}
 };
 
 struct PrioritizedSampler : WeightedSampler {
   PrioritizedSampler(const Store& store, int64_t batch_size,
                      const PrioritizedOptions& prioritized = {}, const SamplerOptions& options = {})
       : WeightedSampler(store, batch_size, prioritized, options) {}
+  PrioritizedSampler(const Subset& subset, int64_t batch_size,
+                     const PrioritizedOptions& prioritized = {}, const SamplerOptions& options = {})
+      : WeightedSampler(subset, batch_size, prioritized, options) {}
 };
 
 struct SliceSampler : WeightedSampler {
   SliceSampler(const Store& store, int64_t num_slices, const SliceOptions& slices,
                const SamplerOptions& options = {})
       : WeightedSampler(store, num_slices, slices, options) {}
+  SliceSampler(const Subset& subset, int64_t num_slices, const SliceOptions& slices,
+               const SamplerOptions& options = {})
+      : WeightedSampler(subset, num_slices, slices, options) {}
 };
 
 }  // namespace tdstore

@@ -51,7 +51,7 @@ int64_t StepFinder::row_near(const EpisodeRecord& episode, Waypoint guess, int64
     if (link.episode != episode.id || past < 0) continue;
     if (past > kLongestWalk) break;
     // A row that is being overwritten can pass for any step. The result is then no newer than it.
-    return past == 0 ? id : trail_.behind(id, past);
+    if (const int64_t row = past == 0 ? id : trail_.behind(id, past); row != kNoRow) return row;
   }
   return row_of(episode, guess.step);
 }
@@ -68,10 +68,14 @@ Reached StepFinder::from_catalogue(int64_t id, int64_t offset) {
   if (row != kNoRow) return {row, step - from};
   // A link on the way has just been overwritten. The window's oldest row tells the caller so.
   const int64_t oldest = trail_.window().tail;
-  if (!trail_.reading().is_whole(oldest)) return {oldest, step - from};
+  if (trail_.reading().is_whole(oldest)) fail_damaged(id);
+  return {oldest, step - from};
+}
+
+void StepFinder::fail_damaged(int64_t id) const {
   fail<CorruptError>(
-      "a link of episode {} of {} is damaged; `tdstore recover` saves the whole rows", link.episode,
-      trail_.ring().home().name());
+      "a link in the episode of row {} of {} is damaged; `tdstore recover` saves the whole rows",
+      id, trail_.ring().home().name());
 }
 
 Reached StepFinder::nearest(int64_t id, int64_t offset) {
@@ -153,6 +157,9 @@ void StepFinder::pick_ahead(std::span<const int64_t> ids,
     const Waypoint guess{search.step + found[i].steps, found[i].id};
     if (search.gap != 0 && !trail_.is_at(guess.id, search.episode_id, guess.step))
       found[i].id = row_near(*search.episode, guess, search.gap);
+    if (found[i].id == kNoRow && trail_.reading().is_whole(ids[i]) &&
+        later_->generation() == trail_.reading().generation())
+      fail_damaged(ids[i]);
   }
 }
 

@@ -41,6 +41,7 @@ class StepFinder {
   int64_t row_near(const EpisodeRecord& episode, Waypoint guess, int64_t gap) const;
   int64_t row_of(const EpisodeRecord& episode, int64_t step) const;
   Reached from_catalogue(int64_t id, int64_t offset);
+  [[noreturn]] void fail_damaged(int64_t id) const;
 
   Episodes& episodes_;
   Trail trail_;

@@ -23,10 +23,12 @@ void allocate_columns(const Selection& selection, Batch& batch, const Allocator&
 // Returns false if the read must start again.
 bool copy_lines(Session& session, const Reading& reading, Plan& plan, const Allocator& allocator) {
   const int64_t items = plan.batch.rows;
+  DecodedPieces decoded;
   for (const Plan::Line& line : plan.lines) {
     plan.batch.rows = std::ssize(line.ids);
     allocate_columns(*line.keys, plan.batch, allocator);
-    if (!line.ids.empty() && !session.copy(reading, *line.keys, line.ids, plan.batch)) return false;
+    if (!line.ids.empty() && !session.copy(reading, *line.keys, line.ids, plan.batch, &decoded))
+      return false;
   }
   plan.batch.rows = items;
   return true;

@@ -95,19 +95,4 @@ void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kep
   rows.count = std::ssize(kept);
 }
 
-Rows borrow_rows(const Batch& batch, const WholeTable& table, int64_t first, int64_t count) {
-  Rows rows{.count = count};
-  if (table.has_encoded) rows.sizes.resize(table.leaves.size());
-  for (const Selection::Leaf& leaf : table.leaves) {
-    int64_t skipped = first * leaf.dense_bytes();
-    if (const format::Coding* coding = leaf.coding; coding != nullptr && coding->rank > 0) {
-      const int64_t* sizes = as_sizes(batch.sizes[leaf.position]);
-      skipped = coding->bytes_of(sizes, first * coding->pieces);
-      rows.sizes[rows.columns.size()] = sizes + first * coding->pieces * coding->rank;
-    }
-    rows.columns.push_back(batch.columns[leaf.position].get() + skipped);
-  }
-  return rows;
-}
-
 }  // namespace tdstore::core

@@ -17,7 +17,4 @@ std::shared_ptr<const Schema> with_leading_shape(Schema schema, std::span<const 
 // Keeps the rows at these indices, which ascend.
 void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kept);
 
-// Borrows `count` rows of a batch of every key, from row `first`.
-Rows borrow_rows(const Batch& batch, const WholeTable& table, int64_t first, int64_t count);
-
 }  // namespace tdstore::core

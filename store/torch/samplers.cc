@@ -7,7 +7,7 @@ namespace tdstore {
 namespace {
 
 TensorDict batch_after_warnings(const core::Sampler& sampler, const core::Batch& batch) {
-  for (const std::string& message : sampler.take_warnings()) TORCH_WARN(message);
+  pass_on(sampler.take_warnings());
   return from_batch(batch);
 }
 

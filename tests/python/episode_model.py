@@ -15,6 +15,7 @@ class Episode:
     ids: list[int] = field(default_factory=list)  # of every step, evicted or not
     has_ended: bool = False
     lacks_start: bool = False
+    lost_its_writer: bool = False
 
 
 def frames_of(number):
@@ -95,7 +96,8 @@ class Model:
         self.writer.close()
         self.writer = tdstore.open(self.store.path, "r+", flush_interval=None, output="numpy")
         while self.open:
-            self.open.popitem()[1].has_ended = True
+            _, episode = self.open.popitem()
+            episode.has_ended = episode.lost_its_writer = True
 
     def update(self, count):
         ids = self.random.sample(self.live, min(count, len(self.live)))
@@ -139,6 +141,13 @@ class Model:
         if episode.ids[max(lowest, 0)] not in self.live or (lowest < 0 and episode.lacks_start):
             return False
         return highest < len(episode.ids) or episode.has_ended
+
+    def final_score(self, row):
+        """That of the last row of its episode, if a flag or a call has ended that."""
+        episode = self.episode_of[row]
+        if not episode.has_ended or episode.lost_its_writer:
+            return None
+        return self.scores[episode.ids[-1]]
 
     def later_steps(self, row):
         """The row itself, and then the rest of its episode."""

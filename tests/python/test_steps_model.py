@@ -28,7 +28,12 @@ SUBSETS = {
         lambda model: [row for row in model.live if model.scores[row] >= 2],
     ),
     "newest": ({"newest": 25}, lambda model: list(model.live)[-25:]),
+    "last_step": (
+        {"last_step": [("score", ">", 0)]},
+        lambda model: [row for row in model.live if model.final_score(row)],
+    ),
 }
+PROPER_SUBSETS = st.sampled_from(["where", "newest", "last_step"])
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +136,7 @@ def can_start(model, row, length, pad, complete_only, by):
 @given(
     SEEDS,
     st.sampled_from([None, 7, 60]),
-    st.sampled_from(["where", "newest"]),
+    PROPER_SUBSETS,
     st.sampled_from([None, 1, 3, 7]),
     st.fixed_dictionaries(
         {
@@ -161,7 +166,7 @@ def test_slices_start_at_every_member_that_can_start_one_and_at_no_other_row(
 
 
 @settings(max_examples=30)
-@given(SEEDS, st.sampled_from([None, 7, 60]), st.sampled_from(["where", "newest"]))
+@given(SEEDS, st.sampled_from([None, 7, 60]), PROPER_SUBSETS)
 def test_transitions_start_at_members_and_weights_count_members_alone(
     place, seed, capacity, subset
 ):

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import FIXTURES, FORK, contents, running
+from helpers import FIXTURES, FORK, contents, flip_bit, running
 from steps import assert_fits, steps, write_episodes
 from tensordict import TensorDict
 
@@ -180,6 +180,13 @@ def test_a_damaged_frame_is_reported_wherever_windows_repeat_it(path):
     segment.write_bytes(segment.read_bytes().replace(b"\x28\xb5\x2f\xfd", b"junk"))
     with pytest.raises(tdstore.CorruptError, match="image"):
         UniformSampler(tdstore.open(path), 50, windows={"image": [0, 1]}, future="image").sample()
+
+
+def test_a_damaged_link_is_reported_when_a_goal_needs_it(path, store):
+    everything(store, future=["obs"])  # the handle now has its list of episodes
+    flip_bit(next((path / ".tdstore").glob("links*")), 4 * 24 + 2)
+    with pytest.raises(tdstore.CorruptError, match="episode of row 4 "):
+        everything(store, future=["obs"])
 
 
 def read_start(file):

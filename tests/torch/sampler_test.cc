@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 #include <gtest/gtest.h>
 
+#include "tdstore/prefetch.h"
 #include "tdstore/samplers.h"
 
 namespace tdstore {
@@ -44,6 +45,58 @@ TEST(Samplers, AnEpochEndsAndTransitionsSpanSteps) {
   }
   EXPECT_EQ(seen, 18);
   EXPECT_EQ(sampler.batches_per_epoch(), 5);
+}
+
+TEST(Samplers, WindowsAndGoalsStayInTheEpisode) {
+  const Store store = two_episodes();
+  const UniformOptions options{.replacement = false,
+                               .shuffle = false,
+                               .windows = {{"step", {-1, 2}}},
+                               .future = Future{{{"next", "step"}}, 1.0}};
+  UniformSampler sampler(store, 18, options, {.future_key = "goal"});
+  const TensorDict batch = prefetch(sampler).next().value();
+  const at::Tensor step = at::arange(1, 10, at::kLong).repeat(2);
+  const at::Tensor wanted = step.unsqueeze(1).add(at::arange(-1, 3, 3, at::kLong));
+  EXPECT_TRUE(batch.get("step").equal(wanted.clamp(1, 9)));
+  EXPECT_TRUE(batch.get({"window_mask", "step"}).equal(wanted.eq(wanted.clamp(1, 9))));
+  EXPECT_TRUE(batch.get({"goal", "next", "step"}).eq(10).all().item<bool>());
+  EXPECT_TRUE(batch.get("steps_to_future").equal(step.neg().add(9)));
+  EXPECT_THROW(PrioritizedSampler(store, 1, {.n_step = NStep{}, .windows = options.windows}),
+               ArgumentError);
+}
+
+TEST(Steps, ShiftBroadcastsAndGetKeepsTheShape) {
+  const Store store = two_episodes();
+  const at::Tensor ids = at::arange(7, 11, 3, at::kLong);
+  const auto [later, mask] = store.shift(ids.unsqueeze(1), at::arange(3, at::kInt));
+  const TensorDict rows = store.get(later, {.keys = {"step"}, .keep_shape = true});
+  EXPECT_EQ(rows.batch_size(), (Shape{2, 3}));
+  EXPECT_TRUE(rows.get("step").equal(
+      at::arange(3, at::kLong).add(ids.remainder(9).unsqueeze(1)).add(1).clamp_max(9)));
+  EXPECT_EQ(mask.sum().item<int64_t>(), 5);
+  const auto [episode, step] = store.locate(later);
+  EXPECT_TRUE(episode.add(step).equal(later));
+  EXPECT_EQ(episode[1][2].item<int64_t>(), 9);
+  EXPECT_EQ(store.get(ids[0], {.keep_shape = true}).batch_size(), Shape());
+  // These calls are older than GetOptions.
+  EXPECT_EQ(store.get(ids, {}).batch_size(), Shape{2});
+  EXPECT_EQ(store.get(ids, {{"step"}}).size(), 1);
+}
+
+TEST(Samplers, EachKindDrawsFromASubset) {
+  const Store store = two_episodes();
+  const Subset late = store.subset({.where = {{"step", ">", 6}}});
+  const auto are_late = [](const at::Tensor& step) { return step.gt(6).all().item<bool>(); };
+  EXPECT_TRUE(are_late(UniformSampler(late, 50).sample().get("step")));
+  EXPECT_TRUE(are_late(PrioritizedSampler(late, 50).sample().get("step")));
+  EXPECT_TRUE(are_late(SliceSampler(late, 50, {.length = {2}}).sample().get("step")));
+
+  UniformSampler epochs(late, 4, {.replacement = false});
+  EXPECT_EQ(epochs.batches_per_epoch(), 2);
+  epochs.sample();
+  UniformSampler resumed(late, 4, {.replacement = false});
+  resumed.load_state_dict(epochs.state_dict());
+  EXPECT_TRUE(resumed.sample().get("index").equal(epochs.sample().get("index")));
 }
 
 TEST(DTypes, GoFromLibTorchToAStoreAndBack) {
