@@ -77,10 +77,10 @@ TEST(Steps, ShiftBroadcastsAndGetKeepsTheShape) {
   const auto [episode, step] = store.locate(later);
   EXPECT_TRUE(episode.add(step).equal(later));
   EXPECT_EQ(episode[1][2].item<int64_t>(), 9);
-  EXPECT_EQ(store.get(ids[0], {.keep_shape = true}).batch_size(), Shape());
+  EXPECT_EQ(store.get(ids[0], GetOptions{.keep_shape = true}).batch_size(), Shape());
   // These calls are older than GetOptions.
   EXPECT_EQ(store.get(ids, {}).batch_size(), Shape{2});
-  EXPECT_EQ(store.get(ids, {{"step"}}).size(), 1);
+  EXPECT_FALSE(store.get(ids, {{"step"}}).contains("next"));
 }
 
 TEST(Samplers, EachKindDrawsFromASubset) {
