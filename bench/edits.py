@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from measure import Call, compare, record, run, sized
@@ -69,8 +70,10 @@ def keys(folder: Path) -> None:
         record(f"{name} on a 600 MB store", times[name], REWRITING, times[REWRITING])
 
 
-def against_a_loop(title: str, source: tdstore.Store, batch_rows: int, **options: object) -> None:
-    """The loop reads and writes batches, and so loses the priorities and interleaved episodes."""
+def against_a_loop(
+    title: str, source: tdstore.Store, batch_rows: int, *, cost: bool = False, **options: Any
+) -> None:
+    """The loop checks no checksums, and loses the priorities and any interleaved episodes."""
     with tdstore.temporary(len(source), dir=source.path.parent, **options) as dest:
 
         def loop() -> None:
@@ -79,14 +82,14 @@ def against_a_loop(title: str, source: tdstore.Store, batch_rows: int, **options
 
         loop()
         contenders = {"tdstore": partial(dest.extend_from, source), "a loop of extend": loop}
-        compare(title, contenders, 5).record("a loop")
+        compare(title, contenders, 5).record("a loop", cost=cost)
 
 
 def copies(folder: Path) -> None:
     with tdstore.open(folder / "state", "x", flush_interval=None) as source:
         fill(source.extend, state_rows(10_000), STATE_ROWS)
         source.flush()
-        against_a_loop("extend_from, a million state rows", source, 10_000)
+        against_a_loop("extend_from, a million state rows", source, 10_000, cost=True)
 
     encodings = {"dedup": ["pixels"], "frame_stack": {"pixels": 4}, "compress": ["pixels"]}
     steps = sized(10_000, 100)

@@ -99,7 +99,11 @@ void check_agreement(Session& session, const StoreOptions& options) {
                         stored ? dtype_name(*stored) : "undeclared", dtype_name(dtype));
     }
   }
-  check_encodings_agree(options.encodings, session.home().manifest.encodings, session.home().path);
+  // A store that declared no encodings may have taken some from the source of extend_from().
+  const Encodings& kept = session.home().manifest.encodings;
+  if (options.encodings == Encodings() || kept != Encodings() || session.table() == nullptr ||
+      !has_encodings(*session.table()->schema(), options.encodings))
+    check_encodings_agree(options.encodings, kept, session.home().path);
   for (const Key& key : options.exclude) {
     if (!is_excluded(key, session.home().manifest))
       fail<SchemaError>("{} was not created to exclude {}; leave exclude out", path,

@@ -19,6 +19,8 @@ at::ScalarType scalar_type_of(DType dtype);
 
 class Subset;  // in tdstore/subset.h
 
+// Name the type, as in `get(ids, GetOptions{.keep_shape = true})`: GCC 12 takes bare braces for
+// keys.
 struct GetOptions {
   Keys keys{};
   bool keep_shape = false;  // makes the batch size the shape of the ids

@@ -94,6 +94,25 @@ void check_encodings_apply(const Schema& schema, const Encodings& encodings) {
   }
 }
 
+bool has_encodings(const Schema& schema, const Encodings& encodings) try {
+  check_encodings_apply(schema, encodings);
+  for (size_t i = 1; i < schema.size(); ++i) {
+    const Entry& entry = schema[i];
+    if (entry.is_group) continue;
+    const Key key = key_of(schema, i);
+    Entry declared = entry;
+    apply_encodings(key, encodings, declared);
+    const bool lacks_raggedness = is_declared_ragged(key, encodings) && !entry.is_variable() &&
+                                  entry.shape.size() > schema[entry.parent].shape.size();
+    if (lacks_raggedness || declared.frames != entry.frames || (declared.dedup && !entry.dedup) ||
+        (declared.compress && !entry.compress))
+      return false;
+  }
+  return true;
+} catch (const SchemaError&) {
+  return false;
+}
+
 void check_encodings_agree(const Encodings& asked, const Encodings& kept, const Path& path) {
   const auto check = [&](std::string_view option, const Key& key, bool agrees) {
     if (!agrees) {

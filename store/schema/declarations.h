@@ -18,6 +18,9 @@ void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry);
 // Throws SchemaError for a declared key that the schema lacks.
 void check_encodings_apply(const Schema& schema, const Encodings& encodings);
 
+// Whether the schema has the declared keys, and they are encoded at least as declared.
+bool has_encodings(const Schema& schema, const Encodings& encodings);
+
 // Throws SchemaError, naming the option, if `asked` has what `kept` does not.
 void check_encodings_agree(const Encodings& asked, const Encodings& kept, const Path& path);
 

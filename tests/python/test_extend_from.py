@@ -170,7 +170,7 @@ def test_no_window_or_transition_joins_steps_that_a_subset_parted(make):
     assert (np.diff(tdstore.SliceSampler(dest, 200, 5).sample()["number"]) == 1).all()
 
 
-def test_stored_bytes_are_copied_and_a_new_store_takes_the_encodings(make, tmp_path):
+def test_stored_bytes_are_copied_and_a_new_store_takes_the_encodings(make):
     source = make(**ENCODINGS)
     source.extend(steps(range(200)))
     dest = make()
@@ -178,6 +178,9 @@ def test_stored_bytes_are_copied_and_a_new_store_takes_the_encodings(make, tmp_p
     assert dest.schema == source.schema and numbers_of(dest) == list(range(200))
     assert segment_bytes(dest) == segment_bytes(source)
     assert len(segment_bytes(dest)) < 200 * 512 / 4
+    tdstore.open(dest.path, **ENCODINGS).close()
+    with pytest.raises(tdstore.SchemaError, match="frame_stack"):
+        tdstore.open(dest.path, frame_stack={"image": 1})
 
 
 @pytest.mark.parametrize("how", ["extend_from", "snapshot", "resize", "recover"])

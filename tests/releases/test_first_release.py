@@ -161,7 +161,13 @@ def test_the_first_release_opens_an_edited_store_and_a_merged_one(first, kind, v
         store.add_key(("next", "note"), "text" if variant[1] == "encoded" else 1.0)
         store.rename_key("wide", ("next", "wide"))
     assert first.read(path) == after_life(kind)
-    with tdstore.open(path, "r+") as store, tdstore.open(tmp_path / "merged", "x") as merged:
+    # The peer names these whenever it opens a store of that width.
+    encodings = {"ragged": ["tokens"], "frame_stack": {"frames": 2}, "compress": ["frames"]}
+    options = encodings if variant[1] == "encoded" else {}
+    with (
+        tdstore.open(path, "r+") as store,
+        tdstore.open(tmp_path / "merged", "x", **options) as merged,
+    ):
         store.drop_key(("next", "note"))
         store.rename_key(("next", "wide"), "wide")
         merged.extend_from(store)
