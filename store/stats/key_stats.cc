@@ -246,7 +246,8 @@ KeyStats::Figures KeyStats::figures(int64_t channel) const {
   if (is_sorted) std::ranges::sort(sample);
   const auto ranked = [&](int64_t rank) {
     for (const auto& [value, times] : counted) {
-      if ((rank -= times) < 0) return value;
+      if (rank < times) return value;
+      rank -= times;
     }
     if (!is_sorted) std::ranges::nth_element(sample, sample.begin() + rank);
     return sample[rank];

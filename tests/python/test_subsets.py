@@ -301,3 +301,16 @@ def test_a_batch_tests_only_the_rows_that_were_written(path):
         store.flush()
         assert set(subset.sample(200)["index"].tolist()) == {5, 6, 10_000}
         assert ids_where(store, "x", "==", 1) == [5, 6, 7, 10_000]
+
+
+def test_a_subset_outlasts_edits_of_the_keys(store):
+    store.extend({"x": np.arange(5), "y": np.arange(5)})
+    subset = store.subset(where=[("x", ">", 2)])
+    assert len(subset) == 2
+    store.add_key("z", 7)
+    assert subset[:]["z"].tolist() == [7, 7]
+    store.drop_key("x")
+    with pytest.raises(tdstore.MissingKeyError, match="x"):
+        len(subset)
+    store.rename_key("y", "x")
+    assert subset.ids.tolist() == [3, 4]
