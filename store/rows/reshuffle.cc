@@ -69,6 +69,11 @@ void replace_rows(Batch& batch, const std::map<int64_t, Batch>& items) {
   }
 }
 
+std::shared_ptr<const Schema> with_leading_shape(Schema schema, std::span<const int64_t> shape) {
+  for (Entry& entry : schema) entry.shape.insert(entry.shape.begin(), shape.begin(), shape.end());
+  return std::make_shared<Schema>(std::move(schema));
+}
+
 void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kept) {
   std::vector<GatherColumn> columns;
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
@@ -88,21 +93,6 @@ void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kep
   }
   gather(columns, kept);
   rows.count = std::ssize(kept);
-}
-
-Rows borrow_rows(const Batch& batch, const WholeTable& table, int64_t first, int64_t count) {
-  Rows rows{.count = count};
-  if (table.has_encoded) rows.sizes.resize(table.leaves.size());
-  for (const Selection::Leaf& leaf : table.leaves) {
-    int64_t skipped = first * leaf.dense_bytes();
-    if (const format::Coding* coding = leaf.coding; coding != nullptr && coding->rank > 0) {
-      const int64_t* sizes = as_sizes(batch.sizes[leaf.position]);
-      skipped = coding->bytes_of(sizes, first * coding->pieces);
-      rows.sizes[rows.columns.size()] = sizes + first * coding->pieces * coding->rank;
-    }
-    rows.columns.push_back(batch.columns[leaf.position].get() + skipped);
-  }
-  return rows;
 }
 
 }  // namespace tdstore::core

@@ -10,25 +10,26 @@ namespace {
 class PrioritizedPolicy : public Policy {
  public:
   PrioritizedPolicy(Session& session, const PrioritizedOptions& prioritized,
-                    const SamplerOptions& options)
-      : format_(session, options, prioritized.n_step, true),
-        masses_(prioritized.alpha, prioritized.eps) {}
+                    const SamplerOptions& options, Members* members)
+      : format_(session, options, prioritized),
+        masses_(prioritized.alpha, prioritized.eps, members) {}
 
   std::optional<Plan> plan(const Request& request) override {
-    masses_.follow(request.session, request.reading);
-    require_rows(request.session, request.reading.window());
+    const std::optional<Candidates> candidates = masses_.follow(request.session, request.reading);
+    if (!candidates) return std::nullopt;
+    candidates->require_some(request.session);
     masses_.require_some(request.session);
     RowPlanner rows(format_, request.session, request.reading, request.count);
     masses_.draw(request.draws, rows.ids);
-    if (rows.looks_ahead()) {
+    if (rows.can_refuse()) {
       for (const int64_t id : rows.ids) rows.prefetch(id);
       for (int64_t i = 0; i < request.count; ++i) {
         for (int64_t id = rows.ids[i]; !rows.choose(i, id);) {
-          if (!masses_.draw_another(request.draws, id)) rows.fail_no_future();
+          if (!masses_.draw_another(request.draws, id)) rows.fail_all_refused();
         }
       }
     }
-    std::optional<Plan> plan = rows.plan(request.count, request.allocator);
+    std::optional<Plan> plan = rows.plan(request.count, request.draws, request.allocator);
     if (!plan) return std::nullopt;
     const int64_t* chosen = plan->lines[0].ids.data();
     format_.layout.put<float>(
@@ -37,11 +38,7 @@ class PrioritizedPolicy : public Policy {
     return plan;
   }
 
-  Mass mass(Session& session) override {
-    Reading reading(session.ring());
-    masses_.follow(session, reading);
-    return masses_.total();
-  }
+  Mass mass(Session& session) override { return masses_.total(session); }
 
  private:
   RowFormat format_;
@@ -51,8 +48,8 @@ class PrioritizedPolicy : public Policy {
 }  // namespace
 
 std::unique_ptr<Policy> prioritized_policy(Session& session, const PrioritizedOptions& prioritized,
-                                           const SamplerOptions& options) {
-  return std::make_unique<PrioritizedPolicy>(session, prioritized, options);
+                                           const SamplerOptions& options, Members* members) {
+  return std::make_unique<PrioritizedPolicy>(session, prioritized, options, members);
 }
 
 }  // namespace tdstore::core

@@ -1,6 +1,7 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
 #include "store/encoded/padding.h"
+#include "store/rows/reshuffle.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
@@ -10,13 +11,16 @@ namespace {
 
 class SlicePolicy : public Policy {
  public:
-  SlicePolicy(Session& session, const SliceOptions& slices, const SamplerOptions& options)
+  SlicePolicy(Session& session, const SliceOptions& slices, const SamplerOptions& options,
+              Members* members)
       : layout_(session, options,
                 {.weight = slices.by == SliceBy::priority, .mask = can_have_padding(slices)}),
-        chooser_(slices, layout_.selection->row_bytes) {}
+        chooser_(slices, layout_.selection->row_bytes, members) {}
 
   std::optional<Plan> plan(const Request& request) override {
-    ChosenSlices chosen = chooser_.choose(request);
+    const std::optional<ChosenSlices> found = chooser_.choose(request);
+    if (!found) return std::nullopt;
+    const ChosenSlices& chosen = *found;
     const int64_t width = chosen.width;
     const int64_t rows = request.count * width;
     if (request.whole != nullptr && width != request.whole->schema->front().shape[0])
@@ -52,11 +56,8 @@ class SlicePolicy : public Policy {
  private:
   // A batch's row is a slice.
   const std::shared_ptr<const Schema>& schema_of(int64_t width) {
-    if (!schema_ || schema_->front().shape[0] != width) {
-      Schema schema = *layout_.selection->schema;
-      for (Entry& entry : schema) entry.shape.insert(entry.shape.begin(), width);
-      schema_ = std::make_shared<Schema>(std::move(schema));
-    }
+    if (!schema_ || schema_->front().shape[0] != width)
+      schema_ = with_leading_shape(*layout_.selection->schema, {&width, 1});
     return schema_;
   }
 
@@ -68,9 +69,9 @@ class SlicePolicy : public Policy {
 }  // namespace
 
 std::unique_ptr<Policy> slice_policy(Session& session, const SliceOptions& slices,
-                                     const SamplerOptions& options) {
+                                     const SamplerOptions& options, Members* members) {
   session.episodes().require();
-  return std::make_unique<SlicePolicy>(session, slices, options);
+  return std::make_unique<SlicePolicy>(session, slices, options, members);
 }
 
 }  // namespace tdstore::core

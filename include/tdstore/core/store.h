@@ -17,6 +17,10 @@
 namespace tdstore::core {
 
 class Handle;
+class Subset;
+struct GivenIds;
+struct Located;  // these two are in core/steps.h
+struct Shifted;
 
 // One handle on a store. Every method is thread-safe, and the handle survives fork. Reads take no
 // lock and return whole rows; a write is whole or absent, even if its process is killed.
@@ -48,8 +52,16 @@ class Store {
   IdRange extend_streams(Fields batch, const Field* valid = nullptr,
                          const WriteOptions& options = {});
   // One episode, apart from every stream. Returns its id. It is not `complete` if steps are
-  // missing.
+  // missing. Here and in update(), one number or value with no dimensions serves every row.
   int64_t add_episode(Fields batch, std::span<const double> priority = {}, bool complete = true);
+  // Appends the rows that `source` has now, with their episodes, priorities and stored bytes. It
+  // writes a chunk at a time, so a kill leaves the first rows, and other writers' rows may come in
+  // between. The result runs from the first new id to the last.
+  IdRange extend_from(const Store& source, const ExtendOptions& options = {});
+  // These take only some rows. Each run of consecutive steps becomes an episode. The ids ascend.
+  IdRange extend_from(const Subset& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Store& source, std::span<const int64_t> ids,
+                      const ExtendOptions& options = {});
   void end_episode(int64_t stream = 0);
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Each priority goes to an equal share of `ids`. Evicted rows and -1 are skipped.
@@ -73,6 +85,8 @@ class Store {
   Batch take(std::span<const int64_t> positions, const Keys& keys = {}) const;
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
   Batch get(std::span<const int64_t> ids, const Keys& keys = {}) const;
+  // The first dimension of `ids` gives the batch's rows, and the others lead each entry's shape.
+  Batch get_in_shape(const GivenIds& ids, const Keys& keys = {}) const;
   std::vector<float> priorities(std::span<const int64_t> ids) const;
   std::vector<float> priorities() const;  // of the live rows, oldest first
 
@@ -88,6 +102,9 @@ class Store {
   std::vector<int64_t> episode_ids(int64_t id) const;
   std::vector<int64_t> episode_ids(const Episode& episode) const;
   Batch episode(int64_t id, const Keys& keys = {}) const;
+  // The rows that are `offsets` steps from `ids` in the same episodes. The two shapes broadcast.
+  Shifted shift(const GivenIds& ids, const GivenIds& offsets) const;
+  Located locate(std::span<const int64_t> ids) const;  // each row's episode and step
 
   // Zero-copy: later writes to these slots show through, and edits stay private to the view.
   Batch view(const Slice& positions, const Keys& keys = {}) const;  // not across the ring's end
@@ -120,10 +137,14 @@ class Store {
 
   // Drops all rows. Ids go on counting.
   void clear(bool schema = false);
-  // These, and clear(true), need the only handle and rewrite the store. Shrinking keeps the newest
-  // rows. `example` holds one row of the new keys, which every existing row gets.
+  // These four, and clear(true), need the only handle, and a kill leaves the old store or the new
+  // one. Resizing rewrites the store, and shrinking keeps the newest rows.
   void resize(std::optional<int64_t> capacity);
+  // These copy no other key's bytes. `example` holds one row of the new keys, which every existing
+  // row gets. The other two also take a subtree.
   void add_keys(Fields example);
+  void drop_key(const Key& key);
+  void rename_key(const Key& old_key, const Key& new_key);
 
   // Copies one point in time to a store of its own, oldest first and with the same ids. Writers
   // wait rather than overtake it, unless this handle is read-only: then it reports lapped rows.
@@ -137,6 +158,7 @@ class Store {
  private:
   friend class Params;
   friend class Sampler;
+  friend class Subset;
   explicit Store(std::shared_ptr<Handle> handle);
   std::shared_ptr<Handle> handle_;
 };

@@ -1,0 +1,71 @@
+// The rows of a store that meet a subset's rule, kept up as rows come, go and change.
+#pragma once
+
+#include <memory>
+
+#include "store/subsets/endings.h"
+
+namespace tdstore::core {
+
+// Each user, such as a sampler's policy, has its own. It belongs to one session, and is not
+// thread-safe.
+class Members {
+ public:
+  // The rows that have joined or left the subset, other than by being appended or evicted.
+  struct Changes {
+    bool are_unknown = false;  // then look at every row again
+    std::vector<int64_t> ids;  // some may come twice, or have been evicted since
+  };
+
+  // Throws as Subset's constructor does. It reads no row.
+  Members(Session& session, const SubsetRule& rule);
+
+  // Makes ids() the rows of the reading's window that meet the rule, as that reading sees them. So
+  // the rows that are then copied under the same reading meet the rule. It costs only as much as
+  // was written since the last call. It does not refresh the reading: do that first, and call this
+  // again after any later refresh. Returns false if the read must start again.
+  [[nodiscard]] bool follow(const Reading& reading);
+
+  const IdSet& ids() const { return ids_; }
+  // Throws EmptyError, which says that the subset has no rows.
+  void require_some() const;
+  // Since the last call of this. Rows that were appended since then are left out. The first call
+  // gives `are_unknown`.
+  Changes take_changes();
+
+ private:
+  enum class Outcome : uint8_t { done, lost, unfinished };
+
+  Outcome advance(const Reading& reading);
+  bool prepare();
+  void start_afresh();
+  int64_t find_floor(const Window& window) const;
+  void move_floor(int64_t floor);
+  bool test_updated_rows(const Reading& reading);
+  bool test_new_rows(const Reading& reading);
+  void decide(int64_t id);
+
+  Session& session_;
+  SubsetRule rule_;                  // until the store has a schema
+  std::optional<RowTest> row_test_;  // from then on
+  std::optional<Endings> endings_;
+  // The rule's last `newest`. It counts the rows of `counted_`, or else those of the store.
+  std::optional<int64_t> newest_;
+  std::unique_ptr<Members> counted_;
+
+  // A row is in `ids_` if it is in `passing_`, `endings_` keeps it, and it is not below `floor_`.
+  IdSet ids_;
+  IdSet passing_;
+  int64_t floor_ = 0;
+
+  int64_t generation_ = 0;
+  Reading::Updates updates_seen_;
+  std::vector<int64_t> updated_;  // the rows that must be tested again, ascending
+  int64_t untested_ = 0;          // the first row that has never been tested
+  Changes changes_{true, {}};
+  int64_t untold_ = 0;  // the first row that was appended after the last take_changes()
+  std::vector<int64_t> to_test_;
+  std::vector<uint8_t> passes_;
+};
+
+}  // namespace tdstore::core
