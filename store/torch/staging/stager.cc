@@ -1,5 +1,5 @@
-// tools/python/tdstore/_staging.py has the same steps, and spec/protocols.md says why each is
-// needed.
+// tools/python/tdstore/_torch/staging.py has the same steps, and spec/protocols.md says why each
+// is needed.
 
 #include "store/torch/staging/stager.h"
 

@@ -35,31 +35,6 @@ WriteOptions write_options(nb::handle stream, nb::handle priority, const Input& 
           per_row<double>(priority, "priority", input, is_batch)};
 }
 
-// `record_type` is tdstore.Episode. Filling its slots here takes a third of the time that a frozen
-// dataclass's __init__ does.
-nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record_type) {
-  std::array<nb::object, 3> causes;
-  for (const EndedBy cause : {EndedBy::flag, EndedBy::call, EndedBy::writer})
-    causes[static_cast<size_t>(cause)] = nb::str(ended_by_name(cause));
-  const nb::tuple names(record_type.attr("__slots__"));
-  nb::list records;
-  for (const Episode& episode : episodes) {
-    const nb::tuple values = nb::make_tuple(
-        episode.id, episode.length, episode.complete, episode.ended, episode.first_step,
-        episode.first_id, episode.last_id,
-        episode.ended_by ? causes[static_cast<size_t>(*episode.ended_by)] : nb::none());
-    const nb::object record =
-        nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(record_type.ptr()), 0));
-    if (!record.is_valid()) throw nb::python_error();
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (PyObject_GenericSetAttr(record.ptr(), names[i].ptr(), values[i].ptr()) != 0)
-        throw nb::python_error();
-    }
-    records.append(record);
-  }
-  return records;
-}
-
 void bind_episodes(nb::class_<Store>& type) {
   type.def("end_episode", method<int64_t>(&Engine::end_episode));
   type.def("has_episodes", method<>(&Engine::has_episodes));
@@ -116,6 +91,30 @@ void bind_priorities(nb::class_<Store>& type) {
 }
 
 }  // namespace
+
+// Filling the slots here takes a third of the time that a frozen dataclass's __init__ does.
+nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record_type) {
+  std::array<nb::object, 3> causes;
+  for (const EndedBy cause : {EndedBy::flag, EndedBy::call, EndedBy::writer})
+    causes[static_cast<size_t>(cause)] = nb::str(ended_by_name(cause));
+  const nb::tuple names(record_type.attr("__slots__"));
+  nb::list records;
+  for (const Episode& episode : episodes) {
+    const nb::tuple values = nb::make_tuple(
+        episode.id, episode.length, episode.complete, episode.ended, episode.first_step,
+        episode.first_id, episode.last_id,
+        episode.ended_by ? causes[static_cast<size_t>(*episode.ended_by)] : nb::none());
+    const nb::object record =
+        nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(record_type.ptr()), 0));
+    if (!record.is_valid()) throw nb::python_error();
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (PyObject_GenericSetAttr(record.ptr(), names[i].ptr(), values[i].ptr()) != 0)
+        throw nb::python_error();
+    }
+    records.append(record);
+  }
+  return records;
+}
 
 void bind_appends(nb::class_<Store>& type) {
   type.def(

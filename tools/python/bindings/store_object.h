@@ -119,6 +119,9 @@ using core::Fields;
 using Engine = core::Store;
 inline const auto kAny = nb::arg().none();
 
+// `record_type` is tdstore.Episode.
+nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record_type);
+
 // Appends, episodes and priorities.
 void bind_appends(nb::class_<Store>& type);
 // shift, locate, and reads in the shape of their ids.

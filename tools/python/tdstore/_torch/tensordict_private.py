@@ -13,7 +13,7 @@ from tdstore._imported import fast_path, require
 
 require("tensordict")
 
-from tensordict import (
+from tensordict import (  # noqa: E402
     LazyStackedTensorDict,
     NonTensorData,
     NonTensorStack,

@@ -8,6 +8,7 @@ import torch
 from tensordict import LazyStackedTensorDict, NonTensorData, TensorDictBase
 
 from tdstore import _numpy_output
+from tdstore._errors import UnsupportedError
 from tdstore._forms import Group
 from tdstore._torch.tensordict_private import non_tensor_stack, unchecked
 from tdstore._torch.torch_private import jagged_maker
@@ -106,6 +107,12 @@ def _members(value: Any) -> Sequence[Any]:
 
 def stack_lazily(data: Any) -> Any:
     """Splits the batch along as many of its dimensions as its ragged columns need."""
+    if isinstance(data, _Parts):  # of a window, whose steps are no dimension of the TensorDict
+        if len(data.shape) > 1:
+            raise UnsupportedError(
+                "a window of a ragged key whose rows have a batch size needs ragged_as='padded'"
+            )
+        return _column(data._replace(is_lazy=False))
     if not isinstance(data, Group):
         return data
     if data.batch_size and _has_parts(data):
