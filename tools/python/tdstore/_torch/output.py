@@ -11,8 +11,9 @@ from tdstore._torch.tensordict_private import TensorDict, unchecked
 from tdstore._torch.tensors import dtype_named, to_tensor
 from tdstore._torch.variable import jagged_column, ragged_column, stack_lazily, values_column
 
-# The extension calls these.
-__all__ = ["build", "jagged_column", "ragged_column", "stack_lazily", "values_column"]
+__all__ = ["array", "dtype", "group", "shape", "stack"]
+# The extension calls these too.
+__all__ += ["build", "jagged_column", "ragged_column", "stack_lazily", "values_column"]
 
 
 def dtype(name: str) -> torch.dtype:
