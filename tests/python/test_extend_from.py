@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from helpers import flip_bit, running
+from helpers import FIXTURES, flip_bit, running
 from tensordict import TensorDict
 
 import tdstore
@@ -349,3 +349,15 @@ def test_a_kill_leaves_the_first_rows_with_their_episodes_cut_short(make):
     assert dest[:]["number"].tolist() == [number % 2000 for number in range(len(dest))]
     assert dest.episodes[-1].ended_by == ("writer" if is_midway else "flag")
     assert_episodes_are_unbroken(dest)
+
+
+@pytest.mark.parametrize("name", ["rb_wrapped", "rb_prioritized"])
+def test_a_torchrl_checkpoint_brings_its_rows_episodes_and_priorities(make, name):
+    dest = make()
+    with tdstore.open(FIXTURES / name, output="numpy") as source:
+        dest.extend_from(source)
+        assert (dest[:]["obs"] == source[:]["obs"]).all()
+        assert (dest.priorities() == source.priorities()).all()
+        assert [(one.length, one.complete) for one in dest.episodes] == [
+            (one.length, one.complete) for one in source.episodes
+        ]

@@ -231,3 +231,24 @@ def test_one_number_or_string_serves_every_step_of_an_episode(path):
         with pytest.raises(tdstore.SchemaError, match="'task' has no leading dimension"):
             store.extend({"task": "ab", "x": [1, 2], "info": {"score": [1, 2]}})
         assert len(store) == 5
+
+
+def test_rows_with_a_batch_size_of_their_own(path):
+    with tdstore.open(path, "x") as store:
+        store.add_episode(TensorDict({"x": torch.zeros(3, 2)}, [3, 2]))
+        store.add_key(("info", "won"), torch.zeros(2, dtype=torch.bool))
+        store.update([1], {"info": {"won": True}})
+        store.rename_key("x", ("deep", "x"))
+        assert store[:]["deep"].batch_size == store[:]["info"].batch_size == (3, 2)
+        assert store[:]["info", "won"].sum(1).tolist() == [0, 2, 0]
+
+
+def test_samplers_and_subsets_follow_an_edit(ring):
+    sampler = tdstore.PrioritizedSampler(ring, 4)
+    late = ring.subset(where=[("number", ">", 9)])
+    assert "obs" in sampler.sample() and len(late) == 2
+    ring.rename_key("obs", "state")
+    assert "state" in sampler.sample() and late[:]["state"][:, 0].tolist() == [10, 11]
+    ring.drop_key("number")
+    with pytest.raises(tdstore.MissingKeyError, match="'number'"):
+        len(late)
