@@ -39,7 +39,7 @@ void save(const TensorDict& td, const Path& path, const SaveOptions& options) {
 TensorDict load(const Path& path, const LoadOptions& options) {
   std::vector<std::string> warnings;
   TensorDict td = from_node(core::load(path, options, false, &warnings));
-  for (const std::string& message : warnings) TORCH_WARN(message);
+  pass_on(warnings);
   visit_leaves(td, [&](const Value& leaf, const Trail& /*trail*/) {
     if (const NonTensor* entry = leaf.non_tensor())
       ElementsAccess::cells(*entry)->is_read_only = options.write_through;
