@@ -19,6 +19,7 @@
 #include "store/rows/views.h"
 #include "store/samplers/policies.h"
 #include "store/schema/repeated_fields.h"
+#include "store/subsets/row_test.h"
 #include "tdstore/core/subset.h"
 
 namespace tdstore::core {
@@ -111,17 +112,17 @@ int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool 
 }
 
 IdRange Store::extend_from(const Store& source, const ExtendOptions& options) {
-  return core::extend_from(*Use(*handle_), *Use(*source.handle_), std::nullopt, options);
+  return core::extend_from(*Use(*handle_), *Use(*source.handle_), std::nullopt, {}, options);
 }
 
 IdRange Store::extend_from(const Subset& source, const ExtendOptions& options) {
   if (source.rule().empty()) return extend_from(source.store(), options);
-  return extend_from(source.store(), source.ids(), options);
+  return extend_from(source.store(), source.ids(), options, all_of_where(source.rule()));
 }
 
 IdRange Store::extend_from(const Store& source, std::span<const int64_t> ids,
-                           const ExtendOptions& options) {
-  return core::extend_from(*Use(*handle_), *Use(*source.handle_), ids, options);
+                           const ExtendOptions& options, std::span<const Condition> where) {
+  return core::extend_from(*Use(*handle_), *Use(*source.handle_), ids, where, options);
 }
 
 void Store::end_episode(int64_t stream) { Use(*handle_)->episodes().end(stream); }

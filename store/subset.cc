@@ -18,14 +18,15 @@ namespace tdstore::core {
 namespace {
 
 // A writer that laps a full ring can evict its oldest rows during every try to copy them. So after
-// each lost try, this leaves out twice as many rows as were evicted during it.
+// each lost try, this leaves out twice as many rows as were evicted during it, but never more than
+// half of them.
 class HeadStart {
  public:
   // The first id to copy in this try.
   int64_t first_id(const Window& window) {
     if (last_tail_) rows_ = std::max(rows_, 2 * (window.tail - *last_tail_));
     last_tail_ = window.tail;
-    return window.tail + std::min(rows_, window.size());
+    return window.tail + std::min(rows_, window.size() / 2);
   }
 
  private:
@@ -57,11 +58,7 @@ class Subset::Impl {
  public:
   Impl(Store own_store, SubsetRule given_rule)
       : store(std::move(own_store)), rule(std::move(given_rule)) {
-    with_members([&](Session& session, Members& /*members*/) {
-      // A store without rows may yet get its episodes from add_episode().
-      if (std::ranges::any_of(rule, names_episodes) && session.window().size() > 0)
-        session.episodes().require();
-    });
+    with_members([](Session& /*session*/, Members& /*members*/) {});  // which checks the rule
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -97,26 +94,17 @@ class Subset::Impl {
     });
   }
 
-  // Copies the first `most` rows of the subset that are in `left`, and takes them out of `left`.
-  Batch read_next(Session& session, const Selection& keys, IdRange& left, int64_t most) {
-    return with_members(session, [&](Session& /*session*/, Members& members) {
-      HeadStart head_start;
-      int64_t reached = 0;
-      const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
-        if (!rule.empty() && !members.follow(reading)) return std::nullopt;
-        const IdRange within{std::max(left.start, head_start.first_id(reading.window())),
-                             std::min(left.stop, reading.window().head)};
-        // The whole store needs no bit for each row.
-        std::vector<int64_t> ids(rule.empty() ? std::clamp<int64_t>(within.size(), 0, most) : 0);
-        std::iota(ids.begin(), ids.end(), within.start);
-        if (!rule.empty()) ids = members.ids().list(within, most);
-        reached = std::ssize(ids) < most ? left.stop : ids.back() + 1;
-        return Plan(keys, std::move(ids));
-      };
-      Batch batch = read_rows(session, std::cref(plan));
-      left.start = reached;
-      return batch;
-    });
+  Batch get_passing(Session& session, const Selection& keys, std::span<const int64_t> ids) const {
+    const StoredConditions where(session, all_of_where(rule));
+    HeadStart head_start;
+    const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
+      const Window& window = reading.window();
+      std::vector<int64_t> kept(std::ranges::lower_bound(ids, head_start.first_id(window)),
+                                std::ranges::lower_bound(ids, window.head));
+      if (!where.keep_passing(reading, kept)) return std::nullopt;
+      return Plan(keys, std::move(kept));
+    };
+    return read_rows(session, std::cref(plan));
   }
 
   const Store store;
@@ -187,11 +175,15 @@ int64_t Subset::size() const {
   });
 }
 
-std::vector<int64_t> Subset::ids(std::optional<IdRange> within, std::optional<int64_t> most) const {
-  return impl_->look_at_ids(
-      [&](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) {
-        return ids.list(within.value_or(ids.range()), most.value_or(ids.size()));
-      });
+std::vector<int64_t> Subset::ids() const {
+  return impl_->look_at_ids([](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) {
+    return ids.list(ids.range());
+  });
+}
+
+Batch Subset::get_passing(std::span<const int64_t> ids, const Keys& keys) const {
+  const Handle::Use session(*store().handle_);
+  return impl_->get_passing(*session, *session->table_or_fail().select(keys), ids);
 }
 
 std::vector<Episode> Subset::episodes() const {
@@ -277,12 +269,30 @@ Batch Subset::stats(const StatsOptions& options) const {
   int64_t rows = 0;
   // Ragged rows may be of any size, so chunks start at one row and grow while they stay small.
   int64_t most = 1;
-  for (IdRange left = session->window().ids(); left.size() > 0; os::check_interrupt()) {
-    const Batch batch = impl_->read_next(*session, *keys, left, most);
+  // The members are frozen, or `newest` would move on during the scan. A whole store needs no bits.
+  std::optional<IdSet> members;
+  if (!rule().empty()) {
+    members = impl_->look_at_ids(
+        [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; });
+  }
+  IdRange left = members ? members->range() : session->window().ids();
+  const bool had_rows = (members ? members->size() : left.size()) > 0;
+  for (; (left.start = std::max(left.start, session->window().tail)) < left.stop;
+       os::check_interrupt()) {
+    std::vector<int64_t> ids(members ? 0 : std::min(left.size(), most));
+    std::iota(ids.begin(), ids.end(), left.start);
+    if (members) ids = members->list(left, most);
+    if (ids.empty()) break;
+    left.start = ids.back() + 1;
+    const Batch batch = impl_->get_passing(*session, *keys, ids);
     const int64_t bytes = statistics.add(batch);
     rows += batch.rows;
-    most = std::clamp<int64_t>(batch.rows * kChunkBytes / (bytes + 1), 1,
+    most = std::clamp<int64_t>(std::max<int64_t>(batch.rows, 1) * kChunkBytes / (bytes + 1), 1,
                                std::min(2 * most, kMostChunkRows));
+  }
+  if (rows == 0 && had_rows) {
+    fail<BusyError>("writers replaced the rows of {} before they were read; try a snapshot()",
+                    session->home().name());
   }
   if (rows == 0) {
     fail<EmptyError>("{}{} is empty, so it has no statistics",

@@ -3,6 +3,7 @@
 //     If a choice by conditions would join steps that were not consecutive, label the rows.
 //  2. Stream the rows, oldest first and each one whole, into a destination that is out of sight.
 //  3. If writers evict a row before it is read, start again from a snapshot, which holds them back.
+//     Do the same if conditions chose the rows and any row has been updated since.
 //  4. Warn if the exported keys do not mark the episodes that the source has.
 //  5. Sync the result, and put it in place.
 
@@ -22,6 +23,8 @@
 
 namespace tdstore::convert {
 namespace {
+
+struct StaleChoice : std::exception {};
 
 Destination::Kind kind_for(Format format) {
   if (format == Format::memmap) return Destination::Kind::save;
@@ -175,7 +178,8 @@ void write_format(const DataSource& data, Format format, const Destination& dest
                      .wants_rows = !is_stock || !is_whole,
                      .keeps_shapes = is_flat && is_whole},
                     options.rows, options.where, {});
-  const auto& [source, rows] = chosen;
+  const std::unique_ptr<Source>& source = chosen.source;
+  const RowList& rows = chosen.rows;
   if (!is_whole) require_choice_of_rows(*source);
   if (has_filter && rows.count == 0) refuse_no_match(quote(data.path().native()), options.where);
   const size_t source_leaves = source->leaves().size();
@@ -193,6 +197,7 @@ void write_format(const DataSource& data, Format format, const Destination& dest
   MarkedEpisodes marked(source->leaves(), is_flat);
   if (actual) job.observer = std::bind_front(&MarkedEpisodes::add, &marked);
   write_rows(job, format);
+  if (chosen.may_be_stale()) throw StaleChoice();
   const bool added_labels = source->leaves().size() > source_leaves;
   if (std::optional<std::string> text = episode_warning(job, format, added_labels, actual, marked))
     report.warnings.push_back(std::move(*text));
@@ -272,6 +277,8 @@ ConvertReport core::export_source(const DataSource& source, const Path& path,
     destination.publish();
     return report;
   } catch (const EvictedError&) {
+    return export_from_snapshot(source, path, format, options);
+  } catch (const StaleChoice&) {
     return export_from_snapshot(source, path, format, options);
   }
 }

@@ -28,11 +28,6 @@ int64_t check_importable(const Source& source, int64_t rows) {
   return bytes;
 }
 
-// The engine's rules for keys need a table, which this makes without data.
-core::Table table_without_data(const core::Schema& schema) {
-  return {core::ColumnHome(), schema, std::vector<Bytes>(schema.size())};
-}
-
 // Foreign data that is open as a store has none.
 format::Manifest manifest_at(const Path& path) {
   if (!core::is_store(path)) return {};
@@ -88,13 +83,13 @@ void ImportPart::plan_names(const ImportOptions& options) {
   const std::set<Key> chosen = keys_in(source_->layout());
   std::erase_if(names_.rename, [&](const auto& pair) { return !chosen.contains(pair.first); });
   const core::Schema schema = marks_ ? schema_of(*source_) : *source_->store()->schema();
-  core::Table old_table = table_without_data(schema);
+  core::Table old_table = core::table_without_data(schema);
   const core::KeyMap renaming = core::renaming(old_table.whole(), names_.rename, data_.path());
   const core::KeyMap new_name = [&](const Key& key) {
     return chosen.contains(key) ? renaming(key) : std::nullopt;
   };
   core::EditedSchema edited = core::edit_schema(schema, new_name);
-  core::Table new_table = table_without_data(edited.schema);
+  core::Table new_table = core::table_without_data(edited.schema);
   const format::Manifest manifest =
       core::edit_manifest(marks_ ? format::Manifest{.end_keys = marks_->keys.end_keys,
                                                     .episode_key = marks_->keys.episode_key}
@@ -103,6 +98,13 @@ void ImportPart::plan_names(const ImportOptions& options) {
   const StoreOptions& given = options.store;
   plan_.marks = {given.end_keys ? given.end_keys : manifest.end_keys,
                  given.episode_key ? given.episode_key : manifest.episode_key};
+  if (!marks_ && plan_.marks != EpisodeKeys{manifest.end_keys, manifest.episode_key} &&
+      source_->store()->has_episodes()) {
+    plan_.warnings.push_back(fmt::format(
+        "the rows of {} keep the episodes that it recorded, so the given end keys and episode key "
+        "divide only rows that are written later",
+        name()));
+  }
   plan_.encodings = manifest.encodings;
   for (size_t i = 1; i < edited.schema.size(); ++i) {
     const Key key = core::key_of(edited.schema, i);
@@ -119,13 +121,14 @@ void ImportPart::copy_from_store(core::Store& store, const Source& source,
   if (!names_.keys.empty() || !names_.exclude.empty()) {
     for (const Leaf& leaf : source.leaves()) options.keys.push_back(leaf.key);
   }
-  if (rows_.list.empty() && rows_.count == source_rows_) {
+  const std::vector<Condition> where = conditions_of(data_, names_.where);
+  if (rows_.list.empty() && rows_.count == source_rows_ && where.empty()) {
     store.extend_from(*source.store(), options);
     return;
   }
   std::vector<int64_t> ids = rows_.chunk(0, rows_.count);
   for (int64_t& id : ids) id += first_id_;
-  store.extend_from(*source.store(), ids, options);
+  store.extend_from(*source.store(), ids, options, where);
 }
 
 void ImportPart::copy_to(core::Store& store, RowWriter& writer, const EpisodeKeys& marks,

@@ -6,7 +6,7 @@
 
 #include "format/encoded.h"
 #include "store/convert/reshape_tree.h"
-#include "store/subsets/conditions.h"
+#include "store/subsets/row_test.h"
 
 namespace tdstore::convert {
 namespace {
@@ -165,6 +165,7 @@ bool holds_text(const Path& path, const Keys& names) {
 
 ChosenRows::ChosenRows(const DataSource& data, const SourceOptions& options, const Slice& slice,
                        std::span<const Condition> where, const Source::ScanOptions& scan) {
+  if (data.engine() && !conditions_of(data, where).empty()) watch(data.engine()->share_store());
   // The ids come first, so that the source has none that is newer than its rows.
   const bool is_subset = is_filtered(data, {});
   const std::vector<int64_t> ids = is_subset ? data.engine()->ids() : std::vector<int64_t>();
@@ -175,7 +176,21 @@ ChosenRows::ChosenRows(const DataSource& data, const SourceOptions& options, con
     for (int64_t& position : positions) position = ids[position] - source->first_id();
     rows = RowList::of(std::move(positions));
   }
-  if (!where.empty()) rows = rows_where(data, *source, rows, where, scan);
+  if (where.empty()) return;
+  if (!watched_ && source->store() != nullptr) watch(core::Subset(*source->store()).share_store());
+  rows = rows_where(data, *source, rows, where, scan);
+}
+
+void ChosenRows::watch(core::Store store) {
+  updates_ = store.update_count();
+  watched_ = std::move(store);
+}
+
+std::vector<Condition> conditions_of(const DataSource& data, std::span<const Condition> where) {
+  std::vector<Condition> all;
+  if (data.engine()) all = core::all_of_where(data.engine()->rule());
+  all.insert(all.end(), where.begin(), where.end());
+  return all;
 }
 
 bool is_filtered(const DataSource& data, std::span<const Condition> where) {

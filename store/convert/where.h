@@ -22,9 +22,21 @@ struct ChosenRows {
   ChosenRows(const DataSource& data, const SourceOptions& options, const Slice& slice,
              std::span<const Condition> where, const Source::ScanOptions& scan);
 
+  // Whether an update since then may have made a chosen row fail the conditions.
+  bool may_be_stale() const { return watched_ && watched_->update_count() != updates_; }
+
   std::unique_ptr<Source> source;
   RowList rows;
+
+ private:
+  void watch(core::Store store);
+
+  std::optional<core::Store> watched_;
+  int64_t updates_ = 0;
 };
+
+// `where`, and the conditions on rows that the subset has, if `data` is one.
+std::vector<Condition> conditions_of(const DataSource& data, std::span<const Condition> where);
 
 // Whether conditions or a subset choose the rows, so that any of them may be missing.
 bool is_filtered(const DataSource& data, std::span<const Condition> where);

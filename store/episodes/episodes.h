@@ -50,7 +50,7 @@ class Episodes : public Part {
   void assume_earlier_rows() { streams_.assume_earlier_rows(); }
   // These let a handle continue its open episodes after its store has been rebuilt. No other call
   // may be running.
-  Streams give_up_streams() { return std::move(streams_); }
+  Streams give_up_streams() { return std::exchange(streams_, {}); }
   void continue_streams(Streams streams);
 
   void start_from(const Commit& commit);

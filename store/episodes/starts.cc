@@ -5,11 +5,15 @@
 namespace tdstore::core {
 
 void Starts::update(const EpisodeRecord& episode, bool is_live) {
-  const int64_t count = is_live ? need.starts_in(episode) : 0;
-  const auto place = items_.empty() || items_.back().id < episode.id
+  set({episode.id, &episode, is_live ? need.starts_in(episode) : 0, 0});
+}
+
+void Starts::set(const Item& item) {
+  const int64_t count = item.count;
+  const auto place = items_.empty() || items_.back().id < item.id
                          ? items_.end()
-                         : std::ranges::lower_bound(items_, episode.id, {}, &Item::id);
-  const bool is_listed = place != items_.end() && place->id == episode.id;
+                         : std::ranges::lower_bound(items_, item.id, {}, &Item::id);
+  const bool is_listed = place != items_.end() && place->id == item.id;
   if (count == (is_listed ? place->count : 0)) return;
 
   const int64_t index = place - items_.begin();
@@ -21,7 +25,7 @@ void Starts::update(const EpisodeRecord& episode, bool is_live) {
     summed_.stop = std::min(summed_.stop, index);
   }
   if (!is_listed) {
-    items_.insert(place, {episode.id, &episode, count, 0});
+    items_.insert(place, item);
   } else if (count == 0) {
     items_.erase(place);
   } else {
@@ -44,10 +48,20 @@ int64_t Starts::total() {
   return items_.back().offset + items_.back().count - items_.front().offset;
 }
 
-Starts::Start Starts::start(int64_t index) {
+std::pair<const Starts::Item*, int64_t> Starts::find(int64_t index) const {
   const int64_t offset = items_.front().offset + index;
   const Item& item = *(std::ranges::upper_bound(items_, offset, {}, &Item::offset) - 1);
-  return {item.episode, item.episode->first.step + offset - item.offset};
+  return {&item, offset - item.offset};
+}
+
+Starts::Start Starts::start(int64_t index) {
+  const auto [item, place] = find(index);
+  return {item->episode, item->episode->first.step + place};
+}
+
+std::pair<int64_t, int64_t> Starts::place(int64_t index) {
+  const auto [item, place] = find(index);
+  return {item->id, place};
 }
 
 }  // namespace tdstore::core

@@ -33,12 +33,17 @@ class Starts {
 
   // After any change to the episode, or before it is forgotten.
   void update(const EpisodeRecord& episode, bool is_live);
+  // For a list of only some of each episode's starts, which has no records and is read by id.
+  void set(int64_t id, int64_t count) { set({id, nullptr, count, 0}); }
 
   int64_t episodes() const { return std::ssize(items_); }
   const EpisodeRecord& episode(int64_t index) const { return *items_[index].episode; }
+  int64_t id(int64_t index) const { return items_[index].id; }
   int64_t total();
   // `index` is below total().
   Start start(int64_t index);
+  // The same start, as its episode's id and its place among that episode's starts.
+  std::pair<int64_t, int64_t> place(int64_t index);
 
   const SliceNeed need;
 
@@ -49,6 +54,9 @@ class Starts {
     int64_t count;
     int64_t offset;  // the starts before this episode, counted from anywhere
   };
+
+  void set(const Item& item);
+  std::pair<const Item*, int64_t> find(int64_t index) const;
 
   std::deque<Item> items_;
   // The items whose offsets agree with each other. It shrinks from whichever end is nearer a

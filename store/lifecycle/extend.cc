@@ -7,8 +7,10 @@
 #include "store/episodes/renumbering.h"
 #include "store/lifecycle/create.h"
 #include "store/lifecycle/scan.h"
+#include "store/rows/driver.h"
 #include "store/rows/read.h"
 #include "store/schema/key_edits.h"
+#include "store/subsets/row_test.h"
 
 namespace tdstore::core {
 namespace {
@@ -149,11 +151,16 @@ class Translation {
 // Copies one chunk after another.
 class Extension {
  public:
-  Extension(Session& target, Session& source, const EditedSchema& taken)
+  Extension(Session& target, Session& source, const EditedSchema& taken,
+            std::span<const Condition> where)
       : target_(target),
         source_(source),
         translation_(target, source, taken),
-        scanner_(source, Scanner::Pieces::copy) {}
+        scanner_(source, Scanner::Pieces::copy) {
+    if (!where.empty()) where_.emplace(source, where);
+  }
+
+  int64_t rows_that_failed() const { return rows_that_failed_; }
 
   // Of the rows id_at(first), id_at(first + 1) and so on up to `stop`, those that make one chunk.
   template <class IdAt>
@@ -171,8 +178,9 @@ class Extension {
   }
 
   // Returns the new ids, which are fewer if the source has evicted some of the rows.
-  IdRange copy(std::span<const int64_t> ids) {
-    const Chunk chunk = scanner_.read({ids.front(), ids.back() + 1});
+  IdRange copy(std::vector<int64_t> chosen) {
+    const Chunk chunk = read(chosen);
+    std::span<const int64_t> ids = chosen;
     for (int64_t live = chunk.first_live;; live = source_.window().tail) {
       ids = {std::ranges::lower_bound(ids, live), ids.end()};
       if (ids.empty()) return {};
@@ -189,6 +197,28 @@ class Extension {
   }
 
  private:
+  // An update may have come since the rows were chosen. So they are tested again, as the reading
+  // that copies them sees them, and the ids of those that fail are erased.
+  Chunk read(std::vector<int64_t>& ids) {
+    const IdRange range{ids.front(), ids.back() + 1};
+    if (!where_) return scanner_.read(range);
+    return retry(source_,
+                 [&](const Reading& reading, const Retries& /*retries*/) -> std::optional<Chunk> {
+                   std::vector<int64_t> kept(std::ranges::lower_bound(ids, reading.window().tail),
+                                             ids.end());
+                   const int64_t live = std::ssize(kept);
+                   if (!where_->keep_passing(reading, kept)) return std::nullopt;
+                   try {
+                     Chunk chunk = scanner_.read(range, &reading);
+                     rows_that_failed_ += live - std::ssize(kept);
+                     ids = std::move(kept);
+                     return chunk;
+                   } catch (const BusyError&) {  // the old bytes of an update are gone
+                     return std::nullopt;
+                   }
+                 });
+  }
+
   IdRange append(const Rows& rows, const Chunk& chunk, std::span<const int64_t> ids) {
     // Only now, so that keys which do not fit leave no trace in the target.
     if (!renumbering_) renumbering_.emplace(target_.episodes(), source_.episodes());
@@ -209,6 +239,8 @@ class Extension {
   Session& source_;
   Translation translation_;
   const Scanner scanner_;
+  std::optional<StoredConditions> where_;
+  int64_t rows_that_failed_ = 0;
   std::optional<Renumbering> renumbering_;
 };
 
@@ -218,12 +250,12 @@ class Extension {
 //  1. Note which rows to take. A target without a schema takes the source's.
 //  2. Take a writer number for this copy alone, and hold its kernel lock.
 //  3. Read a chunk without a lock, and check it against its checksums. Leave out the rows that the
-//     source has evicted since step 1.
+//     source has evicted since step 1, and those of a subset that no longer meet its conditions.
 //  4. Append the chunk. Under the write mutex, each row is linked to the copy of its previous step,
 //     or starts an episode if that step was not copied. Go on from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
 IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
-                    const ExtendOptions& options) {
+                    std::span<const Condition> where, const ExtendOptions& options) {
   target.home().check_writable();
   os::before_long_work();
   const Window window = source.window();
@@ -240,7 +272,7 @@ IdRange extend_from(Session& target, Session& source, std::optional<std::span<co
   if (target.table() == nullptr)
     fix_schema(target, adopt_schema(taken.schema, target.home().manifest));
 
-  Extension extension(target, source, taken);
+  Extension extension(target, source, taken, where);
   const int64_t count = ids ? std::ssize(*ids) : window.size();
   const auto id_at = [&](int64_t i) { return ids ? (*ids)[i] : window.tail + i; };
   int64_t copied = 0;
@@ -253,11 +285,11 @@ IdRange extend_from(Session& target, Session& source, std::optional<std::span<co
     done += std::ssize(some);
     if (options.progress) options.progress(done, count);
   }
-  if (copied < count) {
+  if (const int64_t evicted = count - copied - extension.rows_that_failed(); evicted > 0) {
     target.home().warn(
         fmt::format("{} evicted {} of its {} rows before they were copied; to keep them all, stop "
                     "its writers or extend from a snapshot()",
-                    source.home().name(), count - copied, count));
+                    source.home().name(), evicted, count));
   }
   return added;
 }

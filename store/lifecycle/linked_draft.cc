@@ -169,6 +169,8 @@ class LinkedDraft {
     const os::File old = home_.root.open_file(old_path);
     if (session_.ring().commit_file().locks().works() &&
         os::link_file(home_.root, old_path, root_, path)) {
+      // Or a backup tool could take it for the file that had this name before.
+      if (path != old_path) old.touch();
       sync(old);
       return;
     }
@@ -228,7 +230,8 @@ class LinkedDraft {
 }  // namespace
 
 // Editing the keys:
-//  1. Start a draft. Flush, so that the old store's files hold every row and need no undo log.
+//  1. Start a draft. Mark the old store dirty, since its files' times will change. Flush, so that
+//     those files hold every row and need no undo log.
 //  2. Give the draft a hard link to the file of each key that stays, and to the files that do not
 //     depend on the keys.
 //  3. Write the added keys' columns, the checksums, the schema and a clean commit record, and sync.
@@ -240,7 +243,10 @@ void publish_key_edit(Session& session, FlushLock& lock, const KeyEdit& edit) {
   session.ring().check_files(session.window());
   session.ring().check_no_sync_failed();
   LinkedDraft draft(session, edit);
+  const bool was_dirty = lock.commit().dirty != 0;
+  lock.mark_dirty();
   session.flush(lock);
+  if (was_dirty) session.ring().touch_columns();  // as any clean mark does
   draft.add_columns();
   draft.add_checksums();
   draft.publish(lock.commit());

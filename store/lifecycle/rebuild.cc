@@ -58,7 +58,7 @@ void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
   KeyEdit edit{
       .keys = edit_schema(*old.schema, new_name, added != nullptr ? added->schema() : Schema()),
       .example = added != nullptr ? &added->rows : nullptr};
-  Table table(ColumnHome(), edit.keys.schema, std::vector<Bytes>(edit.keys.schema.size()));
+  Table table = table_without_data(edit.keys.schema);
   edit.manifest = edit_manifest(home.manifest, old, new_name, table.whole());
   const EpisodeRule rule(table.whole(), edit.manifest);
   const bool had_episodes = session.episodes().exist();
@@ -71,7 +71,12 @@ void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
   }
   edit.has_explicit_episodes = had_episodes && !rule.is_given;
   publish_key_edit(session, lock, edit);
-  if (rule.end_flags.empty() && !session.episodes().rule().end_flags.empty()) {
+  const EpisodeRule& old_rule = session.episodes().rule();
+  const std::optional<size_t> label =
+      rule.label_leaf ? std::optional(edit.keys.origins[*rule.label_leaf]) : std::nullopt;
+  // An open episode is known by its label, so under another episode key it could be mistaken.
+  if (label != old_rule.label_leaf) session.episodes().give_up_streams();
+  if (rule.end_flags.empty() && (!old_rule.end_flags.empty() || (old_rule.label_leaf && !label))) {
     home.warn(
         fmt::format("{} keeps its episodes, but no key is left that ends new ones; write them with "
                     "add_episode(), or call end_episode()",

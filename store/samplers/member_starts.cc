@@ -7,6 +7,7 @@ namespace tdstore::core {
 // An episode's id is its first row's, so those that have lost rows come first.
 void MemberStarts::evict(int64_t tail) {
   for (auto episode = episodes_.begin(); episode != episodes_.end() && episode->id < tail;) {
+    note_change(episode->id);
     std::vector<Waypoint>& rows = episode->rows;
     const auto live = std::ranges::lower_bound(rows, tail, {}, &Waypoint::id);
     if (live - rows.begin() > std::ssize(rows) / 2) rows.erase(rows.begin(), live);
@@ -18,6 +19,7 @@ void MemberStarts::evict(int64_t tail) {
 void MemberStarts::place(int64_t id) {
   const Link link = trail_->link(id);
   if (!trail_->reading().is_whole(id)) return;
+  note_change(link.episode);
   const bool is_member = members_.ids().contains(id);
   auto episode = std::ranges::lower_bound(episodes_, link.episode, {}, &EpisodeRows::id);
   if (episode == episodes_.end() || episode->id != link.episode) {
@@ -36,8 +38,6 @@ void MemberStarts::follow(const Trail& trail, Catalogue& catalogue) {
   catalogue.index_records();
   trail_ = &trail;
   catalogue_ = &catalogue;
-  failed_tries_ = 0;
-  listings_.clear();
 
   const Window& window = trail.window();
   const Members::Changes changes = members_.take_changes();
@@ -45,6 +45,12 @@ void MemberStarts::follow(const Trail& trail, Catalogue& catalogue) {
     episodes_.clear();
     head_ = 0;
   }
+  // Counting afresh is then the quicker way.
+  if (changes.are_unknown || window.head - head_ > std::ssize(episodes_) + kChunkRows)
+    lists_.clear();
+  // A new row lengthens its episode, even if it is not in the subset.
+  for (int64_t id = std::max(head_, window.tail); id < window.head && !lists_.empty(); ++id)
+    note_change(trail.link(id).episode);
   for (const int64_t id : changes.ids) {
     if (id >= window.tail && id < head_) place(id);
   }
@@ -57,73 +63,60 @@ void MemberStarts::follow(const Trail& trail, Catalogue& catalogue) {
     os::check_interrupt();
   }
   evict(window.tail);
+  for (const int64_t episode : std::exchange(changed_, {})) {
+    for (auto& [span, starts] : lists_) recount(starts, episode);
+  }
 }
 
-MemberStarts::EpisodeStarts MemberStarts::starts_in(const EpisodeRows& episode,
-                                                    const SliceNeed& need) const {
-  const EpisodeRecord* record = catalogue_->find(episode.id);
+void MemberStarts::note_change(int64_t episode) {
+  if (!lists_.empty()) changed_.insert(episode);
+}
+
+void MemberStarts::recount(Starts& list, int64_t episode) {
+  const EpisodeStarts starts = starts_in(episode, list.need);
+  list.set(episode, std::ssize(starts.rows));
+  // An episode can end, and so become complete, without getting another row.
+  if (list.need.complete_only && starts.episode != nullptr && !starts.episode->has_ended)
+    changed_.insert(episode);
+}
+
+MemberStarts::EpisodeStarts MemberStarts::starts_in(int64_t episode, const SliceNeed& need) const {
+  const auto listed = std::ranges::lower_bound(episodes_, episode, {}, &EpisodeRows::id);
+  if (listed == episodes_.end() || listed->id != episode) return {};
+  const EpisodeRecord* record = catalogue_->find(episode);
   if (record == nullptr) return {};
   const auto from_step = [&](int64_t step) {
-    return std::ranges::lower_bound(episode.rows, step, {}, &Waypoint::step);
+    return std::ranges::lower_bound(listed->rows, step, {}, &Waypoint::step);
   };
   const int64_t first = record->first.step;
   return {record, {from_step(first), from_step(first + need.starts_in(*record))}};
 }
 
-std::optional<Starts::Start> MemberStarts::try_once(Draws& draws, const SliceNeed& need,
-                                                    bool by_episode) const {
-  if (by_episode) {
-    const EpisodeStarts starts = starts_in(episodes_[draws.below(std::ssize(episodes_))], need);
-    if (starts.rows.empty()) return std::nullopt;
-    return Starts::Start{starts.episode, starts.rows[draws.below(std::ssize(starts.rows))].step};
+Starts& MemberStarts::list(const SliceNeed& need) {
+  const auto [known, is_new] = lists_.try_emplace(need.span, need);
+  if (is_new) {
+    for (const EpisodeRows& episode : episodes_) recount(known->second, episode.id);
   }
-  const Link link = trail_->link(members_.ids().at(draws.below(members_.ids().size())));
-  const EpisodeRecord* record = catalogue_->find(link.episode);
-  const auto step = static_cast<int64_t>(link.step);
-  if (record == nullptr || step < record->first.step ||
-      step - record->first.step >= need.starts_in(*record))
+  return known->second;
+}
+
+std::optional<Starts::Start> MemberStarts::try_draw(Draws& draws, const SliceNeed& listed,
+                                                    const SliceNeed& need, bool by_episode) {
+  Starts& from = list(listed);
+  auto [episode, place] = by_episode ? std::pair(from.id(draws.below(from.episodes())), int64_t{0})
+                                     : from.place(draws.below(from.total()));
+  const EpisodeStarts starts = starts_in(episode, need);
+  if (place >= std::ssize(starts.rows)) {
+    recount(from, episode);  // in case a torn link hid a change, which would make this loop forever
     return std::nullopt;
-  return Starts::Start{record, step};
-}
-
-const MemberStarts::Listing& MemberStarts::list(const SliceNeed& need) {
-  const auto [known, is_new] = listings_.try_emplace(need.span);
-  Listing& listing = known->second;
-  if (!is_new) return listing;
-  for (const EpisodeRows& episode : episodes_) {
-    EpisodeStarts starts = starts_in(episode, need);
-    if (starts.rows.empty()) continue;
-    starts.total_before = std::exchange(listing.total, listing.total + std::ssize(starts.rows));
-    listing.episodes.push_back(starts);
   }
-  return listing;
-}
-
-// It tries at random until the failures have cost as much as listing the starts would.
-std::optional<Starts::Start> MemberStarts::draw(Draws& draws, const SliceNeed& need,
-                                                bool by_episode) {
-  if (!listings_.contains(need.span)) {
-    for (; failed_tries_ < std::ssize(episodes_); ++failed_tries_) {
-      if (const std::optional<Starts::Start> start = try_once(draws, need, by_episode))
-        return start;
-    }
-    failed_tries_ = 0;
-  }
-  const Listing& listing = list(need);
-  if (listing.total == 0) return std::nullopt;
-  if (by_episode) {
-    const EpisodeStarts& starts = listing.episodes[draws.below(std::ssize(listing.episodes))];
-    return Starts::Start{starts.episode, starts.rows[draws.below(std::ssize(starts.rows))].step};
-  }
-  const int64_t index = draws.below(listing.total);
-  const EpisodeStarts& starts =
-      *(std::ranges::upper_bound(listing.episodes, index, {}, &EpisodeStarts::total_before) - 1);
-  return Starts::Start{starts.episode, starts.rows[index - starts.total_before].step};
+  if (by_episode) place = draws.below(std::ssize(starts.rows));
+  return Starts::Start{starts.episode, starts.rows[place].step};
 }
 
 int64_t MemberStarts::count(const SliceNeed& need, bool by_episode) {
-  const Listing& listing = list(need);
-  return by_episode ? std::ssize(listing.episodes) : listing.total;
+  Starts& starts = list(need);
+  return by_episode ? starts.episodes() : starts.total();
 }
 
 }  // namespace tdstore::core

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "store/episodes/catalogue.h"
 #include "store/samplers/draws.h"
@@ -21,8 +22,10 @@ class MemberStarts {
   void follow(const Trail& trail, Catalogue& catalogue);
 
   // Every start is as likely or, `by_episode`, every episode that has one and then each of its
-  // starts. A batch must keep to one of the two. Returns nothing if there is no start.
-  std::optional<Starts::Start> draw(Draws& draws, const SliceNeed& need, bool by_episode);
+  // starts. It draws from the list for `listed`, which has all the starts that `need` has, and
+  // returns nothing if the draw is not one of those. That list must not be empty.
+  std::optional<Starts::Start> try_draw(Draws& draws, const SliceNeed& listed,
+                                        const SliceNeed& need, bool by_episode);
   // The starts or, `by_episode`, the episodes that have one.
   int64_t count(const SliceNeed& need, bool by_episode);
 
@@ -34,28 +37,25 @@ class MemberStarts {
   struct EpisodeStarts {
     const EpisodeRecord* episode = nullptr;
     std::span<const Waypoint> rows{};
-    int64_t total_before = 0;
-  };
-  struct Listing {
-    std::vector<EpisodeStarts> episodes;
-    int64_t total = 0;
   };
 
   void evict(int64_t tail);
   void place(int64_t id);
-  EpisodeStarts starts_in(const EpisodeRows& episode, const SliceNeed& need) const;
-  std::optional<Starts::Start> try_once(Draws& draws, const SliceNeed& need, bool by_episode) const;
-  const Listing& list(const SliceNeed& need);
+  void note_change(int64_t episode);
+  void recount(Starts& list, int64_t episode);
+  EpisodeStarts starts_in(int64_t episode, const SliceNeed& need) const;
+  Starts& list(const SliceNeed& need);
 
   Members& members_;
   std::deque<EpisodeRows> episodes_;  // by id: those with a live row in the subset
   int64_t head_ = 0;
+  std::map<int64_t, Starts> lists_;  // by the slices' span
+  // The episodes whose counts in those lists may be out of date.
+  std::set<int64_t> changed_;
 
   // For one batch.
   const Trail* trail_ = nullptr;
   const Catalogue* catalogue_ = nullptr;
-  int64_t failed_tries_ = 0;
-  std::map<int64_t, Listing> listings_;  // by the slices' span
 };
 
 }  // namespace tdstore::core

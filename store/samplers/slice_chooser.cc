@@ -140,16 +140,18 @@ Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalo
     }
     fail_no_start(request.session, catalogue, need);
   }
-  if (member_starts_) {
-    const auto start = member_starts_->draw(request.draws, need, is_by_episode());
-    if (!start) fail_no_start(request.session, catalogue, need);
-    return *start;
-  }
   SliceNeed looser = need;
   looser.span =
       std::max(need_of(shortest_).span, static_cast<int64_t>(std::bit_floor<uint64_t>(need.span)));
   for (int64_t tries = 0;; ++tries) {
-    Starts& starts = catalogue.starts(tries < kSpareTries ? looser : need);
+    const SliceNeed& listed = tries < kSpareTries ? looser : need;
+    if (member_starts_) {
+      if (member_starts_->count(listed, true) == 0) fail_no_start(request.session, catalogue, need);
+      if (const auto start = member_starts_->try_draw(request.draws, listed, need, is_by_episode()))
+        return *start;
+      continue;
+    }
+    Starts& starts = catalogue.starts(listed);
     if (starts.episodes() == 0) fail_no_start(request.session, catalogue, need);
     if (!is_by_episode()) {
       const Starts::Start start = starts.start(request.draws.below(starts.total()));

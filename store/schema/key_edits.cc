@@ -127,6 +127,27 @@ void keep_declared(const Entry& entry, const Key& old_key, const Encodings& old,
     encodings.frame_stack[key] = entry.frames;
 }
 
+// A key that has moved into a declared group does not get its encoding. So the declaration passes
+// to those of the group's keys that do have it.
+void narrow_declarations(Keys& declared, const WholeTable& table,
+                         const std::function<bool(const Entry&)>& has_encoding) {
+  Keys narrowed;
+  for (const Key& group : declared) {
+    Keys with;
+    bool covers_another = false;
+    for (const Selection::Leaf& leaf : table.leaves) {
+      Key key = key_of(*table.schema, leaf.entry);
+      if (!group.contains(key)) continue;
+      const Entry& entry = (*table.schema)[leaf.entry];
+      if (has_encoding(entry)) with.push_back(std::move(key));
+      covers_another |= !has_encoding(entry) && entry.kind == Entry::Kind::dense;
+    }
+    if (!covers_another) with = {group};
+    narrowed.insert(narrowed.end(), with.begin(), with.end());
+  }
+  declared = std::move(narrowed);
+}
+
 // A key that marked episodes goes on doing so under its new name. Where it is dropped, and the
 // manifest left the choice to the defaults, they choose again.
 void keep_episode_rule(const WholeTable& old_table, const EpisodeRule& old_rule,
@@ -145,6 +166,10 @@ void keep_episode_rule(const WholeTable& old_table, const EpisodeRule& old_rule,
 }
 
 }  // namespace
+
+Table table_without_data(const Schema& schema) {
+  return {ColumnHome(), schema, std::vector<Bytes>(schema.size())};
+}
 
 KeyMap renaming(const WholeTable& table, const std::map<Key, Key>& renames, const Path& path) {
   for (const auto& [old_key, new_key] : renames) {
@@ -224,7 +249,7 @@ Schema adopt_schema(Schema schema, const format::Manifest& manifest) {
                       quote_key(dtypes.begin()->first));
   format::check_schema(schema);
   check_encodings_apply(schema, manifest.encodings);
-  Table table(ColumnHome(), schema, std::vector<Bytes>(schema.size()));
+  Table table = table_without_data(schema);
   const EpisodeRule must_apply(table.whole(), manifest);
   return schema;
 }
@@ -246,10 +271,18 @@ format::Manifest edit_manifest(format::Manifest manifest, const WholeTable& old_
   const Encodings old = manifest.encodings;
   manifest.dtypes = with_new_names(manifest.dtypes, name_if_kept);
   manifest.encodings = with_new_names(old, name_if_kept);
+  bool has_moved_key = false;
   for (const Selection::Leaf& leaf : old_table.leaves) {
     const Key old_key = key_of(*old_table.schema, leaf.entry);
-    if (const std::optional<Key> key = name_if_kept(old_key); key && leaf.coding != nullptr)
+    const std::optional<Key> key = name_if_kept(old_key);
+    has_moved_key |= key && *key != old_key;
+    if (key && leaf.coding != nullptr)
       keep_declared((*old_table.schema)[leaf.entry], old_key, old, *key, manifest.encodings);
+  }
+  if (has_moved_key) {
+    narrow_declarations(manifest.encodings.ragged, new_table,
+                        [](const Entry& entry) { return entry.kind == Entry::Kind::ragged; });
+    narrow_declarations(manifest.encodings.compress, new_table, &Entry::compress);
   }
   keep_episode_rule(old_table, old_rule, name_if_kept, new_table, manifest);
   return manifest;

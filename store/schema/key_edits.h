@@ -10,6 +10,9 @@
 
 namespace tdstore::core {
 
+// The rules for keys need a table, which this makes without files.
+Table table_without_data(const Schema& schema);
+
 // Gives the new name of any key or group, or nothing if it is dropped.
 using KeyMap = std::function<std::optional<Key>(const Key&)>;
 

@@ -12,7 +12,10 @@ constexpr int64_t kChunksBesideUpdates = 8;
 
 }  // namespace
 
-Members::Members(Session& session, const SubsetRule& rule) : session_(session), rule_(rule) {
+Members::Members(Session& session, const SubsetRule& rule)
+    : session_(session),
+      rule_(rule),
+      must_check_episodes_(std::ranges::any_of(rule, names_episodes)) {
   check_rule(rule);
   for (size_t step = rule.size(); step-- > 0 && !newest_;) {
     newest_ = rule[step].newest;
@@ -22,6 +25,13 @@ Members::Members(Session& session, const SubsetRule& rule) : session_(session), 
     }
   }
   prepare();
+  check_episodes(session.window());
+}
+
+void Members::check_episodes(const Window& window) {
+  if (!must_check_episodes_ || window.size() == 0) return;
+  session_.episodes().require();
+  must_check_episodes_ = false;
 }
 
 // Returns false if the store has no schema yet.
@@ -118,6 +128,7 @@ bool Members::test_new_rows(const Reading& reading) {
 // A row that a writer overtakes may be misjudged, but the reading then shows that it is not whole.
 Members::Outcome Members::advance(const Reading& reading) {
   const Window& window = reading.window();
+  check_episodes(window);
   if (counted_) {
     if (const Outcome outcome = counted_->advance(reading); outcome != Outcome::done)
       return outcome;

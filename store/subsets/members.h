@@ -38,6 +38,7 @@ class Members {
 
   Outcome advance(const Reading& reading);
   bool prepare();
+  void check_episodes(const Window& window);
   void start_afresh();
   int64_t find_floor(const Window& window) const;
   void move_floor(int64_t floor);
@@ -49,6 +50,7 @@ class Members {
   SubsetRule rule_;                  // until the store has a schema
   std::optional<RowTest> row_test_;  // from then on
   std::optional<Endings> endings_;
+  bool must_check_episodes_;  // until the store has rows, add_episode() may yet give it some
   // The rule's last `newest`. It counts the rows of `counted_`, or else those of the store.
   std::optional<int64_t> newest_;
   std::unique_ptr<Members> counted_;

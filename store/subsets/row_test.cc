@@ -24,13 +24,6 @@ void keep_common(std::optional<std::vector<int64_t>>& kept,
   kept = std::move(given);
 }
 
-std::vector<Condition> all_of_where(const SubsetRule& rule) {
-  std::vector<Condition> all;
-  for (const SubsetOptions& options : rule)
-    all.insert(all.end(), options.where.begin(), options.where.end());
-  return all;
-}
-
 }  // namespace
 
 void check_rule(const SubsetRule& rule) {
@@ -54,6 +47,13 @@ void check_rule(const SubsetRule& rule) {
   }
 }
 
+std::vector<Condition> all_of_where(const SubsetRule& rule) {
+  std::vector<Condition> all;
+  for (const SubsetOptions& options : rule)
+    all.insert(all.end(), options.where.begin(), options.where.end());
+  return all;
+}
+
 bool names_episodes(const SubsetOptions& options) {
   return options.last_step || options.episodes || options.side;
 }
@@ -71,6 +71,18 @@ bool StoredConditions::test(const Reading& reading, std::span<const int64_t> ids
   Batch batch = allocate_batch(*keys_, std::ssize(ids));
   if (!session_.copy(reading, *keys_, ids, batch)) return false;
   conditions_->test(batch, passes);
+  return true;
+}
+
+bool StoredConditions::keep_passing(const Reading& reading, std::vector<int64_t>& ids) const {
+  if (!conditions_) return true;
+  std::vector<uint8_t> passes(ids.size(), 1);
+  if (!test(reading, ids, passes)) return false;
+  size_t kept = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (passes[i] != 0) ids[kept++] = ids[i];
+  }
+  ids.resize(kept);
   return true;
 }
 

@@ -12,6 +12,9 @@ void check_rule(const SubsetRule& rule);
 // Whether the options ask anything of a row's episode.
 bool names_episodes(const SubsetOptions& options);
 
+// The `where` conditions of every step of the rule.
+std::vector<Condition> all_of_where(const SubsetRule& rule);
+
 // Conditions on the keys of one session, which must have a schema.
 class StoredConditions {
  public:
@@ -20,6 +23,8 @@ class StoredConditions {
   // Clears the flags of the rows that fail. Returns false if the read must start again.
   [[nodiscard]] bool test(const Reading& reading, std::span<const int64_t> ids,
                           std::span<uint8_t> passes) const;
+  // The same, for rows that were chosen earlier: it erases the ids of those that now fail.
+  [[nodiscard]] bool keep_passing(const Reading& reading, std::vector<int64_t>& ids) const;
 
  private:
   Session& session_;

@@ -1,5 +1,7 @@
 """add_key, drop_key and rename_key, and one value that serves every row."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -252,3 +254,37 @@ def test_samplers_and_subsets_follow_an_edit(ring):
     ring.drop_key("number")
     with pytest.raises(tdstore.MissingKeyError, match="'number'"):
         len(late)
+
+
+def test_a_renamed_file_has_a_new_time_for_backup_tools(path):
+    with create(path) as store:
+        store.extend({"reward": np.zeros(3), "fixed": np.ones(3)})
+    before = (path / "reward.memmap").stat().st_mtime_ns
+    time.sleep(0.05)  # file times are coarse
+    with tdstore.open(path, "r+") as store:
+        store.drop_key("reward")
+        store.rename_key("fixed", "reward")
+    assert (path / "reward.memmap").stat().st_mtime_ns > before
+    assert tdstore.open(path)[:]["reward"].tolist() == [1, 1, 1]
+
+
+def test_no_open_episode_goes_on_under_another_episode_key(path):
+    with create(path) as store:
+        store.extend({"x": np.arange(4), ("collector", "traj_ids"): [0, 0, 1, 1]})
+        with pytest.warns(tdstore.StoreWarning, match="no key is left that ends new ones"):
+            store.drop_key("collector")
+        store.extend({"x": [4, 5]})
+        store.add_key(("collector", "traj_ids"), 5)
+        store.extend({"x": [6], ("collector", "traj_ids"): [0]})
+        found = [store.episode(episode.id)["x"].tolist() for episode in store.episodes]
+        assert found == [[0, 1], [2, 3], [4, 5], [6]]
+
+
+def test_a_key_that_moves_into_a_declared_group_stays_dense_in_a_copy(path, tmp_path):
+    with create(path, ragged=["g"]) as store:
+        store.add_episode({"x": np.zeros((2, 3)), "g": {"t": [np.ones(1), np.ones(2)]}})
+        store.rename_key("x", ("g", "x"))
+        tdstore.import_data(store, tmp_path / "copy")
+        assert tdstore.open(tmp_path / "copy", output="numpy").schema == store.schema
+        with pytest.warns(tdstore.StoreWarning, match="keep the episodes that it recorded"):
+            tdstore.import_data(store, tmp_path / "other", end_keys=[("g", "x")])

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from helpers import contents
@@ -176,3 +177,39 @@ def test_a_sampler_on_a_subset_outlives_a_resize(store, early):
     store.resize(20)
     for sampler in samplers:
         assert set(sampler.sample()["index"].flatten().tolist()) == set(EARLY[6:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"length": 3, "by": "episode"},
+        {"length": [2, 5, 7] * 10, "by": "episode", "pad": True},
+        {"length": 6, "complete_only": True},
+        {"length": None, "complete_only": True},
+    ],
+)
+def test_a_slice_sampler_that_has_followed_a_subset_draws_as_a_new_one_does(path, options):
+    random = np.random.default_rng(0)
+
+    def draw(sampler):
+        try:
+            return sampler.sample()["index"].tolist()
+        except tdstore.EmptyError:
+            return None
+
+    with tdstore.open(path, "x", capacity=150, output="numpy") as store:
+        store.add({"in": True, "done": False})
+        subset = store.subset(where=[("in", "==", True)])
+        old, batches = SliceSampler(subset, 30, seed=0, **options), 0
+        for _ in range(300):
+            rows = {"in": random.random(4) < 0.3, "done": random.random(4) < 0.08}
+            store.extend(rows, stream=random.integers(3, size=4))
+            store.update([random.choice(store.ids)], {"in": bool(random.integers(2))})
+            if random.random() < 0.1:
+                store.end_episode(random.integers(3))
+            new = SliceSampler(subset, 30, **options)
+            new.load_state_dict(old.state_dict())
+            found = draw(old)
+            assert found == draw(new)
+            batches += found is not None
+        assert batches > 200

@@ -314,3 +314,53 @@ def test_a_subset_outlasts_edits_of_the_keys(store):
         len(subset)
     store.rename_key("y", "x")
     assert subset.ids.tolist() == [3, 4]
+
+
+def test_iteration_leaves_out_a_row_that_an_update_has_taken_out(store):
+    store.extend({"x": np.ones(4, int), "n": np.arange(4)})
+    rows = iter(store.subset(where=[("x", "==", 1)]))
+    next(rows)
+    store.update([2], {"x": 0})
+    assert [row["n"] for row in rows] == [1, 3]
+
+
+@pytest.mark.parametrize("verb", ["import", "export"])
+def test_a_copy_of_a_subset_has_no_row_that_was_updated_to_fail(store, tmp_path, verb):
+    count = 3000  # of 8 kB each, so that they take several chunks
+    store.extend(
+        {"x": np.ones(count, int), "wide": np.zeros((count, 1000)), "done": [True] * count}
+    )
+
+    def update_the_last_row(done, total):
+        if done < total and store[-1]["x"] == 1:
+            store.update([count - 1], {"x": 0})
+
+    copy = getattr(tdstore, f"{verb}_data")
+    copy(store.subset(where=[("x", "==", 1)]), tmp_path / "copy", progress=update_the_last_row)
+    assert tdstore.load(tmp_path / "copy", output="numpy")["x"].tolist() == [1] * (count - 1)
+
+
+def append_for_good(path):
+    with tdstore.open(path, "r+", flush_interval=None) as store:
+        while True:
+            store.extend({"x": np.ones(50)})
+
+
+def test_the_statistics_of_the_newest_rows_cover_them_all_beside_a_writer(store):
+    store.extend({"x": np.ones(2000)})
+    writer = multiprocessing.get_context("fork").Process(target=append_for_good, args=[store.path])
+    writer.start()
+    try:
+        store.wait(write_count=2001, timeout=60)
+        counts = {int(store.subset(newest=2000).stats()["x"]["count"]) for _ in range(20)}
+    finally:
+        writer.kill()
+        writer.join()
+    assert counts == {2000}
+
+
+def test_a_split_made_before_the_first_write_needs_episodes_too(store):
+    train, _ = store.split([0.5, 0.5])
+    store.extend({"x": np.arange(10)})
+    with pytest.raises(tdstore.SchemaError, match="episodes"):
+        len(train)

@@ -30,15 +30,15 @@ class Subset {
   std::vector<Subset> split(std::span<const double> fractions, uint64_t seed = 0) const;
 
   int64_t size() const;
-  // In order. With `within` and `most`, a long job can take the ids a chunk at a time.
-  std::vector<int64_t> ids(std::optional<IdRange> within = {},
-                           std::optional<int64_t> most = {}) const;
+  std::vector<int64_t> ids() const;       // in order
   std::vector<Episode> episodes() const;  // those that have a row in the subset, by id
 
   // Copies. Positions count the subset's rows, from the oldest, or from the newest if negative.
   Batch sample(int64_t rows, const SampleOptions& options = {}) const;  // uniform, with replacement
   Batch take(std::span<const int64_t> positions, const Keys& keys = {}) const;
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
+  // Of ascending ids that ids() gave earlier, the rows that are still live and still meet `where`.
+  Batch get_passing(std::span<const int64_t> ids, const Keys& keys = {}) const;
 
   // One row, which has a group for each key: "count", "mean", "std", "min", "max" and the
   // quantiles.

@@ -140,9 +140,10 @@ void bind_subsets(nb::module_& module) {
     const Shape shape{std::ssize(ids)};
     return self.store().output().array(DType::int64, shape, std::move(ids));
   });
-  type.def("ids_within", [](const SubsetObject& self, int64_t start, int64_t stop, int64_t most) {
-    return self.call(
-        [&](const core::Subset& subset) { return subset.ids(IdRange{start, stop}, most); });
+  type.def("row_if_passing", [](const SubsetObject& self, int64_t id) {
+    core::Batch row =
+        self.call([&](const core::Subset& subset) { return subset.get_passing({&id, 1}); });
+    return row.rows == 0 ? nb::none() : self.store().output().batch(std::move(row), true);
   });
   type.def("episodes", [](const SubsetObject& self, nb::handle record_type) {
     return episode_records(self.call(std::mem_fn(&core::Subset::episodes)), record_type);

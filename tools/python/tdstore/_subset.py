@@ -98,7 +98,7 @@ class Subset:
         if is_array or isinstance(position, bool) or not hasattr(position, "__index__"):
             raise ArgumentError(
                 f"a subset is indexed by an int or a slice, not a {type(position).__name__}: "
-                "use take(positions), or store.get(ids)"
+                "use take(positions) or store.get(ids), or subset[:][key] for a key"
             )
         return self._native.row(integer(position, "the position"), None, "jagged")
 
@@ -117,11 +117,9 @@ class Subset:
         return self._native.take(positions, selection(keys), ragged_as)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The rows, oldest first, but none that is written later."""
-        start, stop = 0, self._store.write_count
-        while ids := self._native.ids_within(start, stop, 1):
-            yield self._store._native.row_by_id(ids[0], None, "jagged")
-            start = ids[0] + 1
+        """Its rows, oldest first, less any that are evicted or fail `where` before their turn."""
+        rows = (self._native.row_if_passing(int(row_id)) for row_id in self.ids)
+        return (row for row in rows if row is not None)
 
     def __contains__(self, _: object) -> NoReturn:
         raise ArgumentError(
