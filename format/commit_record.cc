@@ -8,7 +8,6 @@
 namespace tdstore::format {
 
 Commit sealed(Commit commit) {
-  std::memcpy(&commit.magic, "tdcommit", sizeof(commit.magic));
   commit.checksum = checksum(&commit, offsetof(Commit, checksum));
   return commit;
 }
@@ -20,13 +19,14 @@ std::optional<Commit> parse_commit(std::span<const std::byte> slot) {
   const Commit expected = sealed(commit);
   const Window& window = commit.window;
   const auto in_range = [](int64_t value) { return value >= 0 && value <= kMaxRows; };
-  const bool is_sound = commit.magic == expected.magic && commit.checksum == expected.checksum &&
-                        in_range(commit.sequence) && in_range(commit.generation) &&
-                        in_range(commit.time_us) && in_range(window.capacity) &&
-                        window.capacity > 0 && in_range(window.base) && in_range(window.head) &&
-                        window.base <= window.tail && window.tail <= window.head &&
-                        window.size() <= window.capacity && commit.largest_priority >= 1 &&
-                        std::isfinite(commit.largest_priority);
+  const bool is_sound =
+      (commit.magic == kCommitMagic || commit.magic == kCommitMagicWithFeatures) &&
+      commit.checksum == expected.checksum && in_range(commit.sequence) &&
+      in_range(commit.generation) && in_range(commit.time_us) && in_range(window.capacity) &&
+      window.capacity > 0 && in_range(window.base) && in_range(window.head) &&
+      window.base <= window.tail && window.tail <= window.head &&
+      window.size() <= window.capacity && commit.largest_priority >= 1 &&
+      std::isfinite(commit.largest_priority);
   return is_sound ? std::optional(commit) : std::nullopt;
 }
 

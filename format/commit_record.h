@@ -48,9 +48,14 @@ class LiveSlots {
   int64_t capacity_;
 };
 
+// "tdcommit" and "tdcommi2". A store that has features writes the second, so a release that reads
+// only version 1 cannot use it even if it has missed the change to the manifest.
+inline constexpr uint64_t kCommitMagic = 0x74696D6D6F636474;
+inline constexpr uint64_t kCommitMagicWithFeatures = 0x32696D6D6F636474;
+
 // The bytes on disk.
 struct Commit {
-  uint64_t magic = 0;
+  uint64_t magic = kCommitMagic;
   int64_t sequence = 0;
   int64_t generation = 0;
   Window window{};

@@ -12,6 +12,8 @@
 namespace tdstore::format {
 namespace {
 
+constexpr int64_t kMaxRevision = int64_t{1} << 32;
+
 // In the order of Entry::Kind.
 constexpr std::array<std::string_view, 3> kKindNames{"tensor", "ragged", "value"};
 
@@ -95,6 +97,21 @@ Encodings parse_encodings(const Json& object) {
   fail_unknown_part(quote(item.at("name").as_string()), what, name);
 }
 
+void parse_features(const Json& body, Manifest& manifest) {
+  for (const Json& item : body.at("features").as_array()) {
+    const auto* known = std::ranges::find(kFeatureNames, item.as_string());
+    if (known == kFeatureNames.end()) {
+      fail<UnsupportedError>(
+          "the store uses the feature {}, which this release does not know; upgrade tdstore",
+          quote(item.as_string()));
+    }
+    manifest.features.add(static_cast<Feature>(known - kFeatureNames.begin()));
+  }
+  manifest.revision = body.at("revision").as_count();
+  if (manifest.revision > kMaxRevision || (manifest.revision == 0) != manifest.features.empty())
+    fail<Malformed>("its revision {} does not fit its features", manifest.revision);
+}
+
 // All of an entry says how to read its bytes, so nothing in it can be passed over.
 void check_understood(const Json& item) {
   const auto check_members = [&](const Json& object, std::initializer_list<std::string_view> all) {
@@ -174,34 +191,51 @@ core::Node build_tree(const core::Schema& schema, int64_t rows, const core::Batc
 
 }  // namespace
 
+std::vector<std::string> Features::names() const {
+  std::vector<std::string> found;
+  for (size_t i = 0; i < kFeatureNames.size(); ++i) {
+    if (has(static_cast<Feature>(i))) found.emplace_back(kFeatureNames.at(i));
+  }
+  return found;
+}
+
 std::string write_manifest(const Manifest& manifest) {
   Json dtypes = Json::array();
   for (const auto& [key, dtype] : manifest.dtypes) {
     dtypes.items.push_back(
         Json::object().add("key", write_key(key)).add("dtype", dtype_field(dtype)));
   }
-  return seal(
-      Json::object()
-          .add("format", Json::of_string("tdstore"))
-          .add("version", Json::of_int(kFormatVersion))
-          .add("temporary", Json::of_bool(manifest.temporary))
-          .add("dtypes", std::move(dtypes))
-          .add("exclude", write_keys(manifest.exclude))
-          .add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
-          .add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json())
-          .add("encodings", write_encodings(manifest.encodings)));
+  Json body = Json::object();
+  body.add("format", Json::of_string("tdstore")).add("version", Json::of_int(manifest.version()));
+  if (!manifest.features.empty()) {
+    Json features = Json::array();
+    for (const std::string& name : manifest.features.names())
+      features.items.push_back(Json::of_string(name));
+    body.add("features", std::move(features)).add("revision", Json::of_int(manifest.revision));
+  }
+  body.add("temporary", Json::of_bool(manifest.temporary))
+      .add("dtypes", std::move(dtypes))
+      .add("exclude", write_keys(manifest.exclude))
+      .add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
+      .add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json())
+      .add("encodings", write_encodings(manifest.encodings));
+  return seal(std::move(body));
 }
 
 Manifest parse_manifest(std::string_view text) {
   Json file = Json::parse(text);
   // Before the checksum, which a later version may compute differently.
-  if (const int64_t version = file.at("version").as_int(); version > kFormatVersion) {
+  const int64_t version = file.at("version").as_int();
+  if (version > kFormatVersion) {
     fail<UnsupportedError>(
         "the store has format version {}, and this release reads up to {}; upgrade tdstore",
         version, kFormatVersion);
   }
   const Json body = unseal(std::move(file));
-  Manifest manifest{.temporary = body.at("temporary").as_bool()};
+  Manifest manifest;
+  // First, because a feature may change what the other members hold.
+  if (version > 1) parse_features(body, manifest);
+  manifest.temporary = body.at("temporary").as_bool();
   for (const Json& item : body.at("dtypes").as_array()) {
     const Key key = parse_key(item.at("key"));
     const std::string& name = item.at("dtype").as_string();

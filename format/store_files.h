@@ -1,6 +1,7 @@
 // The JSON files under .tdstore/. See spec/store.md.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -9,7 +10,21 @@
 
 namespace tdstore::format {
 
-inline constexpr int64_t kFormatVersion = 1;
+// The newest that this release reads. A store has version 1 until it declares a feature.
+inline constexpr int64_t kFormatVersion = 2;
+
+// What a store of version 2 may use. A release that does not know one of them refuses the store.
+enum class Feature : uint8_t { hiding };
+inline constexpr std::array<std::string_view, 1> kFeatureNames{"hiding"};  // in that order
+
+struct Features {
+  bool empty() const { return bits == 0; }
+  bool has(Feature feature) const { return (bits >> static_cast<int>(feature) & 1) != 0; }
+  void add(Feature feature) { bits |= uint32_t{1} << static_cast<int>(feature); }
+  std::vector<std::string> names() const;
+
+  uint32_t bits = 0;
+};
 
 inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kSchemaFile = "schema.json";
@@ -19,6 +34,7 @@ inline constexpr const char* kChecksumsFile = "checksums";
 inline constexpr const char* kLinksFile = "links";
 inline constexpr const char* kSuccessorsFile = "successors";
 inline constexpr const char* kPrioritiesFile = "priorities";
+inline constexpr const char* kHiddenFile = "hidden";
 inline constexpr const char* kUndoFile = "undo";
 inline constexpr const char* kIndexFile = "index.mdb";
 inline constexpr const char* kEpisodesFile = "episodes.mdb";
@@ -29,14 +45,19 @@ inline constexpr const char* kLiveFile = "live";
 // An extra field in the root meta.json. Stock tensordict drops it when it saves over the folder.
 inline constexpr const char* kStoreMarker = "_tdstore";
 
-// The options that a store keeps for life. Its capacity is in the commit record.
+// The options that a store keeps for life, and the features that it has declared since. Its
+// capacity is in the commit record.
 struct Manifest {
+  int64_t version() const { return features.empty() ? 1 : kFormatVersion; }
+
   bool temporary = false;
   std::map<Key, DType> dtypes{};
   Keys exclude{};
   std::optional<Keys> end_keys{};
   std::optional<Key> episode_key{};
   Encodings encodings{};
+  Features features{};
+  int64_t revision = 0;  // counts the declarations
 };
 
 std::string write_manifest(const Manifest& manifest);

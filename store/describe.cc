@@ -11,14 +11,14 @@ namespace {
 StoreState state_of(Session& session, const Window& window) {
   Ring& ring = session.ring();
   os::LockFile& locks = ring.commit_file().locks();
-  const std::string manifest =
-      session.home().folder.open_file(format::kManifestFile).read_all(format::kMaxJsonBytes);
+  const format::Manifest manifest = read_manifest(session.home().folder);
   StoreState state{.ids = window.ids(),
                    .flushed_ids_stop = ring.flushed_head(),
                    .generation = ring.generation(),
                    .has_writers = locks.is_held_by_others(kWritersByte),
                    .is_clean = !ring.is_dirty(),
-                   .format_version = format::Json::parse(manifest).at("version").as_int()};
+                   .format_version = manifest.version(),
+                   .features = manifest.features.names()};
   state.last_flush += std::chrono::microseconds(ring.commit_file().read().time_us);
   for (const int byte :
        locks.bytes_held_by_others(kFirstProcessByte, process_byte(kMostProcessIds, false))) {

@@ -15,6 +15,9 @@ struct Handle::Attachment {
   std::atomic<bool> is_closed{false};
   std::atomic<bool> last_user_finishes{false};
   std::recursive_mutex finishing{};
+  os::Turn visible_turn{};
+  std::unique_ptr<Members> visible{};
+  uint64_t visible_serial = 0;  // of the session that `visible` belongs to
 };
 
 namespace {
@@ -50,6 +53,15 @@ Handle::Use::Use(Handle& handle)
 Handle::Use::~Use() {
   innermost_use = outer_;
   handle_.leave(attachment_);
+}
+
+Batch Handle::Use::with_visible_rows(const std::function<Batch(Members&)>& read) const {
+  const std::lock_guard lock(attachment_.visible_turn);
+  if (attachment_.visible_serial != session_->serial()) {
+    attachment_.visible = std::make_unique<Members>(*session_, SubsetRule());
+    attachment_.visible_serial = session_->serial();
+  }
+  return read(*attachment_.visible);
 }
 
 Handle::Handle(std::unique_ptr<Session> session, bool removes_on_close)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "store/rows/session.h"
+#include "store/subsets/members.h"
 
 namespace tdstore::core {
 
@@ -25,6 +26,8 @@ class Handle {
 
     Session& operator*() const { return *session_; }
     Session* operator->() const { return session_; }
+    // Lends the handle's own list of the rows that are not hidden. Threads take turns.
+    Batch with_visible_rows(const std::function<Batch(Members&)>& read) const;
 
    private:
     friend class Handle;

@@ -78,9 +78,9 @@ class Sampler::Impl {
     return work(*session);
   }
 
-  // Null without a subset.
+  // Null for a whole store that has never hidden a row.
   Members* members(Session& session) {
-    if (rule.empty()) return nullptr;
+    if (rule.empty() && !session.hiding().is_declared()) return nullptr;
     if (local_->members_serial != session.serial()) {
       local_->members.emplace(session, rule);
       local_->members_serial = session.serial();
@@ -95,18 +95,20 @@ class Sampler::Impl {
   }
 
   void prepare(Session& session) {
-    if (local_->session_serial == session.serial()) return;
+    Members* rows = members(session);
+    if (local_->session_serial == session.serial() && local_->has_members == (rows != nullptr))
+      return;
     if (by_epochs() != nullptr) {
       local_->format.emplace(session, options, *by_epochs());
     } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
-      local_->policy = uniform_policy(session, *uniform, options, members(session));
+      local_->policy = uniform_policy(session, *uniform, options, rows);
     } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
-      local_->policy = prioritized_policy(session, *prioritized, options, members(session));
+      local_->policy = prioritized_policy(session, *prioritized, options, rows);
     } else {
-      local_->policy =
-          slice_policy(session, std::get<SliceOptions>(kind), options, members(session));
+      local_->policy = slice_policy(session, std::get<SliceOptions>(kind), options, rows);
     }
     local_->session_serial = session.serial();
+    local_->has_members = rows != nullptr;
   }
 
   std::optional<Batch> next(Session& session, int64_t size, const Allocator& allocator) {
@@ -142,6 +144,7 @@ class Sampler::Impl {
     std::optional<Members> members;
     std::optional<IdSet> frozen;  // the members that the epoch under way covers
     uint64_t session_serial = 0;
+    bool has_members = false;  // when the policy was made
     std::unique_ptr<Policy> policy;
     std::optional<RowFormat> format;  // instead, without replacement
   };
@@ -199,10 +202,11 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
       // Without n_step or windows no row is refused, so the rows have just left the subset.
       const bool can_refuse = impl_->by_epochs()->n_step || !impl_->by_epochs()->windows.empty();
       if (!batch && is_fresh && can_refuse && reading.is_whole(oldest)) {
-        fail<EmptyError>(
-            "{} has too few rows for a batch whose {}; write more first", session.home().name(),
-            impl_->by_epochs()->n_step ? "n-step future is written"
-                                       : "windows need no step that is evicted or not yet written");
+        fail<EmptyError>("{} has too few rows for a batch whose {}; write more first",
+                         session.home().name(),
+                         impl_->by_epochs()->n_step
+                             ? "n-step future is written and not hidden"
+                             : "windows need no step that is hidden, evicted or not yet written");
       }
       return batch;
     });

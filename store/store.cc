@@ -13,6 +13,7 @@
 #include "store/lifecycle/snapshot.h"
 #include "store/lifecycle/verify.h"
 #include "store/rows/attrs.h"
+#include "store/rows/hidden_episodes.h"
 #include "store/rows/positions.h"
 #include "store/rows/read.h"
 #include "store/rows/stream_batch.h"
@@ -175,6 +176,16 @@ void Store::assign(const Slice& positions, Fields batch) {
   });
 }
 
+int64_t Store::hide(const HideOptions& rows) { return set_hidden(*Use(*handle_), rows, true); }
+
+int64_t Store::unhide(const HideOptions& rows) { return set_hidden(*Use(*handle_), rows, false); }
+
+std::vector<int64_t> Store::hidden_ids() const {
+  const Use session(*handle_);
+  const Reading reading(session->ring());
+  return session->hiding().list(reading, reading.window().ids());
+}
+
 Store::Lock Store::lock(std::optional<Seconds> timeout) {
   check_timeout(timeout, "timeout");
   const Use session(*handle_);
@@ -182,7 +193,10 @@ Store::Lock Store::lock(std::optional<Seconds> timeout) {
 }
 
 Batch Store::sample(int64_t rows, const SampleOptions& options) const {
-  return sample_uniform(*Use(*handle_), rows, options);
+  const Use session(*handle_);
+  if (!session->hiding().is_declared()) return sample_uniform(*session, rows, options);
+  return session.with_visible_rows(
+      [&](Members& visible) { return sample_uniform(*session, rows, options, &visible); });
 }
 
 Batch Store::take(std::span<const int64_t> positions, const Keys& keys) const {
@@ -207,7 +221,10 @@ int64_t Store::update_count() const { return Use(*handle_)->ring().update_count(
 
 bool Store::has_episodes() const { return Use(*handle_)->episodes().exist(); }
 
-std::vector<Episode> Store::episodes() const { return Use(*handle_)->episodes().list(); }
+std::vector<Episode> Store::episodes() const {
+  const Use session(*handle_);
+  return count_hidden_rows(*session, session->episodes().list());
+}
 
 std::vector<int64_t> Store::episode_ids(int64_t id) const {
   return Use(*handle_)->episodes().rows_of(id);
@@ -218,7 +235,8 @@ std::vector<int64_t> Store::episode_ids(const Episode& episode) const {
 }
 
 std::vector<Episode> Store::take_episodes(IdRange& ids, bool from_the_end) const {
-  return Use(*handle_)->episodes().take_page(ids, from_the_end);
+  const Use session(*handle_);
+  return count_hidden_rows(*session, session->episodes().take_page(ids, from_the_end));
 }
 
 // The session is taken for one page at a time, so that the range does not hold up close().
@@ -227,7 +245,8 @@ EpisodeRange Store::iter_episodes(bool reverse) const {
                        left = IdRange{0, write_count()}]() mutable {
     const std::shared_ptr<Handle> open = handle.lock();
     if (!open) fail<ClosedError>("{} is closed; open it again", quote(where.native()));
-    return Use(*open)->episodes().take_page(left, reverse);
+    const Use session(*open);
+    return count_hidden_rows(*session, session->episodes().take_page(left, reverse));
   });
 }
 

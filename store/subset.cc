@@ -101,6 +101,10 @@ class Subset::Impl {
       const Window& window = reading.window();
       std::vector<int64_t> kept(std::ranges::lower_bound(ids, head_start.first_id(window)),
                                 std::ranges::lower_bound(ids, window.head));
+      if (session.hiding().is_declared()) {
+        const Hiding::Reader stamps(session.hiding(), window);
+        std::erase_if(kept, [&](int64_t id) { return stamps.is_hidden(id); });
+      }
       if (!where.keep_passing(reading, kept)) return std::nullopt;
       return Plan(keys, std::move(kept));
     };
@@ -271,7 +275,7 @@ Batch Subset::stats(const StatsOptions& options) const {
   int64_t most = 1;
   // The members are frozen, or `newest` would move on during the scan. A whole store needs no bits.
   std::optional<IdSet> members;
-  if (!rule().empty()) {
+  if (!rule().empty() || session->hiding().is_declared()) {
     members = impl_->look_at_ids(
         [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; });
   }
@@ -295,8 +299,12 @@ Batch Subset::stats(const StatsOptions& options) const {
                     session->home().name());
   }
   if (rows == 0) {
-    fail<EmptyError>("{}{} is empty, so it has no statistics",
-                     rule().empty() ? "" : "this subset of ", session->home().name());
+    fail<EmptyError>(
+        "{}{} {}, so it has no statistics", rule().empty() ? "" : "this subset of ",
+        session->home().name(),
+        rule().empty() && session->window().size() > 0 && session->hiding().is_declared()
+            ? "hides every row"
+            : "is empty");
   }
   return statistics.result();
 }

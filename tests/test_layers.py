@@ -13,7 +13,7 @@ LAYERS = [
     ["store/tree"],
     ["store/schema"],
     ["store/ring"],
-    ["store/encoded", "store/episodes", "store/priorities"],
+    ["store/encoded", "store/episodes", "store/hiding", "store/priorities"],
     ["store/rows"],
     ["store/subsets", "store/stats"],
     ["store/samplers"],

@@ -140,7 +140,7 @@ constexpr const char* ended_by_name(EndedBy cause) {
 
 // An episode that has live rows.
 struct Episode {
-  // `ended_by` is left out, so that an episode equals one that is written without it.
+  // The last two members are left out, so that an episode equals one that is written without them.
   bool operator==(const Episode& other) const {
     return id == other.id && length == other.length && complete == other.complete &&
            ended == other.ended && first_step == other.first_step && first_id == other.first_id &&
@@ -156,6 +156,13 @@ struct Episode {
   int64_t first_id = 0;    // the oldest and newest live rows
   int64_t last_id = 0;
   std::optional<EndedBy> ended_by{};  // none while it is open
+  int64_t hidden_rows = 0;            // how many of its live rows are hidden
+};
+
+// The rows to hide or to show: those in `ids`, and the rows that the `episodes` have now.
+struct HideOptions {
+  std::vector<int64_t> ids{};
+  std::vector<int64_t> episodes{};
 };
 
 // The live rows of one key. A piece that rows share counts once.

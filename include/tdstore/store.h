@@ -80,6 +80,14 @@ class Store {
   // The same by position: Python's store[10:20] = batch.
   void assign(int64_t position, const TensorDict& row);
   void assign(const Slice& positions, const TensorDict& batch);
+  // A hidden row stays in size() and get(), but from now on no process finds it in a sample, a
+  // subset or an export. These return how many rows changed. Evicted rows and -1 are skipped. A
+  // kill may leave only some rows changed. Hiding the first row makes the store format 2.
+  int64_t hide(const HideOptions& rows);
+  int64_t hide(const at::Tensor& ids);  // of any shape
+  int64_t unhide(const HideOptions& rows);
+  int64_t unhide(const at::Tensor& ids);
+  at::Tensor hidden_ids() const;  // in order
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.
   [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {}) {
     return Lock(engine_.lock(timeout));

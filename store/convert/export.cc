@@ -1,6 +1,6 @@
 // Exporting:
 //  1. Choose the keys and the rows, and refuse what the format cannot hold.
-//     If a choice by conditions would join steps that were not consecutive, label the rows.
+//     If conditions or hiding would join steps that were not consecutive, label the rows.
 //  2. Stream the rows, oldest first and each one whole, into a destination that is out of sight.
 //  3. If writers evict a row before it is read, start again from a snapshot, which holds them back.
 //     Do the same if conditions chose the rows and any row has been updated since.
@@ -82,10 +82,9 @@ std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chos
   const Runs runs = goes_by_positions
                         ? Runs(*chosen.source, chosen.rows)
                         : Runs(episodes, *chosen.source, chosen.rows, order == Order::newest_first);
-  const bool must_label =
-      is_filtered(data, options.where) &&
-      (options.by_episode || goes_by_positions ? runs.has_gaps()
-                                               : needs_labels(chosen, runs, options, is_flat));
+  const bool must_label = chosen.has_gaps && (options.by_episode || goes_by_positions
+                                                  ? runs.has_gaps()
+                                                  : needs_labels(chosen, runs, options, is_flat));
   if (!must_label && !options.by_episode) return std::nullopt;
   const bool has_labels =
       std::ranges::count(chosen.source->leaves(), core::default_episode_key(), &Leaf::key) > 0;
@@ -182,9 +181,12 @@ void write_format(const DataSource& data, Format format, const Destination& dest
   const RowList& rows = chosen.rows;
   if (!is_whole) require_choice_of_rows(*source);
   if (has_filter && rows.count == 0) refuse_no_match(quote(data.path().native()), options.where);
+  if (chosen.has_gaps && rows.count == 0)
+    fail<EmptyError>("every chosen row of {} is hidden; unhide() some",
+                     quote(data.path().native()));
   const size_t source_leaves = source->leaves().size();
   std::optional<EpisodeDigest> actual;
-  if (options.by_episode || has_filter) {
+  if (options.by_episode || chosen.has_gaps) {
     actual = label_runs(data, chosen, options, is_flat, report);
   } else if (source->description().store && rows.step == 1) {
     if (const Episodes episodes(data); episodes.exist())

@@ -141,6 +141,17 @@ RowList rows_where(const DataSource& data, const Source& source, const RowList& 
   return RowList::of(std::move(kept));
 }
 
+RowList visible_rows(const Source& source, const RowList& rows) {
+  if (source.store() == nullptr) return rows;
+  const std::vector<int64_t> hidden = source.store()->hidden_ids();
+  if (hidden.empty()) return rows;
+  std::vector<int64_t> positions = rows.chunk(0, rows.count);
+  const auto removed = std::erase_if(positions, [&, first = source.first_id()](int64_t position) {
+    return std::ranges::binary_search(hidden, first + position);
+  });
+  return removed == 0 ? rows : RowList::of(std::move(positions));
+}
+
 void refuse_no_match(std::string_view sources, std::span<const Condition> where) {
   if (where.empty()) fail<EmptyError>("no row was chosen from the subset of {}", sources);
   std::vector<std::string> texts;
@@ -176,6 +187,9 @@ ChosenRows::ChosenRows(const DataSource& data, const SourceOptions& options, con
     for (int64_t& position : positions) position = ids[position] - source->first_id();
     rows = RowList::of(std::move(positions));
   }
+  const int64_t with_hidden = rows.count;
+  rows = visible_rows(*source, rows);
+  has_gaps = is_filtered(data, where) || rows.count < with_hidden;
   if (where.empty()) return;
   if (!watched_ && source->store() != nullptr) watch(core::Subset(*source->store()).share_store());
   rows = rows_where(data, *source, rows, where, scan);

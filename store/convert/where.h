@@ -10,6 +10,9 @@ namespace tdstore::convert {
 RowList rows_where(const DataSource& data, const Source& source, const RowList& rows,
                    std::span<const Condition> where, const Source::ScanOptions& options);
 
+// Those of `rows` that are not hidden, in the same order.
+RowList visible_rows(const Source& source, const RowList& rows);
+
 // Throws the EmptyError for conditions that no row meets. `sources` names what was searched.
 [[noreturn]] void refuse_no_match(std::string_view sources, std::span<const Condition> where);
 
@@ -17,7 +20,8 @@ RowList rows_where(const DataSource& data, const Source& source, const RowList& 
 bool holds_text(const Path& path, const Keys& names);
 
 // The rows that an import or an export takes from `data`. It opens the source, and then keeps the
-// rows of the subset, if there is one, that `slice` chooses and that meet `where`.
+// rows of the subset, if there is one, that `slice` chooses, that are not hidden and that meet
+// `where`.
 struct ChosenRows {
   ChosenRows(const DataSource& data, const SourceOptions& options, const Slice& slice,
              std::span<const Condition> where, const Source::ScanOptions& scan);
@@ -27,6 +31,7 @@ struct ChosenRows {
 
   std::unique_ptr<Source> source;
   RowList rows;
+  bool has_gaps = false;  // a subset, conditions or hiding may have left out any row
 
  private:
   void watch(core::Store store);

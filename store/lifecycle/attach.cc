@@ -1,7 +1,6 @@
 #include "store/lifecycle/attach.h"
 
 #include "format/file_names.h"
-#include "format/limits.h"
 #include "store/lifecycle/recovery.h"
 #include "store/lifecycle/verify.h"
 #include "store/rows/stock_meta.h"
@@ -179,6 +178,9 @@ std::unique_ptr<Session> try_attach(const Path& path, const AttachOptions& optio
     home.manifest = read_manifest(home.folder);
   } catch (const CorruptError&) {
     if (!options.salvage) throw;
+    // Stamps check themselves, so a salvage can keep the rows hidden without the manifest.
+    if (home.folder.status(format::kHiddenFile))
+      home.manifest.features.add(format::Feature::hiding);
   }
   home.folder.open_file(format::kCommitFile);
   auto locks = std::make_shared<os::LockFile>(
@@ -205,12 +207,6 @@ std::unique_ptr<Session> try_attach(const Path& path, const AttachOptions& optio
 }
 
 }  // namespace
-
-format::Manifest read_manifest(const os::Directory& folder) {
-  const os::File file = folder.open_file(format::kManifestFile);
-  return format::parse_file(
-      file.path(), [&] { return format::parse_manifest(file.read_all(format::kMaxJsonBytes)); });
-}
 
 bool is_store(const Path& path) {
   for (;;) {

@@ -16,6 +16,4 @@ std::unique_ptr<Session> attach(const Path& path, const AttachOptions& options);
 // no other writer is attached.
 void detach(Session& session);
 
-format::Manifest read_manifest(const os::Directory& folder);
-
 }  // namespace tdstore::core

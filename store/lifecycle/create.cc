@@ -52,6 +52,7 @@ int64_t new_generation() { return static_cast<int64_t>(os::entropy() >> 12); }
 
 void write_first_files(const os::Directory& folder, const format::Manifest& manifest,
                        Commit commit) {
+  if (!manifest.features.empty()) commit.magic = format::kCommitMagicWithFeatures;
   commit.time_us = os::wall_clock_us();
   commit = format::sealed(commit);
   std::string slot(reinterpret_cast<const char*>(&commit), sizeof(commit));

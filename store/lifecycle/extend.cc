@@ -160,7 +160,7 @@ class Extension {
     if (!where.empty()) where_.emplace(source, where);
   }
 
-  int64_t rows_that_failed() const { return rows_that_failed_; }
+  int64_t rows_left_out() const { return rows_left_out_; }
 
   // Of the rows id_at(first), id_at(first + 1) and so on up to `stop`, those that make one chunk.
   template <class IdAt>
@@ -180,6 +180,8 @@ class Extension {
   // Returns the new ids, which are fewer if the source has evicted some of the rows.
   IdRange copy(std::vector<int64_t> chosen) {
     const Chunk chunk = read(chosen);
+    rows_left_out_ += static_cast<int64_t>(std::erase_if(
+        chosen, [&](int64_t id) { return std::ranges::binary_search(chunk.hidden, id); }));
     std::span<const int64_t> ids = chosen;
     for (int64_t live = chunk.first_live;; live = source_.window().tail) {
       ids = {std::ranges::lower_bound(ids, live), ids.end()};
@@ -210,7 +212,7 @@ class Extension {
                    if (!where_->keep_passing(reading, kept)) return std::nullopt;
                    try {
                      Chunk chunk = scanner_.read(range, &reading);
-                     rows_that_failed_ += live - std::ssize(kept);
+                     rows_left_out_ += live - std::ssize(kept);
                      ids = std::move(kept);
                      return chunk;
                    } catch (const BusyError&) {  // the old bytes of an update are gone
@@ -240,7 +242,7 @@ class Extension {
   Translation translation_;
   const Scanner scanner_;
   std::optional<StoredConditions> where_;
-  int64_t rows_that_failed_ = 0;
+  int64_t rows_left_out_ = 0;
   std::optional<Renumbering> renumbering_;
 };
 
@@ -250,7 +252,8 @@ class Extension {
 //  1. Note which rows to take. A target without a schema takes the source's.
 //  2. Take a writer number for this copy alone, and hold its kernel lock.
 //  3. Read a chunk without a lock, and check it against its checksums. Leave out the rows that the
-//     source has evicted since step 1, and those of a subset that no longer meet its conditions.
+//     source has evicted since step 1, those that it hides, and those of a subset that no longer
+//     meet its conditions.
 //  4. Append the chunk. Under the write mutex, each row is linked to the copy of its previous step,
 //     or starts an episode if that step was not copied. Go on from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
@@ -277,15 +280,15 @@ IdRange extend_from(Session& target, Session& source, std::optional<std::span<co
   const auto id_at = [&](int64_t i) { return ids ? (*ids)[i] : window.tail + i; };
   int64_t copied = 0;
   for (int64_t done = 0; done < count;) {
-    const std::vector<int64_t> some = extension.next_ids(id_at, done, count);
-    if (const IdRange written = extension.copy(some); written.size() > 0) {
+    std::vector<int64_t> some = extension.next_ids(id_at, done, count);
+    done += std::ssize(some);
+    if (const IdRange written = extension.copy(std::move(some)); written.size() > 0) {
       added = {copied == 0 ? written.start : added.start, written.stop};
       copied += written.size();
     }
-    done += std::ssize(some);
     if (options.progress) options.progress(done, count);
   }
-  if (const int64_t evicted = count - copied - extension.rows_that_failed(); evicted > 0) {
+  if (const int64_t evicted = count - copied - extension.rows_left_out(); evicted > 0) {
     target.home().warn(
         fmt::format("{} evicted {} of its {} rows before they were copied; to keep them all, stop "
                     "its writers or extend from a snapshot()",

@@ -69,6 +69,8 @@ class LinkedDraft {
                              format::kAttrsFile, format::kEpisodesFile}) {
       if (home_.folder.status(name)) share(own_file(name), own_file(name));
     }
+    if (session_.hiding().is_declared())
+      share(own_file(format::kHiddenFile), own_file(format::kHiddenFile));
     if (std::ranges::any_of(schema_, &Entry::is_encoded)) {
       for (const std::string& name : home_.folder.list()) {
         if (format::parse_segment_file(name)) share(own_file(name), own_file(name));
@@ -241,6 +243,7 @@ class LinkedDraft {
 void publish_key_edit(Session& session, FlushLock& lock, const KeyEdit& edit) {
   os::before_long_work();
   session.ring().check_files(session.window());
+  session.hiding().check_file();
   session.ring().check_no_sync_failed();
   LinkedDraft draft(session, edit);
   const bool was_dirty = lock.commit().dirty != 0;

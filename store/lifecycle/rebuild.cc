@@ -23,7 +23,7 @@ void rebuild(Session& session, const Reshape& change) {
     const Scanner scanner(session, Scanner::Pieces::copy);
     scanner.for_each_chunk(kept, nullptr, {}, [&](const Chunk& chunk) {
       scanner.refuse_damage(chunk);
-      target.append(chunk.rows_of(table, chunk.ids), chunk.marks_of(chunk.ids));
+      chunk.append_to(target, table, chunk.ids, chunk.marks_of(chunk.ids));
     });
   }
   if (change.keep_schema) target.copy_summary_from(session);
@@ -60,6 +60,9 @@ void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
       .example = added != nullptr ? &added->rows : nullptr};
   Table table = table_without_data(edit.keys.schema);
   edit.manifest = edit_manifest(home.manifest, old, new_name, table.whole());
+  const format::Manifest present = read_manifest(home.folder);
+  edit.manifest.features = present.features;
+  edit.manifest.revision = present.revision;
   const EpisodeRule rule(table.whole(), edit.manifest);
   const bool had_episodes = session.episodes().exist();
   // Links are written once, so the old rows would pass for a single episode.

@@ -32,13 +32,17 @@ IdRange rows_to_keep(Session& session, const Commit& commit) {
   const bool grows = !session.ring().capacity();
   // A copy may have taken a column before it grew, but no crash shortens or removes one.
   session.ring().check_files(is_copy ? Window() : window);
+  if (!is_copy) session.hiding().check_file();
+  IdRange left = window.ids();
+  session.for_each_part(
+      [&](auto& part) { left.start = std::max(left.start, part.oldest_not_overwritten(window)); });
   const Scanner scanner(session);
-  const int64_t stop = after_newest(scanner, window.ids(), true);
-  if (stop == window.tail) return {window.head, window.head};
-  if (grows && !is_copy) return {window.tail, stop};
-  const int64_t start = after_newest(scanner, {window.tail, stop}, false);
+  const int64_t stop = after_newest(scanner, left, true);
+  if (stop == left.start) return {window.head, window.head};
+  if (grows && !is_copy) return {left.start, stop};
+  const int64_t start = after_newest(scanner, {left.start, stop}, false);
   if (grows && home.options.writable &&
-      after_newest(scanner, {window.tail, start}, true) > window.tail) {
+      after_newest(scanner, {left.start, start}, true) > left.start) {
     fail<CorruptError>(
         "row {} of {} is damaged, or was being updated as the store was copied, and opening it for "
         "writing would drop the whole rows before that one; `tdstore recover` saves all the whole "
@@ -99,8 +103,9 @@ std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& 
 
 //  4. Write the undo log's bytes back, let each part repair its files, and sync. Until step 5, a
 //     crash only repeats all this.
-//  5. Commit the run as clean. The ids of lost rows will be given out again, so the generation
-//     changes.
+//  5. The ids of lost rows will be given out again, so the generation changes, and stamps of those
+//     ids must go. Step 3 has used such stamps, so commit the run first, still dirty. Then erase.
+//  6. Commit the run as clean.
 void write_recovery(Session& session, Commit commit) {
   Ring& ring = session.ring();
   const Window window = ring.window();
@@ -110,6 +115,12 @@ void write_recovery(Session& session, Commit commit) {
   write_stock_meta(ring, window, ring.home().is_durable());
   commit.window = window;
   commit.generation = new_generation();
+  bool has_lost_rows = false;
+  session.for_each_part([&](auto& part) { has_lost_rows |= part.has_lost_rows(window); });
+  if (has_lost_rows) {
+    commit = ring.commit_file().write(commit);
+    session.for_each_part([&](auto& part) { part.erase_lost_rows(window); });
+  }
   commit.dirty = 0;
   session.start_from(ring.commit_file().write(commit));
 }

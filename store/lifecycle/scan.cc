@@ -18,10 +18,10 @@ namespace {
 
 constexpr int64_t kChunkBytes = int64_t{2} << 20;
 
-// They follow the leaves in this order.
-enum Mark : uint8_t { kLinks, kSuccessors, kPriorities };
+// They follow the leaves in this order. Only those before kHidden are copied with the leaves.
+enum Mark : uint8_t { kLinks, kSuccessors, kPriorities, kHidden };
 constexpr std::array kMarkFiles{format::kLinksFile, format::kSuccessorsFile,
-                                format::kPrioritiesFile};
+                                format::kPrioritiesFile, format::kHiddenFile};
 
 // Marks the rows that the file lacks.
 void copy_run(Column& column, const Window& window, IdRange ids, int64_t first_id, std::byte* out,
@@ -93,6 +93,16 @@ Marks Chunk::marks_of(IdRange some) const {
   const int64_t skipped = some.start - ids.start;
   return {.links = links ? reinterpret_cast<const Link*>(links.get()) + skipped : nullptr,
           .priorities = std::span(priorities).subspan(skipped, some.size())};
+}
+
+IdRange Chunk::append_to(Session& target, const WholeTable& table, IdRange some,
+                         const Marks& marks) const {
+  const IdRange added = target.append(rows_of(table, some), marks);
+  std::vector<int64_t> new_ids(std::ranges::lower_bound(hidden, some.start),
+                               std::ranges::lower_bound(hidden, some.stop));
+  for (int64_t& id : new_ids) id += added.start - some.start;
+  target.hiding().set(new_ids, true);
+  return added;
 }
 
 Scanner::Scanner(Session& session, Pieces pieces)
@@ -246,7 +256,7 @@ void Scanner::read_pieces(const Reading& reading, std::span<const int64_t> ids, 
     is_bad[lost.leaf - table_.leaves.data()][lost.id - chunk.ids.start] = true;
 }
 
-// Priorities and successors change under readers, so each is read again, by one load.
+// Priorities, successors and stamps change under readers, so each is read again, by one load.
 void Scanner::read_marks(const Reading& reading, const Flags& is_bad, Chunk& chunk) const {
   const size_t marks = table_.leaves.size();
   chunk.priorities.resize(chunk.ids.size());
@@ -260,6 +270,9 @@ void Scanner::read_marks(const Reading& reading, const Flags& is_bad, Chunk& chu
   };
   note(kPriorities,
        session_.priorities().check(reading, live, std::span(chunk.priorities).subspan(skipped)));
+  std::vector<int64_t> damaged_stamps;
+  chunk.hidden = session_.hiding().list(reading, live, &damaged_stamps);
+  note(kHidden, damaged_stamps);
   if (!chunk.links) return;
   const std::span links(reinterpret_cast<Link*>(chunk.links.get()) + skipped, live.size());
   note(kSuccessors, session_.episodes().check(reading, live, links, [&](int64_t id) {
@@ -272,8 +285,7 @@ void Scanner::sum_up(const Flags& is_bad, Chunk& chunk) const {
   const int64_t live = chunk.first_live - chunk.ids.start;
   chunk.is_whole.assign(chunk.ids.size(), true);
   std::fill_n(chunk.is_whole.begin(), live, false);
-  for (size_t leaf = 0; leaf < std::min(is_bad.size(), table_.leaves.size() + kMarkFiles.size());
-       ++leaf) {
+  for (size_t leaf = 0; leaf < std::min(is_bad.size(), table_.leaves.size() + kHidden); ++leaf) {
     std::vector<IdRange> damaged;
     for (int64_t i = live; i < chunk.ids.size(); ++i) {
       if (!is_bad[leaf][i]) continue;

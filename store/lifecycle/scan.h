@@ -16,6 +16,9 @@ struct Chunk {
   // Some of the rows, as an append to another store takes them. Both borrow from the chunk.
   Rows rows_of(const WholeTable& table, IdRange some) const;
   Marks marks_of(IdRange some) const;
+  // Appends some of the rows to a new store, and hides those that are hidden here.
+  IdRange append_to(Session& target, const WholeTable& table, IdRange some,
+                    const Marks& marks) const;
   // The same for ids that ascend, and may have gaps.
   Rows rows_of(const WholeTable& table, std::span<const int64_t> some) const;
 
@@ -24,12 +27,14 @@ struct Chunk {
   std::vector<StoredColumn> stored{};  // the others, in order, if their pieces are copied
   Bytes links{};                       // null for foreign data
   std::vector<float> priorities{};
+  std::vector<int64_t> hidden{};  // the ids of the hidden rows, in order
   // Rows below this were evicted before or during the copy. They are neither whole nor damaged.
   int64_t first_live = 0;
   int64_t rows_checked = 0;
   std::vector<Damage> damage{};
   std::vector<bool> is_whole{};
-  // Rows whose priority or successor is damaged. They count as whole, with the default priority.
+  // Rows whose priority, successor or stamp is damaged. They count as whole. A damaged priority is
+  // the default one, and a damaged stamp hides its row.
   std::vector<Damage> damaged_marks{};
 };
 

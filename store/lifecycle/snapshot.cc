@@ -50,7 +50,7 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
       if (chunk.first_live == chunk.ids.stop) return;
       start_at(chunk.first_live);
       const IdRange live{chunk.first_live, chunk.ids.stop};
-      target.append(chunk.rows_of(source.table()->whole(), live), chunk.marks_of(live));
+      chunk.append_to(target, source.table()->whole(), live, chunk.marks_of(live));
     });
   }
   pin.reset();
@@ -92,7 +92,7 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
               for (int64_t id = run.start; id < run.stop; ++id)
                 renumbering.add(id, marks.links[id - run.start]);
             }
-            report.rows += target.append(chunk.rows_of(source.table()->whole(), run), marks).size();
+            report.rows += chunk.append_to(target, source.table()->whole(), run, marks).size();
           }
         });
   }

@@ -82,6 +82,7 @@ VerifyReport verify(Session& session, const Progress& progress) {
   check([&] { session.ring().check_pending_update(); });
   if (const uint64_t schema_id = session.ring().commit_file().read().schema_id; schema_id != 0) {
     check([&] { read_schema_file(session.home().folder, schema_id); });
+    check([&] { session.hiding().check_file(); });
     check([&] { verify_rows(session, progress, report); });
     check([&] { verify_stock_meta(session, report); });
   }

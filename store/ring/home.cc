@@ -17,6 +17,12 @@ Home Home::of_store(const Path& path, const AttachOptions& options, const os::Di
           .machine = os::this_machine()};
 }
 
+format::Manifest read_manifest(const os::Directory& folder) {
+  const os::File file = folder.open_file(format::kManifestFile);
+  return format::parse_file(
+      file.path(), [&] { return format::parse_manifest(file.read_all(format::kMaxJsonBytes)); });
+}
+
 bool Home::is_deleted() const {
   try {
     return !folder.status(format::kCommitFile);

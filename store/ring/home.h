@@ -59,12 +59,15 @@ struct Home {
   Path path;
   AttachOptions options;
   os::Directory root{};
-  os::Directory folder{};  // .tdstore/
-  format::Manifest manifest{};
+  os::Directory folder{};       // .tdstore/
+  format::Manifest manifest{};  // as it was at opening; the ring has the present features
   uint64_t directory_id = 0;
   bool is_on_network = false;
   bool is_checkpoint = false;  // TorchRL's
   os::Machine machine{};
 };
+
+// `folder` is .tdstore/. Throws CorruptError, or UnsupportedError for a later release's store.
+format::Manifest read_manifest(const os::Directory& folder);
 
 }  // namespace tdstore::core

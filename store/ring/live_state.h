@@ -14,7 +14,7 @@
 namespace tdstore::core {
 
 // Each part has one block of words in the file. A part's struct names its block in `kBlock`.
-enum class Block : uint8_t { encoded, episodes, priorities };
+enum class Block : uint8_t { encoded, episodes, priorities, hiding };
 
 // Words that change together share a line of cache. Spare words and spare blocks are zero, and are
 // there for later features.
@@ -36,6 +36,7 @@ struct LiveState {
       if (!may_be_short || head.get() == window.head || tries == kMostTries) return window;
     }
   }
+  bool has_pending_declaration() const { return revision.get() % 2 != 0; }
   bool has_pending_update() const { return undo_done.get() != undo_end.get(); }
 
   template <class Shared>
@@ -76,15 +77,18 @@ struct LiveState {
   // The ids that the last claimed append got. They count once `head` has reached their stop.
   Word claim_start;
   Word claim_stop;  // or zero
-  std::array<Word, 11> spare_beside_the_window;
+  // Twice the manifest's revision, and odd while the manifest is being replaced.
+  Word revision;
+  std::array<Word, 10> spare_beside_the_window;
 
   // Positions in the undo log, which only grow. The file starts at `undo_origin`. The records
   // from `undo_done` to `undo_end` belong to an update that has not finished.
   Word undo_origin;
   Word undo_done;
   Word undo_end;
-  ChangeLog::Positions row_log;  // of the ids that updates have changed
-  std::array<Word, 27> spare_beside_the_undo_log;
+  ChangeLog::Positions row_log;  // of the ids whose keys or stamps have changed
+  Word stamped_to;  // the position in the row log up to which there may be changes of stamps
+  std::array<Word, 26> spare_beside_the_undo_log;
 
   std::array<BlockWords, 8> blocks;
 

@@ -15,7 +15,8 @@ bool has_unfinished_clear(const LiveState& live) {
 }
 
 bool is_ready_to_write(const LiveState& live) {
-  return !live.has_pending_update() && live.dirty.get() != 0 && !has_unfinished_clear(live);
+  return !live.has_pending_update() && live.dirty.get() != 0 && !has_unfinished_clear(live) &&
+         !live.has_pending_declaration();
 }
 
 }  // namespace
@@ -60,9 +61,10 @@ std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds time
   }
 }
 
-// Only the flush mutex's owner can roll an update back, mark the store dirty, or finish a clear.
-// This polls rather than waits for that mutex. Its owner may be at the start of a long flush, or
-// may be an edit that wants the write mutex, and either of those does the first two jobs by itself.
+// Only the flush mutex's owner can roll an update back, mark the store dirty, or finish a
+// declaration or a clear. This polls rather than waits for that mutex. Its owner may be at the
+// start of a long flush, or may be an edit that wants the write mutex, and either of those does the
+// first three jobs by itself.
 void Ring::make_ready(bool to_write) {
   LiveState& shared = live();
   const auto is_ready = [&] {
@@ -101,6 +103,7 @@ Held Ring::begin_write(const Touches& touches) {
   for (;;) {
     Held writers = take(shared.write_mutex);
     if (!is_ready_to_write(shared)) make_ready(true);
+    follow_features(shared);
     if (!is_pinned(touches)) return writers;
     wait_for_pin(std::move(writers));
   }
@@ -109,7 +112,9 @@ Held Ring::begin_write(const Touches& touches) {
 Held Ring::lock_edits() {
   home_.check_writable();
   if (presence_) presence_->check();
-  return take(live().edit_mutex);
+  Held edits = take(live().edit_mutex);
+  follow_features(live());
+  return edits;
 }
 
 Held Ring::try_lock_writers() {
@@ -125,13 +130,16 @@ std::optional<FlushLock> FlushLock::try_within(Ring& ring, Seconds patience) {
 }
 
 // Repairing what a dead owner left:
-//  1. If the commit record is ahead of the run-time file, make it durable and adopt it.
-//  2. If an update is unfinished, write its old bytes back. No append runs meanwhile, because an
+//  1. Finish any declaration, and take in the features, which the other steps may depend on.
+//  2. If the commit record is ahead of the run-time file, make it durable and adopt it.
+//  3. If an update is unfinished, write its old bytes back. No append runs meanwhile, because an
 //     append that finds an unfinished update waits for this step.
 FlushLock::FlushLock(Ring& ring, Held held)
     : ring_(ring), held_(std::move(held)), commit_(ring.commit_file().read()) {
   if (ring.presence_) ring.presence_->check();
   LiveState& live = ring.live();
+  if (live.has_pending_declaration()) ring.finish_declaring();
+  ring.follow_features(live);
   if (commit_.sequence != live.sequence.get()) {
     ring.commit_file().finish_writing(commit_);
     live.adopt(commit_);
@@ -152,6 +160,7 @@ void FlushLock::publish(Commit next) {
   }
   // The syncs before this may have hung for long enough to lose the store to another machine.
   if (ring_.presence_) ring_.presence_->check();
+  if (!ring_.features().empty()) next.magic = format::kCommitMagicWithFeatures;
   commit_ = ring_.commit_file().write(next);
   os::step("commit: before it is adopted");
   live.adopt(commit_);

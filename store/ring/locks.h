@@ -4,8 +4,8 @@
 //  - The write mutex guards the rows and the window. Appends take no other, so it is held only to
 //    copy bytes, and never to wait for a flush or for an update's sync.
 //  - The flush mutex guards the commit record, the checksums, the undo log and meta.json.
-//  - The edit mutex is held by the slow changes (update, clear, attributes and fixing the schema),
-//    and by the user's lock().
+//  - The edit mutex is held by the slow changes (update, clear, attributes, fixing the schema and
+//    declaring a feature), and by the user's lock().
 //
 // Only the owner of the edit mutex, or the last writer as it closes, may wait for one of the other
 // two while it holds one. There is one such owner at a time, so there is no deadlock, whatever the

@@ -50,8 +50,15 @@ struct Part {
   void record(Commit& /*next*/) {}             // before the commit record is written
   void end_flush(const Window& /*window*/) {}  // after it is durable
 
-  // Brings the part's files into step with the rows that a recovery has kept.
+  // A recovery makes these calls in order. The first says which of the committed rows the part's
+  // files show to have been evicted, though their keys may still verify.
+  int64_t oldest_not_overwritten(const Window& committed) { return committed.tail; }
+  // Brings the part's files into step with the rows that the recovery has kept.
   void repair(const Window& /*window*/) {}
+  // Whether the part has marks for ids from the window's head on, which will be given out again.
+  bool has_lost_rows(const Window& /*window*/) { return false; }
+  void erase_lost_rows(const Window& /*window*/) {}  // durably, once the window is committed
+
   // Calls `rewrite` on each file that the part syncs itself, after a sync has failed.
   void mend_failed_sync(const std::function<void(const os::File&)>& /*rewrite*/) {}
 };

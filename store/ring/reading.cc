@@ -72,11 +72,12 @@ bool Reading::undo_updates(const Selection& selection, std::span<const int64_t> 
 }
 
 // An update shows only once the undo position has passed it. So the ids of one that is under way,
-// or whose writer is stopped or dead, need no look until then.
+// or whose writer is stopped or dead, need no look until then. A stamp shows at once.
 bool Reading::list_updated_since(const Updates& earlier, std::vector<int64_t>& ids) const {
   if (earlier.row_log.positions != row_log_.positions || earlier.undo_position > undo_position_)
     return false;
-  return earlier.undo_position == undo_position_ ||
+  return (earlier.undo_position == undo_position_ &&
+          state_.stamped_to.get() <= earlier.row_log.done) ||
          ring_.row_log_.read(earlier.row_log, row_log_, ids);
 }
 

@@ -33,7 +33,9 @@ class Reading {
         flushed_head_(as_of != nullptr ? as_of->flushed_head_ : state_.flushed_head.get()),
         row_log_(as_of != nullptr ? as_of->row_log_ : ChangeLog::cursor(state_.row_log)),
         undo_position_(as_of != nullptr ? as_of->undo_position_ : state_.undo_done.get()),
-        window_(state_.window(ring.slots())) {}
+        window_(state_.window(ring.slots())) {
+    ring.follow_features(state_);
+  }
   // For a window that was noted earlier.
   Reading(Ring& ring, const Window& window) : Reading(ring) { window_ = window; }
 
@@ -45,8 +47,8 @@ class Reading {
   // Whether step 3 has any work, which grows with each update that begins.
   bool is_behind_updates() const { return state_.undo_end.get() != undo_position_; }
   Updates updates() const { return {row_log_, undo_position_}; }
-  // Adds to `ids` every row that this reading may see otherwise than an earlier one did. Returns
-  // false if the row log does not reach back that far.
+  // Adds to `ids` every row whose keys or stamps this reading may see otherwise than an earlier one
+  // did. Returns false if the row log does not reach back that far.
   bool list_updated_since(const Updates& earlier, std::vector<int64_t>& ids) const;
   // A part's words, from the same state as the window.
   template <class Shared>

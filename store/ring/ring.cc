@@ -103,6 +103,15 @@ void Ring::claim() {
   has_claim_ = true;
 }
 
+void Ring::log_stamps(std::span<const int64_t> ids, const Window& window,
+                      const std::function<void(size_t first, size_t stop)>& change) {
+  LiveState& shared = live();
+  row_log_.record(shared.row_log, ids, window, [&](size_t first, size_t stop) {
+    shared.stamped_to.set_before_writing(shared.row_log.begun.get());
+    change(first, stop);
+  });
+}
+
 IdRange Ring::claimed_ids() {
   const LiveState& now = state();
   const int64_t head = now.head.get();  // first, since an append voids a claim before it moves this

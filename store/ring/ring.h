@@ -57,6 +57,14 @@ class Ring {
     if (now_ns >= next_look_ns_.load(std::memory_order_relaxed)) warn_if_gone();
   }
 
+  // The features that any handle has declared so far. These throw UnsupportedError once a later
+  // release has declared one that this release does not know, and so does every read and write.
+  format::Features features();
+  bool has(format::Feature feature) {
+    follow_features(state());
+    return format::Features{features_.load(std::memory_order_acquire)}.has(feature);
+  }
+
   // Null until the schema is fixed.
   Table* table() {
     Table* loaded = table_.load(std::memory_order_acquire);
@@ -88,6 +96,14 @@ class Ring {
   void reserve(const WholeTable& table, int64_t slots) {
     if (slots > live().reserved_slots) reserve_more(table, slots);
   }
+
+  // Adds a feature to the manifest, unless it is there. `make_files` makes and syncs the feature's
+  // files under .tdstore/, in place of any that an earlier attempt left. No append runs meanwhile.
+  void declare(format::Feature feature, const std::function<void()>& make_files);
+  // Tells subsets that the stamps of these rows change, as ChangeLog::record does. The caller got
+  // the write mutex from begin_write().
+  void log_stamps(std::span<const int64_t> ids, const Window& window,
+                  const std::function<void(size_t first, size_t stop)>& change);
 
   // It is defined in append.h. The rows must fit in the ring, and there must be at least one.
   template <class... Parts>
@@ -147,6 +163,12 @@ class Ring {
 
   LiveState& state() { return run_time_file_.state(); }
   LiveState& live() { return run_time_file_.live(); }
+  void follow_features(const LiveState& now) {
+    const int64_t revision = now.revision.get();
+    if (revision != revision_seen_.load(std::memory_order_acquire)) load_features(revision);
+  }
+  void load_features(int64_t revision);
+  void finish_declaring();  // the caller holds the flush mutex
   Table* load_table();
   static int64_t time_of_next_look();
   void notice_edit(const os::File& file);
@@ -180,6 +202,8 @@ class Ring {
   const int64_t capacity_;
   ChangeLog row_log_{*this, format::kRowLogFile};
   std::atomic<Table*> table_{nullptr};
+  std::atomic<int64_t> revision_seen_{2 * home_.manifest.revision};
+  std::atomic<uint32_t> features_{home_.manifest.features.bits};
   std::atomic<bool> has_checked_files_{false};
   std::atomic<bool> has_claim_{false};
   std::atomic<int64_t> last_wake_ns_{0};

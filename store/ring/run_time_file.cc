@@ -97,6 +97,7 @@ void RunTimeFile::start_from(const Commit& commit) {
   for (Word& word : own_.words()) word.set(0);
   own_.generation.set(commit.generation);
   own_.closed_at_us.set(commit.directory_id == home_.directory_id ? commit.time_us : 0);
+  own_.revision.set(2 * home_.manifest.revision);
   own_.base.set(commit.window.base);
   own_.tail.set(commit.window.tail);
   own_.head.set(commit.window.head);

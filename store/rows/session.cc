@@ -75,7 +75,8 @@ IdRange Session::append(const Rows& given, const Marks& marks) {
   Encoded::Append encoded(encoded_, table, rows);
   Episodes::Append episodes(episodes_, marks.placement, marks.links, marks.renumbering);
   Priorities::Append priorities(priorities_, marks.priorities);
-  return ring_.append(table, rows, encoded, episodes, priorities);
+  Hiding::Append hiding(hiding_);
+  return ring_.append(table, rows, hiding, encoded, episodes, priorities);
 }
 
 std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choose) {

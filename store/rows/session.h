@@ -3,6 +3,7 @@
 
 #include "store/encoded/encoded.h"
 #include "store/episodes/episodes.h"
+#include "store/hiding/hiding.h"
 #include "store/os/background.h"
 #include "store/priorities/priorities.h"
 
@@ -40,12 +41,14 @@ class Session {
   Encoded& encoded() { return encoded_; }
   Episodes& episodes() { return episodes_; }
   Priorities& priorities() { return priorities_; }
+  Hiding& hiding() { return hiding_; }
   // Makes one of the calls in ring/part.h on every part.
   template <class Call>
   void for_each_part(const Call& call) {
     call(encoded_);
     call(episodes_);
     call(priorities_);
+    call(hiding_);
   }
 
   Window window() { return ring_.window(); }
@@ -93,6 +96,7 @@ class Session {
   Encoded encoded_{ring_};
   Episodes episodes_{ring_};
   Priorities priorities_{ring_};
+  Hiding hiding_{ring_};
 
   Findings findings_;
   const uint64_t serial_ = new_serial();

@@ -1,12 +1,20 @@
-// The rows that a sampler may draw: those of a window or, with a subset, its members among them.
+// The rows that a sampler may draw: those of a window or, with a subset or hiding, the members
+// among them.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "store/samplers/draws.h"
 #include "store/subsets/members.h"
 
 namespace tdstore::core {
+
+// Whether any of `ids` is in `hidden`, which may be null. Some of the ids may be kNoRow.
+inline bool has_hidden_row(const IdSet* hidden, std::span<const int64_t> ids) {
+  return hidden != nullptr &&
+         std::ranges::any_of(ids, [hidden](int64_t id) { return hidden->contains(id); });
+}
 
 class Candidates {
  public:
@@ -31,6 +39,8 @@ class Candidates {
     if (members_ != nullptr) return members_->ids().contains(id);
     return id >= window_.start && id < window_.stop;
   }
+  // The rows that no item may have, even beside the row that was drawn. Null if there are none.
+  const IdSet* hidden() const { return members_ != nullptr ? members_->hidden() : nullptr; }
   // The oldest has position 0.
   int64_t at(int64_t position) const {
     return members_ != nullptr ? members_->ids().at(position) : window_.start + position;

@@ -30,7 +30,8 @@ Epochs::Epochs(Session& session, SamplerState& state, const UniformOptions& unif
 }
 
 void Epochs::resume() {
-  if (members_ != nullptr) {
+  // An epoch that began before the store first hid a row goes on, and skips the hidden rows.
+  if (members_ != nullptr && (members_->has_rule() || state_.epoch_digest != 0)) {
     current_candidates(session_, members_);
     IdSet members = members_->ids();
     const IdRange all = members.range();
@@ -78,8 +79,7 @@ bool Epochs::begin() {
   const IdRange coming = members_ != nullptr ? IdRange{0, rows.size()} : ids;
   if (count_batches(EpochOrder(state_, coming, options_, uniform_.shuffle)) == 0) {
     fail<EmptyError>("{}{} has {} rows, too few for {} to each of {} ranks; write more first{}",
-                     members_ != nullptr ? "this subset of " : "", session_.home().name(),
-                     rows.size(),
+                     subset_words(members_), session_.home().name(), rows.size(),
                      uniform_.drop_last ? fmt::format("a batch of {}", batch_size_) : "one",
                      options_.world_size, uniform_.drop_last ? ", or leave out drop_last" : "");
   }
@@ -89,9 +89,9 @@ bool Epochs::begin() {
   return true;
 }
 
-// A lone sampler skips rows that are evicted or have left the subset, and fills the batch from
-// further on. Ranks must stay in step, so each takes a fixed part of its share, leaving a row for
-// every later batch, and an evicted row gives way to the one in its slot.
+// A lone sampler skips rows that are evicted, are hidden or have left the subset, and fills the
+// batch from further on. Ranks must stay in step, so each takes a fixed part of its share, leaving
+// a row for every later batch, and an evicted row gives way to the one in its slot.
 std::optional<Batch> Epochs::next(RowFormat& format, const Allocator& allocator) {
   if (state_.epoch_ids.size() == 0) return std::nullopt;
   const EpochOrder order(state_, places(), options_, uniform_.shuffle);
@@ -112,7 +112,7 @@ std::optional<Batch> Epochs::next(RowFormat& format, const Allocator& allocator)
     if (window.size() == 0 || later_batches < 0 ||
         (is_lone && window.tail >= state_.epoch_ids.stop))
       return nothing();
-    RowPlanner rows(format, session_, reading, wanted);
+    RowPlanner rows(format, session_, reading, candidates->hidden(), wanted);
     int64_t count = 0;
     int64_t position = state_.epoch_rows_done;
     while (position < stop && count < wanted) {

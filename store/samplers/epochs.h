@@ -38,7 +38,7 @@ class Epochs {
   const UniformOptions& uniform_;
   const SamplerOptions& options_;
   int64_t batch_size_;
-  Members* members_;  // null without a subset
+  Members* members_;  // null without a subset or hiding
   std::optional<IdSet>& frozen_;
 };
 

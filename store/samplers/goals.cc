@@ -28,11 +28,28 @@ int64_t Goals::draw_distance(Draws& draws, int64_t most) const {
   return steps < static_cast<double>(most) ? static_cast<int64_t>(steps) : most;
 }
 
-void Goals::add_to(Plan& plan, StepFinder& finder, Draws& draws, const Layout& layout,
-                   const Allocator& allocator) const {
+// Drawing again keeps the visible steps in their proportions. Where that keeps failing, as when the
+// goal is always the last step, the nearest visible step before it serves. The anchor is one.
+void Goals::replace_hidden(std::span<const int64_t> anchors, StepFinder& finder,
+                           const IdSet& hidden, Draws& draws, std::span<Reached> goals) const {
+  constexpr int kMostTries = 256;
+  const int most_tries = log_discount_ == 0.0 ? 0 : kMostTries;
+  for (size_t i = 0; i < goals.size(); ++i) {
+    Reached& goal = goals[i];
+    for (int tries = 0; tries < most_tries && hidden.contains(goal.id); ++tries) {
+      finder.pick_ahead(anchors.subspan(i, 1),
+                        [&](int64_t most) { return draw_distance(draws, most); }, {&goal, 1});
+    }
+    while (hidden.contains(goal.id)) goal = {finder.trail().behind(goal.id, 1), goal.steps - 1};
+  }
+}
+
+void Goals::add_to(Plan& plan, StepFinder& finder, const IdSet* hidden, Draws& draws,
+                   const Layout& layout, const Allocator& allocator) const {
   const std::vector<int64_t>& anchors = plan.lines[0].ids;
   std::vector<Reached> goals(anchors.size());
   finder.pick_ahead(anchors, [&](int64_t most) { return draw_distance(draws, most); }, goals);
+  if (hidden != nullptr) replace_hidden(anchors, finder, *hidden, draws, goals);
   std::vector<int64_t> ids(anchors.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     // An item without a goal has been overtaken, and the driver draws it again.

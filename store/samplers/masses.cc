@@ -93,8 +93,8 @@ Mass Masses::total(Session& session) {
 
 void Masses::require_some(const Session& session) const {
   if (has_some()) return;
-  fail<EmptyError>("every priority of {}{} is zero; pass an eps above zero",
-                   members_ != nullptr ? "this subset of " : "", session.home().name());
+  fail<EmptyError>("every priority of {}{} is zero; pass an eps above zero", subset_words(members_),
+                   session.home().name());
 }
 
 bool Masses::draw_another(Draws& draws, int64_t& id) {

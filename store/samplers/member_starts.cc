@@ -38,6 +38,7 @@ void MemberStarts::follow(const Trail& trail, Catalogue& catalogue) {
   catalogue.index_records();
   trail_ = &trail;
   catalogue_ = &catalogue;
+  visible_starts_.clear();
 
   const Window& window = trail.window();
   const Members::Changes changes = members_.take_changes();
@@ -46,7 +47,8 @@ void MemberStarts::follow(const Trail& trail, Catalogue& catalogue) {
     head_ = 0;
   }
   // Counting afresh is then the quicker way.
-  if (changes.are_unknown || window.head - head_ > std::ssize(episodes_) + kChunkRows)
+  if (std::exchange(hiding_seen_, members_.hiding_changes()) != members_.hiding_changes() ||
+      changes.are_unknown || window.head - head_ > std::ssize(episodes_) + kChunkRows)
     lists_.clear();
   // A new row lengthens its episode, even if it is not in the subset.
   for (int64_t id = std::max(head_, window.tail); id < window.head && !lists_.empty(); ++id)
@@ -80,7 +82,7 @@ void MemberStarts::recount(Starts& list, int64_t episode) {
     changed_.insert(episode);
 }
 
-MemberStarts::EpisodeStarts MemberStarts::starts_in(int64_t episode, const SliceNeed& need) const {
+MemberStarts::EpisodeStarts MemberStarts::starts_in(int64_t episode, const SliceNeed& need) {
   const auto listed = std::ranges::lower_bound(episodes_, episode, {}, &EpisodeRows::id);
   if (listed == episodes_.end() || listed->id != episode) return {};
   const EpisodeRecord* record = catalogue_->find(episode);
@@ -89,7 +91,15 @@ MemberStarts::EpisodeStarts MemberStarts::starts_in(int64_t episode, const Slice
     return std::ranges::lower_bound(listed->rows, step, {}, &Waypoint::step);
   };
   const int64_t first = record->first.step;
-  return {record, {from_step(first), from_step(first + need.starts_in(*record))}};
+  const std::span<const Waypoint> rows(from_step(first), from_step(first + need.starts_in(*record)));
+  if (rows.empty() || !hidden_.has_any(episode)) return {record, rows};
+  const auto [visible, is_new] = visible_starts_.try_emplace({episode, need.span});
+  if (is_new) {
+    std::ranges::copy_if(rows, std::back_inserter(visible->second), [&](const Waypoint& row) {
+      return !hidden_.is_in_slice(episode, row.step, need.span);
+    });
+  }
+  return {record, visible->second};
 }
 
 Starts& MemberStarts::list(const SliceNeed& need) {

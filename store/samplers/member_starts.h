@@ -7,6 +7,7 @@
 
 #include "store/episodes/catalogue.h"
 #include "store/samplers/draws.h"
+#include "store/samplers/hidden_steps.h"
 #include "store/subsets/members.h"
 
 namespace tdstore::core {
@@ -15,10 +16,11 @@ namespace tdstore::core {
 // change. The catalogue then says which of an episode's rows can start a slice. Not thread-safe.
 class MemberStarts {
  public:
-  explicit MemberStarts(Members& members) : members_(members) {}
+  // It borrows both. No slice that has a hidden step counts.
+  MemberStarts(Members& members, const HiddenSteps& hidden) : members_(members), hidden_(hidden) {}
 
-  // Begins a batch. The members and the catalogue have been brought up to the trail's window. The
-  // trail and the catalogue are borrowed until the next call.
+  // Begins a batch. The members, the hidden steps and the catalogue have been brought up to the
+  // trail's window. The trail and the catalogue are borrowed until the next call.
   void follow(const Trail& trail, Catalogue& catalogue);
 
   // Every start is as likely or, `by_episode`, every episode that has one and then each of its
@@ -43,12 +45,14 @@ class MemberStarts {
   void place(int64_t id);
   void note_change(int64_t episode);
   void recount(Starts& list, int64_t episode);
-  EpisodeStarts starts_in(int64_t episode, const SliceNeed& need) const;
+  EpisodeStarts starts_in(int64_t episode, const SliceNeed& need);
   Starts& list(const SliceNeed& need);
 
   Members& members_;
+  const HiddenSteps& hidden_;
   std::deque<EpisodeRows> episodes_;  // by id: those with a live row in the subset
   int64_t head_ = 0;
+  int64_t hiding_seen_ = 0;
   std::map<int64_t, Starts> lists_;  // by the slices' span
   // The episodes whose counts in those lists may be out of date.
   std::set<int64_t> changed_;
@@ -56,6 +60,8 @@ class MemberStarts {
   // For one batch.
   const Trail* trail_ = nullptr;
   const Catalogue* catalogue_ = nullptr;
+  // The starts of the episodes that have hidden steps, by episode and span.
+  std::map<std::pair<int64_t, int64_t>, std::vector<Waypoint>> visible_starts_;
 };
 
 }  // namespace tdstore::core

@@ -171,6 +171,22 @@ bool Transitions::trace(Trail& trail, int64_t id, std::span<int64_t> path) const
   });
 }
 
+std::span<const int64_t> Transitions::rows_of(const Trail& trail,
+                                              std::span<const int64_t> path) const {
+  // Beside an update, plan() may see other flags than those in the column.
+  if (!terminated_ || trail.reading().is_behind_updates()) return path;
+  const std::byte* flags = along_path_.leaves.back().column->data(trail.window().extent());
+  size_t count = 1;
+  {
+    const os::RacyReads racy;
+    while (count < path.size() && path[count] != kNoRow &&
+           !terminated_->is_set(flags, trail.window().slot(path[count - 1])))
+      ++count;
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return trail.reading().is_behind_updates() ? path : path.first(count);
+}
+
 template <class T>
 void Transitions::sum_rewards(const Batch& along, std::span<const int64_t> lengths,
                               std::byte* out) const {

@@ -13,6 +13,8 @@ class Transitions {
 
   // Fills the path of row `id`. False if its future is not written yet.
   bool trace(Trail& trail, int64_t id, std::span<int64_t> path) const;
+  // The start of a path, up to its first terminated step. The transition uses no other row.
+  std::span<const int64_t> rows_of(const Trail& trail, std::span<const int64_t> path) const;
 
   // A path also ends at a terminated step, so this first reads the rewards and flags along the
   // paths. Returns nothing if the read must start again.

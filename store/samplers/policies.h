@@ -1,5 +1,5 @@
 // The ways to draw with replacement. The options have been checked. A policy borrows the
-// `members` of its subset, which are null for a whole store.
+// `members` of its subset, which are null for a whole store that has never hidden a row.
 #pragma once
 
 #include <memory>

@@ -19,7 +19,7 @@ class PrioritizedPolicy : public Policy {
     if (!candidates) return std::nullopt;
     candidates->require_some(request.session);
     masses_.require_some(request.session);
-    RowPlanner rows(format_, request.session, request.reading, request.count);
+    RowPlanner rows(format_, request.session, request.reading, candidates->hidden(), request.count);
     masses_.draw(request.draws, rows.ids);
     if (rows.can_refuse()) {
       for (const int64_t id : rows.ids) rows.prefetch(id);

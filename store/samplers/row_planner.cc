@@ -36,8 +36,9 @@ RowFormat::RowFormat(Session& session, const SamplerOptions& options,
   warn_of_endless_episodes(session, "a sampler with windows", windows->highest_offset());
 }
 
-RowPlanner::RowPlanner(RowFormat& format, Session& session, const Reading& reading, int64_t count)
-    : format_(format), session_(session), reading_(reading) {
+RowPlanner::RowPlanner(RowFormat& format, Session& session, const Reading& reading,
+                       const IdSet* hidden, int64_t count)
+    : format_(format), session_(session), reading_(reading), hidden_(hidden) {
   if (format.transitions && format.transitions->steps > 1) path_size_ = format.transitions->steps;
   if (format.windows) path_size_ = format.windows->path_size();
   check_fits_memory(static_cast<double>(count),
@@ -72,7 +73,7 @@ std::optional<Plan> RowPlanner::plan(int64_t count, Draws& draws, const Allocato
     plan.emplace(*format_.anchor_keys, std::move(ids));
     plan->oldest = plan->lines[0].ids;
     if (format_.windows) format_.windows->add_to(*plan, paths_, allocator);
-    if (format_.goals) format_.goals->add_to(*plan, *finder_, draws, layout, allocator);
+    if (format_.goals) format_.goals->add_to(*plan, *finder_, hidden_, draws, layout, allocator);
   } else {
     plan.emplace(*layout.selection, std::move(ids));
   }
@@ -83,6 +84,12 @@ std::optional<Plan> RowPlanner::plan(int64_t count, Draws& draws, const Allocato
 }
 
 void RowPlanner::fail_all_refused() const {
+  if (hidden_ != nullptr) {
+    fail<EmptyError>(
+        "every row of {} that could be drawn needs, for its {}, a step that is hidden, evicted or "
+        "not yet written; unhide() some of the {} hidden rows, or write more first",
+        session_.home().name(), format_.windows ? "windows" : "n-step transition", hidden_->size());
+  }
   if (format_.windows) {
     fail<EmptyError>(
         "every row of {} that could be drawn needs a step that is evicted or not yet written, for "

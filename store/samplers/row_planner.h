@@ -2,6 +2,7 @@
 // with windows and a goal.
 #pragma once
 
+#include "store/samplers/candidates.h"
 #include "store/samplers/goals.h"
 #include "store/samplers/n_step.h"
 #include "store/samplers/windows.h"
@@ -34,19 +35,26 @@ struct RowFormat {
 //  3. plan() draws any goals, and lists the rows that each key is to be copied from.
 class RowPlanner {
  public:
-  // The reading's window must have a row, and stay as it is.
-  RowPlanner(RowFormat& format, Session& session, const Reading& reading, int64_t count);
+  // The reading's window must have a row, and stay as it is. `hidden` may be null.
+  RowPlanner(RowFormat& format, Session& session, const Reading& reading, const IdSet* hidden,
+             int64_t count);
 
   // Whether choose() can refuse a row.
   bool can_refuse() const { return path_size_ > 0; }
   void prefetch(int64_t id);
-  // Makes row `id` item `index`. False if it needs a step that is evicted or not yet written.
+  // Makes row `id` item `index`. False if it needs a step that is evicted, hidden or not yet
+  // written.
   bool choose(int64_t index, int64_t id) {
     ids[index] = id;
     if (!can_refuse()) return true;
     const std::span path(paths_.data() + index * path_size_, path_size_);
-    return format_.windows ? format_.windows->trace(*finder_, id, path)
-                           : format_.transitions->trace(finder_->trail(), id, path);
+    if (format_.windows) {
+      return format_.windows->trace(*finder_, id, path) &&
+             !has_hidden_row(hidden_, Windows::rows_of(path));
+    }
+    return format_.transitions->trace(finder_->trail(), id, path) &&
+           (hidden_ == nullptr ||
+            !has_hidden_row(hidden_, format_.transitions->rows_of(finder_->trail(), path)));
   }
   // Plans the first `count` items, and uses up `ids`, which become the plan's first line. Returns
   // nothing if the read must start again.
@@ -60,6 +68,7 @@ class RowPlanner {
   RowFormat& format_;
   Session& session_;
   const Reading& reading_;
+  const IdSet* hidden_;
   // Not an optional, which GCC would fill with zeros for every batch.
   std::unique_ptr<StepFinder> finder_;
   int64_t path_size_ = 0;

@@ -25,7 +25,7 @@ SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes, Membe
   if (options.by == SliceBy::priority) {
     masses_.emplace(options.alpha, options.eps, members, need_of(shortest_));
   } else if (members != nullptr) {
-    member_starts_.emplace(*members);
+    member_starts_.emplace(*members, hidden_steps_);
   }
 }
 
@@ -46,7 +46,8 @@ ChosenSlices SliceChooser::blank(const Request& request, int64_t longest) const 
 bool SliceChooser::follow(Trail& trail, int64_t id, std::span<int64_t> steps) const {
   const int64_t found = trail.follow(id, options_.stride, steps);
   std::ranges::fill(steps.subspan(found), kNoRow);
-  return found == std::ssize(steps) || (options_.pad && trail.behind(id, 1) == kNoRow);
+  return (found == std::ssize(steps) || (options_.pad && trail.behind(id, 1) == kNoRow)) &&
+         !has_hidden_row(hidden(), steps);
 }
 
 // Tries random rows, which needs no catalogue. False if valid starts are too rare for that.
@@ -135,7 +136,8 @@ Starts::Start SliceChooser::draw_start(const Request& request, Catalogue& catalo
   if (masses_) {
     for (int64_t id = kNoRow; masses_->draw_another(request.draws, id);) {
       const auto found = catalogue.records().find(id);
-      if (found != catalogue.records().end() && need.starts_in(found->second) > 0)
+      if (found != catalogue.records().end() && need.starts_in(found->second) > 0 &&
+          !hidden_steps_.is_in_slice(id, found->second.first.step, need.span))
         return {&found->second, found->second.first.step};
     }
     fail_no_start(request.session, catalogue, need);
@@ -207,12 +209,15 @@ ChosenSlices SliceChooser::from_catalogue(const Request& request, Trail& trail,
   return chosen;
 }
 
+// A burn-in stops at a hidden step, as it does at an evicted one.
 void SliceChooser::add_burn_in(const Trail& trail, ChosenSlices& chosen) const {
   if (chosen.burn_in == 0) return;
   for (size_t line = 0; line < chosen.ids.size(); line += chosen.width) {
     int64_t* ids = chosen.ids.data() + line;
-    for (int64_t at = chosen.burn_in; at > 0 && ids[at] != kNoRow; --at)
-      ids[at - 1] = trail.behind(ids[at], options_.stride);
+    for (int64_t at = chosen.burn_in; at > 0 && ids[at] != kNoRow; --at) {
+      const int64_t id = trail.behind(ids[at], options_.stride);
+      ids[at - 1] = has_hidden_row(hidden(), {&id, 1}) ? kNoRow : id;
+    }
   }
 }
 
@@ -240,6 +245,7 @@ std::optional<ChosenSlices> SliceChooser::choose(const Request& request) {
   if (!look()) return std::nullopt;
   Trail trail(session.episodes(), request.reading);
   Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
+  if (members_ != nullptr) hidden_steps_.follow(trail, *members_);
   if (member_starts_) member_starts_->follow(trail, catalogue);
   ChosenSlices chosen = from_catalogue(request, trail, catalogue);
   add_burn_in(trail, chosen);
@@ -257,6 +263,7 @@ Mass SliceChooser::mass(Session& session) {
     Trail trail(session.episodes(), reading);
     Catalogue& catalogue = turn.catalogue(trail, options_.complete_only);
     if (member_starts_) {
+      hidden_steps_.follow(trail, *members_);
       member_starts_->follow(trail, catalogue);
       return member_starts_->count(need, counts_episodes);
     }
@@ -282,7 +289,14 @@ void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalo
         "evicted; write more first, or leave out complete_only",
         catalogue.records().size(), path);
   }
-  if (members_ != nullptr && (need.pad || longest >= need.span)) {
+  if (hidden() != nullptr && (need.pad || longest >= need.span)) {
+    fail<EmptyError>(
+        "no {} that could be drawn from {}{} is free of hidden rows; unhide() some of the {}, or "
+        "write more first",
+        is_whole_ ? "episode" : fmt::format("slice of {} steps", need.span), subset_words(members_),
+        path, hidden()->size());
+  }
+  if (members_ != nullptr && members_->has_rule() && (need.pad || longest >= need.span)) {
     fail<EmptyError>(
         "none of the {} rows in this subset of {} {}{}{}; a subset limits the rows at which slices "
         "start, so widen it or write more first",

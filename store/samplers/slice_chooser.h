@@ -22,7 +22,7 @@ struct ChosenSlices {
 // Not thread-safe.
 class SliceChooser {
  public:
-  // With `members`, a slice's first row after the burn-in is one of them.
+  // With `members`, a slice's first row after the burn-in is one of them, and no row is hidden.
   SliceChooser(const SliceOptions& options, int64_t row_bytes, Members* members);
 
   // Refreshes the reading. A slice that a writer overtook on the way is all padding. Returns
@@ -44,6 +44,7 @@ class SliceChooser {
   }
   bool is_by_episode() const { return is_whole_ || options_.by == SliceBy::episode; }
   SliceNeed need_of(int64_t length) const;
+  const IdSet* hidden() const { return members_ != nullptr ? members_->hidden() : nullptr; }
   ChosenSlices blank(const Request& request, int64_t longest) const;
   bool follow(Trail& trail, int64_t id, std::span<int64_t> steps) const;
 
@@ -64,8 +65,9 @@ class SliceChooser {
   int64_t shortest_;
   int64_t longest_;
   Members* members_;
+  HiddenSteps hidden_steps_{options_.stride};  // followed only where the catalogue is
   std::optional<Masses> masses_;
-  std::optional<MemberStarts> member_starts_;  // for a subset, unless there are masses
+  std::optional<MemberStarts> member_starts_;  // with members, unless there are masses
 };
 
 }  // namespace tdstore::core

@@ -16,7 +16,7 @@ class UniformPolicy : public Policy {
     const std::optional<Candidates> candidates = Candidates::find(request.reading, members_);
     if (!candidates) return std::nullopt;
     candidates->require_some(request.session);
-    RowPlanner rows(format_, request.session, request.reading, request.count);
+    RowPlanner rows(format_, request.session, request.reading, candidates->hidden(), request.count);
     candidates->draw(request.draws, rows.ids);
     if (rows.can_refuse()) replace_refused_rows(request, *candidates, rows);
     return rows.plan(request.count, request.draws, request.allocator);
@@ -25,8 +25,8 @@ class UniformPolicy : public Policy {
   Mass mass(Session& session) override { return uniform_mass(session, members_); }
 
  private:
-  // Only the newest rows of open episodes are refused, and the oldest of partly evicted ones. If
-  // they are most of the candidates, those are few, and listing the others is cheap.
+  // Only the newest rows of open episodes are refused, the oldest of partly evicted ones, and
+  // those near a hidden row. If they are most of the candidates, it lists the others.
   static void replace_refused_rows(const Request& request, const Candidates& candidates,
                                    RowPlanner& rows) {
     constexpr int kMostTries = 64;

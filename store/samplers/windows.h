@@ -19,6 +19,9 @@ class Windows {
           const std::shared_ptr<Schema>& schema, Selection& anchor_keys);
 
   int64_t path_size() const { return std::ssize(offsets_) + 3; }
+  static std::span<const int64_t> rows_of(std::span<const int64_t> path) {
+    return path.first(path.size() - 3);
+  }
   int64_t item_bytes() const { return item_bytes_; }
   int64_t lowest_offset() const { return offsets_.front(); }
   int64_t highest_offset() const { return offsets_.back(); }

@@ -14,6 +14,7 @@ constexpr int64_t kChunksBesideUpdates = 8;
 
 Members::Members(Session& session, const SubsetRule& rule)
     : session_(session),
+      has_rule_(!rule.empty()),
       rule_(rule),
       must_check_episodes_(std::ranges::any_of(rule, names_episodes)) {
   check_rule(rule);
@@ -51,19 +52,44 @@ bool Members::prepare() {
 }
 
 void Members::start_afresh() {
-  ids_ = passing_ = {};
+  ids_ = passing_ = hidden_ = {};
+  ++hiding_changes_;
   if (endings_) endings_->forget_all();
   updated_.clear();
-  floor_ = untested_ = untold_ = 0;
+  floor_ = untested_ = untold_ = unread_stamp_ = 0;
   changes_ = {true, {}};
 }
 
 void Members::decide(int64_t id) {
-  const bool is_in = id >= floor_ && passing_.contains(id) && (!endings_ || endings_->keeps(id));
+  const bool is_in = id >= floor_ && passing_.contains(id) && !hidden_.contains(id) &&
+                     (!endings_ || endings_->keeps(id));
   if (!ids_.set(id, is_in) || id >= untold_ || changes_.are_unknown) return;
   changes_.ids.push_back(id);
   // Past this, looking at every row costs the user little more, and the list stays short.
   if (std::ssize(changes_.ids) > kTestedTogether + ids_.range().size() / 8) changes_ = {true, {}};
+}
+
+// It covers the rows below the floor too, since a member's window may reach them.
+void Members::follow_hiding(const Window& window) {
+  constexpr int64_t kLongRows = 1 << 16;
+  hidden_.slide_to(window.ids());
+  unread_stamp_ = std::max(unread_stamp_, window.tail);
+  if (updated_.empty() && unread_stamp_ == window.head) return;
+  const Hiding::Reader stamps(session_.hiding(), window);
+  const auto read_stamp = [&](int64_t id) {
+    if (!hidden_.set(id, stamps.is_hidden(id))) return;
+    ++hiding_changes_;
+    if (id < untested_) decide(id);
+  };
+  for (const int64_t id : updated_) {
+    if (id >= window.tail && id < unread_stamp_) read_stamp(id);
+  }
+  for (int64_t read = 1; unread_stamp_ < window.head; ++read) {
+    read_stamp(unread_stamp_++);
+    if (read % kLongRows != 0) continue;
+    os::before_long_work();
+    os::check_interrupt();
+  }
 }
 
 int64_t Members::find_floor(const Window& window) const {
@@ -113,15 +139,20 @@ bool Members::test_new_rows(const Reading& reading) {
     }
   }
   std::fill_n(passes_.begin(), std::clamp<int64_t>(floor_ - rows.start, 0, rows.size()), 0);
+  if (hidden() != nullptr) {
+    for (const int64_t id : hidden_.list(rows)) passes_[id - rows.start] = 0;
+  }
   ids_.set(rows.start, passes_);
   untested_ = rows.stop;
   return true;
 }
 
 // Following the store:
-//  1. Note the rows that were updated between the last reading and this one. If the row log does
-//     not reach back that far, or ids may have been given out again, forget every row.
-//  2. Drop the rows that have left the window, and move the floor that `newest` sets.
+//  1. Note the rows that were updated, hidden or shown between the last reading and this one. If
+//     the row log does not reach back that far, or ids may have been given out again, forget every
+//     row.
+//  2. Drop the rows that have left the window. Read the stamps of the noted rows and of the new
+//     ones, if the store hides any. Move the floor that `newest` sets.
 //  3. Test the updated rows again, and then the new rows, a chunk at a time. A call that stops
 //     short keeps the chunks that it did.
 //  4. Judge the episodes that end_episode() has ended meanwhile.
@@ -139,15 +170,16 @@ Members::Outcome Members::advance(const Reading& reading) {
     generation_ = reading.generation();
   }
   updates_seen_ = reading.updates();
+
+  ids_.slide_to(window.ids());
+  passing_.slide_to(window.ids());
+  if (endings_) endings_->slide_to(window.ids());
+  if (session_.hiding().is_declared()) follow_hiding(window);
   if (!updated_.empty()) {
     std::erase_if(updated_, [&](int64_t id) { return id < window.tail || id >= untested_; });
     if (!std::ranges::is_sorted(updated_)) std::ranges::sort(updated_);
     updated_.erase(std::ranges::unique(updated_).begin(), updated_.end());
   }
-
-  ids_.slide_to(window.ids());
-  passing_.slide_to(window.ids());
-  if (endings_) endings_->slide_to(window.ids());
   move_floor(find_floor(window));
   // A floor that counts the store's own rows never moves down, so the rows below it need no test.
   untested_ = std::max({untested_, window.tail, counted_ ? 0 : floor_});
@@ -182,6 +214,10 @@ bool Members::follow(const Reading& reading) {
 
 void Members::require_some() const {
   if (ids_.size() > 0) return;
+  if (hidden_.size() > 0 && hidden_.size() == ids_.range().size()) {
+    fail<EmptyError>("all {} rows of {} are hidden; unhide() some, or write more first",
+                     hidden_.size(), session_.home().name());
+  }
   fail<EmptyError>(
       "the subset is empty: it has none of the {} rows of {}; check its options, or wait until "
       "len(subset) is above zero",

@@ -7,6 +7,8 @@
 
 namespace tdstore::core {
 
+// A hidden row is never a member. So with an empty rule, the members are the visible rows.
+//
 // Each user, such as a sampler's policy, has its own. It belongs to one session, and is not
 // thread-safe.
 class Members {
@@ -27,6 +29,12 @@ class Members {
   [[nodiscard]] bool follow(const Reading& reading);
 
   const IdSet& ids() const { return ids_; }
+  // False if only hiding keeps rows out.
+  bool has_rule() const { return has_rule_; }
+  // The window's hidden rows, whether or not they meet the rule. Null if there are none.
+  const IdSet* hidden() const { return hidden_.size() > 0 ? &hidden_ : nullptr; }
+  // Goes up whenever hidden() changes, other than by eviction.
+  int64_t hiding_changes() const { return hiding_changes_; }
   // Throws EmptyError, which says that the subset has no rows.
   void require_some() const;
   // Since the last call of this. Rows that were appended since then are left out. The first call
@@ -40,6 +48,7 @@ class Members {
   bool prepare();
   void check_episodes(const Window& window);
   void start_afresh();
+  void follow_hiding(const Window& window);
   int64_t find_floor(const Window& window) const;
   void move_floor(int64_t floor);
   bool test_updated_rows(const Reading& reading);
@@ -47,6 +56,7 @@ class Members {
   void decide(int64_t id);
 
   Session& session_;
+  const bool has_rule_;
   SubsetRule rule_;                  // until the store has a schema
   std::optional<RowTest> row_test_;  // from then on
   std::optional<Endings> endings_;
@@ -55,10 +65,14 @@ class Members {
   std::optional<int64_t> newest_;
   std::unique_ptr<Members> counted_;
 
-  // A row is in `ids_` if it is in `passing_`, `endings_` keeps it, and it is not below `floor_`.
+  // A row is in `ids_` if it is in `passing_` and not in `hidden_`, `endings_` keeps it, and it is
+  // not below `floor_`.
   IdSet ids_;
   IdSet passing_;
   int64_t floor_ = 0;
+  IdSet hidden_;
+  int64_t unread_stamp_ = 0;  // the first row whose stamp has never been read
+  int64_t hiding_changes_ = 0;
 
   int64_t generation_ = 0;
   Reading::Updates updates_seen_;
@@ -69,5 +83,10 @@ class Members {
   std::vector<int64_t> to_test_;
   std::vector<uint8_t> passes_;
 };
+
+// For messages: "this subset of " if `members` are those of a rule, and otherwise nothing.
+inline const char* subset_words(const Members* members) {
+  return members != nullptr && members->has_rule() ? "this subset of " : "";
+}
 
 }  // namespace tdstore::core

@@ -25,6 +25,7 @@ class Ids {
                    plain.const_data_ptr<int64_t>() + plain.numel());
   }
 
+  const std::vector<int64_t>& values() const { return values_; }
   core::GivenIds given() const { return {values_, shape_}; }
   std::vector<int64_t> one_per_row(const core::Store& store) const {
     return core::one_id_per_row(given(), name_,

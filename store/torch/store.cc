@@ -92,6 +92,18 @@ void Store::assign(const Slice& positions, const TensorDict& batch) {
   give_warnings();
 }
 
+int64_t Store::hide(const HideOptions& rows) { return after_warnings(engine_.hide(rows)); }
+
+int64_t Store::hide(const at::Tensor& ids) { return hide(HideOptions{Ids(ids, "ids").values()}); }
+
+int64_t Store::unhide(const HideOptions& rows) { return after_warnings(engine_.unhide(rows)); }
+
+int64_t Store::unhide(const at::Tensor& ids) {
+  return unhide(HideOptions{Ids(ids, "ids").values()});
+}
+
+at::Tensor Store::hidden_ids() const { return tensor_of(engine_.hidden_ids()); }
+
 TensorDict Store::sample(int64_t batch_size, const SampleOptions& options) const {
   return after_warnings(from_batch(engine_.sample(batch_size, options)));
 }

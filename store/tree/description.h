@@ -21,6 +21,7 @@ struct StoreState {
   int64_t format_version = 0;
   std::chrono::system_clock::time_point last_flush{};
   std::vector<AttachedProcess> processes{};  // by pid
+  std::vector<std::string> features{};
 };
 
 struct Description {

@@ -52,6 +52,16 @@ def dataset():
     )
 
 
+def test_an_export_leaves_out_the_episodes_that_have_hidden_rows(dataset, path):
+    import_dataset(dataset, path)
+    with tdstore.open(path, "r+") as store:
+        store.hide(1)
+        assert [len(one) for one in export_dataset(store, "copies/walk-v1")] == [1, 4]
+        store.hide([3, 7])
+        with pytest.raises(tdstore.SchemaError, match=r"every episode .* has a hidden row"):
+            export_dataset(store, "copies/walk-v2")
+
+
 def test_a_dataset_survives_the_round_trip(dataset, path, datasets):
     assert import_dataset("tests/walk-v0", path).rows == 8
     with tdstore.open(path) as store:

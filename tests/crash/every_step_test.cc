@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "tdstore/core/subset.h"
 #include "tests/crash/scenarios.h"
 #include "tests/crash/trial.h"
 
@@ -37,7 +38,10 @@ class Attempt {
     space_.hook.refuses_exchange = scenario.refuses_exchange;
     space_.hook.refuses_links = scenario.refuses_links;
     space_.run(scenario.history);
-    if (company != Company::none) reader_ = space_.open(Mode::read);
+    if (company != Company::none) {
+      reader_ = space_.open(Mode::read);
+      visible_.emplace(*reader_).size();
+    }
     if (company == Company::reader_and_writer) writer_ = space_.open(Mode::read_write);
   }
 
@@ -134,7 +138,11 @@ class Attempt {
   }
 
   void check_reader() const {
-    if (reader_) require_same(observe(*reader_), space_.models.store, "the surviving reader");
+    if (!reader_) return;
+    const Model& model = space_.models.store;
+    require_same(observe(*reader_), model, "the surviving reader");
+    require(std::cmp_equal(visible_->size(), model.values.size() - model.hidden.size()),
+            "the surviving reader's subset has {} rows of {}", visible_->size(), model.text());
   }
 
   // A failed sync of rows lasts until every writer has closed.
@@ -158,6 +166,7 @@ class Attempt {
     require_same(observe(*space_.handle), space_.models.store, "a new writer");
     write_more();
     check_reader();
+    visible_.reset();
     reader_.reset();
     writer_.reset();
     if (has_litter(space_.scratch.path())) {
@@ -182,6 +191,7 @@ class Attempt {
   const Scenario& scenario_;
   Workspace space_;
   std::optional<core::Store> reader_;
+  std::optional<core::Subset> visible_;  // of the reader
   std::optional<core::Store> writer_;
   int64_t next_value_ = 1000;
 };

@@ -33,6 +33,8 @@ Operation reboot(int64_t head, const Values& values) {
           [=](Models& models) {
             models.store.head = head;
             models.store.values = values;
+            std::erase_if(models.store.hidden,
+                          [&](int64_t id) { return !models.store.is_live(id); });
           }};
 }
 

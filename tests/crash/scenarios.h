@@ -35,6 +35,7 @@ inline std::vector<Scenario> all_scenarios() {
     return history;
   };
   const Operations ring_with_added_keys = ring_then({open(), add_keys(), close()});
+  const Operations ring_with_hidden_rows = ring_then({open(), hide({1, 4}), close()});
   const Operation dead_updater =
       killed({append(7, 4), update({2}, 40), update({2, 5, 8}, 50)}, "update: after a column", 2);
 
@@ -50,6 +51,26 @@ inline std::vector<Scenario> all_scenarios() {
       {"AddKeysWithoutLinks", ring, wrapped, {add_keys()}, {}, kEncodedBytes, false, true},
       {"ExtendFrom", ring, wrapped, {extend_from({2, 3, 5, 8})}, kShared},
       {"ClearSchema", ring, wrapped, {clear(true)}},
+      {"FirstHide", ring, wrapped, {hide({0, 3, 8}), append(20, 1), flush()}, kShared},
+      {"Unhide",
+       ring_with_hidden_rows,
+       wrapped,
+       {hide({7, 9}), hide({4, 7}, false), close()},
+       kShared},
+      {"DeadDeclarer",
+       ring,
+       {killed({hide({3})}, "declare: before it shows")},
+       {open(), append(20, 1), hide({4})},
+       kShared},
+      {"SnapshotHidden", ring_with_hidden_rows, wrapped, {snapshot()}, kShared},
+      {"ResizeHidden", ring_with_hidden_rows, wrapped, {resize(7)}},
+      {"AddKeysHidden", ring_with_hidden_rows, wrapped, {add_keys()}},
+      // The ids 6 and 7 return after the recovery, and must not be hidden then.
+      {"RecoveryHidden",
+       ring_then({killed({hide({2}), append(7, 2), hide({6, 7})}), reboot(6, {1, 2, 3, 4, 5, 6})}),
+       {},
+       {open(), append(20, 2)},
+       Scenario::Company::reader},
   };
   for (const int64_t wide : kAllWidths) {
     const auto add = [&](Scenario scenario) {

@@ -67,11 +67,17 @@ class Sequence {
     require(read_values(other_->get(count_from(model.tail(), model.head - model.tail()))) ==
                 model.values,
             "get disagrees with slice");
+    if (model.hidden.size() == model.values.size()) {
+      EXPECT_THROW(other_->sample(4), EmptyError);
+      return;
+    }
     const core::Batch sample = other_->sample(4);
     const Values ids = sampled_ids(sample);
     const Values values = read_values(sample);
-    for (size_t i = 0; i < ids.size(); ++i)
+    for (size_t i = 0; i < ids.size(); ++i) {
       require(model.at(ids[i]) == values[i], "a sample has {} for row {}", values[i], ids[i]);
+      require(!model.hidden.contains(ids[i]), "a sample has the hidden row {}", ids[i]);
+    }
   }
 
   Random& random_;

@@ -9,6 +9,7 @@
 #include "format/file_names.h"
 #include "format/meta_json.h"
 #include "format/shape.h"
+#include "format/stamp.h"
 #include "format/store_files.h"
 #include "tests/support/scratch.h"
 
@@ -107,6 +108,19 @@ TEST(Commit, AnyFlippedBitIsRefused) {
     damaged[bit / 8] ^= std::byte{1} << (bit % 8);
     EXPECT_FALSE(parse_commit(damaged)) << bit;
   }
+}
+
+TEST(Stamp, KeepsTheWholeIdAndRefusesAnyFlippedBit) {
+  for (const Stamp stamp : {Stamp{0, false}, Stamp{0, true}, Stamp{kMaxRows - 1, true}}) {
+    const uint64_t word = stamp_word(stamp);
+    EXPECT_EQ(parse_stamp(word), stamp);
+    for (int bit = 0; bit < 64; ++bit) {
+      EXPECT_FALSE(parse_stamp(word ^ uint64_t{1} << bit)) << bit;
+      EXPECT_NE(word ^ uint64_t{1} << bit, kNoStamp);
+    }
+  }
+  EXPECT_FALSE(parse_stamp(kNoStamp));
+  EXPECT_FALSE(parse_stamp(~uint64_t{0}));
 }
 
 TEST(SchemaFile, AnyFlippedBitIsRefused) {

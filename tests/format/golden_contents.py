@@ -117,6 +117,8 @@ class Golden:
     attrs: dict = field(default_factory=dict)
     other_rows: dict = field(default_factory=dict)  # by id, where they are not `row(id)`
     dropped: list | None = None  # the committed ids that recovery gives up
+    hidden: list = field(default_factory=list)
+    version: int = 1
 
     def contents(self):
         rows = [self.other_rows.get(n) or self.row(n) for n in self.ids]
@@ -129,6 +131,7 @@ class Golden:
             priorities=self.priorities or [1.0] * len(rows),
             max_priority=self.max_priority,
             attrs=self.attrs,
+            hidden=self.hidden,
         )
 
 
@@ -182,4 +185,13 @@ STORES = {
     ),
     # One update was flushed. Two were not, and a third had written one key of two.
     "killed_updating": Golden(pair_row, range(2, 8), 6, other_rows={2: pair_row(20)}, dropped=[]),
+    # Row 7 has the stamp that row 1 left in its slot, and row 5 was hidden and brought back.
+    "hidden": Golden(pair_row, range(3, 9), 6, hidden=[4, 8], version=2),
+    # Row 6 was hidden and not flushed. It took the slot of row 0, which was hidden too.
+    "killed_hiding": Golden(pair_row, range(1, 6), 6, dropped=[range(1)], hidden=[3, 4], version=2),
 }
+
+
+def golden_path(name):
+    """Each is in the folder of its format version."""
+    return GOLDEN.parent / str(STORES[name].version if name in STORES else 1) / name

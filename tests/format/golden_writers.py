@@ -19,10 +19,10 @@ import numpy as np
 import torch
 from golden_contents import (
     ATTRS,
-    GOLDEN,
     STORES,
     dense_row,
     encoded_row,
+    golden_path,
     pair_row,
     step_row,
     weights,
@@ -32,7 +32,7 @@ from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 import tdstore
 
-SUMS = GOLDEN / "SHA256SUMS"
+SUMS = "SHA256SUMS"  # in the folder of each format version
 ENCODINGS = {
     "ragged": ["tokens", "grid", ("agents", "seen")],
     "dedup": {"obs": "next_obs", "pixels": ("next", "pixels")},
@@ -165,6 +165,24 @@ def killed_updating(path):
     store.update([5, 6, 7], batch.set("b", deadly(batch["b"])))
 
 
+def hidden(path):
+    with create(path, 6, pair_row, range(6)) as store:
+        store.hide([1, 4, 5])
+        store.extend(batch_of(pair_row, range(6, 9)))
+        store.hide(8)
+        store.unhide(5)
+
+
+@until_killed
+def killed_hiding(path):
+    store = create(path, 6, pair_row, range(6))
+    store.hide([0, 3])
+    store.flush()
+    store.add(to_tensordict(pair_row(6)))
+    store.hide([4, 6])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def save(path):
     tdstore.save(to_tensordict(dense_row(0)), path)
 
@@ -259,23 +277,25 @@ OTHERS = [save, params, sampler_states, torchrl_dumps, torchrl_state_dict, sb3_p
 WRITERS = {name: globals()[name] for name in STORES} | {write.__name__: write for write in OTHERS}
 
 
-def sums_of(folder):
-    files = sorted(file for file in folder.rglob("*") if file.is_file() and file != SUMS)
-    return [f"{hashlib.sha256(f.read_bytes()).hexdigest()}  {f.relative_to(GOLDEN)}" for f in files]
+def sums_of(folder, root):
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and file != root / SUMS)
+    return [f"{hashlib.sha256(f.read_bytes()).hexdigest()}  {f.relative_to(root)}" for f in files]
 
 
 def main():
     sys.path.append(str(Path(__file__).parents[2] / "docs" / "examples"))
-    GOLDEN.mkdir(parents=True, exist_ok=True)
-    SUMS.touch()
-    released = {line[66:].split("/")[0] for line in SUMS.read_text().splitlines()}
     for name, write in WRITERS.items():
-        if name in released or (GOLDEN / name).exists():
+        path = golden_path(name)
+        root = path.parent
+        root.mkdir(parents=True, exist_ok=True)
+        (root / SUMS).touch()
+        released = {line[66:].split("/")[0] for line in (root / SUMS).read_text().splitlines()}
+        if name in released or path.exists():
             print(f"kept {name}")
             continue
-        write(GOLDEN / name)
-        with SUMS.open("a") as sums:
-            print(*sums_of(GOLDEN / name), sep="\n", file=sums)
+        write(path)
+        with (root / SUMS).open("a") as sums:
+            print(*sums_of(path, root), sep="\n", file=sums)
         print(f"wrote {name}")
 
 

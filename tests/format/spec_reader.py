@@ -4,7 +4,7 @@ import json
 import math
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ DTYPES = {
 }
 ITEM_BYTES = {f"torch.{name}": size for size, names in DTYPES.items() for name in names.split()}
 LOW = 2**32 - 1
+FEATURES = ["hiding"]
 
 
 class Refused(Exception):
@@ -54,6 +55,7 @@ class Contents:
     priorities: list
     max_priority: float
     attrs: dict
+    hidden: list = field(default_factory=list)  # ids
 
 
 class Commit(NamedTuple):
@@ -107,7 +109,7 @@ def read_commit(file):
         raw = data[offset : offset + 104]
         record = Commit(*struct.unpack("<8s6q3QqfIQ", raw))
         if (
-            record.magic == b"tdcommit"
+            record.magic in (b"tdcommit", b"tdcommi2")
             and record.checksum == xxh3(raw[:96])
             and 0 <= record.base <= record.tail <= record.head <= 2**55
             and record.head - record.tail <= record.capacity
@@ -127,6 +129,17 @@ def file_name(name):
 
 def row_seed(row):
     return (row + 1) * 0x9E3779B97F4A7C15 % 2**64
+
+
+def read_stamp(word):
+    """The row and its flag; None for no stamp; or "damaged"."""
+    if not any(word):
+        return None
+    check = 0
+    for byte in word:
+        check ^= byte
+    bits = int.from_bytes(word, "little")
+    return (bits >> 9, bool(bits >> 8 & 1)) if check == 0xA5 else "damaged"
 
 
 class Column:
@@ -152,9 +165,12 @@ class Store:
         self.path = Path(path)
         self.folder = self.path / ".tdstore"
         version = json.loads((self.folder / "manifest.json").read_bytes())["version"]
-        if version > 1:
+        if version > 2:
             raise Refused(f"format version {version}")
         self.manifest = read_json(self.folder / "manifest.json")
+        self.features = self.manifest["features"] if version == 2 else []
+        if unknown := [name for name in self.features if name not in FEATURES]:
+            raise Refused(f"feature {unknown[0]}")
         self.commit = read_commit(self.folder / "commit")
         self.entries, self.keys, self.columns = [], [], {}
         if self.commit.schema_id:
@@ -163,6 +179,7 @@ class Store:
         self.successors = Column(self.folder / "successors", 8, self.commit)
         self.priorities = Column(self.folder / "priorities", 8, self.commit)
         self.checksums = Column(self.folder / "checksums", 4 * len(self.columns) + 4, self.commit)
+        self.stamps = Column(self.folder / "hidden", 8 * ("hiding" in self.features), self.commit)
         self.ids = range(self.commit.tail, self.commit.head)
         if self.commit.dirty and recover:
             self.recover()
@@ -266,6 +283,9 @@ class Store:
                     if row in self.ids:
                         column[row] = old[start : start + row_bytes]
                     start += row_bytes
+        for row in self.ids:
+            if isinstance(stamp := read_stamp(self.stamps[row]), tuple) and stamp[0] > row:
+                self.ids = range(row + 1, self.ids.stop)
         head = self.ids.stop
         while head > self.ids.start and self.faults(head - 1):
             head -= 1
@@ -324,6 +344,7 @@ class Store:
             priorities=[self.priority(row) for row in self.ids],
             max_priority=self.commit.largest_priority,
             attrs=read_json(self.folder / "attrs.json")["attrs"],
+            hidden=[n for n in self.ids if read_stamp(self.stamps[n]) in ((n, True), "damaged")],
         )
 
 

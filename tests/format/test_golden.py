@@ -1,4 +1,4 @@
-"""Files that the first release wrote, which every later one must open. See docs/development.md."""
+"""Files that earlier releases wrote, which every later one must open. See docs/development.md."""
 
 import json
 import pickle
@@ -10,7 +10,7 @@ import golden_writers
 import pytest
 import spec_reader
 import torch
-from golden_contents import GOLDEN, NEW_DTYPES, STORES, dense_row, pair_row, weights
+from golden_contents import GOLDEN, NEW_DTYPES, STORES, dense_row, golden_path, pair_row, weights
 from golden_writers import batch_of, to_tensordict
 from helpers import files_of
 from through_product import contents_of, leaves
@@ -27,16 +27,20 @@ NAMES = [
 
 def copy_of(name, path):
     """As git or cp leaves it: another folder, with new times."""
-    return shutil.copytree(GOLDEN / name, path, copy_function=shutil.copyfile)
+    return shutil.copytree(golden_path(name), path, copy_function=shutil.copyfile)
 
 
-def test_the_files_are_as_they_were_released():
-    released = golden_writers.SUMS.read_text().splitlines()
-    assert sorted(golden_writers.sums_of(GOLDEN)) == sorted(released), (
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_the_files_are_as_they_were_released(version):
+    root = GOLDEN.parent / version
+    released = (root / golden_writers.SUMS).read_text().splitlines()
+    assert sorted(golden_writers.sums_of(root, root)) == sorted(released), (
         "a golden file has changed. Restore it from git: users have such files, so it is the "
         "code that must read them"
     )
-    assert {line[66:].split("/")[0] for line in released} == set(golden_writers.WRITERS)
+    assert {line[66:].split("/")[0] for line in released} == {
+        name for name in golden_writers.WRITERS if golden_path(name).parent == root
+    }
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -72,6 +76,7 @@ def test_a_golden_store_takes_more_rows(name, derived, path):
         assert [store.add(to_tensordict(golden.row(n))) for n in ids[-2:]] == list(ids[-2:])
         written = contents_of(store)
     assert (written.ids, written.columns) == (ids, expected)
+    assert written.hidden == [n for n in golden.hidden if n in ids]
     report = tdstore.verify(path)
     assert report.ok and report.rows_checked == len(ids)
     reread = spec_reader.Store(path).contents()

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import spec_reader
 import torch
-from golden_contents import GOLDEN, STORES, dense_row, encoded_row, pair_row, weights
+from golden_contents import GOLDEN, STORES, dense_row, encoded_row, golden_path, pair_row, weights
 from golden_writers import ENCODINGS, WRITERS, batch_of, create, to_tensordict
 from helpers import ROOT, flip_bit
 from test_golden import NAMES, copy_of
@@ -42,7 +42,7 @@ def test_the_spec_lists_the_dtypes_that_the_engine_has():
 
 @pytest.mark.parametrize("name", STORES)
 def test_it_reads_a_golden_store(name):
-    store = spec_reader.Store(GOLDEN / name)
+    store = spec_reader.Store(golden_path(name))
     assert store.contents() == STORES[name].contents()
     assert not any(map(store.faults, store.ids))
 
@@ -53,7 +53,7 @@ def test_it_reads_the_same_store_as_this_release_writes_it(name, path):
     store = spec_reader.Store(path)
     assert store.contents() == STORES[name].contents()
     assert not any(map(store.faults, store.ids))
-    assert store.manifest == spec_reader.Store(GOLDEN / name).manifest
+    assert store.manifest == spec_reader.Store(golden_path(name)).manifest
 
 
 def test_it_reads_an_edited_store_and_a_merged_one(tmp_path):
@@ -88,12 +88,39 @@ def test_the_golden_stores_have_what_they_are_there_for():
     torn = spec_reader.Store(GOLDEN / "killed_appending", recover=False)
     assert ("number",) in torn.faults(1) and "link" not in torn.faults(1)
 
+    store = spec_reader.Store(golden_path("hidden"))
+    stamps = [spec_reader.read_stamp(store.stamps[n]) for n in store.ids]
+    assert stamps == [None, (4, True), (5, False), None, (1, True), (8, True)]
+    assert (store.commit.magic, store.manifest["revision"]) == (b"tdcommi2", 1)
+    torn = spec_reader.Store(golden_path("killed_hiding"))
+    assert spec_reader.read_stamp(torn.stamps[0]) == (6, True)
+
     store = spec_reader.Store(GOLDEN / "encoded")
     segments = {file.name for file in store.folder.glob("segment.*")}
     assert len(segments) > 1 and "segment.0" not in segments
     frames = store.columns[store.keys.index(("pixels",))]
     sizes = {size for n in store.ids for _, _, size, _ in struct.iter_unpack("<4I", frames[n])}
     assert {0, 96 + 2**31} < sizes and any(0 < size % 2**31 < 96 for size in sizes)
+
+
+def test_a_row_whose_stamp_a_later_row_has_taken_is_not_brought_back(path):
+    """As if row 6 never reached the disk but its stamp did, over that of the hidden row 0."""
+    copy_of("killed_hiding", path)
+    create(path.parent / "before", 6, pair_row, range(6)).close()
+    for name in ("a.memmap", "b.memmap"):
+        shutil.copyfile(path.parent / "before" / name, path / name)
+    with open(path / ".tdstore" / "links", "r+b") as links:
+        first = bytearray(links.read(48)[24:])  # row 1's, which has the same writer
+        struct.pack_into("<q", first, 8, -1)
+        first[16] = 0
+        links.seek(0)
+        links.write(first)
+    assert not spec_reader.Store(path, recover=False).faults(0)
+    expected = STORES["killed_hiding"].contents()
+    assert spec_reader.Store(path).contents() == expected
+    for mode in ("r", "r+", "r"):
+        with tdstore.open(path, mode) as store:
+            assert contents_of(store) == expected
 
 
 def test_it_finds_the_damage_that_verify_does(path):
@@ -127,9 +154,11 @@ def test_it_recovers_copies_of_a_store_in_use_as_tdstore_does(seed, path):
             ids = chance.sample(store.ids, 3)
             store.update(ids, {"number": torch.tensor(ids) + 100 * turn})
             store.update_priority(ids, [turn] * 3)
+            store.hide([*ids[:2], store.ids[-1]])
+            store.unhide(ids[2])
             copies.append(shutil.copytree(path, path.parent / str(turn)))
     for earlier, copy in reversed(list(pairwise(copies))):
-        stale = chance.choice(["successors", "priorities", "checksums", "links", "undo"])
+        stale = chance.choice(["successors", "priorities", "checksums", "links", "undo", "hidden"])
         shutil.copyfile(earlier / ".tdstore" / stale, copy / ".tdstore" / stale)
         expected = spec_reader.Store(copy).contents()
         for mode in ("r", "r+"):

@@ -23,7 +23,11 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 import tdstore
 
-NEWER = r"manifest.json.*format version 2, and this release reads up to 1; upgrade tdstore"
+NEWER = (
+    r"manifest.json.*(format version 3, and this release reads up to 2|"
+    r"uses the feature 'teleporting', which this release does not know); upgrade tdstore"
+)
+UNKNOWN_FEATURE = {"version": 2, "features": ["hiding", "teleporting"], "revision": 2}
 
 
 def edit(file, change):
@@ -35,14 +39,15 @@ def edit(file, change):
     return checksum
 
 
-@pytest.fixture(params=["as version 1", "with nothing else that version 1 knows"])
+@pytest.fixture(params=["as version 1", "with nothing else that version 1 knows", "a feature"])
 def newer(request, path):
     folder = copy_of("episodes", path) / ".tdstore"
-    edit(folder / "manifest.json", lambda manifest: manifest.update(version=2))
-    if request.param != "as version 1":
+    members = UNKNOWN_FEATURE if request.param == "a feature" else {"version": 3}
+    edit(folder / "manifest.json", lambda manifest: manifest.update(members))
+    if request.param.startswith("with nothing"):
         for file in folder.iterdir():
             file.unlink()
-        (folder / "manifest.json").write_text('{"version": 2}')
+        (folder / "manifest.json").write_text('{"version": 3}')
     copy_of("episodes", path.parent / "other")
     tdstore.save(batch_of(pair_row, [0]), path.parent / "save")
     before = files_of(path.parent)
@@ -70,7 +75,7 @@ def test_python_refuses_a_newer_store(newer):
     ):
         with pytest.raises(tdstore.UnsupportedError, match=NEWER):
             call()
-    with pytest.raises(spec_reader.Refused, match="version 2"):
+    with pytest.raises(spec_reader.Refused, match=r"version 3|feature teleporting"):
         spec_reader.Store(newer)
 
 
@@ -84,6 +89,7 @@ def test_every_verb_refuses_a_newer_store(newer):
     copying = ("import", "export", "snapshot", "recover")
     assert {"info", "diff", *copying} < set(verbs)
     seconds = {"diff": ["other"]} | {verb: ["out"] for verb in copying}
+    seconds |= {verb: ["--ids", "3"] for verb in ("hide", "unhide")}
     for words in (
         *([verb, "buffer", *seconds.get(verb, [])] for verb in verbs),
         *([verb, "save" if verb == "import" else "other", "buffer", "--force"] for verb in copying),
@@ -167,6 +173,35 @@ def test_the_run_time_file_has_the_size_and_the_stamp_that_every_release_expects
         boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
         assert live.read_bytes()[8:16] == word(xxh3(boot, seed) % 2**56)
         assert live.stat().st_size == 4096
+
+
+def test_attached_handles_refuse_a_feature_that_a_later_release_declares_beside_them(path):
+    revision_word = 1024 + 21 * 8
+    store = create(path, 4, pair_row, range(3))
+    store.hide(0)
+    reader = tdstore.open(path)
+    sampler = tdstore.UniformSampler(reader, 2)
+    edit(path / ".tdstore" / "manifest.json", lambda members: members.update(UNKNOWN_FEATURE))
+    with open(path / ".tdstore" / "live", "r+b") as live:
+        live.seek(revision_word)
+        assert live.read(8) == word(2)
+        live.seek(revision_word)
+        live.write(word(4))
+    row = to_tensordict(pair_row(3))
+    for call in (
+        sampler.sample,
+        lambda: reader.get([1]),
+        lambda: store.add(row),
+        lambda: store.update([1], row.unsqueeze(0)),
+        lambda: store.update_priority(1, 2.0),
+        lambda: store.unhide(0),
+        lambda: store.attrs.update(seed=1),
+        store.flush,
+        store.close,
+    ):
+        with pytest.raises(tdstore.UnsupportedError, match=NEWER):
+            call()
+    reader.close()
 
 
 def change_layout(path):

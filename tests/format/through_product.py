@@ -57,4 +57,5 @@ def contents_of(store):
         priorities=store.priorities().tolist(),
         max_priority=store.max_priority,
         attrs=dict(store.attrs),
+        hidden=store.hidden_ids.tolist(),
     )

@@ -14,6 +14,7 @@
 #include "format/npy.h"
 #include "format/safetensors.h"
 #include "format/shape.h"
+#include "format/stamp.h"
 #include "format/store_files.h"
 #include "format/torchrl_checkpoint.h"
 #include "format/undo_record.h"
@@ -44,6 +45,7 @@ enum Parser : uint8_t {
   kSafetensors,
   kTensorDictMetadata,
   kCondition,
+  kStamp,
   kParsers
 };
 
@@ -78,6 +80,20 @@ bool run_commit(std::string_view text) {
   return parsed.has_value();
 }
 
+bool run_stamp(std::string_view text) {
+  uint64_t word = 0;
+  if (text.size() < sizeof(word)) return false;
+  std::memcpy(&word, text.data(), sizeof(word));
+  const std::optional<format::Stamp> stamp = format::parse_stamp(word);
+  if (!stamp) return false;
+  require(stamp->id >= 0 && stamp->id < format::kMaxRows, "a stamp names an impossible row");
+  for (int shift = 0; shift < 64; shift += 8) {
+    const uint64_t damage = uint64_t{static_cast<uint8_t>(text.back()) | 1U} << shift;
+    require(!format::parse_stamp(word ^ damage), "a stamp with a wrong byte passes");
+  }
+  return true;
+}
+
 // Whether a key holds text decides the types of the values, and nothing else.
 void run_condition(std::string_view text) {
   const Condition plain = convert::parse_condition(text, [](const Key& /*key*/) { return false; });
@@ -104,6 +120,7 @@ void run_condition(std::string_view text) {
 
 bool run(Parser parser, std::string_view text) {
   switch (parser) {
+    case kStamp: return run_stamp(text);
     case kJson: {
       const std::string once = Json::parse(text).dump();
       require(Json::parse(once).dump() == once, "JSON changes on a second round trip");
@@ -217,6 +234,11 @@ std::vector<std::string> parser_seeds() {
                               .exclude = {"c"},
                               .end_keys = Keys{"d"},
                               .encodings = {{"r"}, {{"o"}, {"p", "q"}}, {{"o", 4}}, {"o"}}}));
+  format::Manifest with_features{.revision = 1};
+  with_features.features.add(format::Feature::hiding);
+  add(kManifest, format::write_manifest(with_features));
+  const uint64_t stamp = format::stamp_word({12, true});
+  add(kStamp, {reinterpret_cast<const char*>(&stamp), sizeof(stamp)});
   add(kValue, R"(j{"a":[1,"b"]})");
   add_file(kSampler, "rb_prioritized/sampler/sampler_metadata.json");
   add(kSchema,
@@ -230,6 +252,8 @@ std::vector<std::string> parser_seeds() {
   add(kAttrs, format::write_attrs({{"step", "[3]"}}));
   const format::Commit commit{.window = {8, 0, 4, 12}};
   add(kCommit, {reinterpret_cast<const char*>(&commit), sizeof(commit)});
+  const format::Commit second{.magic = format::kCommitMagicWithFeatures, .window = {8, 0, 4, 12}};
+  add(kCommit, {reinterpret_cast<const char*>(&second), sizeof(second)});
   const format::UndoIndex index{{4, 7}, {{1, 8}, {0, 4}}};
   std::string record(index.record_bytes(), '\0');
   format::seal_undo_record(std::as_writable_bytes(std::span(record)), index, commit, 0);

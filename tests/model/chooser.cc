@@ -14,6 +14,7 @@ std::optional<int64_t> Chooser::capacity() {
 
 Operation Chooser::any(const Model& now) {
   const int64_t size = std::ssize(now.values);
+  if (now.head > 0 && random_.one_in(7)) return hide(now);
   const int64_t percent = random_.below(100);
   if (percent < 4 && size > 0) return op::assign(random_.between(-size, size - 1), new_values(1));
   if (percent < 22 && now.head > 0) return update(now);
@@ -44,6 +45,16 @@ Operation Chooser::update(const Model& now) {
   Values ids(random_.between(1, 6));
   for (int64_t& id : ids) id = random_.between(lowest, now.head - 1);
   return op::update(ids, new_values(std::ssize(ids)));
+}
+
+// Often the newest rows, whose stamps a power loss can leave without the rows themselves.
+Operation Chooser::hide(const Model& now) {
+  const int64_t lowest = std::max<int64_t>(random_.one_in(3) ? now.head - 3 : now.tail() - 2, 0);
+  Values ids(random_.between(1, 6));
+  for (int64_t& id : ids) id = random_.between(lowest, now.head - 1);
+  if (now.hidden.empty() || !random_.one_in(3)) return op::hide(ids);
+  ids.push_back(*now.hidden.rbegin());
+  return op::hide(ids, false);
 }
 
 Operation Chooser::extend_from(const Model& now) {

@@ -21,6 +21,7 @@ class Chooser {
   Operation update(const Model& now);  // there must have been a row
 
  private:
+  Operation hide(const Model& now);
   Operation extend_from(const Model& now);  // there must be a live row
   Operation edit_keys(const Model& now);
   int64_t batch_size(const Model& now);

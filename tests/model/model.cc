@@ -73,16 +73,24 @@ void Model::update(const Values& ids, const Values& rows) {
   }
 }
 
+void Model::set_hidden(const Values& ids, bool is_hidden) {
+  for (const int64_t id : ids) {
+    if (!is_hidden) hidden.erase(id);
+    if (is_hidden && is_live(id)) hidden.insert(id);
+  }
+}
+
 void Model::drop_before(int64_t id) {
+  hidden.erase(hidden.begin(), hidden.lower_bound(id));
   values.erase(values.begin(), values.begin() + (std::clamp(id, tail(), head) - tail()));
 }
 
 std::string Model::text() const {
   constexpr std::array kKinds{"nothing", "save", "store"};
   constexpr std::array kAdded{"", ", added keys", ", added keys under next"};
-  return fmt::format("<{}, capacity {}, ids [{}, {}), values {}, attrs {}{}>",
+  return fmt::format("<{}, capacity {}, ids [{}, {}), values {}, hidden {}, attrs {}{}>",
                      kKinds[static_cast<size_t>(kind)], capacity.value_or(-1), tail(), head, values,
-                     attrs, kAdded[static_cast<size_t>(added)]);
+                     hidden, attrs, kAdded[static_cast<size_t>(added)]);
 }
 
 void require_same(const Model& seen, const Model& expected, std::string_view who) {
@@ -117,6 +125,7 @@ Model observe(const core::Store& store) {
              .attrs = store.attrs(),
              .added = added_keys_of(store)};
   require(store.ids() == IdRange{seen.tail(), seen.head}, "the rows do not match their ids");
+  for (const int64_t id : store.hidden_ids()) seen.hidden.insert(id);
   return seen;
 }
 

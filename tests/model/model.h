@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,7 @@ struct Model {
   bool has_rows_of(const Model& other) const;
   void append(const Values& rows);
   void update(const Values& ids, const Values& rows);
+  void set_hidden(const Values& ids, bool is_hidden);
   void drop_before(int64_t id);
   std::string text() const;
 
@@ -47,6 +49,7 @@ struct Model {
   Values values{};  // oldest first
   Attrs attrs{};
   Added added = Added::nowhere;
+  std::set<int64_t> hidden{};  // of the live rows
 };
 
 void require_same(const Model& seen, const Model& expected, std::string_view who);

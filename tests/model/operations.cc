@@ -145,6 +145,22 @@ Operation allocate(int64_t count) {
           .writes_rows = true};
 }
 
+Operation hide(const Values& ids, bool is_hidden) {
+  const auto act = [=](Workspace& space) {
+    is_hidden ? space.handle->hide({.ids = ids}) : space.handle->unhide({.ids = ids});
+  };
+  const auto partly = [=](const Model& before) {
+    std::vector<Model> models{before};
+    for (const int64_t id : ids) models.emplace_back(models.back()).set_hidden({id}, is_hidden);
+    return models;
+  };
+  return {.name = fmt::format("{} {}", is_hidden ? "hide" : "unhide", ids),
+          .act = act,
+          .expect = [=](Models& models) { models.store.set_hidden(ids, is_hidden); },
+          .partly = partly,
+          .calls = 24};
+}
+
 Operation flush() {
   return {.name = "flush",
           .act = [](Workspace& space) { space.handle->flush(); },
@@ -155,7 +171,7 @@ Operation flush() {
 Operation clear(bool schema) {
   return {.name = "clear",
           .act = [=](Workspace& space) { space.handle->clear(schema); },
-          .expect = [](Models& models) { models.store.values.clear(); },
+          .expect = [](Models& models) { models.store.drop_before(models.store.head); },
           .flushes = true,
           .replaces_folder = schema,
           .calls = 22};
@@ -205,7 +221,9 @@ Operation rename_key(Added from) {
 Operation extend_from(const Values& ids) {
   const auto expect = [=](Models& models) {
     Values values;
-    for (const int64_t id : ids) values.push_back(models.store.at(id));
+    for (const int64_t id : ids) {
+      if (!models.store.hidden.contains(id)) values.push_back(models.store.at(id));
+    }
     models.store.append(values);
   };
   return {.name = fmt::format("extend_from {}", ids),

@@ -16,6 +16,7 @@ Operation append(int64_t first, int64_t count);
 Operation update(const Values& ids, int64_t first);
 Operation assign(int64_t position, int64_t first);
 Operation allocate(int64_t count);
+Operation hide(const Values& ids, bool is_hidden = true);
 Operation flush();
 Operation clear(bool schema = false);
 Operation set_attr(const std::string& name, int64_t value);

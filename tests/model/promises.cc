@@ -7,8 +7,9 @@
 namespace tdstore::testing {
 namespace {
 
-Model without_attrs(Model model) {
+Model rows_alone(Model model) {
   model.attrs.clear();
+  model.hidden.clear();
   return model;
 }
 
@@ -22,25 +23,28 @@ bool is_reported(const RowReport& report, int64_t id) {
 Promises::Promises(const Model& flushed)
     : now_(flushed),
       possible_now_{flushed},
-      since_flush_{without_attrs(flushed)},
-      attrs_{flushed.attrs} {}
+      since_flush_{rows_alone(flushed)},
+      attrs_{flushed.attrs},
+      hidings_{flushed} {}
 
 void Promises::start(const Operation& operation) {
   possible_now_ = operation.unfinished({.store = now_});
   possible_now_.push_back(operation.result({.store = now_}).store);
   for (const Model& model : possible_now_) {
-    if (without_attrs(model) != without_attrs(now_)) since_flush_.push_back(without_attrs(model));
+    if (rows_alone(model) != rows_alone(now_)) since_flush_.push_back(rows_alone(model));
     if (model.attrs != now_.attrs) attrs_.push_back(model.attrs);
+    if (model != now_) hidings_.push_back(model);
   }
 }
 
 void Promises::finish(const Operation& operation) {
   const Model result = possible_now_.back();
-  if (without_attrs(result) != without_attrs(now_)) last_returned_ = since_flush_.size() - 1;
+  if (rows_alone(result) != rows_alone(now_)) last_returned_ = since_flush_.size() - 1;
   if (result.attrs != now_.attrs) attrs_ = {result.attrs};
   if (operation.flushes) {
-    since_flush_ = {without_attrs(result)};
+    since_flush_ = {rows_alone(result)};
     last_returned_ = 0;
+    hidings_ = {result};
   }
   now_ = result;
   possible_now_ = {now_};
@@ -89,10 +93,19 @@ Model Promises::check_after_power_loss(const core::Store& store) const {
                  "recovery() does not list just the dropped rows");
   } else {
     require_that(std::count(since_flush_.begin() + last_returned_, since_flush_.end(),
-                            without_attrs(found)) > 0,
+                            rows_alone(found)) > 0,
                  "a write is lost, but recovery() reports nothing");
   }
   require_that(std::ranges::count(attrs_, found.attrs) > 0, "an attribute is lost");
+
+  // Each row's stamp reaches the disk by itself. A store that needs no recovery has lost none.
+  for (int64_t id = found.tail(); id < found.head; ++id) {
+    const auto agrees = [&](const Model& model) {
+      return model.is_live(id) && model.hidden.contains(id) == found.hidden.contains(id);
+    };
+    require_that(std::ranges::any_of(store.recovery() ? hidings_ : possible_now_, agrees),
+                 fmt::format("row {} is wrongly hidden or shown", id));
+  }
   return found;
 }
 

@@ -25,10 +25,11 @@ class Promises {
  private:
   Model now_;
   std::vector<Model> possible_now_;  // more than one while an operation has not returned
-  // Without their attributes, which reach the disk apart from the rows.
+  // Without their attributes and hidden rows, which reach the disk apart from the rows.
   std::vector<Model> since_flush_;
-  size_t last_returned_ = 0;  // in since_flush_
-  std::vector<Attrs> attrs_;  // that the disk may hold
+  size_t last_returned_ = 0;    // in since_flush_
+  std::vector<Attrs> attrs_;    // that the disk may hold
+  std::vector<Model> hidings_;  // since the last flush, for their hidden rows
 };
 
 // Requires that the workspace's handle accepts a row, which is there after it has closed.

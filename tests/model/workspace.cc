@@ -26,6 +26,7 @@ Models Operation::result(Models before) const {
 }
 
 std::vector<Model> Operation::unfinished(const Models& before) const {
+  if (partly) return partly(before.store);
   if (!writes_rows) return {before.store};
   Model evicted = before.store;
   evicted.drop_before(result(before).store.tail());

@@ -48,13 +48,15 @@ struct Workspace;
 
 struct Operation {
   Models result(Models before) const;
-  // The store if the operation is cut short: as it was, or without the rows that an append would
-  // have evicted. The only other outcome that is allowed is result().
+  // The store if the operation is cut short: as it was, without the rows that an append would
+  // have evicted, or as `partly` says. The only other outcome that is allowed is result().
   std::vector<Model> unfinished(const Models& before) const;
 
   std::string name;
   std::function<void(Workspace&)> act;
   std::function<void(Models&)> expect = [](Models& /*models*/) {};
+  // For an operation that is not atomic: what it makes of a store on its way.
+  std::function<std::vector<Model>(const Model&)> partly{};
   bool writes_rows = false;      // so it must leave no new row if it throws
   bool flushes = false;          // once it returns, every row survives a power loss
   bool closes = false;           // the workspace then has no handle

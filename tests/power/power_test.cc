@@ -113,6 +113,7 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(MissingSync{"columns", run_workload, format::kTensorSuffix},
                       MissingSync{"checksums", run_workload, format::kChecksumsFile},
                       MissingSync{"links", run_workload, format::kLinksFile},
+                      MissingSync{"hidden", run_workload, format::kHiddenFile},
                       MissingSync{"segments", run_workload, "segment."},
                       MissingSync{"references", run_workload, "references."},
                       MissingSync{"commit", run_workload, format::kCommitFile},

@@ -178,6 +178,35 @@ def test_the_first_release_opens_an_edited_store_and_a_merged_one(first, kind, v
     assert copy["episodes"] == sorted([row - tail for row in rows] for rows in original["episodes"])
 
 
+def test_the_first_release_refuses_a_store_by_name_once_it_hides_a_row(first, kind, tmp_path):
+    path = killed_store(first, kind, tmp_path / "hiding")
+    with tdstore.open(path, "r+") as store:
+        assert store.hide([]) == store.hide(-1) == store.unhide(5) == 0
+    assert first.read(path) == after_life(kind)
+    with tdstore.open(path, "r+") as store:
+        store.hide(5)
+    before = files_of(path)
+    for command in ("r", "r+", "a", "verify"):
+        result = first.attempt(path, command)
+        assert "format version 2, and this release reads up to 1; upgrade" in result.stderr
+        assert (result.returncode, files_of(path)) == (1, before)
+    with tdstore.open(path, "r+") as store:
+        store.unhide(5)
+        store.snapshot(tmp_path / "back")
+    assert first.read(tmp_path / "back") == after_life(kind)
+
+
+@pytest.mark.parametrize("variant", [("ring", "mapped")], ids="-".join)
+def test_the_first_release_cannot_use_a_store_whose_new_manifest_it_has_missed(first, path):
+    manifest = killed_store(first, "ring", path) / ".tdstore" / "manifest.json"
+    old = manifest.read_bytes()
+    with tdstore.open(path, "r+") as store:
+        store.hide(5)
+    manifest.write_bytes(old)
+    for mode in ("r", "r+"):
+        assert "commit' is damaged in both" in first.attempt(path, mode).stderr
+
+
 @in_some_stores
 def test_the_first_release_may_be_killed_at_any_step(first, current, kind, tmp_path):
     for store, contents in killed_at_each_step(first, kind, tmp_path):

@@ -36,6 +36,23 @@ TEST(Subsets, ChooseRowsAndFollowUpdates) {
   EXPECT_THROW(store.subset({.newest = 0}).sample(1), EmptyError);
 }
 
+TEST(Subsets, LeaveOutHiddenRows) {
+  Store store = rewarded_episodes();
+  const Subset visible = store.subset({});
+  EXPECT_EQ(store.hide(at::arange(10, 100, at::kLong).reshape({9, 10})), 90);
+  EXPECT_EQ(store.hide({.ids = {10}, .episodes = {0}}), 5);
+  EXPECT_TRUE(visible.ids().equal(at::arange(5, 10, at::kLong)));
+  EXPECT_EQ(store.sample(200).get("step").min().item<int64_t>(), 5);
+  EXPECT_EQ(store.sample(200).get("step").max().item<int64_t>(), 9);
+  EXPECT_EQ(store.size(), 100);
+  EXPECT_EQ(store.unhide({.ids = {4, 5}}), 1);
+  EXPECT_EQ(store.episodes()[0].hidden_rows, 4);
+  EXPECT_EQ(store.unhide(store.hidden_ids()), 94);
+  EXPECT_EQ(visible.size(), 100);
+  EXPECT_THROW(store.hide({.ids = {100}}), OutOfRangeError);
+  EXPECT_THROW(store.hide(at::full({1}, 1.0)), ArgumentError);
+}
+
 TEST(Subsets, SplitAndGiveStatistics) {
   std::optional<Store> store = rewarded_episodes();
   const TensorDict stats = store->stats({.keys = {"step"}, .quantiles = {0.5}});

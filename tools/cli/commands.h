@@ -28,6 +28,9 @@ struct Arguments {
   std::string episode;
   std::vector<std::string> where;
 
+  std::vector<std::string> ids;
+  std::vector<std::string> episodes;
+
   bool full = false;
   std::string png;
   bool histograms = false;
@@ -74,6 +77,8 @@ int watch(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int import_rows(const Arguments& arguments);
 int export_rows(const Arguments& arguments);
+int hide(const Arguments& arguments);
+int unhide(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int recover(const Arguments& arguments);
 int snapshot(const Arguments& arguments);

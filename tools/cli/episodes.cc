@@ -65,10 +65,16 @@ bool has_any_of(std::span<const int64_t> rows, const Episode& episode,
 }
 
 Cell completeness(const Episode& episode) {
-  if (episode.complete) return "complete";
-  const char* text = episode.ended            ? "start lost"
+  if (episode.complete && episode.hidden_rows == 0) return "complete";
+  std::string text = episode.complete         ? "complete"
+                     : episode.ended          ? "start lost"
                      : episode.first_step > 0 ? "open, start lost"
                                               : "open";
+  if (episode.hidden_rows == episode.length) {
+    text += ", hidden";
+  } else if (episode.hidden_rows > 0) {
+    text += fmt::format(", {} hidden", counted(episode.hidden_rows, "row"));
+  }
   return {text, Colour::faint};
 }
 
@@ -119,6 +125,7 @@ void print_episodes_json(std::span<const ListedEpisode> list, const Totals& tota
                    .add("ended_by", episode.ended_by
                                         ? Json::of_string(ended_by_name(*episode.ended_by))
                                         : Json())
+                   .add("hidden_rows", Json::of_int(episode.hidden_rows))
                    .add("first_row", Json::of_int(episode.first_id - first_id))
                    .add("last_row", Json::of_int(episode.last_id - first_id))
                    .dump());

@@ -188,7 +188,10 @@ void add_store_state(const core::StoreState& store, Json& json) {
                                   .add("pid", Json::of_int(process.pid))
                                   .add("writable", Json::of_bool(process.writable)));
   }
+  Json features = Json::array();
+  for (const std::string& name : store.features) features.items.push_back(Json::of_string(name));
   json.add("format_version", Json::of_int(store.format_version))
+      .add("features", std::move(features))
       .add("ids", json_ids(store.ids))
       .add("generation", Json::of_int(store.generation))
       .add("last_flush", Json::of_string(fmt::format("{:%FT%T}Z", utc(store.last_flush))))
@@ -235,6 +238,9 @@ int info(const Arguments& arguments) {
   const core::Description found = describe(arguments);
   const std::optional<int64_t> on_disk = disk_bytes(arguments.path);
   const std::optional<EpisodeCounts> episodes = count_episodes(arguments.path, found);
+  const int64_t hidden = found.store && !found.store->features.empty()
+                             ? std::ssize(core::Store::open(arguments.path).hidden_ids())
+                             : 0;
   int64_t keys = 0;
   const Sizes sizes(arguments.path, found);
   Usage total;
@@ -250,6 +256,7 @@ int info(const Arguments& arguments) {
     json.add("path", json_text(arguments.path))
         .add("kind", Json::of_string(found.kind))
         .add("rows", json_count(found.rows))
+        .add("hidden_rows", Json::of_int(hidden))
         .add("capacity", json_count(found.capacity))
         .add("episodes", episodes ? Json::of_int(episodes->all) : Json())
         .add("complete_episodes", episodes ? Json::of_int(episodes->complete) : Json())
@@ -268,7 +275,10 @@ int info(const Arguments& arguments) {
   add("path", arguments.path);
   add("kind", found.store ? fmt::format("store, format version {}", found.store->format_version)
                           : found.kind);
+  if (found.store && !found.store->features.empty())
+    add("features", fmt::format("{}", fmt::join(found.store->features, ", ")));
   if (found.rows) add("rows", std::to_string(*found.rows));
+  if (hidden > 0) add("hidden", counted(hidden, "row"));
   if (found.capacity || found.store)
     add("capacity", found.capacity ? std::to_string(*found.capacity) : "grows");
   if (episodes)

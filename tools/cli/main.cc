@@ -45,6 +45,7 @@ class CommandLine {
         "Exit status: 0 if fine, 1 if verify or diff found something, 2 on an error.");
     add_looking();
     add_moving();
+    add_hiding();
     add_repairing();
   }
 
@@ -115,9 +116,10 @@ class CommandLine {
     return text("-r,--rows", arguments_.rows, "ROWS",
                 "A position or START:STOP[:STEP], oldest first");
   }
-  void where(const char* help =
-                 "Only the rows that meet this, such as\n'next/reward > 0'; may be repeated") {
-    repeatable("-w,--where", arguments_.where, "CONDITION", help);
+  CLI::Option* where(
+      const char* help =
+          "Only the rows that meet this, such as\n'next/reward > 0'; may be repeated") {
+    return repeatable("-w,--where", arguments_.where, "CONDITION", help);
   }
   void subset_or_episode() {
     CLI::Option* rows = subset();
@@ -238,6 +240,24 @@ class CommandLine {
     text("--batch-size", arguments_.batch_size, "ROWS", "For torchrl: the buffer's batch size");
     text("--alpha", arguments_.alpha, "NUMBER", "For torchrl: the sampler's, 0.6 by default");
     text("--beta", arguments_.beta, "NUMBER", "For torchrl: the sampler's, 0.4 by default");
+  }
+
+  void rows_to_hide() {
+    CLI::Option* ids = text("--ids", arguments_.ids, "ID", "Row ids, each alone or as START:STOP");
+    CLI::Option* episodes =
+        text("-e,--episodes", arguments_.episodes, "ID", "The rows of these episodes");
+    text("-r,--rows", arguments_.rows, "ROWS", "A position or START:STOP[:STEP], oldest first")
+        ->excludes(ids, episodes);
+    where()->excludes(ids, episodes);
+  }
+
+  void add_hiding() {
+    verb("hide", hide, "Keep rows out of samples, subsets and exports",
+         {"buffer --episodes 12 40", "buffer --ids 7 100:200",
+          "buffer --where 'next/reward > 1e6'"});
+    rows_to_hide();
+    verb("unhide", unhide, "Bring hidden rows back", {"buffer --episodes 12", "buffer --rows :"});
+    rows_to_hide();
   }
 
   void add_repairing() {

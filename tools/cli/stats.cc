@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "format/shape.h"
+#include "store/convert/where.h"
 #include "store/schema/numbers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/element_stats.h"
@@ -168,7 +169,8 @@ std::optional<KeyReport> priority_stats(convert::Source& source, const convert::
 int stats(const Arguments& arguments) {
   const auto source =
       open_source(arguments.path, arguments, {.wants_rows = chooses_rows(arguments)});
-  const convert::RowList rows = choose_rows(*source, arguments);
+  const convert::RowList chosen = choose_rows(*source, arguments);
+  const convert::RowList rows = convert::visible_rows(*source, chosen);
   const ElementRequest request(arguments, source->leaves());
   std::vector<KeyReport> keys;
   std::vector<size_t> places;
@@ -201,6 +203,7 @@ int stats(const Arguments& arguments) {
     print_json(Json::object()
                    .add("rows", source->has_rows() ? Json::of_int(read) : Json())
                    .add("evicted_rows", Json::of_int(rows.count - read))
+                   .add("hidden_rows", Json::of_int(chosen.count - rows.count))
                    .add("keys", std::move(list))
                    .add("priority", priorities ? stats_json(*priorities) : Json())
                    .add("skipped", std::move(skipped)));
@@ -213,6 +216,8 @@ int stats(const Arguments& arguments) {
                            counted(std::ssize(skipped.items), "key"),
                            quote(skipped.items[0].text)));
   }
+  if (rows.count < chosen.count)
+    print_note(fmt::format("left out {}", counted(chosen.count - rows.count, "hidden row")));
   if (read < rows.count)
     print_note(fmt::format("left out {} that writers evicted meanwhile",
                            counted(rows.count - read, "row")));

@@ -79,6 +79,11 @@ class Store {
   std::vector<bool> update(std::span<const int64_t> ids, Fields batch);
   void assign(int64_t position, Fields row);
   void assign(const Slice& positions, Fields batch);
+  // A hidden row stays in size() and get(), but no sample, subset or export has it. Both return how
+  // many rows changed. Evicted rows and -1 are skipped. A kill may leave only some rows changed.
+  int64_t hide(const HideOptions& rows);
+  int64_t unhide(const HideOptions& rows);
+  std::vector<int64_t> hidden_ids() const;  // in order
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.
   [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {});
 

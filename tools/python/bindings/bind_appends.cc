@@ -103,7 +103,8 @@ nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record
     const nb::tuple values = nb::make_tuple(
         episode.id, episode.length, episode.complete, episode.ended, episode.first_step,
         episode.first_id, episode.last_id,
-        episode.ended_by ? causes[static_cast<size_t>(*episode.ended_by)] : nb::none());
+        episode.ended_by ? causes[static_cast<size_t>(*episode.ended_by)] : nb::none(),
+        episode.hidden_rows);
     const nb::object record =
         nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(record_type.ptr()), 0));
     if (!record.is_valid()) throw nb::python_error();

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "tools/python/bindings/keys.h"
+#include "tools/python/bindings/numbers.h"
 #include "tools/python/bindings/store_object.h"
 #include "tools/python/bindings/subset_object.h"
 
@@ -32,6 +33,16 @@ void bind_edits(nb::class_<Store>& type) {
     const ExtendOptions options = extend_options(rename);
     return to_pair(
         self.call([&](Engine& store) { return store.extend_from(source.engine, options); }));
+  });
+  type.def("set_hidden", [](Store& self, nb::handle ids, nb::handle episodes, bool is_hidden) {
+    const HideOptions rows{Ids(ids, "ids").values, Ids(episodes, "episodes").values};
+    return self.call(
+        [&](Engine& store) { return is_hidden ? store.hide(rows) : store.unhide(rows); });
+  });
+  type.def("hidden_ids", [](Store& self) {
+    std::vector<int64_t> ids = self.call([](Engine& store) { return store.hidden_ids(); });
+    const Shape shape{std::ssize(ids)};
+    return self.output().array(DType::int64, shape, std::move(ids));
   });
   type.def("drop_key", [](Store& self, nb::handle names) {
     const Key key = key_from_names(names);

@@ -49,6 +49,7 @@ class Episode:
         ended_by: "flag" if an end key is set in its last row, "call" for `add_episode` or
             `end_episode`, "writer" if its handle closed or died first, or None while it is open.
             Comparisons leave it out.
+        hidden_rows: How many of its live rows are hidden. Comparisons leave it out too.
     """
 
     id: int
@@ -59,6 +60,7 @@ class Episode:
     first_id: int
     last_id: int
     ended_by: Literal["flag", "call", "writer"] | None = field(default=None, compare=False)
+    hidden_rows: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from tdstore._errors import ArgumentError
 from tdstore._imported import is_tensor
 from tdstore._output import Array, Batch, OutputName, output_of
 from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
-from tdstore._subset import Subset
+from tdstore._subset import Subset, id_array
 from tdstore._summary import Summary, summarize
 
 
@@ -104,7 +104,8 @@ class Store:
     def extend_from(self, source: Store | Subset, rename: Mapping[Key, Key] | None = None) -> range:
         """Appends the rows of another store or of a subset, and returns their new ids.
 
-        They keep their episodes, their priorities and the stored bytes of encoded keys.
+        They keep their episodes, their priorities and the stored bytes of encoded keys. Hidden rows
+        are left out.
 
         Args:
             rename: New names for some of the source's keys.
@@ -190,7 +191,7 @@ class Store:
         quantiles: Sequence[float] = (0.01, 0.99),
         channel_axis: Mapping[Key, int] | None = None,
     ) -> Batch:
-        """Figures for each element of each key, over all live rows. See `Subset.stats`."""
+        """Figures for each element of each key, over the visible rows. See `Subset.stats`."""
         return Subset(self).stats(keys, quantiles, channel_axis)
 
     def update_priority(self, ids: int | Indices, priority: Numbers) -> None:
@@ -229,6 +230,45 @@ class Store:
             self._native.assign(bounds(position), data)
         else:
             self._native.assign_row(_position(position), data)
+
+    def hide(
+        self,
+        ids: int | Indices | None = None,
+        episodes: int | Indices | Episode | Iterable[int | Episode] | None = None,
+    ) -> int:
+        """Keeps rows out of every sample, subset and export, in every process, from now on.
+
+        Hidden rows stay on disk, in `len`, and in reads by id or position. Returns how many rows
+        were not hidden before. Hiding the first row makes the store format 2.
+
+        Args:
+            ids: Of rows, in any shape. Evicted rows and -1 are skipped.
+            episodes: Episodes or their ids. Steps that are written later are not hidden.
+        """
+        return self._set_hidden(ids, episodes, True)
+
+    def unhide(
+        self,
+        ids: int | Indices | None = None,
+        episodes: int | Indices | Episode | Iterable[int | Episode] | None = None,
+    ) -> int:
+        """Undoes `hide` for these rows, and returns how many of them were hidden."""
+        return self._set_hidden(ids, episodes, False)
+
+    def _set_hidden(self, ids: Any, episodes: Any, is_hidden: bool) -> int:
+        if ids is None and episodes is None:
+            advice = "" if is_hidden else "; unhide(store.hidden_ids) brings every row back"
+            raise ArgumentError(f"choose the rows with ids= or episodes={advice}")
+        return self._native.set_hidden(
+            id_array(range(0) if ids is None else ids, "ids"),
+            id_array(range(0) if episodes is None else episodes, "episodes"),
+            is_hidden,
+        )
+
+    @property
+    def hidden_ids(self) -> Array:
+        """The ids of the live rows that are hidden, oldest first."""
+        return self._native.hidden_ids()
 
     @contextmanager
     def lock(self, timeout: float | None = None) -> Iterator[None]:

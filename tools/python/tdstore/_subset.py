@@ -42,7 +42,8 @@ class Subset:
     process. Samplers, a `DataLoader`, `export_data` and `extend_from` take it in place of a store.
     It is thread-safe, survives fork, and pickles as its store and its rule.
 
-    Positions count the subset's own rows, from the oldest. Ids are the store's.
+    Positions count the subset's own rows, from the oldest. Ids are the store's. A subset never has
+    a hidden row.
     """
 
     _native: _native.Subset
@@ -50,7 +51,7 @@ class Subset:
     _rule: tuple[_Options, ...]
 
     def __init__(self, store: Any) -> None:
-        """Has every row of the store."""
+        """Has every row of the store that is not hidden."""
         if not isinstance(getattr(store, "_native", None), _native.Store):
             raise ArgumentError(f"a Subset is made from a Store, not a {type(store).__name__}")
         self._store, self._rule = store, ()
@@ -150,8 +151,8 @@ class Subset:
         options = _Options(
             where=() if where is None else _conditions(where, "where"),
             last_step=None if last_step is None else _conditions(last_step, "last_step"),
-            episodes=_id_array(episodes, "episodes"),
-            ids=_id_array(ids, "ids"),
+            episodes=id_array(episodes, "episodes"),
+            ids=id_array(ids, "ids"),
             newest=_convert.optional_integer(newest, "newest"),
         )
         return _with_rule(self._store, (*self._rule, options))
@@ -256,7 +257,7 @@ def _operand(value: Any, key: Key) -> _Operand:
     return math.nextafter(number, -math.inf) if number == -(2**63) else number
 
 
-def _id_array(given: Any, name: str) -> NDArray | None:
+def id_array(given: Any, name: str) -> NDArray | None:
     if given is None:
         return None
     if isinstance(given, Episode):

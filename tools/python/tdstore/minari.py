@@ -114,9 +114,10 @@ def export_dataset(
 ) -> "minari.MinariDataset":
     """Writes every episode to a local dataset, which `minari.load_dataset` then finds.
 
-    Other keys go into each episode's `infos`. An episode that has no final flag is marked as
-    truncated. The spaces are by default those of the dataset that the store was imported from, or
-    else unbounded boxes. `metadata` adds fields such as "author" and "description".
+    An episode that has a hidden row is left out, and one that has no final flag is marked as
+    truncated. Other keys go into each episode's `infos`. The spaces are by default those of the
+    dataset that the store was imported from, or else unbounded boxes. `metadata` adds fields such
+    as "author" and "description".
     """
     try:
         namespace = parse_dataset_id(dataset_id)[0]
@@ -131,6 +132,8 @@ def export_dataset(
             earlier = store.attrs.get("minari", {})
             if len(store) == 0:
                 raise SchemaError(f"{store.path} has no rows, from which to tell the spaces")
+            if len(store.hidden_ids) and all(one.hidden_rows for one in store.iter_episodes()):
+                raise SchemaError(f"every episode of {store.path} has a hidden row; unhide() some")
             first = store[:1]
             chosen = [
                 _choose_space(given, earlier.get(name), keys.take(first, key))
@@ -394,7 +397,7 @@ def _is_set(flags: Any, steps: int) -> Any:
 def _buffers(
     store: Store, keys: _ExportKeys, chosen: list[Any], progress: Progress | None
 ) -> Iterator[EpisodeBuffer]:
-    episodes = list(store.episodes)
+    episodes = [episode for episode in store.episodes if not episode.hidden_rows]
     done, total = 0, sum(episode.length for episode in episodes)
     for episode in episodes:
         rows = store.episode(episode.id)

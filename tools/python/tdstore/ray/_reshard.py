@@ -62,6 +62,11 @@ class _Reader:
 
     def contents(self) -> _Contents:
         store = self._store
+        if len(store.hidden_ids):
+            raise tdstore.UnsupportedError(
+                f"{str(store.path)!r} has hidden rows, which a restore would bring back; open it "
+                "and unhide() them, or replace it with a copy that lacks them"
+            )
         schema = no_rows(store)
         total_bytes = sum(key.logical_bytes for key in store.usage().values()) if schema else 0
         in_chunk = max(1, _CHUNK_BYTES * len(store) // (1 + total_bytes))
