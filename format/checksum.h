@@ -17,6 +17,9 @@ inline uint64_t checksum(std::string_view text, uint64_t seed = 0) {
 // older row in the same slot does not pass for a newer one.
 using RowChecksum = uint32_t;
 
+// The seed of row `id`.
+uint64_t row_seed(int64_t id);
+
 // Hashes consecutive rows into every `stride`-th element of `out`.
 void checksum_rows(const std::byte* rows, int64_t row_bytes, int64_t first_id, int64_t count,
                    RowChecksum* out, size_t stride);

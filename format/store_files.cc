@@ -8,6 +8,9 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/shape.h"
+#include <charconv>
+#include <cmath>
+#include <set>
 
 namespace tdstore::format {
 namespace {
@@ -112,6 +115,95 @@ void parse_features(const Json& body, Manifest& manifest) {
     fail<Malformed>("its revision {} does not fit its features", manifest.revision);
 }
 
+Json write_entries(const core::Schema& schema) {
+  Json entries = Json::array();
+  for (const core::Entry& entry : schema) entries.items.push_back(write_entry(entry));
+  return entries;
+}
+
+core::Schema parse_entries(const Json& entries) {
+  core::Schema schema;
+  for (const Json& item : entries.as_array()) schema.push_back(parse_entry(item));
+  try {
+    check_schema(schema);
+  } catch (const SchemaError& error) {
+    throw Malformed(error.what());
+  }
+  return schema;
+}
+
+Json write_real(double value) { return {.type = Json::Type::number, .text = fmt::format("{}", value)}; }
+
+double parse_real(const Json& number) {
+  double value = 0;
+  const char* end = number.text.data() + number.text.size();
+  if (!number.is(Json::Type::number) || std::from_chars(number.text.data(), end, value).ptr != end)
+    fail<Malformed>("{} is not a number", quote(number.name));
+  return value;
+}
+
+// Each feature's members are there only if the manifest lists that feature.
+void write_declarations(const Manifest& manifest, Json& body) {
+  if (manifest.features.has(Feature::late_keys)) {
+    Json tables = Json::array();
+    for (const core::Schema& table : manifest.late_tables)
+      tables.items.push_back(write_entries(table));
+    body.add("late_tables", std::move(tables));
+  }
+  if (manifest.features.has(Feature::consumers)) {
+    Json names = Json::array();
+    for (const ConsumerName& consumer : manifest.consumers) {
+      names.items.push_back(Json::object()
+                                .add("name", Json::of_string(consumer.name))
+                                .add("number", Json::of_int(consumer.number))
+                                .add("may_skip", Json::of_bool(consumer.may_skip)));
+    }
+    body.add("consumers", std::move(names)).add("finished", Json::of_bool(manifest.is_finished));
+  }
+  if (manifest.features.has(Feature::rate_limit)) {
+    const std::optional<RateLimit>& limit = manifest.rate_limit;
+    body.add("rate_limit", !limit ? Json()
+                                  : Json::object()
+                                        .add("samples_per_insert", write_real(limit->samples_per_insert))
+                                        .add("min_size", Json::of_int(limit->min_size))
+                                        .add("error_buffer", write_real(limit->error_buffer)));
+  }
+  if (manifest.features.has(Feature::scratch)) body.add("scratch", write_keys(manifest.scratch));
+}
+
+void parse_consumers(const Json& body, Manifest& manifest) {
+  std::set<std::string> names;
+  std::set<int64_t> numbers;
+  for (const Json& item : body.at("consumers").as_array()) {
+    const ConsumerName& consumer = manifest.consumers.emplace_back(ConsumerName{
+        item.at("name").as_string(), item.at("number").as_count(), item.at("may_skip").as_bool()});
+    check_consumer_name(consumer.name);
+    if (!names.insert(consumer.name).second || !numbers.insert(consumer.number).second ||
+        consumer.number > manifest.revision || names.size() > kMaxConsumerNames)
+      fail<Malformed>("its consumer {} is not possible", quote(consumer.name));
+  }
+  manifest.is_finished = body.at("finished").as_bool();
+}
+
+void parse_declarations(const Json& body, Manifest& manifest) try {
+  if (manifest.features.has(Feature::late_keys)) {
+    if (body.at("late_tables").as_array().size() > kMaxLateTables)
+      fail<Malformed>("it has more than {} tables of late keys", kMaxLateTables);
+    for (const Json& table : body.at("late_tables").items)
+      manifest.late_tables.push_back(parse_entries(table));
+  }
+  if (manifest.features.has(Feature::consumers)) parse_consumers(body, manifest);
+  if (manifest.features.has(Feature::rate_limit) && !body.at("rate_limit").is(Json::Type::null)) {
+    const Json& limit = body.at("rate_limit");
+    manifest.rate_limit = {parse_real(limit.at("samples_per_insert")), limit.at("min_size").as_int(),
+                           parse_real(limit.at("error_buffer"))};
+    check_rate_limit(*manifest.rate_limit);
+  }
+  if (manifest.features.has(Feature::scratch)) manifest.scratch = parse_keys(body.at("scratch"));
+} catch (const ArgumentError& error) {
+  throw Malformed(error.what());
+}
+
 // All of an entry says how to read its bytes, so nothing in it can be passed over.
 void check_understood(const Json& item) {
   const auto check_members = [&](const Json& object, std::initializer_list<std::string_view> all) {
@@ -124,7 +216,7 @@ void check_understood(const Json& item) {
     fail_unknown(item, "kind", kind);
   if (const Json* dtype = item.find("dtype"); dtype != nullptr && !parse_dtype(dtype->as_string()))
     fail_unknown(item, "dtype", dtype->text);
-  check_members(item, {"name", "parent", "kind", "shape", "dtype", "encoding"});
+  check_members(item, {"name", "parent", "kind", "shape", "dtype", "encoding", "scratch"});
   if (const Json* encoding = item.find("encoding"))
     check_members(*encoding, {"rank", "frames", "dedup", "compress"});
 }
@@ -147,7 +239,7 @@ void check_encoding(const core::Entry& entry) {
                 (!is_value || entry.dtype == DType::uint8)
           : entry.rank == 0 && (entry.frames == 1 ||
                                 (entry.frames > 1 && entry.dedup && bytes % entry.frames == 0));
-  if (!is_sound) fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
+  if (!is_sound || (entry.is_scratch && entry.is_encoded())) fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
   if (entry.is_encoded() && (bytes > kMaxEncodedRowBytes || Coding(entry).pieces > kMaxRowPieces)) {
     fail<Malformed>("a row of key {} is past the limit of {} bytes or {} pieces for an encoded one",
                     quote(entry.name), kMaxEncodedRowBytes, kMaxRowPieces);
@@ -199,6 +291,39 @@ std::vector<std::string> Features::names() const {
   return found;
 }
 
+std::string late_prefix(int64_t table) { return fmt::format("late.{}.", table); }
+std::string consumer_prefix(int64_t number) { return fmt::format("consumer.{}.", number); }
+
+// Scratch keys are a lasting option, so their feature is there from the start.
+Manifest without_declarations(const Manifest& manifest) {
+  Manifest fresh{manifest.temporary, manifest.dtypes,      manifest.exclude,
+                 manifest.end_keys,  manifest.episode_key, manifest.encodings};
+  if (!manifest.scratch.empty()) {
+    fresh.scratch = manifest.scratch;
+    fresh.features.add(Feature::scratch);
+    fresh.revision = 1;
+  }
+  return fresh;
+}
+
+void check_consumer_name(std::string_view name) {
+  if (name.empty() || name.size() > kMaxConsumerNameBytes || !is_utf8(name)) {
+    fail<ArgumentError>("a consumer's name must be text of 1 to {} bytes, unlike {:.300}",
+                        kMaxConsumerNameBytes, quote(name));
+  }
+}
+
+void check_rate_limit(const RateLimit& limit) {
+  if (!(limit.samples_per_insert > 0) || !std::isfinite(limit.samples_per_insert))
+    fail<ArgumentError>("samples_per_insert must be finite and above zero, but is {}",
+                        limit.samples_per_insert);
+  if (limit.min_size < 0 || limit.min_size >= kMaxRows)
+    fail<ArgumentError>("min_size must be from 0 to 2^55 - 1, but is {}", limit.min_size);
+  if (!(limit.error_buffer >= 0) || !std::isfinite(limit.error_buffer))
+    fail<ArgumentError>("error_buffer must be finite and not negative, but is {}",
+                        limit.error_buffer);
+}
+
 std::string write_manifest(const Manifest& manifest) {
   Json dtypes = Json::array();
   for (const auto& [key, dtype] : manifest.dtypes) {
@@ -219,6 +344,7 @@ std::string write_manifest(const Manifest& manifest) {
       .add("end_keys", manifest.end_keys ? write_keys(*manifest.end_keys) : Json())
       .add("episode_key", manifest.episode_key ? write_key(*manifest.episode_key) : Json())
       .add("encodings", write_encodings(manifest.encodings));
+  write_declarations(manifest, body);
   return seal(std::move(body));
 }
 
@@ -249,6 +375,7 @@ Manifest parse_manifest(std::string_view text) {
   if (const Json& key = body.at("episode_key"); !key.is(Json::Type::null))
     manifest.episode_key = parse_key(key);
   manifest.encodings = parse_encodings(body.at("encodings"));
+  parse_declarations(body, manifest);
   return manifest;
 }
 
@@ -267,6 +394,7 @@ Json write_entry(const core::Entry& entry) {
                              .add("dedup", Json::of_bool(entry.dedup))
                              .add("compress", Json::of_bool(entry.compress)));
   }
+  if (entry.is_scratch) item.add("scratch", Json::of_bool(true));
   return item;
 }
 
@@ -283,15 +411,14 @@ core::Entry parse_entry(const Json& item) {
   if (entry.is_group) return entry;
   entry.kind = static_cast<core::Entry::Kind>(known - kKindNames.begin());
   if (const Json* encoding = item.find("encoding")) parse_encoding(*encoding, entry);
+  if (const Json* scratch = item.find("scratch")) entry.is_scratch = scratch->as_bool();
   check_encoding(entry);
   return entry;
 }
 
 SchemaFile write_schema(const core::Schema& schema) {
-  Json entries = Json::array();
-  for (const core::Entry& entry : schema) entries.items.push_back(write_entry(entry));
   Json body = Json::object();
-  body.add("entries", std::move(entries));
+  body.add("entries", write_entries(schema));
   const uint64_t id = content_id(body);
   return {seal(std::move(body)), id};
 }
@@ -299,14 +426,7 @@ SchemaFile write_schema(const core::Schema& schema) {
 core::Schema parse_schema(std::string_view text, uint64_t& id) {
   const Json body = unseal(Json::parse(text));
   id = content_id(body);
-  core::Schema schema;
-  for (const Json& item : body.at("entries").as_array()) schema.push_back(parse_entry(item));
-  try {
-    check_schema(schema);
-  } catch (const SchemaError& error) {
-    throw Malformed(error.what());
-  }
-  return schema;
+  return parse_entries(body.at("entries"));
 }
 
 void check_schema(const core::Schema& schema) {

@@ -14,8 +14,9 @@ namespace tdstore::format {
 inline constexpr int64_t kFormatVersion = 2;
 
 // What a store of version 2 may use. A release that does not know one of them refuses the store.
-enum class Feature : uint8_t { hiding };
-inline constexpr std::array<std::string_view, 1> kFeatureNames{"hiding"};  // in that order
+enum class Feature : uint8_t { hiding, late_keys, consumers, rate_limit, scratch };
+inline constexpr std::array<std::string_view, 5> kFeatureNames{  // in that order
+    "hiding", "late_keys", "consumers", "rate_limit", "scratch"};
 
 struct Features {
   bool empty() const { return bits == 0; }
@@ -35,6 +36,7 @@ inline constexpr const char* kLinksFile = "links";
 inline constexpr const char* kSuccessorsFile = "successors";
 inline constexpr const char* kPrioritiesFile = "priorities";
 inline constexpr const char* kHiddenFile = "hidden";
+inline constexpr const char* kRateFile = "rate";
 inline constexpr const char* kUndoFile = "undo";
 inline constexpr const char* kIndexFile = "index.mdb";
 inline constexpr const char* kEpisodesFile = "episodes.mdb";
@@ -45,8 +47,18 @@ inline constexpr const char* kLiveFile = "live";
 // An extra field in the root meta.json. Stock tensordict drops it when it saves over the folder.
 inline constexpr const char* kStoreMarker = "_tdstore";
 
-// The options that a store keeps for life, and the features that it has declared since. Its
-// capacity is in the commit record.
+// What the names of the files of a late table, or of a consumer's name, begin with.
+std::string late_prefix(int64_t table);
+std::string consumer_prefix(int64_t number);
+
+struct ConsumerName {
+  std::string name;
+  int64_t number = 0;  // the revision that declared it, which no other name has had
+  bool may_skip = false;
+};
+
+// The options that a store keeps for life, and what it has declared since. Its capacity is in the
+// commit record.
 struct Manifest {
   int64_t version() const { return features.empty() ? 1 : kFormatVersion; }
 
@@ -58,7 +70,19 @@ struct Manifest {
   Encodings encodings{};
   Features features{};
   int64_t revision = 0;  // counts the declarations
+  Keys scratch{};
+  std::vector<core::Schema> late_tables{};  // each has the keys that are filled together
+  std::vector<ConsumerName> consumers{};
+  bool is_finished = false;
+  std::optional<RateLimit> rate_limit{};
 };
+
+// The manifest of a new store that has the same lasting options, and has declared nothing else.
+Manifest without_declarations(const Manifest& manifest);
+
+// Each throws ArgumentError.
+void check_consumer_name(std::string_view name);
+void check_rate_limit(const RateLimit& limit);
 
 std::string write_manifest(const Manifest& manifest);
 Manifest parse_manifest(std::string_view text);

@@ -4,6 +4,7 @@
 #include "format/store_files.h"
 #include "store/lifecycle/attach.h"
 #include "store/tree/tree_reader.h"
+#include "store/delivery/status.h"
 
 namespace tdstore::core {
 namespace {
@@ -19,6 +20,9 @@ StoreState state_of(Session& session, const Window& window) {
                    .is_clean = !ring.is_dirty(),
                    .format_version = manifest.version(),
                    .features = manifest.features.names()};
+  state.consumers = describe_consumers(session);
+  state.is_finished = manifest.is_finished;
+  state.rate_limit = manifest.rate_limit;
   state.last_flush += std::chrono::microseconds(ring.commit_file().read().time_us);
   for (const int byte :
        locks.bytes_held_by_others(kFirstProcessByte, process_byte(kMostProcessIds, false))) {
@@ -40,7 +44,7 @@ Description describe(const Path& path) {
   Table* table = session->table();
   return {.kind = "store",
           .root = table == nullptr ? Node{.shape = {0}}
-                                   : format::schema_tree(*table->schema(), window.size()),
+                                   : format::schema_tree(*table->with_late_keys()->schema, window.size()),
           .rows = window.size(),
           .capacity = session->ring().capacity(),
           .store = state_of(*session, window),

@@ -16,7 +16,7 @@ struct Handle::Attachment {
   std::atomic<bool> last_user_finishes{false};
   std::recursive_mutex finishing{};
   os::Turn visible_turn{};
-  std::unique_ptr<Members> visible{};
+  std::map<std::vector<int32_t>, Members> visible{};  // by the late tables that they need
   uint64_t visible_serial = 0;  // of the session that `visible` belongs to
 };
 
@@ -37,7 +37,7 @@ Handle::Use::Use(Handle& handle)
     const bool is_closed = attachment_.is_closed;
     if (!is_paused && !is_closed) break;
     handle.leave(attachment_);
-    if (is_closed) fail<ClosedError>("{} is closed; open it again", quote(handle.path.native()));
+    if (is_closed) fail_closed(handle.path);
     if (uses_on_this_thread(attachment_) > 0)
       fail<BusyError>("{} is being rebuilt", quote(handle.path.native()));
     if (!waiting) {
@@ -55,13 +55,13 @@ Handle::Use::~Use() {
   handle_.leave(attachment_);
 }
 
-Batch Handle::Use::with_visible_rows(const std::function<Batch(Members&)>& read) const {
+Batch Handle::Use::with_visible_rows(const std::vector<int32_t>& needs, const std::function<Batch(Members&)>& read) const {
   const std::lock_guard lock(attachment_.visible_turn);
   if (attachment_.visible_serial != session_->serial()) {
-    attachment_.visible = std::make_unique<Members>(*session_, SubsetRule());
+    attachment_.visible.clear();
     attachment_.visible_serial = session_->serial();
   }
-  return read(*attachment_.visible);
+  return read(attachment_.visible.try_emplace(needs, *session_, SubsetRule(), needs).first->second);
 }
 
 Handle::Handle(std::unique_ptr<Session> session, bool removes_on_close)
@@ -132,6 +132,7 @@ bool Handle::closed() const { return attachment_.load()->is_closed; }
 void Handle::close() {
   Attachment& current = *attachment_.load();
   current.is_closed = true;
+  *options.leaving = Leaving::closing;
   if (current.fork_count != os::fork_count) return;
   // From inside a call, or if interrupted, waiting is not possible: the last call to end closes.
   const auto defer = [&] {
@@ -168,7 +169,16 @@ void Handle::replace_session(const std::function<void(Session&)>& rebuild) {
   }
   const auto resume = [](Attachment* paused) { paused->rebuilder = nullptr; };
   const std::unique_ptr<Attachment, decltype(resume)> paused(&current, resume);
-  for (const os::Deadline forever({}); current.users > 1;) forever.pause();
+  {
+    const auto stay = [](std::atomic<Leaving>* leaving) {
+      Leaving mine = Leaving::rebuilding;
+      leaving->compare_exchange_strong(mine, Leaving::no);
+    };
+    Leaving before = Leaving::no;
+    options.leaving->compare_exchange_strong(before, Leaving::rebuilding);
+    const std::unique_ptr<std::atomic<Leaving>, decltype(stay)> leaving(options.leaving.get(), stay);
+    for (const os::Deadline forever({}); current.users > 1;) forever.pause();
+  }
   const bool was_in_place = !is_foreign_ && use->home().root.is_at(path);
   std::exception_ptr failure;
   try {

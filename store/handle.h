@@ -7,6 +7,7 @@
 
 #include "store/rows/session.h"
 #include "store/subsets/members.h"
+#include "store/samplers/pace.h"
 
 namespace tdstore::core {
 
@@ -26,8 +27,9 @@ class Handle {
 
     Session& operator*() const { return *session_; }
     Session* operator->() const { return session_; }
-    // Lends the handle's own list of the rows that are not hidden. Threads take turns.
-    Batch with_visible_rows(const std::function<Batch(Members&)>& read) const;
+    // Lends the handle's own list of the rows that are not hidden, and are filled in the late tables
+    // `needs`. Threads take turns.
+    Batch with_visible_rows(const std::vector<int32_t>& needs, const std::function<Batch(Members&)>& read) const;
 
    private:
     friend class Handle;
@@ -41,6 +43,22 @@ class Handle {
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
   ~Handle();
+
+  // Calls `draw(use)`, which gives a Pace::Drawn, once the rate limit allows it. It gives nothing if
+  // `is_stopped` is set before that.
+  template <class Draw>
+  std::optional<Batch> draw_in_turn(std::optional<Seconds> timeout, int64_t items, const Draw& draw,
+                                    const std::atomic<bool>* is_stopped = nullptr) {
+    std::optional<Pace> pace;
+    while (is_stopped == nullptr || !*is_stopped) {
+      const Use session(*this);
+      if (!is_paced(*session)) return draw(session).batch;
+      if (!pace) pace.emplace(timeout, items);
+      if (auto drawn = pace->try_draw(*session, [&] { return draw(session); }))
+        return std::move(drawn->batch);
+    }
+    return std::nullopt;
+  }
 
   // Holds other threads back while `rebuild` replaces the store, and attaches to the result.
   void replace_session(const std::function<void(Session&)>& rebuild);

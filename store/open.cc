@@ -21,6 +21,10 @@ Blueprint make_blueprint(const StoreOptions& options, bool temporary) {
                       .capacity = checked_capacity(options.capacity),
                       .generation = new_generation(),
                       .lock_timeout = options.lock_timeout};
+  blueprint.manifest.scratch = options.scratch;
+  blueprint.manifest = format::without_declarations(blueprint.manifest);
+  for (const std::string& name : options.consumers) format::check_consumer_name(name);
+  if (options.rate_limit) check_fits_capacity(*options.rate_limit, blueprint.capacity);
   try {
     format::write_manifest(blueprint.manifest);
   } catch (const format::Malformed& error) {
@@ -32,6 +36,7 @@ Blueprint make_blueprint(const StoreOptions& options, bool temporary) {
 AttachOptions attach_options(const StoreOptions& options, bool writable) {
   check_timeout(options.timeout, "timeout");
   check_timeout(options.lock_timeout, "lock_timeout");
+  check_timeout(options.write_timeout, "write_timeout");
   if (options.flush_interval && !(options.flush_interval->count() > 0)) {
     fail<ArgumentError>("flush_interval must be above zero, or none, but is {}",
                         options.flush_interval->count());
@@ -41,7 +46,8 @@ AttachOptions attach_options(const StoreOptions& options, bool writable) {
           .flush_interval = options.flush_interval,
           .seed = options.seed,
           .end_keys = options.end_keys,
-          .episode_key = options.episode_key};
+          .episode_key = options.episode_key,
+          .write_timeout = options.write_timeout};
 }
 
 std::optional<Schema> schema_of(Fields example, const format::Manifest& manifest) {
@@ -104,6 +110,22 @@ void check_agreement(Session& session, const StoreOptions& options) {
   if (options.encodings == Encodings() || kept != Encodings() || session.table() == nullptr ||
       !has_encodings(*session.table()->schema(), options.encodings))
     check_encodings_agree(options.encodings, kept, session.home().path);
+  for (const Key& key : options.scratch) {
+    if (std::ranges::none_of(session.home().manifest.scratch,
+                             [&](const Key& named) { return named.contains(key); })) {
+      fail<SchemaError>(
+          "{} was not created with {} as a scratch key; leave scratch out, or extend_from() it into "
+          "a new store",
+          path, quote_key(key));
+    }
+  }
+  const std::optional<RateLimit> limit = session.rate().limit();
+  if (options.rate_limit && limit && options.rate_limit != limit) {
+    fail<ArgumentError>(
+        "{} has another rate limit, of {:g} samples for each insert, min_size {} and error_buffer "
+        "{:g}; leave rate_limit out, or set it on the open store",
+        path, limit->samples_per_insert, limit->min_size, limit->error_buffer);
+  }
   for (const Key& key : options.exclude) {
     if (!is_excluded(key, session.home().manifest))
       fail<SchemaError>("{} was not created to exclude {}; leave exclude out", path,
@@ -117,6 +139,12 @@ void apply_example(Session& session, Fields example) {
     fix_schema(session, Trial(example, Form::row, session.home().manifest).schema());
   if (Table* table = session.table())
     match(example, Form::row, Coverage::all_keys, table->whole(), session.home().manifest);
+}
+
+// A read-only handle can only ask for what the store has already.
+void declare_options(Session& session, const StoreOptions& options) {
+  for (const std::string& name : options.consumers) session.consumers().add(name, std::nullopt);
+  if (options.rate_limit && !session.rate().limit()) session.rate().set_limit(options.rate_limit);
 }
 
 bool has_foreign_data(const Path& path) {
@@ -166,6 +194,7 @@ Store Store::open(const Path& given_path, Mode mode, const StoreOptions& options
   check_agreement(*session, options);
   check_episode_options(*session, options);
   apply_example(*session, example);
+  declare_options(*session, options);
   return store;
 }
 
@@ -179,7 +208,9 @@ Store Store::temporary(const StoreOptions& options, Fields example, const Path& 
   os::make_directories(path, false).copy_permissions({.permissions = 0700});
   create_store(path, blueprint);
   Store store(std::make_shared<Handle>(attach(path, attachment), true));
-  apply_example(*Handle::Use(*store.handle_), example);
+  const Handle::Use session(*store.handle_);
+  apply_example(*session, example);
+  declare_options(*session, options);
   return store;
 }
 

@@ -8,6 +8,8 @@
 #include "store/samplers/check_options.h"
 #include "store/samplers/epochs.h"
 #include "store/samplers/policies.h"
+#include "store/per_process.h"
+#include "store/arguments.h"
 
 namespace tdstore::core {
 
@@ -34,12 +36,6 @@ class Sampler::Impl {
         prepare(session);
     });
   }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
-  ~Impl() {
-    if (fork_count_ != os::fork_count) leak_local();
-  }
-
   void check_batch_size(int64_t size) const {
     std::visit([&](const auto& given) { check_options(given, size); }, kind);
     if (size != batch_size && ranks_share_epochs())
@@ -52,79 +48,93 @@ class Sampler::Impl {
     return uniform != nullptr && !uniform->replacement ? uniform : nullptr;
   }
   Epochs epochs(Session& session, int64_t size) {
-    return {session, state, *by_epochs(), options, size, members(session), local_->frozen};
+    return {session, state, *by_epochs(), options, size, members(session), local().frozen};
   }
 
-  // A forked child leaks its parent's, which another thread may have been using at the fork.
-  os::Turn& turn() {
-    if (fork_count_.load(std::memory_order_acquire) != os::fork_count) {
-      const std::lock_guard lock(os::fork_mutex());
-      if (fork_count_ != os::fork_count) {
-        leak_local();
-        local_ = std::make_unique<Local>();
-        if (!ranks_share_epochs()) state = {.seed = os::entropy(), .beta = state.beta};
-        fork_count_ = os::fork_count.load();
-      }
-    }
-    return local_->turn;
+  os::Turn& turn() { return local().turn; }
+
+  std::shared_ptr<Handle> open_handle() const {
+    std::shared_ptr<Handle> open = handle.lock();
+    if (!open) fail_closed(path);
+    return open;
   }
 
   template <class Work>
   auto with_session(const Work& work) -> decltype(work(std::declval<Session&>())) {
-    const std::shared_ptr<Handle> open = handle.lock();
-    if (!open) fail<ClosedError>("{} is closed; open it again", quote(path.native()));
+    const std::shared_ptr<Handle> open = open_handle();
     const Handle::Use session(*open);
     const std::lock_guard lock(turn());
     return work(*session);
   }
 
-  // Null for a whole store that has never hidden a row.
+  // Null for a whole store that has never hidden a row, unless late keys are read. Until prepare()
+  // has found every key, the late ones among them may change.
   Members* members(Session& session) {
-    if (rule.empty() && !session.hiding().is_declared()) return nullptr;
-    if (local_->members_serial != session.serial()) {
-      local_->members.emplace(session, rule);
-      local_->members_serial = session.serial();
+    Local& mine = local();
+    if (mine.session_serial != session.serial()) {
+      std::vector<int32_t> needs = late_tables_of(session, keys_read());
+      if (needs != mine.needs) mine.members_serial = 0;
+      mine.needs = std::move(needs);
     }
-    return &*local_->members;
+    if (rule.empty() && mine.needs.empty() && !session.hiding().is_declared()) return nullptr;
+    if (mine.members_serial != session.serial()) {
+      mine.members.emplace(session, rule, mine.needs);
+      mine.members_serial = session.serial();
+    }
+    return &*mine.members;
   }
 
   void load_state(const SamplerState& loaded) {
     const std::lock_guard lock(turn());
     state = loaded;
-    local_->frozen.reset();
+    local().frozen.reset();
   }
 
   void prepare(Session& session) {
     Members* rows = members(session);
-    if (local_->session_serial == session.serial() && local_->has_members == (rows != nullptr))
+    if (local().session_serial == session.serial() && local().has_members == (rows != nullptr))
       return;
     if (by_epochs() != nullptr) {
-      local_->format.emplace(session, options, *by_epochs());
+      local().format.emplace(session, options, *by_epochs());
     } else if (const auto* uniform = std::get_if<UniformOptions>(&kind)) {
-      local_->policy = uniform_policy(session, *uniform, options, rows);
+      local().policy = uniform_policy(session, *uniform, options, rows);
     } else if (const auto* prioritized = std::get_if<PrioritizedOptions>(&kind)) {
-      local_->policy = prioritized_policy(session, *prioritized, options, rows);
+      local().policy = prioritized_policy(session, *prioritized, options, rows);
     } else {
-      local_->policy = slice_policy(session, std::get<SliceOptions>(kind), options, rows);
+      local().policy = slice_policy(session, std::get<SliceOptions>(kind), options, rows);
     }
-    local_->session_serial = session.serial();
-    local_->has_members = rows != nullptr;
+    local().session_serial = session.serial();
+    local().has_members = rows != nullptr;
   }
 
   std::optional<Batch> next(Session& session, int64_t size, const Allocator& allocator) {
     prepare(session);
-    if (by_epochs() != nullptr) return epochs(session, size).next(*local_->format, allocator);
+    if (by_epochs() != nullptr) return epochs(session, size).next(*local().format, allocator);
     const Draws draws = Draws::for_batch(state, options);
-    Batch batch = draw_batch(session, *local_->policy, draws, size, state.beta, allocator);
+    Batch batch = draw_batch(session, *local().policy, draws, size, state.beta, allocator);
     ++state.batches;
     return batch;
+  }
+
+  // Runs `draw(session)` in its turn under the rate limit.
+  template <class Draw>
+  std::optional<Batch> paced(std::optional<Seconds> timeout, const std::atomic<bool>* is_stopped, int64_t size, const Draw& draw) {
+    check_timeout(timeout, "timeout");
+    const auto draw_and_count = [&](const Handle::Use& session) {
+      const std::lock_guard lock(turn());
+      Pace::Drawn drawn{draw(*session)};
+      if (drawn.batch && is_paced(*session))
+        drawn.rows = by_epochs() != nullptr ? drawn.batch->rows : local().policy->rows_drawn(*drawn.batch);
+      return drawn;
+    };
+    return open_handle()->draw_in_turn(timeout, size, draw_and_count, is_stopped);
   }
 
   Mass mass(Session& session) {
     if (session.table() == nullptr) return {};
     prepare(session);
     if (by_epochs() != nullptr) return uniform_mass(session, members(session));
-    const Mass found = local_->policy->mass(session);
+    const Mass found = local().policy->mass(session);
     return found.total > 0 ? found : Mass();
   }
 
@@ -141,6 +151,7 @@ class Sampler::Impl {
   struct Local {
     os::Turn turn;
     uint64_t members_serial = 0;
+    std::vector<int32_t> needs;  // late tables
     std::optional<Members> members;
     std::optional<IdSet> frozen;  // the members that the epoch under way covers
     uint64_t session_serial = 0;
@@ -149,11 +160,29 @@ class Sampler::Impl {
     std::optional<RowFormat> format;  // instead, without replacement
   };
 
-  void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)
+  Local& local() {
+    return local_.get([&] {
+      if (!ranks_share_epochs()) state = {.seed = os::entropy(), .beta = state.beta};
+    });
+  }
+
+  // Those of its keys, windows and goals.
+  Keys keys_read() const {
+    Keys keys = options.keys;
+    std::visit(
+        [&](const auto& given) {
+          if constexpr (requires { given.windows; }) {
+            for (const KeyWindow& window : given.windows) keys.push_back(window.key);
+            if (given.future) std::ranges::copy(given.future->keys, std::back_inserter(keys));
+          }
+        },
+        kind);
+    return keys;
+  }
+
   bool ranks_share_epochs() const { return by_epochs() != nullptr && options.world_size > 1; }
 
-  std::unique_ptr<Local> local_ = std::make_unique<Local>();
-  std::atomic<uint64_t> fork_count_{os::fork_count.load()};
+  PerProcess<Local> local_;
 };
 
 Sampler::Sampler(const Store& store, int64_t batch_size, const UniformOptions& uniform,
@@ -189,16 +218,16 @@ Sampler::Sampler(Sampler&&) noexcept = default;
 Sampler& Sampler::operator=(Sampler&&) noexcept = default;
 Sampler::~Sampler() = default;
 
-Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& allocator) {
+Batch Sampler::sample(std::optional<int64_t> batch_size, std::optional<Seconds> timeout) {
   if (batch_size) impl_->check_batch_size(*batch_size);
   const int64_t size = batch_size.value_or(impl_->batch_size);
-  return impl_->with_session([&](Session& session) {
-    if (impl_->by_epochs() == nullptr) return std::move(*impl_->next(session, size, allocator));
+  return std::move(*impl_->paced(timeout, nullptr, size, [&](Session& session) {
+    if (impl_->by_epochs() == nullptr) return std::move(*impl_->next(session, size, {}));
     // The epoch under way may have nothing left, and a writer may lap a new one.
     return retry(session, [&](const Reading& reading, const Retries& /*retries*/) {
       const bool is_fresh = impl_->epochs(session, size).begin();
       const int64_t oldest = impl_->state.epoch_ids.start;
-      std::optional<Batch> batch = impl_->next(session, size, allocator);
+      std::optional<Batch> batch = impl_->next(session, size, {});
       // Without n_step or windows no row is refused, so the rows have just left the subset.
       const bool can_refuse = impl_->by_epochs()->n_step || !impl_->by_epochs()->windows.empty();
       if (!batch && is_fresh && can_refuse && reading.is_whole(oldest)) {
@@ -210,17 +239,27 @@ Batch Sampler::sample(std::optional<int64_t> batch_size, const Allocator& alloca
       }
       return batch;
     });
-  });
+  }));
 }
 
-void Sampler::begin_epoch() {
+void Sampler::begin_epoch(const std::atomic<bool>* is_stopped) {
   if (impl_->by_epochs() == nullptr) return;
-  impl_->with_session([&](Session& session) { impl_->epochs(session, impl_->batch_size).begin(); });
+  // Under a rate limit this waits as a draw does, so that the first epoch has `min_size` rows.
+  try {
+    impl_->paced({}, is_stopped, 0, [&](Session& session) {
+      impl_->epochs(session, impl_->batch_size).begin();
+      return std::optional<Batch>();
+    });
+  } catch (const FinishedError&) {  // NOLINT(bugprone-empty-catch): next() then gives nothing
+  }
 }
 
-std::optional<Batch> Sampler::next(const Allocator& allocator) {
-  return impl_->with_session(
-      [&](Session& session) { return impl_->next(session, impl_->batch_size, allocator); });
+std::optional<Batch> Sampler::next(const Allocator& allocator, const std::atomic<bool>* is_stopped) try {
+  return impl_->paced({}, is_stopped, impl_->batch_size, [&](Session& session) {
+    return impl_->next(session, impl_->batch_size, allocator);
+  });
+} catch (const FinishedError&) {
+  return std::nullopt;
 }
 
 std::optional<int64_t> Sampler::batches_per_epoch() const {

@@ -28,11 +28,23 @@ namespace {
 
 using Use = Handle::Use;
 
+Rows match_own_keys(Session& session, Fields fields, Form form, Coverage coverage,
+                    const WholeTable& table) try {
+  return match(fields, form, coverage, table, session.home().manifest);
+} catch (const SchemaError&) {
+  const std::optional<int32_t> late = session.late_keys().table_of(fields);
+  if (!late) throw;
+  fail<SchemaError>("only fill() writes {} of {}, once for each row; leave late keys out of this write",
+                    session.late_keys().table(*late).names(), session.home().name());
+}
+
 // `trim` may drop rows. The streams and priorities are for those that it leaves.
 template <class Trim>
-IdRange write(Session& session, Fields fields, Form form, Placement placement,
+IdRange write(Session& session, Fields fields, Form form, Marks marks,
               std::span<const double> priority, const Trim& trim) {
   session.home().check_writable();
+  check_timeout(marks.timeout, "timeout");
+  const Placement& placement = marks.placement;
   const std::vector<float> priorities = checked_priorities(priority);
   const auto check = [&](Rows& rows, const WholeTable& table) {
     trim(rows, table);
@@ -55,10 +67,11 @@ IdRange write(Session& session, Fields fields, Form form, Placement placement,
     fix_schema(session, trial.schema());
   }
   const WholeTable& table = session.table()->whole();
-  Rows rows = match(fields, form, Coverage::all_keys, table, session.home().manifest);
+  Rows rows = match_own_keys(session, fields, form, Coverage::all_keys, table);
   check(rows, table);
   for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
-  return session.append(rows, {.placement = placement, .priorities = priorities});
+  marks.priorities = priorities;
+  return session.append(rows, marks);
 }
 
 void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
@@ -66,8 +79,7 @@ void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
   session.home().check_writable();
-  Rows rows = match(fields, form, Coverage::some_keys, session.table_or_fail().whole(),
-                    session.home().manifest);
+  Rows rows = match_own_keys(session, fields, form, Coverage::some_keys, session.table_or_fail().whole());
   for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
   return session.update(rows, choose);
 }
@@ -85,21 +97,21 @@ Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 int64_t Store::add(Fields row, const WriteOptions& options) {
-  return write(*Use(*handle_), row, Form::row, {.streams = options.stream}, options.priority,
+  return write(*Use(*handle_), row, Form::row, {.placement = {.streams = options.stream}, .timeout = options.timeout}, options.priority,
                keep_all)
       .start;
 }
 
 IdRange Store::extend(Fields batch, const WriteOptions& options, bool lacks_start) {
   return write(*Use(*handle_), batch, Form::batch,
-               {.streams = options.stream, .lacks_start = lacks_start}, options.priority, keep_all);
+               {.placement = {.streams = options.stream, .lacks_start = lacks_start}, .timeout = options.timeout}, options.priority, keep_all);
 }
 
 IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptions& options) {
   const Use session(*handle_);
   Table* table = session->table();
   const StreamBatch steps(batch, valid, options, table == nullptr ? nullptr : &table->whole());
-  return write(*session, steps.fields(), Form::batch, {.streams = steps.options.stream},
+  return write(*session, steps.fields(), Form::batch, {.placement = {.streams = steps.options.stream}, .timeout = options.timeout},
                steps.options.priority,
                [&](Rows& rows, const WholeTable& matched) { steps.keep_valid(rows, matched); });
 }
@@ -108,7 +120,7 @@ int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool 
   const Use session(*handle_);
   const RepeatedFields steps(batch, std::nullopt, session->table(), session->home().manifest);
   return write(*session, steps.fields(), Form::batch,
-               {.kind = Placement::Kind::episode, .lacks_start = !complete}, priority, keep_all)
+               {.placement = {.kind = Placement::Kind::episode, .lacks_start = !complete}}, priority, keep_all)
       .start;
 }
 
@@ -193,10 +205,17 @@ Store::Lock Store::lock(std::optional<Seconds> timeout) {
 }
 
 Batch Store::sample(int64_t rows, const SampleOptions& options) const {
-  const Use session(*handle_);
-  if (!session->hiding().is_declared()) return sample_uniform(*session, rows, options);
-  return session.with_visible_rows(
-      [&](Members& visible) { return sample_uniform(*session, rows, options, &visible); });
+  check_timeout(options.timeout, "timeout");
+  const auto draw = [&](const Use& session) -> Pace::Drawn {
+    const std::vector<int32_t> needs = late_tables_of(*session, options.keys);
+    if (needs.empty() && !session->hiding().is_declared())
+      return {sample_uniform(*session, rows, options), rows};
+    const auto draw_visible = [&](Members& visible) {
+      return sample_uniform(*session, rows, options, &visible);
+    };
+    return {session.with_visible_rows(needs, draw_visible), rows};
+  };
+  return std::move(*handle_->draw_in_turn(options.timeout, std::max<int64_t>(rows, 0), draw));
 }
 
 Batch Store::take(std::span<const int64_t> positions, const Keys& keys) const {
@@ -244,7 +263,7 @@ EpisodeRange Store::iter_episodes(bool reverse) const {
   return EpisodeRange([handle = std::weak_ptr(handle_), where = path(), reverse,
                        left = IdRange{0, write_count()}]() mutable {
     const std::shared_ptr<Handle> open = handle.lock();
-    if (!open) fail<ClosedError>("{} is closed; open it again", quote(where.native()));
+    if (!open) fail_closed(where);
     const Use session(*open);
     return count_hidden_rows(*session, session->episodes().take_page(left, reverse));
   });

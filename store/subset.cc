@@ -13,6 +13,8 @@
 #include "store/samplers/policies.h"
 #include "store/stats/statistics.h"
 #include "store/subsets/members.h"
+#include "store/per_process.h"
+#include "store/arguments.h"
 
 namespace tdstore::core {
 namespace {
@@ -60,38 +62,29 @@ class Subset::Impl {
       : store(std::move(own_store)), rule(std::move(given_rule)) {
     with_members([](Session& /*session*/, Members& /*members*/) {});  // which checks the rule
   }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
-  ~Impl() {
-    if (fork_count_ != os::fork_count) leak_local();
-  }
-
   template <class Work>
   auto with_members(const Work& work) -> std::invoke_result_t<Work, Session&, Members&> {
     return with_members(*Handle::Use(*store.handle_), work);
   }
   template <class Work>
-  auto with_members(Session& session, const Work& work)
+  auto with_members(Session& session, const Work& work, const std::vector<int32_t>& needs = {})
       -> std::invoke_result_t<Work, Session&, Members&> {
-    Local& mine = local();
+    Local& mine = local_.get();
     const std::lock_guard lock(mine.turn);
-    if (mine.session_serial != session.serial()) {
-      mine.session_serial = 0;
-      mine.members.emplace(session, rule);
-      mine.session_serial = session.serial();
-    }
-    return work(session, *mine.members);
+    if (std::exchange(mine.session_serial, session.serial()) != session.serial()) mine.members.clear();
+    return work(session, mine.members.try_emplace(needs, session, rule, needs).first->second);
   }
 
   // Returns what `look(session, reading, ids)` makes of the subset's present ids.
   template <class Look>
-  auto look_at_ids(const Look& look) {
-    return with_members([&](Session& session, Members& members) {
+  auto look_at_ids(const Look& look, const std::vector<int32_t>& needs = {}) {
+    const auto follow = [&](Session& session, Members& members) {
       return retry(session, [&](const Reading& reading, const Retries& /*retries*/) {
         return members.follow(reading) ? std::optional(look(session, reading, members.ids()))
                                        : std::nullopt;
       });
-    });
+    };
+    return with_members(*Handle::Use(*store.handle_), follow, needs);
   }
 
   Batch get_passing(Session& session, const Selection& keys, std::span<const int64_t> ids) const {
@@ -101,10 +94,9 @@ class Subset::Impl {
       const Window& window = reading.window();
       std::vector<int64_t> kept(std::ranges::lower_bound(ids, head_start.first_id(window)),
                                 std::ranges::lower_bound(ids, window.head));
-      if (session.hiding().is_declared()) {
-        const Hiding::Reader stamps(session.hiding(), window);
-        std::erase_if(kept, [&](int64_t id) { return stamps.is_hidden(id); });
-      }
+      const Hiding::Reader stamps(session.hiding(), window);
+      const LateKeys::Needs fills(session.late_keys(), keys.late_tables, window);
+      std::erase_if(kept, [&](int64_t id) { return stamps.is_hidden(id) || !fills.are_met(id); });
       if (!where.keep_passing(reading, kept)) return std::nullopt;
       return Plan(keys, std::move(kept));
     };
@@ -118,25 +110,10 @@ class Subset::Impl {
   struct Local {
     os::Turn turn;
     uint64_t session_serial = 0;
-    std::optional<Members> members;
+    std::map<std::vector<int32_t>, Members> members;  // by the late tables that they need
   };
 
-  // A forked child leaks its parent's, which another thread may have been using at the fork.
-  Local& local() {
-    if (fork_count_.load(std::memory_order_acquire) != os::fork_count) {
-      const std::lock_guard lock(os::fork_mutex());
-      if (fork_count_ != os::fork_count) {
-        leak_local();
-        local_ = std::make_unique<Local>();
-        fork_count_ = os::fork_count.load();
-      }
-    }
-    return *local_;
-  }
-  void leak_local() { (void)local_.release(); }  // NOLINT(bugprone-unused-return-value)
-
-  std::unique_ptr<Local> local_ = std::make_unique<Local>();
-  std::atomic<uint64_t> fork_count_{os::fork_count.load()};
+  PerProcess<Local> local_;
 };
 
 Subset::Subset(const Store& store, SubsetRule rule)
@@ -217,9 +194,14 @@ std::vector<Episode> Subset::episodes() const {
 }
 
 Batch Subset::sample(int64_t rows, const SampleOptions& options) const {
-  return impl_->with_members([&](Session& session, Members& members) {
-    return sample_uniform(session, rows, options, &members);
-  });
+  check_timeout(options.timeout, "timeout");
+  const auto draw = [&](Session& session, Members& members) {
+    return Pace::Drawn{sample_uniform(session, rows, options, &members), rows};
+  };
+  return std::move(*store().handle_->draw_in_turn(
+      options.timeout, std::max<int64_t>(rows, 0), [&](const Handle::Use& session) {
+        return impl_->with_members(*session, draw, late_tables_of(*session, options.keys));
+      }));
 }
 
 Batch Subset::take(std::span<const int64_t> positions, const Keys& keys) const {
@@ -275,9 +257,9 @@ Batch Subset::stats(const StatsOptions& options) const {
   int64_t most = 1;
   // The members are frozen, or `newest` would move on during the scan. A whole store needs no bits.
   std::optional<IdSet> members;
-  if (!rule().empty() || session->hiding().is_declared()) {
+  if (!rule().empty() || session->hiding().is_declared() || !keys->late_tables.empty()) {
     members = impl_->look_at_ids(
-        [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; });
+        [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; }, keys->late_tables);
   }
   IdRange left = members ? members->range() : session->window().ids();
   const bool had_rows = (members ? members->size() : left.size()) > 0;
@@ -302,6 +284,7 @@ Batch Subset::stats(const StatsOptions& options) const {
     fail<EmptyError>(
         "{}{} {}, so it has no statistics", rule().empty() ? "" : "this subset of ",
         session->home().name(),
+        !keys->late_tables.empty() ? "has no visible row in which those late keys are filled" :
         rule().empty() && session->window().size() > 0 && session->hiding().is_declared()
             ? "hides every row"
             : "is empty");

@@ -35,6 +35,21 @@ struct EmptyError : Error {
   using Error::Error;
 };
 
+// An append found no room in time, because of a consumer or the rate limit. Nothing was written.
+struct FullError : Error {
+  using Error::Error;
+};
+
+// The store has been finished, so it takes no more rows.
+struct FinishedError : Error {
+  using Error::Error;
+};
+
+// A late key was read from a row that has not been filled.
+struct NotFilledError : Error {
+  using Error::Error;
+};
+
 // Other handles prevent the operation.
 struct BusyError : Error {
   using Error::Error;

@@ -61,6 +61,18 @@ struct Encodings {
   Keys compress{};  // with zstd, each frame or row by itself
 };
 
+// Keeps actors and learners in step. The balance is `samples_per_insert` times the rows appended,
+// less the rows sampled. An append waits while the balance is more than `error_buffer` above
+// `samples_per_insert * min_size`, and a sampler waits while it is that far below, or while the
+// store has fewer than `min_size` rows.
+struct RateLimit {
+  bool operator==(const RateLimit&) const = default;
+
+  double samples_per_insert = 1;
+  int64_t min_size = 1;
+  double error_buffer = 0;
+};
+
 struct StoreOptions {
   // These are saved with a new store. Reopening needs none, and refuses any that contradict
   // the store.
@@ -84,14 +96,24 @@ struct StoreOptions {
   std::optional<Seconds> flush_interval = Seconds(5);
   // Makes this handle's samples reproducible. Forked children draw afresh.
   std::optional<uint64_t> seed{};
+
+  // Keys for cached values that are rewritten all the time. Their updates wait for no sync. They
+  // are whole after a kill, but zeros after a power loss. A store gets them only when it is created.
+  Keys scratch{};
+  // The store gets these names of consumers, unless it has them. See tdstore/consumer.h.
+  std::vector<std::string> consumers{};
+  std::optional<RateLimit> rate_limit{};
+  // How long an append waits for a consumer or the rate limit before FullError. None waits for good.
+  std::optional<Seconds> write_timeout{};
 };
 
-// Each is empty, has one value for all rows, or has one for each.
+// Each list is empty, has one value for all rows, or has one for each.
 struct WriteOptions {
   // A stream's rows are consecutive steps. Each handle has its own, and the default is 0.
   std::vector<int64_t> stream{};
   // Finite and not negative. The default is the largest that the store has seen, at first 1.
   std::vector<double> priority{};
+  std::optional<Seconds> timeout{};  // in place of StoreOptions::write_timeout
 };
 
 struct EpisodeOptions {
@@ -103,6 +125,7 @@ struct SampleOptions {
   Keys keys{};
   // Where the batch holds its row ids. None leaves them out.
   std::optional<std::string> index_key = "index";
+  std::optional<Seconds> timeout{};  // for a rate limit, after which it throws EmptyError
 };
 
 // What to wait for. Both conditions must hold.
@@ -163,6 +186,23 @@ struct Episode {
 struct HideOptions {
   std::vector<int64_t> ids{};
   std::vector<int64_t> episodes{};
+};
+
+struct LateKeyOptions {
+  Keys ragged{};  // as in Encodings
+};
+
+// How far one name of consumers has got. Each row since the name began is done, held or waiting.
+struct ConsumerStatus {
+  std::string name;
+  bool may_skip = false;
+  int64_t members = 0;  // that are alive
+  int64_t done = 0;     // acknowledged, hidden or skipped
+  int64_t held = 0;
+  int64_t waiting = 0;
+  int64_t skipped = 0;  // those of the done rows that no member was given
+  int64_t position = 0;  // the id of the oldest row that is not done
+  Keys waits_for{};      // the late keys for whose fill a member last had to wait, if it still must
 };
 
 // The live rows of one key. A piece that rows share counts once.

@@ -11,34 +11,35 @@ void Encoded::Append::prepare(const WholeTable& table, const Rows& rows) {
 
 // Reading encoded keys:
 //  1. Copy the references. Those of rows that are no longer whole may be torn, and are not
-//  followed.
+//     followed.
 //  2. Decode the pieces. A segment is freed only after every row that refers to it is evicted, so
 //     the caller's own check that the rows are whole covers this step too.
-void Encoded::copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
+void copy_encoded_keys(Ring& ring, SegmentReader& segments, int32_t late_table, const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
                    Batch& out, DecodedPieces* decoded) {
   std::vector<References> columns;
   std::vector<GatherColumn> copies;
   for (const Selection::Leaf& leaf : selection.leaves) {
-    if (leaf.coding == nullptr) continue;
+    if (leaf.coding == nullptr || leaf.late_table != late_table) continue;
     const int64_t width = leaf.column->row_bytes();
     columns.push_back({&leaf, allocate_bytes(std::ssize(ids) * width)});
     copies.push_back(
         {leaf.column->data(reading.window().extent()), columns.back().rows.get(), width});
   }
+  if (columns.empty()) return;
   std::vector<int64_t> slots(ids.size());
   std::ranges::transform(ids, slots.begin(), format::LiveSlots(reading.window()));
-  gather_paged(ring_.paging(), copies, slots);
+  gather_paged(ring.paging(), copies, slots);
   std::vector<bool> is_wanted(ids.size());
   const int64_t oldest_whole = reading.oldest_whole();
   for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= oldest_whole;
   os::step("read: before the pieces");
-  for (const LostPiece& lost : check(reading, {columns, ids, is_wanted, false, &out, decoded})) {
+  for (const LostPiece& lost : unpack(segments, ring.paging(), reading, {columns, ids, is_wanted, false, &out, decoded})) {
     if (!reading.is_whole(lost.id)) continue;
     fail<CorruptError>(
         "{} of row {} cannot be read: {} is missing, short or damaged, or the reference to it is; "
         "`tdstore recover` saves the whole rows",
         quote_key(key_of(*selection.schema, lost.leaf->position)), lost.id,
-        quote(ring_.home().folder.path_of(format::segment_file(lost.segment))));
+        quote(ring.home().folder.path_of(segments.file_name(lost.segment))));
   }
 }
 

@@ -9,6 +9,11 @@
 
 namespace tdstore::core {
 
+// Encoded::copy, for those of the keys that are in one late table, or for the store's own.
+void copy_encoded_keys(Ring& ring, SegmentReader& segments, int32_t late_table,
+                       const Reading& reading, const Selection& selection,
+                       std::span<const int64_t> ids, Batch& out, DecodedPieces* decoded);
+
 // Thread-safe.
 class Encoded : public Part {
  public:
@@ -19,7 +24,9 @@ class Encoded : public Part {
   // Does for the encoded keys what Reading::copy does for the others. The calls that fill one batch
   // may share `decoded`, so that each piece is decoded once.
   void copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-            Batch& out, DecodedPieces* decoded = nullptr);
+            Batch& out, DecodedPieces* decoded = nullptr) {
+    copy_encoded_keys(ring_, segments_, kNotLate, reading, selection, ids, out, decoded);
+  }
   // Follows references that the caller has copied, and returns the pieces that cannot be read.
   std::vector<LostPiece> check(const Reading& reading, const Unpack& job) {
     return unpack(segments_, ring_.paging(), reading, job);

@@ -1,25 +1,12 @@
 // The segments: files of pieces, which only grow until they are removed whole.
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <span>
-#include <vector>
-
-#include "store/ring/reading.h"
+#include "store/encoded/segment_reader.h"
 
 namespace tdstore::core {
 
-// Where a piece is stored. A segment's name is the id of the first row that could write to it.
-struct Place {
-  int64_t segment = 0;
-  int64_t offset = 0;
-  int64_t size = 0;
-  uint32_t hash = 0;
-};
-
 // One handle's access to the segments. Thread-safe, except where a call names a mutex.
-class Segments {
+class Segments final : public SegmentReader {
  public:
   class Writer;
 
@@ -28,13 +15,8 @@ class Segments {
   // After this many rows, a ring of that capacity starts another segment.
   static int64_t rows_per_segment(int64_t capacity);
 
-  explicit Segments(Ring& ring) : ring_(ring) {}
+  explicit Segments(Ring& ring) : SegmentReader(ring, ""), ring_(ring) {}
 
-  // Gives each place's bytes, or null if its file is missing or too short. `keep` receives what
-  // keeps those bytes mapped.
-  std::vector<const std::byte*> find(const Reading& reading, std::span<const Place> places,
-                                     std::vector<Bytes>& keep);
-  void for_each_file(const std::function<void(const os::File&)>& visit, IdRange names) const;
 
   // Removes the segments that no live row refers to, if `head` has come far enough since
   // `earlier_head` for that to be worth a look. The caller holds the write mutex. What fails is
@@ -58,25 +40,14 @@ class Segments {
     Word removed_below;  // the files of the freed segments are gone, up to this name
     Word first_unsynced;
   };
-  struct Mapped {
-    Bytes bytes;
-    int64_t mapped_bytes = 0;
-    int64_t file_bytes = 0;
-    uint64_t kept_by_call = 0;
-  };
-
+  Bounds bounds(const Reading& reading) const override;
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
   int64_t rows_per_segment() const { return rows_per_segment(ring_.slots()); }
   int64_t reach() const;
   int64_t oldest_in_use(const Window& window) const;
-  std::vector<int64_t> list(IdRange names) const;
 
   Ring& ring_;
 
-  std::mutex mutex_;
-  int64_t generation_ = 0;
-  uint64_t calls_ = 0;
-  std::map<int64_t, Mapped> mapped_;
 
   // The file that this handle last wrote to. The write mutex guards it.
   int64_t written_name_ = 0;

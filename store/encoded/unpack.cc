@@ -31,7 +31,7 @@ class Unpacker {
     pieces_.resize(places_.size());
   }
 
-  std::vector<LostPiece> run(Segments& segments, Paging& paging, const Reading& reading) {
+  std::vector<LostPiece> run(SegmentReader& segments, Paging& paging, const Reading& reading) {
     for_each_piece([&](size_t column, size_t row, int64_t piece, size_t at) {
       parse(column, row, piece, at);
     });
@@ -249,7 +249,7 @@ const std::byte* DecodedPieces::note(const Decoded& piece) {
   }
 }
 
-std::vector<LostPiece> unpack(Segments& segments, Paging& paging, const Reading& reading,
+std::vector<LostPiece> unpack(SegmentReader& segments, Paging& paging, const Reading& reading,
                               const Unpack& job) {
   return Unpacker(job).run(segments, paging, reading);
 }

@@ -56,7 +56,7 @@ struct LostPiece {
 
 // A piece that cannot be read is damaged only if its row is still whole afterwards. Likewise, the
 // bytes of a row that was evicted meanwhile may be wrong.
-std::vector<LostPiece> unpack(Segments& segments, Paging& paging, const Reading& reading,
+std::vector<LostPiece> unpack(SegmentReader& segments, Paging& paging, const Reading& reading,
                               const Unpack& job);
 
 }  // namespace tdstore::core

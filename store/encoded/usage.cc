@@ -35,12 +35,13 @@ std::vector<Usage> usage_of(Ring& ring) {
   constexpr int64_t kRuns = 256;
   constexpr int64_t kRunRows = 1024;
   if (ring.table() == nullptr) return {};
-  const WholeTable& table = ring.table()->whole();
+  const std::shared_ptr<const Selection> all = ring.table_or_fail().with_late_keys();
+  const Selection& table = *all;
   const Window window = ring.window();
   std::vector<Usage> keys;
   for (const Selection::Leaf& leaf : table.leaves) {
     const int64_t plain = window.size() * leaf.column->row_bytes();
-    Usage& usage = keys.emplace_back(Usage{key_of(*table.schema, leaf.entry), plain, plain});
+    Usage& usage = keys.emplace_back(Usage{key_of(*table.schema, leaf.position), plain, plain});
     if (leaf.coding == nullptr || window.size() == 0) continue;
     const std::byte* rows = leaf.column->data(window.extent());
     RowBytes sum;

@@ -46,11 +46,16 @@ class Episodes : public Part {
 
   // Ends the stream's open episodes at their last rows.
   void end(int64_t stream);
+  // Ends the open episodes of every handle. The caller holds the write mutex.
+  void end_all();
   // See Streams::assume_earlier_rows.
   void assume_earlier_rows() { streams_.assume_earlier_rows(); }
   // These let a handle continue its open episodes after its store has been rebuilt. No other call
   // may be running.
-  Streams give_up_streams() { return std::exchange(streams_, {}); }
+  Streams give_up_streams() {
+    forget_ended_streams();
+    return std::exchange(streams_, {});
+  }
   void continue_streams(Streams streams);
 
   void start_from(const Commit& commit);
@@ -79,6 +84,7 @@ class Episodes : public Part {
     Word writers_seen;     // counts on from a random number, to give each handle its own
     Word catalogued_head;  // when a flush last wrote the catalogue file
     Word ends_flushed;
+    Word all_ended_below;  // the head at the last end_all()
   };
   enum class CatalogueUse : uint8_t { if_small, too_large, needed };
 
@@ -92,9 +98,14 @@ class Episodes : public Part {
   void lock_writer_number(os::LockFile& locks, uint32_t number) const;
   void take_writer_number(uint32_t number);
   bool is_writer_gone(uint32_t writer) const;
+  void forget_ended_streams() {
+    const int64_t ended_below = ring_.words<Shared>().all_ended_below.get();
+    if (std::exchange(ended_below_seen_, ended_below) != ended_below) streams_.forget_before(ended_below);
+  }
 
   Ring& ring_;
   Streams streams_;                         // guarded by the write mutex
+  int64_t ended_below_seen_ = 0;  // likewise
   std::atomic<int64_t> writer_number_{-1};  // the streams', for readers
 
   int64_t ends_before_flush_ = 0;  // guarded by the flush mutex

@@ -61,6 +61,7 @@ void Episodes::continue_streams(Streams streams) {
 }
 
 void Episodes::Append::reserve(NewRows& /*added*/) {
+  episodes_.forget_ended_streams();
   if (!episodes_.streams_.writer() && links_ == nullptr && renumbering_ == nullptr)
     episodes_.take_writer_number(episodes_.new_writer_number());
   if (placement_.kind == Placement::Kind::episode) episodes_.shared().is_explicit.set(1);
@@ -92,6 +93,21 @@ void Episodes::end(int64_t stream) {
     if (id >= window.tail) set_successor(ring_.table()->whole(), window, id, format::end_mark(id));
   }
   shared().ends_marked.set(shared().ends_marked.get() + 1);
+}
+
+// The word comes first, so that no handle continues an episode that has its mark.
+void Episodes::end_all() {
+  if (!exist()) return;
+  const Window window = ring_.window();
+  shared().all_ended_below.set(window.head);
+  IdRange left{0, window.head};
+  for (std::vector<Episode> page; !(page = take_page(left, false)).empty();) {
+    for (const Episode& episode : page) {
+      if (episode.ended) continue;
+      set_successor(ring_.table()->whole(), window, episode.last_id, format::end_mark(episode.last_id));
+      shared().ends_marked.set(shared().ends_marked.get() + 1);
+    }
+  }
 }
 
 // Successors change in place, so a power loss or a copy can leave them out of step with the links.

@@ -117,10 +117,14 @@ std::vector<int64_t> Streams::end(int64_t stream) {
   return last_rows;
 }
 
+void Streams::forget_before(int64_t id) {
+  for (auto episode = open_.begin(); episode != open_.end();)
+    episode = episode->second.previous < id ? close(episode) : std::next(episode);
+}
+
 void Streams::forget_evicted(int64_t tail) {
   if (open_.size() < crowded_at_) return;
-  for (auto episode = open_.begin(); episode != open_.end();)
-    episode = episode->second.previous < tail ? close(episode) : std::next(episode);
+  forget_before(tail);
   crowded_at_ = std::max(crowded_at_, 2 * open_.size());
 }
 

@@ -40,6 +40,7 @@ class Streams {
   std::vector<int64_t> end(int64_t stream);
   // Bounds the memory of episodes that never end, by forgetting those with no row from `tail` on.
   void forget_evicted(int64_t tail);
+  void forget_before(int64_t id);  // the episodes that have no row from this one on
 
   // The number that the links carry. A handle has one from its first append.
   std::optional<uint32_t> writer() const { return writer_; }

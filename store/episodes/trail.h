@@ -48,6 +48,10 @@ class Trail {
   bool are_consecutive(int64_t first, int64_t last) const;
   // Whether the row's episode began with it, rather than with steps that were lost.
   bool is_start(int64_t id) const;
+  // Whether a flag or a call has ended the row's episode there.
+  bool is_marked_last(int64_t id) const {
+    return link(id).is_last != 0 || successor(id) == format::end_mark(id);
+  }
   // For a row with no successor in the window: whether it never will have one.
   bool is_end(int64_t id);
   bool is_writer_gone(uint32_t writer);

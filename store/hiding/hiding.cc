@@ -23,27 +23,32 @@ int64_t Hiding::set(std::span<const int64_t> ids, bool is_hidden) {
   if (std::ranges::none_of(ids, [&](int64_t id) { return id >= before.tail; })) return 0;
   if (!is_declared()) {
     if (!is_hidden) return 0;
-    ring_.declare(format::Feature::hiding, [&] { stamps_.create(); });
+    ring_.declare(format::Feature::hiding, [&](format::Manifest& next, FlushLock& /*lock*/) {
+      if (next.features.has(format::Feature::hiding)) return false;
+      Stamps::create(ring_, format::kHiddenFile);
+      return true;
+    });
   }
 
   const Held writers = ring_.begin_write(touches_any_of(ids));
   const Window window = ring_.window();
-  stamps_.reserve(window.extent());
+  stamps_.file().reserve(window.extent());
   const Stamps::Rows rows(stamps_, window);
   int64_t changed = 0;
-  Word& changes = shared().changes;
+  ChangeCount& changes = shared().changes;
   const auto change = [&](size_t first, size_t stop) {
-    changes.set_before_writing(changes.get() + 1);
+    changes.count();
     for (const int64_t id : ids.subspan(first, stop - first)) {
       if (id < window.tail) continue;
       os::step("hide: before a stamp");
       changed += rows.flag(id).value_or(true) != is_hidden ? 1 : 0;
       rows.set(id, is_hidden);
     }
-    changes.set(changes.get() + 1);
+    changes.count();
     os::step("hide: before the row log is done");
   };
   ring_.log_stamps(ids, window, std::cref(change));
+  ring_.signal(Signal::room);  // no writer waits for a hidden row to be consumed
   return changed;
 }
 
@@ -64,23 +69,24 @@ std::vector<int64_t> Hiding::list(const Reading& reading, IdRange ids,
 }
 
 void Hiding::check_file() {
-  if (is_declared()) stamps_.check_file();
+  if (is_declared()) stamps_.file().check();
 }
 
 bool Hiding::has_changes(const Commit& /*last*/) const {
-  return shared().changes.get() != shared().changes_flushed.get();
+  return shared().changes.are_unflushed();
 }
 
-// A stamp that is set from here on may miss the sync, so it waits for the next flush.
-void Hiding::begin_flush() { changes_before_flush_ = shared().changes.get(); }
+void Hiding::begin_flush() { changes_before_flush_ = shared().changes.now(); }
 
 // Even without a new stamp, because appends lengthen the file.
 void Hiding::sync(const Window& /*window*/) {
-  if (is_declared()) stamps_.with_file([&](const os::File& file) { ring_.sync(file); });
+  if (!is_declared()) return;
+  stamps_.file().sync();
+  stamps_.file().touch();
 }
 
 void Hiding::end_flush(const Window& /*window*/) {
-  shared().changes_flushed.set(changes_before_flush_);
+  shared().changes.mark_flushed(changes_before_flush_);
 }
 
 int64_t Hiding::oldest_not_overwritten(const Window& window) {
@@ -88,7 +94,7 @@ int64_t Hiding::oldest_not_overwritten(const Window& window) {
 }
 
 void Hiding::repair(const Window& window) {
-  if (is_declared()) stamps_.repair(window);
+  if (is_declared()) stamps_.file().repair(window);
 }
 
 bool Hiding::has_lost_rows(const Window& window) {
@@ -100,7 +106,7 @@ void Hiding::erase_lost_rows(const Window& window) {
 }
 
 void Hiding::mend_failed_sync(const std::function<void(const os::File&)>& rewrite) {
-  if (is_declared()) stamps_.with_file(rewrite);
+  if (is_declared()) stamps_.file().column().with_file(rewrite);
 }
 
 }  // namespace tdstore::core

@@ -46,8 +46,7 @@ class Hiding : public Part {
  private:
   struct Shared {
     static constexpr Block kBlock = Block::hiding;
-    Word changes;  // goes up before and after stamps are set
-    Word changes_flushed;
+    ChangeCount changes;
   };
 
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
@@ -62,25 +61,27 @@ class Hiding::Append : public PartOfAppend {
   explicit Append(Hiding& hiding) : hiding_(hiding) {}
 
   void reserve(NewRows& added) {
-    if (hiding_.is_declared()) hiding_.stamps_.reserve(added.window.extent());
+    if (hiding_.is_declared()) hiding_.stamps_.file().reserve(added.window.extent());
   }
 
  private:
   Hiding& hiding_;
 };
 
-// Reads the stamps of a window's rows without a lock, in a store that has declared hiding. An
-// answer is right if its row is still whole afterwards.
+// Reads the stamps of a window's rows without a lock. An answer is right if its row is still whole
+// afterwards.
 class Hiding::Reader {
  public:
-  Reader(Hiding& hiding, const Window& window) : rows_(hiding.stamps_, window) {}
+  Reader(Hiding& hiding, const Window& window) {
+    if (hiding.is_declared()) rows_.emplace(hiding.stamps_, window);
+  }
 
   // A damaged stamp hides its row, since leaving out a good row does less harm than drawing a bad
   // one.
-  bool is_hidden(int64_t id) const { return rows_.flag(id).value_or(true); }
+  bool is_hidden(int64_t id) const { return rows_ && rows_->flag(id).value_or(true); }
 
  private:
-  Stamps::Rows rows_;
+  std::optional<Stamps::Rows> rows_;
 };
 
 }  // namespace tdstore::core

@@ -153,6 +153,11 @@ void report_findings(Session& session) {
                     "that were unflushed, overwritten or damaged",
                     session.home().name(), recovery->rows, dropped));
   }
+  if (recovery && recovery->rows > 0 && !session.home().manifest.scratch.empty()) {
+    session.home().warn(fmt::format(
+        "{} was not closed before a reboot or a copy, so its scratch keys, such as {}, are zeros",
+        session.home().name(), quote_key(session.home().manifest.scratch.front())));
+  }
   // Stock tensordict drops the marker when it saves over the folder. But a new store has no
   // meta.json yet, and a power loss may have taken that of a dirty one.
   if (recovery || session.ring().flushed_head() == session.window().base ||

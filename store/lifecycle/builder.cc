@@ -55,11 +55,8 @@ void Builder::publish() {
 
 Blueprint blueprint_of(Session& source, int64_t first_id) {
   const Home& home = source.home();
-  // The new store declares a feature for itself, if one of its rows needs it.
-  format::Manifest manifest = home.manifest;
-  manifest.features = {};
-  manifest.revision = 0;
-  return {manifest, source.ring().slots(), first_id,
+  // The new store makes its declarations for itself, as it needs them.
+  return {format::without_declarations(home.manifest), source.ring().slots(), first_id,
           home.is_foreign() ? new_generation() : source.ring().generation(),
           home.options.lock_timeout};
 }

@@ -11,7 +11,7 @@ namespace tdstore::core {
 namespace {
 
 // A schema.json that no commit record names lists the files of an attempt that died.
-void remove_abandoned_columns(const Home& home) {
+void remove_abandoned_columns(const Home& home, std::span<const Schema> late_tables) {
   const os::File file = home.folder.find_file(format::kSchemaFile);
   if (!file) return;
   uint64_t id = 0;
@@ -21,6 +21,11 @@ void remove_abandoned_columns(const Home& home) {
     if (schema[i].parent == 0 || schema[i].is_encoded())
       home.root.remove(schema[i].is_group ? format::escape_name(schema[i].name)
                                           : column_path(schema, i, i));
+  }
+  for (const Schema& late : late_tables) {
+    for (size_t i = 1; i < late.size(); ++i) {
+      if (late[i].parent == 0 && late[i].is_group) home.root.remove(format::escape_name(late[i].name));
+    }
   }
   if (home.is_durable()) home.root.sync();
 }
@@ -97,7 +102,7 @@ bool create_store(const Path& path, const Blueprint& blueprint) {
 // Fixing the schema, under the edit and flush mutexes:
 //  1. Mark the store dirty, and remove the files of any earlier attempt.
 //  2. Write schema.json, which says what step 3 will make.
-//  3. Make the empty columns and the index, and sync them.
+//  3. Make the empty columns, those of any late keys, and the index, and sync them.
 //  4. Commit the schema's id. Until then the store has no schema.
 void fix_schema(Session& session, const Schema& schema) {
   const Home& home = session.home();
@@ -107,7 +112,8 @@ void fix_schema(Session& session, const Schema& schema) {
   os::before_long_work();
   const bool sync = home.is_durable();
   const auto paths = paths_of(schema);
-  remove_abandoned_columns(home);
+  session.late_keys().check_fits(schema);
+  remove_abandoned_columns(home, session.ring().manifest()->late_tables);
   // What is there now is the user's, and a later attempt would take it for ours.
   for (const auto& [path, is_folder] : paths) {
     if (home.root.status(path, false))
@@ -125,6 +131,7 @@ void fix_schema(Session& session, const Schema& schema) {
       home.root.create_file(path);
     }
   }
+  session.late_keys().create_files();
   KeyIndex::build(home.folder, kEditScratch, schema, file.id);
   if (sync) {
     for (const auto& [path, is_folder] : paths) {

@@ -11,6 +11,7 @@
 #include "store/rows/read.h"
 #include "store/schema/key_edits.h"
 #include "store/subsets/row_test.h"
+#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {
@@ -23,15 +24,17 @@ bool are_stored_alike(Entry one, const Entry& other) {
   one.name = other.name;
   one.parent = other.parent;
   one.dedup = other.dedup;
+  one.is_scratch = other.is_scratch;
   return one == other;
 }
 
-// The source's keys that the target is to get, under the target's names.
-EditedSchema keys_to_take(Session& target, Session& source, const ExtendOptions& options) {
+// The target's names for those of the source's keys that it is to get.
+KeyMap keys_to_take(Session& target, Session& source, const ExtendOptions& options) {
   Table& table = source.table_or_fail();
   table.select(options.keys);  // throws for a key that is missing
-  const KeyMap renamed = renaming(table.whole(), options.rename, source.home().path);
-  return edit_schema(*table.schema(), [&](const Key& key) -> std::optional<Key> {
+  Table all = table_without_data(*table.with_late_keys()->schema);
+  const KeyMap renamed = renaming(all.whole(), options.rename, source.home().path);
+  return [&target, &options, renamed](const Key& key) -> std::optional<Key> {
     const auto is_related = [&](const Key& wanted) {
       return wanted.contains(key) || key.contains(wanted);
     };
@@ -39,7 +42,7 @@ EditedSchema keys_to_take(Session& target, Session& source, const ExtendOptions&
       return std::nullopt;
     const std::optional<Key> name = renamed(key);
     return name && !is_excluded(*name, target.home().manifest) ? name : std::nullopt;
-  });
+  };
 }
 
 // Turns the source's rows into the target's. A key that both store alike passes as it is. Any other
@@ -151,12 +154,13 @@ class Translation {
 // Copies one chunk after another.
 class Extension {
  public:
-  Extension(Session& target, Session& source, const EditedSchema& taken,
+  Extension(Session& target, Session& source, const EditedSchema& taken, const KeyMap& new_name,
             std::span<const Condition> where)
       : target_(target),
         source_(source),
         translation_(target, source, taken),
-        scanner_(source, Scanner::Pieces::copy) {
+        scanner_(source, Scanner::Pieces::copy),
+        fills_(target, source, new_name) {
     if (!where.empty()) where_.emplace(source, where);
   }
 
@@ -186,10 +190,7 @@ class Extension {
     for (int64_t live = chunk.first_live;; live = source_.window().tail) {
       ids = {std::ranges::lower_bound(ids, live), ids.end()};
       if (ids.empty()) return {};
-      if (!chunk.damage.empty() && std::ranges::any_of(ids, [&](int64_t id) {
-            return !chunk.is_whole[id - chunk.ids.start];
-          }))
-        scanner_.refuse_damage(chunk);
+      if (chunk.has_damage_among(ids)) scanner_.refuse_damage(chunk);
       const Rows given = chunk.rows_of(source_.table()->whole(), ids);
       try {
         return append(translation_.translate(given, ids), chunk, ids);
@@ -234,13 +235,16 @@ class Extension {
       renumbering_->add(id, foreign ? foreign->link(id) : all.links[id - chunk.ids.start]);
       priorities.push_back(all.priorities[id - chunk.ids.start]);
     }
-    return target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities});
+    const IdRange added = target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities});
+    fills_.carry(chunk, ids, added.start);
+    return added;
   }
 
   Session& target_;
   Session& source_;
   Translation translation_;
   const Scanner scanner_;
+  FillCarrier fills_;
   std::optional<StoredConditions> where_;
   int64_t rows_left_out_ = 0;
   std::optional<Renumbering> renumbering_;
@@ -255,7 +259,7 @@ class Extension {
 //     source has evicted since step 1, those that it hides, and those of a subset that no longer
 //     meet its conditions.
 //  4. Append the chunk. Under the write mutex, each row is linked to the copy of its previous step,
-//     or starts an episode if that step was not copied. Go on from step 3.
+//     or starts an episode if that step was not copied. Fill their late keys. Go on from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
 IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
                     std::span<const Condition> where, const ExtendOptions& options) {
@@ -271,11 +275,12 @@ IdRange extend_from(Session& target, Session& source, std::optional<std::span<co
   }
   IdRange added{target.window().head, target.window().head};
   if (source.table() == nullptr) return added;
-  const EditedSchema taken = keys_to_take(target, source, options);
+  const KeyMap new_name = keys_to_take(target, source, options);
+  const EditedSchema taken = edit_schema(*source.table()->schema(), new_name);
   if (target.table() == nullptr)
     fix_schema(target, adopt_schema(taken.schema, target.home().manifest));
 
-  Extension extension(target, source, taken, where);
+  Extension extension(target, source, taken, new_name, where);
   const int64_t count = ids ? std::ssize(*ids) : window.size();
   const auto id_at = [&](int64_t i) { return ids ? (*ids)[i] : window.tail + i; };
   int64_t copied = 0;

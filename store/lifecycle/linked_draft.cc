@@ -57,6 +57,7 @@ class LinkedDraft {
         window_(session.window()),
         edit_(edit),
         schema_(edit.keys.schema),
+        with_late_keys_(join_late_keys(schema_, edit.manifest.late_tables).schema),
         draft_(home_.path, home_.is_durable(), home_.options.lock_timeout),
         contents_(inspect_destination(home_.path)),
         root_(draft_.directory()) {
@@ -69,8 +70,6 @@ class LinkedDraft {
                              format::kAttrsFile, format::kEpisodesFile}) {
       if (home_.folder.status(name)) share(own_file(name), own_file(name));
     }
-    if (session_.hiding().is_declared())
-      share(own_file(format::kHiddenFile), own_file(format::kHiddenFile));
     if (std::ranges::any_of(schema_, &Entry::is_encoded)) {
       for (const std::string& name : home_.folder.list()) {
         if (format::parse_segment_file(name)) share(own_file(name), own_file(name));
@@ -89,6 +88,23 @@ class LinkedDraft {
         share(column_path(*old_.schema, entry, entry), column_path(schema_, i, i));
       }
     }
+  }
+
+  // None of these depends on the store's own keys.
+  void add_files_of_features() {
+    std::vector<std::string> paths;
+    if (session_.hiding().is_declared()) paths.push_back(own_file(format::kHiddenFile));
+    if (session_.rate().is_declared()) paths.push_back(own_file(format::kRateFile));
+    const std::shared_ptr<const Consumers::Names> names = session_.consumers().names();
+    for (const std::shared_ptr<Ledger>& ledger : names->ledgers)
+      std::ranges::copy(ledger->paths(), std::back_inserter(paths));
+    for (int32_t number = 0; number < session_.late_keys().count(); ++number)
+      std::ranges::copy(session_.late_keys().table(number).paths(), std::back_inserter(paths));
+    for (size_t i = 1; i < with_late_keys_.size(); ++i) {
+      if (with_late_keys_[i].is_group)
+        root_.make_directory(format::relative_path(key_of(with_late_keys_, i)));
+    }
+    for (const std::string& path : paths) share(path, path);
   }
 
   // The old keys' checksums are carried over and not computed, so damage stays detectable.
@@ -141,7 +157,7 @@ class LinkedDraft {
     commit.directory_id = root_.file().status().id;
     commit.has_explicit_episodes |= edit_.has_explicit_episodes ? 1 : 0;
     write_first_files(folder_, edit_.manifest, commit);
-    write_stock_meta(root_, folder_, &schema_, window_, is_durable);
+    write_stock_meta(root_, folder_, &with_late_keys_, window_, is_durable);
     if (is_durable) folder_.sync();
     if (const std::optional<Presence>& presence = session_.ring().presence()) presence->check();
     draft_.publish(contents_);
@@ -222,6 +238,7 @@ class LinkedDraft {
   const Window window_;
   const KeyEdit& edit_;
   const Schema& schema_;
+  const Schema with_late_keys_;
   Draft draft_;
   const Contents contents_;
   const os::Directory& root_;
@@ -243,7 +260,7 @@ class LinkedDraft {
 void publish_key_edit(Session& session, FlushLock& lock, const KeyEdit& edit) {
   os::before_long_work();
   session.ring().check_files(session.window());
-  session.hiding().check_file();
+  session.check_feature_files();
   session.ring().check_no_sync_failed();
   LinkedDraft draft(session, edit);
   const bool was_dirty = lock.commit().dirty != 0;
@@ -251,6 +268,7 @@ void publish_key_edit(Session& session, FlushLock& lock, const KeyEdit& edit) {
   session.flush(lock);
   if (was_dirty) session.ring().touch_columns();  // as any clean mark does
   draft.add_columns();
+  draft.add_files_of_features();
   draft.add_checksums();
   draft.publish(lock.commit());
 }

@@ -3,30 +3,51 @@
 #include "store/lifecycle/builder.h"
 #include "store/lifecycle/linked_draft.h"
 #include "store/rows/attrs.h"
+#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {
+
+// A resize must keep what an append must.
+void check_consumers_keep_their_rows(Session& session, int64_t first_kept) {
+  const std::shared_ptr<const Consumers::Names> names = session.consumers().names();
+  for (const std::shared_ptr<Ledger>& ledger : names->ledgers) {
+    const Ledger::Rows rows(*ledger, session.window());
+    for (int64_t id = rows.position(); id < first_kept && !ledger->name().may_skip; ++id) {
+      if (rows.is_done(id)) continue;
+      fail<FullError>(
+          "that capacity would drop row {} of {}, which its consumer {} has not acknowledged; let "
+          "it catch up first, or call drop_consumer()",
+          id, session.home().name(), quote(ledger->name().name));
+    }
+  }
+}
 
 void rebuild(Session& session, const Reshape& change) {
   const Window window = session.window();
   const IdRange kept{
       change.keep_schema ? std::max(window.tail, window.head - change.capacity) : window.head,
       window.head};
+  if (change.keep_schema) check_consumers_keep_their_rows(session, kept.start);
+  if (const std::optional<RateLimit> limit = session.rate().limit())
+    check_fits_capacity(*limit, change.capacity);
   Blueprint blueprint = blueprint_of(session, kept.start);
   blueprint.capacity = change.capacity;
   Builder builder(session.home().path, blueprint, Builder::Existing::held);
   Session& target = builder.session();
   builder.set_attrs(read_attrs(session.home()));
-  if (change.keep_schema && session.table() != nullptr) {
-    const WholeTable& table = session.table()->whole();
-    fix_schema(target, *table.schema);
+  const bool keeps_rows = change.keep_schema && session.table() != nullptr;
+  if (keeps_rows) fix_schema(target, *session.table()->schema());
+  Carrier carrier(target, session, change.keep_schema);
+  if (keeps_rows) {
     const Scanner scanner(session, Scanner::Pieces::copy);
     scanner.for_each_chunk(kept, nullptr, {}, [&](const Chunk& chunk) {
       scanner.refuse_damage(chunk);
-      chunk.append_to(target, table, chunk.ids, chunk.marks_of(chunk.ids));
+      carrier.append(chunk, chunk.ids, chunk.marks_of(chunk.ids));
     });
   }
   if (change.keep_schema) target.copy_summary_from(session);
+  carrier.finish(true);
   builder.publish();
 }
 
@@ -51,6 +72,18 @@ void with_only_handle(Session& session, const std::function<void(FlushLock&)>& r
   }
 }
 
+void refuse_late_keys_under(Session& session, const Key& edited) {
+  const std::shared_ptr<const Selection> all = session.table_or_fail().with_late_keys();
+  for (const Selection::Leaf& leaf : all->leaves) {
+    const Key key = key_of(*all->schema, leaf.position);
+    if (leaf.late_table == kNotLate || !edited.contains(key)) continue;
+    fail<UnsupportedError>(
+        "{} is a late key of {}, so it cannot be dropped or renamed in place; import_data() copies "
+        "the store with exclude= or rename=",
+        quote_key(key), session.home().name());
+  }
+}
+
 void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
                const Trial* added = nullptr) {
   const Home& home = session.home();
@@ -59,10 +92,7 @@ void edit_keys(Session& session, FlushLock& lock, const KeyMap& new_name,
       .keys = edit_schema(*old.schema, new_name, added != nullptr ? added->schema() : Schema()),
       .example = added != nullptr ? &added->rows : nullptr};
   Table table = table_without_data(edit.keys.schema);
-  edit.manifest = edit_manifest(home.manifest, old, new_name, table.whole());
-  const format::Manifest present = read_manifest(home.folder);
-  edit.manifest.features = present.features;
-  edit.manifest.revision = present.revision;
+  edit.manifest = edit_manifest(*session.ring().manifest(), old, new_name, table.whole());
   const EpisodeRule rule(table.whole(), edit.manifest);
   const bool had_episodes = session.episodes().exist();
   // Links are written once, so the old rows would pass for a single episode.
@@ -103,7 +133,8 @@ void reshape(Session& session, const Reshape& change) {
 void add_keys(Session& session, Fields example) {
   with_only_handle(session, [&](FlushLock& lock) {
     // A new key under a subtree that was declared is encoded like the rest of it.
-    const Trial added(example, Form::row, {.encodings = session.home().manifest.encodings},
+    const format::Manifest& manifest = session.home().manifest;
+    const Trial added(example, Form::row, {.encodings = manifest.encodings, .scratch = manifest.scratch},
                       Coverage::some_keys);
     edit_keys(session, lock, [](const Key& key) { return key; }, &added);
   });
@@ -111,6 +142,7 @@ void add_keys(Session& session, Fields example) {
 
 void drop_key(Session& session, const Key& key) {
   with_only_handle(session, [&](FlushLock& lock) {
+    refuse_late_keys_under(session, key);
     session.table_or_fail().select({key});  // throws if it is missing
     edit_keys(session, lock, [&](const Key& other) {
       return key.contains(other) ? std::nullopt : std::optional(other);
@@ -120,6 +152,7 @@ void drop_key(Session& session, const Key& key) {
 
 void rename_key(Session& session, const Key& old_key, const Key& new_key) {
   with_only_handle(session, [&](FlushLock& lock) {
+    refuse_late_keys_under(session, old_key);
     edit_keys(session, lock,
               renaming(session.table_or_fail().whole(), {{old_key, new_key}}, session.home().path));
   });

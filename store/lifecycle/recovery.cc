@@ -32,11 +32,11 @@ IdRange rows_to_keep(Session& session, const Commit& commit) {
   const bool grows = !session.ring().capacity();
   // A copy may have taken a column before it grew, but no crash shortens or removes one.
   session.ring().check_files(is_copy ? Window() : window);
-  if (!is_copy) session.hiding().check_file();
+  if (!is_copy) session.check_feature_files();
   IdRange left = window.ids();
   session.for_each_part(
       [&](auto& part) { left.start = std::max(left.start, part.oldest_not_overwritten(window)); });
-  const Scanner scanner(session);
+  const Scanner scanner(session, Scanner::Pieces::check_own);
   const int64_t stop = after_newest(scanner, left, true);
   if (stop == left.start) return {window.head, window.head};
   if (grows && !is_copy) return {left.start, stop};
@@ -76,7 +76,7 @@ void rewrite(const os::File& file) {
 // Recovery:
 //  1. Take the window of the commit record. If that is clean, nothing has changed since.
 //  2. Count every whole record in the undo log as unfinished, so that reads see flushed bytes.
-//  3. Check the rows, and choose those to keep.
+//  3. Check the rows, and choose those to keep. Check their fills, and void those that are torn.
 std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& look) {
   const Home& home = session.home();
   Ring& ring = session.ring();
@@ -95,14 +95,16 @@ std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& 
 
   const IdRange kept = commit.schema_id == 0 ? window.ids() : rows_to_keep(session, commit);
   if (!ring.run_time_file().keep_only(kept)) return std::nullopt;
+  session.late_keys().find_torn_fills(ring.window());
   report.rows = kept.size();
   extend_ranges(report.dropped, {window.tail, kept.start});
   extend_ranges(report.dropped, {kept.stop, last_head});
   return report;
 }
 
-//  4. Write the undo log's bytes back, let each part repair its files, and sync. Until step 5, a
-//     crash only repeats all this.
+//  4. Write the undo log's bytes back, and erase the scratch keys. Take back each acknowledgement
+//     that may have outlived a fill, since the next stage would wait for that fill for good. Only
+//     then let each part repair its files, and sync. Until step 5, a crash only repeats all this.
 //  5. The ids of lost rows will be given out again, so the generation changes, and stamps of those
 //     ids must go. Step 3 has used such stamps, so commit the run first, still dirty. Then erase.
 //  6. Commit the run as clean.
@@ -110,6 +112,14 @@ void write_recovery(Session& session, Commit commit) {
   Ring& ring = session.ring();
   const Window window = ring.window();
   ring.write_old_bytes_back(commit);
+  ring.erase_scratch_columns();
+  ring.sync_scratch_columns();
+  // A copy may have taken the acknowledgements later than the fills that came before them.
+  const bool is_copy = commit.directory_id != ring.home().directory_id;
+  const LateKeys::Needs fills = session.late_keys().all_tables(window);
+  session.consumers().restart(window, [&](int64_t id) {
+    return is_copy ? !fills.are_met(id) : session.late_keys().has_torn_fill(id);
+  });
   session.for_each_part([&](auto& part) { part.repair(window); });
   ring.sync_columns();
   write_stock_meta(ring, window, ring.home().is_durable());

@@ -95,14 +95,13 @@ Marks Chunk::marks_of(IdRange some) const {
           .priorities = std::span(priorities).subspan(skipped, some.size())};
 }
 
-IdRange Chunk::append_to(Session& target, const WholeTable& table, IdRange some,
-                         const Marks& marks) const {
-  const IdRange added = target.append(rows_of(table, some), marks);
-  std::vector<int64_t> new_ids(std::ranges::lower_bound(hidden, some.start),
-                               std::ranges::lower_bound(hidden, some.stop));
-  for (int64_t& id : new_ids) id += added.start - some.start;
-  target.hiding().set(new_ids, true);
-  return added;
+bool Chunk::has_damage_among(std::span<const int64_t> some) const {
+  const auto is_wanted = [&](int64_t id) { return std::ranges::binary_search(some, id); };
+  return (!damage.empty() &&
+          std::ranges::any_of(some, [&](int64_t id) { return !is_whole[id - ids.start]; })) ||
+         std::ranges::any_of(late, [&](const LateChunk& table) {
+           return std::ranges::any_of(table.damaged, is_wanted);
+         });
 }
 
 Scanner::Scanner(Session& session, Pieces pieces)
@@ -126,7 +125,14 @@ Scanner::Scanner(Session& session, Pieces pieces)
 
 int64_t Scanner::end_of_chunk(IdRange ids) const {
   ids.stop = std::min(ids.stop, ids.start + chunk_rows_);
-  return ids.start + rows_within(table_, session_.window(), ids, kChunkBytes);
+  const Window window = session_.window();
+  for (int32_t number = 0; number < session_.late_keys().count(); ++number) {
+    const WholeTable& late = session_.late_keys().table(number).keys().whole();
+    ids.stop = ids.start + std::min({rows_within(late, window, ids, kChunkBytes),
+                                     kChunkBytes / (late.row_bytes + 1) + 1,
+                                     window.run_from(std::max(ids.start, window.base), format::kMaxRows)});
+  }
+  return ids.start + rows_within(table_, window, ids, kChunkBytes);
 }
 
 void Scanner::for_each_chunk(IdRange ids, const Reading* as_of, const Progress& progress,
@@ -140,6 +146,12 @@ void Scanner::for_each_chunk(IdRange ids, const Reading* as_of, const Progress& 
 }
 
 void Scanner::refuse_damage(const Chunk& chunk) const {
+  for (int32_t number = 0; number < std::ssize(chunk.late); ++number) {
+    if (chunk.late[number].damaged.empty()) continue;
+    fail<CorruptError>("the fill of {} is damaged in row {} of {}; `tdstore recover` saves the rest",
+                       session_.late_keys().table(number).names(), chunk.late[number].damaged[0],
+                       session_.home().name());
+  }
   if (chunk.damage.empty()) return;
   const Damage& first = chunk.damage.front();
   fail<CorruptError>("{} of {} is damaged in row {}; `tdstore recover` saves the whole rows",
@@ -197,8 +209,12 @@ bool Scanner::try_read(const Reading& reading, Chunk& chunk) const {
   os::step("scan: before copying");
   for (size_t i = 0; i < is_bad.size(); ++i) {
     const Selection::Leaf& leaf = files_.leaves[i];
-    copy_run(*leaf.column, window, copied, first, chunk.batch.columns[leaf.position].get(),
-             is_bad[i]);
+    std::byte* out = chunk.batch.columns[leaf.position].get();
+    if (reading.is_lost(leaf)) {
+      std::memset(out, 0, chunk.ids.size() * leaf.column->row_bytes());
+    } else {
+      copy_run(*leaf.column, window, copied, first, out, is_bad[i]);
+    }
   }
   const auto note_evictions = [&] {
     // With fewer rows than asked for, a writer's recovery has dropped the newest.
@@ -215,6 +231,7 @@ bool Scanner::try_read(const Reading& reading, Chunk& chunk) const {
   compare_checksums(chunk, is_bad);
   read_marks(reading, is_bad, chunk);
   if (table_.has_encoded) read_pieces(reading, ids, chunk, is_bad);
+  if (!read_fills(reading, chunk)) return false;
   note_evictions();
   sum_up(is_bad, chunk);
   return true;
@@ -225,6 +242,7 @@ void Scanner::compare_checksums(const Chunk& chunk, Flags& is_bad) const {
   const auto* stored = reinterpret_cast<const format::RowChecksum*>(chunk.batch.columns[0].get());
   std::vector<format::RowChecksum> computed(chunk.rows_checked);
   for (size_t leaf = 0; leaf < table_.checked.size(); ++leaf) {
+    if (table_.checked[leaf]->is_scratch()) continue;
     const int64_t width = table_.checked[leaf]->row_bytes();
     format::checksum_rows(chunk.batch.columns[files_.leaves[leaf].position].get() + live * width,
                           width, chunk.first_live, chunk.rows_checked, computed.data(), 1);
@@ -278,6 +296,26 @@ void Scanner::read_marks(const Reading& reading, const Flags& is_bad, Chunk& chu
   note(kSuccessors, session_.episodes().check(reading, live, links, [&](int64_t id) {
     return is_bad[marks + kLinks][id - chunk.ids.start];
   }));
+}
+
+// After a power loss torn fills are expected, and are simply absent.
+bool Scanner::read_fills(const Reading& reading, Chunk& chunk) const {
+  const IdRange live{chunk.first_live, chunk.ids.stop};
+  chunk.late.resize(pieces_ == Pieces::check_own ? 0 : session_.late_keys().count());
+  for (int32_t number = 0; number < std::ssize(chunk.late) && live.size() > 0; ++number) {
+    LateTable& table = session_.late_keys().table(number);
+    LateChunk& late = chunk.late[number];
+    late.ids = table.check(reading, live, late.damaged);
+    if (session_.ring().shows_own_recovery()) late.damaged.clear();
+    if (pieces_ != Pieces::copy || late.ids.empty()) continue;
+    // A file that is short still has the rows that were found sound.
+    const Window& window = reading.window();
+    const Window some{window.capacity, window.base, late.ids.front(), late.ids.back() + 1};
+    late.batch = allocate_batch(table.keys().whole(), std::ssize(late.ids));
+    if (!session_.copy(Reading(session_.ring(), some), table.keys().whole(), late.ids, late.batch))
+      return false;
+  }
+  return true;
 }
 
 // A recovery keeps only rows that are in every file, and a salvage all whose keys are whole.

@@ -12,15 +12,21 @@ struct Damage {
   IdRange ids;
 };
 
+// One late table's share of a chunk.
+struct LateChunk {
+  std::vector<int64_t> ids{};  // of the rows that have a sound fill, in order
+  Batch batch{};               // their late keys, if pieces are copied
+  std::vector<int64_t> damaged{};
+};
+
 struct Chunk {
   // Some of the rows, as an append to another store takes them. Both borrow from the chunk.
   Rows rows_of(const WholeTable& table, IdRange some) const;
   Marks marks_of(IdRange some) const;
-  // Appends some of the rows to a new store, and hides those that are hidden here.
-  IdRange append_to(Session& target, const WholeTable& table, IdRange some,
-                    const Marks& marks) const;
-  // The same for ids that ascend, and may have gaps.
+  // rows_of() for ids that ascend, and may have gaps.
   Rows rows_of(const WholeTable& table, std::span<const int64_t> some) const;
+
+  bool has_damage_among(std::span<const int64_t> some) const;
 
   IdRange ids;
   Batch batch;                         // the keys that are not encoded
@@ -28,6 +34,7 @@ struct Chunk {
   Bytes links{};                       // null for foreign data
   std::vector<float> priorities{};
   std::vector<int64_t> hidden{};  // the ids of the hidden rows, in order
+  std::vector<LateChunk> late{};  // by table. A row whose fill is damaged counts as whole
   // Rows below this were evicted before or during the copy. They are neither whole nor damaged.
   int64_t first_live = 0;
   int64_t rows_checked = 0;
@@ -40,7 +47,11 @@ struct Chunk {
 
 class Scanner {
  public:
-  enum class Pieces : uint8_t { check, copy };
+  enum class Pieces : uint8_t {
+    check_own,  // and pass over the late keys
+    check,
+    copy,
+  };
 
   // The rows that a short or missing file lacks count as damaged.
   explicit Scanner(Session& session, Pieces pieces = Pieces::check);
@@ -74,6 +85,7 @@ class Scanner {
   void read_pieces(const Reading& reading, std::span<const int64_t> ids, Chunk& chunk,
                    Flags& is_bad) const;
   void read_marks(const Reading& reading, const Flags& is_bad, Chunk& chunk) const;
+  bool read_fills(const Reading& reading, Chunk& chunk) const;
   void sum_up(const Flags& is_bad, Chunk& chunk) const;
 
   Session& session_;

@@ -4,6 +4,7 @@
 #include "store/lifecycle/builder.h"
 #include "store/ring/pin.h"
 #include "store/rows/attrs.h"
+#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {
@@ -28,6 +29,7 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
   // The slow syncs come before the pin, where they keep no writer waiting.
   if (source.table() != nullptr) fix_schema(target, *source.table()->schema());
   target.clear(source.window().tail);
+  Carrier carrier(target, source);
 
   std::optional<Pin> pin;
   Held writers = source.home().options.writable ? pin.emplace(source.ring()).take() : nullptr;
@@ -50,13 +52,14 @@ RowReport snapshot(Session& source, const Path& destination, const CopyOptions& 
       if (chunk.first_live == chunk.ids.stop) return;
       start_at(chunk.first_live);
       const IdRange live{chunk.first_live, chunk.ids.stop};
-      chunk.append_to(target, source.table()->whole(), live, chunk.marks_of(live));
+      carrier.append(chunk, live, chunk.marks_of(live));
     });
   }
   pin.reset();
   builder.set_attrs(attrs);
   start_at(ids.stop);
   target.copy_summary_from(source);
+  carrier.finish(true);
   RowReport report{.rows = target.window().size(), .dropped = {}};
   extend_ranges(report.dropped, {ids.start, target.window().tail});
   builder.publish();
@@ -75,8 +78,9 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
                                    // rows matter more
   }
   RowReport report;
+  if (source.table() != nullptr) fix_schema(target, *source.table()->schema());
+  Carrier carrier(target, source);
   if (source.table() != nullptr) {
-    fix_schema(target, *source.table()->schema());
     const Scanner scanner(source, Scanner::Pieces::copy);
     Renumbering renumbering(target.episodes(), source.episodes());
     scanner.for_each_chunk(
@@ -92,11 +96,12 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
               for (int64_t id = run.start; id < run.stop; ++id)
                 renumbering.add(id, marks.links[id - run.start]);
             }
-            report.rows += chunk.append_to(target, source.table()->whole(), run, marks).size();
+            report.rows += carrier.append(chunk, run, marks).size();
           }
         });
   }
   target.copy_summary_from(source);
+  carrier.finish(false);
   if (source.findings().recovery) {
     for (const IdRange& unflushed : source.findings().recovery->dropped)
       extend_ranges(report.dropped, unflushed);

@@ -17,7 +17,12 @@ void verify_rows(Session& session, const Progress& progress, VerifyReport& repor
   for (Problem& problem : scanner.file_problems(window))
     report.problems.push_back(std::move(problem));
   std::map<size_t, std::vector<IdRange>> damaged;
+  std::map<int32_t, std::vector<IdRange>> damaged_fills;
   size_t ranges = 0;
+  const auto note = [&](std::vector<IdRange>& known, IdRange ids) {
+    if (++ranges > kMostRanges && !known.empty()) known.back().stop = ids.start;
+    extend_ranges(known, ids);
+  };
   for (int64_t id = window.tail; id < window.head;) {
     Chunk chunk = scanner.read({id, std::min(id + scanner.chunk_rows(), window.head)});
     // After a power loss they are expected, until a writer's recovery repairs them.
@@ -26,23 +31,28 @@ void verify_rows(Session& session, const Progress& progress, VerifyReport& repor
                           chunk.damaged_marks.end());
     report.rows_checked += chunk.rows_checked;
     report.rows_unflushed += chunk.ids.stop - chunk.first_live - chunk.rows_checked;
-    for (const Damage& damage : chunk.damage) {
-      std::vector<IdRange>& known = damaged[damage.leaf];
-      if (++ranges > kMostRanges && !known.empty()) known.back().stop = damage.ids.start;
-      extend_ranges(known, damage.ids);
+    for (const Damage& damage : chunk.damage) note(damaged[damage.leaf], damage.ids);
+    for (int32_t number = 0; number < std::ssize(chunk.late); ++number) {
+      for (const int64_t row : chunk.late[number].damaged) note(damaged_fills[number], {row, row + 1});
     }
     id = chunk.ids.stop;
     if (progress) progress(id - window.tail, window.size());
   }
-  for (const auto& [leaf, known] : damaged) {
+  const auto add_problems = [&](const std::string& name, const std::optional<Key>& key,
+                                const std::vector<IdRange>& known) {
     for (const IdRange& ids : known) {
       const std::string rows = ids.size() == 1
                                    ? fmt::format("row {}", ids.start)
                                    : fmt::format("rows {} to {}", ids.start, ids.stop - 1);
-      report.problems.push_back(
-          {fmt::format("{} is damaged in {}", scanner.name_of_leaf(leaf), rows),
-           scanner.key_of_leaf(leaf), ids});
+      report.problems.push_back({fmt::format("{} is damaged in {}", name, rows), key, ids});
     }
+  };
+  for (const auto& [leaf, known] : damaged)
+    add_problems(scanner.name_of_leaf(leaf), scanner.key_of_leaf(leaf), known);
+  for (const auto& [number, known] : damaged_fills) {
+    const LateTable& table = session.late_keys().table(number);
+    const WholeTable& keys = table.keys().whole();
+    add_problems("the fill of " + table.names(), key_of(*keys.schema, keys.leaves[0].entry), known);
   }
 }
 
@@ -82,7 +92,7 @@ VerifyReport verify(Session& session, const Progress& progress) {
   check([&] { session.ring().check_pending_update(); });
   if (const uint64_t schema_id = session.ring().commit_file().read().schema_id; schema_id != 0) {
     check([&] { read_schema_file(session.home().folder, schema_id); });
-    check([&] { session.hiding().check_file(); });
+    check([&] { session.check_feature_files(); });
     check([&] { verify_rows(session, progress, report); });
     check([&] { verify_stock_meta(session, report); });
   }

@@ -1,6 +1,7 @@
 #include "store/os/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -149,6 +150,13 @@ void File::release_blocks() const {
 
 void File::drop_cached(int64_t offset, int64_t bytes) const {
   ::posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
+}
+
+bool File::try_lock_whole(bool is_exclusive) const {
+  const int how = (is_exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB;
+  if (call(Call::lock, path_, -1, [&] { return ::flock(descriptor_, how); }) == 0) return true;
+  if (errno != EWOULDBLOCK) fail_call("lock", path_);
+  return false;
 }
 
 void File::touch() const { ::futimens(descriptor_, nullptr); }

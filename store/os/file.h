@@ -63,6 +63,9 @@ class File {
   // Advice to drop the range's cached pages that are clean and mapped nowhere.
   void drop_cached(int64_t offset, int64_t bytes) const;
 
+  // A lock that a forked child shares, unlike those of a LockFile. It lasts until the last copy of
+  // this descriptor is closed. False if another open file's lock is in the way.
+  bool try_lock_whole(bool is_exclusive) const;
   // Sets the modification time to now, if it can. Writes through a mapping often leave it alone.
   void touch() const;
   // Lets the disk work on many files before sync() waits for each.

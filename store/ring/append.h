@@ -6,30 +6,40 @@
 namespace tdstore::core {
 
 // Append:
-//  1. Take the write mutex, and wait if a snapshot still needs a row that would be overwritten.
+//  1. Take the write mutex, and wait if a snapshot or an update still needs a row that would be
+//     overwritten. Start again after waiting at the gate, unless the gate admits the rows.
 //  2. Reserve disk space, and let each part do whatever else may fail.
 //  3. Advance `tail` past the rows that will be overwritten. A reader that copied one of them sees
 //     this when it checks afterwards.
 //  4. Copy the rows, and let each part write what it keeps beside them. Record or void a claim.
 //  5. Advance `head`. If the writer dies before this, the whole batch is absent.
 //  6. Let each part tidy up. Then unlock, and wake those who wait for rows.
-template <class... Parts>
-IdRange Ring::append(const WholeTable& table, const Rows& rows, Parts&... parts) {
+template <class Gate, class... Parts>
+IdRange Ring::append(const WholeTable& table, const Rows& rows, Gate& gate, Parts&... parts) {
   const int64_t count = rows.count;
   LiveState& shared = live();
   const int64_t room = capacity_ - count;
-  Held writers = begin_write(
-      [&shared, room](IdRange pinned) { return shared.head.get() - room > pinned.start; });
+  const Touches evicts = [&shared, room](IdRange pinned) {
+    return shared.head.get() - room > pinned.start;
+  };
+  Held writers = begin_write(evicts, count);
+  while (!gate.admits(count)) {
+    gate.wait(std::move(writers));
+    writers = begin_write(evicts, count);
+  }
   const Window before = shared.window(capacity_);
   const int64_t head = before.head + count;
   if (head > format::kMaxRows) fail<ArgumentError>("{} has used up its 2^55 row ids", home_.name());
+  const int64_t tail = std::max(before.tail, head - capacity_);
   NewRows added{table,
                 &rows,
                 before.head,
                 before.slot(before.head),
-                {capacity_, before.base, std::max(before.tail, head - capacity_), head}};
+                {capacity_, before.base, tail, head},
+ {before.tail, tail}};
 
   reserve(table, std::min(head - before.base, capacity_));
+  gate.reserve(added);
   (parts.reserve(added), ...);
 
   if (added.window.tail > before.tail) shared.tail.set_before_writing(added.window.tail);
@@ -40,6 +50,7 @@ IdRange Ring::append(const WholeTable& table, const Rows& rows, Parts&... parts)
       leaf.column->write_round(added.first_slot, *column++, count);
       os::step("append: after a column");
     }
+    gate.write(added);
     (parts.write(added), ...);
   } catch (...) {
     (parts.take_back(), ...);
@@ -56,6 +67,7 @@ IdRange Ring::append(const WholeTable& table, const Rows& rows, Parts&... parts)
 
   shared.head.set(head);
   os::step("append: before unlocking");
+  gate.tidy(added);
   (parts.tidy(added), ...);
   writers.reset();
   wake_waiters();

@@ -34,33 +34,29 @@ int64_t* ChangeLog::entries(bool to_write) {
   return reinterpret_cast<int64_t*>(mapping_.get());
 }
 
-void ChangeLog::record(Positions& positions, std::span<const int64_t> ids, const Window& window,
-                       const std::function<void(size_t first, size_t stop)>& change) {
-  int64_t* log = entries(true);
-  const int64_t mask = size_ - 1;
-  const int64_t tail = window.tail;
-  for (size_t first = 0; first < ids.size(); first += size_ / 2) {
-    const size_t stop = std::min<size_t>(first + size_ / 2, ids.size());
-    int64_t end = positions.begun.get();
-    for (size_t i = first; i < stop; ++i) {
-      if (ids[i] >= tail) __atomic_store_n(log + (end++ & mask), ids[i], __ATOMIC_RELAXED);
+void ChangeLog::begin(Positions& positions, std::span<const int64_t> ids, const Window& window) {
+  int64_t end = positions.begun.get();
+  if (std::ssize(ids) > size_ / 2) {
+    end += size_;
+  } else {
+    int64_t* log = entries(true);
+    const int64_t mask = size_ - 1;
+    const int64_t tail = window.tail;
+    for (const int64_t id : ids) {
+      if (id >= tail) __atomic_store_n(log + (end++ & mask), id, __ATOMIC_RELAXED);
     }
-    positions.begun.set_before_writing(end);
-    change(first, stop);
-    positions.done.set_before_writing(end);
   }
+  positions.begun.set_before_writing(end);
 }
 
-void ChangeLog::record_at_once(Positions& positions, std::span<const int64_t> ids,
-                               const Window& window, const std::function<void()>& change) {
-  if (std::ssize(ids) <= size_ / 2) {
-    record(positions, ids, window, [&](size_t /*first*/, size_t /*stop*/) { change(); });
-    return;
+void ChangeLog::record(Positions& positions, std::span<const int64_t> ids, const Window& window,
+                       const std::function<void(size_t first, size_t stop)>& change) {
+  for (size_t first = 0; first < ids.size(); first += size_ / 2) {
+    const size_t stop = std::min<size_t>(first + size_ / 2, ids.size());
+    begin(positions, ids.subspan(first, stop - first), window);
+    change(first, stop);
+    finish(positions);
   }
-  const int64_t end = positions.begun.get() + size_;
-  positions.begun.set_before_writing(end);
-  change();
-  positions.done.set_before_writing(end);
 }
 
 // A writer may be filling up to half the log past `begun`, so only the half before it is sound.

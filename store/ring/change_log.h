@@ -42,10 +42,12 @@ class ChangeLog {
   // for ids[first] up to ids[stop], several times if there are many.
   void record(Positions& positions, std::span<const int64_t> ids, const format::Window& window,
               const std::function<void(size_t first, size_t stop)>& change);
-  // The same for changes that must be made all at once. If there are too many to log, it makes the
-  // followers read every row again.
-  void record_at_once(Positions& positions, std::span<const int64_t> ids,
-                      const format::Window& window, const std::function<void()>& change);
+  // Steps 1 and 3 alone, for changes that must be made all at once. If there are too many to log,
+  // the followers read every row again.
+  void begin(Positions& positions, std::span<const int64_t> ids, const format::Window& window);
+  static void finish(Positions& positions) {
+    positions.done.set_before_writing(positions.begun.get());
+  }
 
   // A follower takes its next cursor before it notes the window, which then holds every id logged.
   static Cursor cursor(const Positions& positions) { return {&positions, positions.done.get()}; }

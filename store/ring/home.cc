@@ -57,6 +57,18 @@ void Home::fail_elsewhere(std::string_view where) const {
       name(), where);
 }
 
+void fail_closed(const Path& path) {
+  fail<ClosedError>("{} is closed; open it again", quote(path.native()));
+}
+
+void Home::check_not_leaving() const {
+  if (*options.leaving == Leaving::closing) fail_closed(path);
+  if (*options.leaving == Leaving::rebuilding) {
+    fail<BusyError>("another thread is rebuilding {} through this handle, so nothing was written; "
+                    "try again", name());
+  }
+}
+
 void Home::fail_read_only() const {
   fail<ReadOnlyError>("{} is open read-only; {}", name(),
                       is_foreign() ? "snapshot() copies it to a store that can be written"

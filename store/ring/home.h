@@ -12,6 +12,9 @@
 
 namespace tdstore::core {
 
+// What a handle is about to do, for which calls that could wait for good must first end.
+enum class Leaving : uint8_t { no, closing, rebuilding };
+
 struct AttachOptions {
   bool writable = false;
   // For verify and recover, which are read-only: open whatever can be opened, and check no rows.
@@ -23,6 +26,8 @@ struct AttachOptions {
   std::optional<Keys> end_keys{};
   std::optional<Key> episode_key{};
   std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
+  std::optional<Seconds> write_timeout{};
+  std::shared_ptr<std::atomic<Leaving>> leaving = std::make_shared<std::atomic<Leaving>>();
 };
 
 // A file under .tdstore/ is written under one of these names and then renamed. Each name belongs to
@@ -55,17 +60,21 @@ struct Home {
   // machine".
   [[noreturn]] void fail_elsewhere(std::string_view where) const;
   [[noreturn]] void fail_read_only() const;
+  // For a call that waits. Throws if another thread wants to close or rebuild the handle.
+  void check_not_leaving() const;
 
   Path path;
   AttachOptions options;
   os::Directory root{};
   os::Directory folder{};       // .tdstore/
-  format::Manifest manifest{};  // as it was at opening; the ring has the present features
+  format::Manifest manifest{};  // as it was at opening; the ring has the present one
   uint64_t directory_id = 0;
   bool is_on_network = false;
   bool is_checkpoint = false;  // TorchRL's
   os::Machine machine{};
 };
+
+[[noreturn]] void fail_closed(const Path& path);
 
 // `folder` is .tdstore/. Throws CorruptError, or UnsupportedError for a later release's store.
 format::Manifest read_manifest(const os::Directory& folder);

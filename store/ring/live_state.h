@@ -14,7 +14,7 @@
 namespace tdstore::core {
 
 // Each part has one block of words in the file. A part's struct names its block in `kBlock`.
-enum class Block : uint8_t { encoded, episodes, priorities, hiding };
+enum class Block : uint8_t { encoded, episodes, priorities, hiding, late_keys, consumers, rate };
 
 // Words that change together share a line of cache. Spare words and spare blocks are zero, and are
 // there for later features.
@@ -79,7 +79,15 @@ struct LiveState {
   Word claim_stop;  // or zero
   // Twice the manifest's revision, and odd while the manifest is being replaced.
   Word revision;
-  std::array<Word, 10> spare_beside_the_window;
+  std::array<Word, 2> spare_beside_the_window;
+
+  // One for each Signal. Sleepers spin on these, so they have a line of cache to themselves.
+  struct SignalWords {
+    Word count;
+    Word has_sleepers;
+  };
+  std::array<SignalWords, 2> signals;
+  std::array<Word, 4> spare_beside_the_signals;
 
   // Positions in the undo log, which only grow. The file starts at `undo_origin`. The records
   // from `undo_done` to `undo_end` belong to an update that has not finished.
@@ -88,7 +96,9 @@ struct LiveState {
   Word undo_end;
   ChangeLog::Positions row_log;  // of the ids whose keys or stamps have changed
   Word stamped_to;  // the position in the row log up to which there may be changes of stamps
-  std::array<Word, 26> spare_beside_the_undo_log;
+  Word undo_oldest_id;  // of the unfinished update's rows
+  Word undo_needed_to;  // the records after this position have only scratch keys
+  std::array<Word, 24> spare_beside_the_undo_log;
 
   std::array<BlockWords, 8> blocks;
 

@@ -14,9 +14,12 @@ bool has_unfinished_clear(const LiveState& live) {
   return live.tail.get() == head && live.base.get() != head;
 }
 
+bool is_ready_but_for_an_update(const LiveState& live) {
+  return live.dirty.get() != 0 && !has_unfinished_clear(live) && !live.has_pending_declaration();
+}
+
 bool is_ready_to_write(const LiveState& live) {
-  return !live.has_pending_update() && live.dirty.get() != 0 && !has_unfinished_clear(live) &&
-         !live.has_pending_declaration();
+  return !live.has_pending_update() && is_ready_but_for_an_update(live);
 }
 
 }  // namespace
@@ -64,8 +67,8 @@ std::pair<Held, Held> Ring::take_with_edits(os::RobustMutex& other, Seconds time
 // Only the flush mutex's owner can roll an update back, mark the store dirty, or finish a
 // declaration or a clear. This polls rather than waits for that mutex. Its owner may be at the
 // start of a long flush, or may be an edit that wants the write mutex, and either of those does the
-// first three jobs by itself.
-void Ring::make_ready(bool to_write) {
+// first three jobs by itself. An append that evicts none of an update's rows need not wait for it.
+void Ring::make_ready(bool to_write, int64_t appended) {
   LiveState& shared = live();
   const auto is_ready = [&] {
     return to_write ? is_ready_to_write(shared) : !shared.has_pending_update();
@@ -73,6 +76,9 @@ void Ring::make_ready(bool to_write) {
   if (is_ready()) return;
   for (const os::Deadline deadline(home_.options.lock_timeout); !is_ready();) {
     if (!shared.flush_mutex.try_lock()) {
+      if (appended > 0 && is_ready_but_for_an_update(shared) &&
+          shared.head.get() + appended - capacity_ <= shared.undo_oldest_id.get())
+        return;
       if (!deadline.pause()) fail_timeout(shared.flush_mutex, home_.options.lock_timeout);
       continue;
     }
@@ -97,12 +103,12 @@ void Ring::check_before_first_write() {
   has_checked_files_ = true;
 }
 
-Held Ring::begin_write(const Touches& touches) {
+Held Ring::begin_write(const Touches& touches, int64_t appended) {
   if (!has_checked_files_.load(std::memory_order_relaxed)) check_before_first_write();
   LiveState& shared = live();
   for (;;) {
     Held writers = take(shared.write_mutex);
-    if (!is_ready_to_write(shared)) make_ready(true);
+    if (!is_ready_to_write(shared)) make_ready(true, appended);
     follow_features(shared);
     if (!is_pinned(touches)) return writers;
     wait_for_pin(std::move(writers));
@@ -132,8 +138,8 @@ std::optional<FlushLock> FlushLock::try_within(Ring& ring, Seconds patience) {
 // Repairing what a dead owner left:
 //  1. Finish any declaration, and take in the features, which the other steps may depend on.
 //  2. If the commit record is ahead of the run-time file, make it durable and adopt it.
-//  3. If an update is unfinished, write its old bytes back. No append runs meanwhile, because an
-//     append that finds an unfinished update waits for this step.
+//  3. If an update is unfinished, write its old bytes back. An append that would evict one of its
+//     rows waits for this step.
 FlushLock::FlushLock(Ring& ring, Held held)
     : ring_(ring), held_(std::move(held)), commit_(ring.commit_file().read()) {
   if (ring.presence_) ring.presence_->check();

@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "store/ring/ring.h"
+#include "store/ring/word.h"
 
 namespace tdstore::core {
 
@@ -24,6 +25,7 @@ struct NewRows {
   int64_t first_id;
   int64_t first_slot;
   Window window;  // as it will be afterwards
+  IdRange evicted;
 };
 
 // A part's share of one append, which has four phases. The first is the constructor: it prepares
@@ -37,6 +39,21 @@ struct PartOfAppend {
   void tidy(const NewRows& /*added*/) {}
   // In place of tidy(), if a write has thrown: the part forgets the rows.
   void take_back() {}
+};
+
+// Says whether a part has changed its files since the last flush. It lies in the part's block.
+class ChangeCount {
+ public:
+  // Call it before and after a change, under the write mutex. A flush that begins in between may
+  // miss the change, so the next flush still finds one.
+  void count() { count_.set_before_writing(count_.get() + 1); }
+  int64_t now() const { return count_.get(); }
+  bool are_unflushed() const { return count_.get() != flushed_.get(); }
+  void mark_flushed(int64_t before_the_flush) { flushed_.set(before_the_flush); }
+
+ private:
+  Word count_;
+  Word flushed_;
 };
 
 struct Part {

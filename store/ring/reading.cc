@@ -1,6 +1,7 @@
 #include "store/ring/reading.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tdstore::core {
 
@@ -18,11 +19,16 @@ void Reading::refresh(int64_t rows) {
 }
 
 boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selection& selection,
-                                                                     Batch& out) const {
+                                                                     IdRange rows, Batch& out) const {
   boost::container::small_vector<GatherColumn, 16> columns;
   const int64_t extent = window_.extent();
   for (const Selection::Leaf& leaf : selection.leaves) {
     if (leaf.coding != nullptr) continue;
+    if (is_lost(leaf)) {
+      const int64_t width = leaf.column->row_bytes();
+      std::memset(out.columns[leaf.position].get() + rows.start * width, 0, rows.size() * width);
+      continue;
+    }
     columns.push_back(
         {leaf.column->data(extent), out.columns[leaf.position].get(), leaf.column->row_bytes()});
   }
@@ -32,7 +38,7 @@ boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selec
 void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Batch& out) const {
   boost::container::small_vector<int64_t, 512> slots(ids.size(), boost::container::default_init);
   std::ranges::transform(ids, slots.begin(), format::LiveSlots(window_));
-  const auto columns = columns_of(selection, out);
+  const auto columns = columns_of(selection, {0, std::ssize(ids)}, out);
   os::step("read: before copying");
   const bool was_cold =
       gather_paged(ring_.paging(), {columns.data(), columns.size()}, {slots.data(), slots.size()});
@@ -45,7 +51,7 @@ void Reading::copy(const Selection& selection, std::span<const int64_t> ids, Bat
 }
 
 void Reading::copy_row(const Selection& selection, int64_t id, int64_t index, Batch& out) const {
-  const auto columns = columns_of(selection, out);
+  const auto columns = columns_of(selection, {index, index + 1}, out);
   os::step("read: before copying a row");
   gather_row({columns.data(), columns.size()}, window_.slot(id), index);
 }
@@ -60,7 +66,7 @@ bool Reading::undo_updates(const Selection& selection, std::span<const int64_t> 
   if (origin > undo_position_) return false;
   std::vector<UndoLog::CopiedColumn> columns;
   for (const Selection::Leaf& leaf : selection.leaves) {
-    if (leaf.coding == nullptr)
+    if (leaf.coding == nullptr && leaf.late_table == kNotLate && !is_lost(leaf))
       columns.push_back({leaf.entry, leaf.column->row_bytes(), out.columns[leaf.position].get()});
   }
   os::step("read: before the undo log");

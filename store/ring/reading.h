@@ -59,6 +59,11 @@ class Reading {
   // is under way.
   void refresh(int64_t rows = 0);
 
+  // A scratch key reads as zeros after a power loss, even before a writer has erased its file.
+  bool is_lost(const Selection::Leaf& leaf) const {
+    return leaf.column->is_scratch() && ring_.shows_own_recovery();
+  }
+
   // Step 2, for the keys that are not encoded. Row i of `out` is for ids[i].
   void copy(const Selection& selection, std::span<const int64_t> ids, Batch& out) const;
   void copy_row(const Selection& selection, int64_t id, int64_t index, Batch& out) const;
@@ -81,7 +86,7 @@ class Reading {
   bool is_in_flux() const;
 
  private:
-  boost::container::small_vector<GatherColumn, 16> columns_of(const Selection& selection,
+  boost::container::small_vector<GatherColumn, 16> columns_of(const Selection& selection, IdRange rows,
                                                               Batch& out) const;
 
   Ring& ring_;

@@ -42,12 +42,14 @@ Table* Ring::load_table() {
                          if (slots >= window().extent()) notice_edit(file);
                        }};
     owned_table_ = std::make_unique<Table>(std::move(columns), home_.folder, schema_id);
+    owned_table_->follow_late_tables(manifest_->late_tables);
     table_.store(owned_table_.get(), std::memory_order_release);
   }
   return owned_table_.get();
 }
 
 Table& Ring::table_or_fail() {
+  follow_features(state());  // for the late keys
   Table* loaded = table();
   if (loaded == nullptr)
     fail<EmptyError>("{} has no rows and no schema yet; write a row, or open it with example=",
@@ -94,7 +96,9 @@ Presence& Ring::announce_presence() {
 
 void Ring::check_files(const Window& window) {
   if (table() == nullptr) return;
-  for (Column* column : table()->whole().columns) column->data(window.extent());
+  for (Column* column : table()->whole().columns) {
+    if (!column->is_scratch() || !shows_own_recovery()) column->data(window.extent());
+  }
 }
 
 void Ring::claim() {
@@ -110,6 +114,7 @@ void Ring::log_stamps(std::span<const int64_t> ids, const Window& window,
     shared.stamped_to.set_before_writing(shared.row_log.begun.get());
     change(first, stop);
   });
+  signal(Signal::rows);
 }
 
 IdRange Ring::claimed_ids() {
@@ -138,6 +143,8 @@ void Ring::empty_window(int64_t next_id, const std::function<void(const Window&)
 void Ring::clear(int64_t next_id, const std::function<void(const Window&)>& commit) {
   check_no_sync_failed();
   empty_window(next_id, commit);
+  signal(Signal::rows);
+  signal(Signal::room);
 }
 
 UndoLog::Range Ring::pending_records() {
@@ -162,9 +169,29 @@ void Ring::disregard_updates_since(const Commit& commit) {
   live().undo_end.set(undo_log_.end_of_whole_records(commit, {0, format::kMaxTensorBytes}));
 }
 
+void Ring::erase_scratch_columns() {
+  if (table() == nullptr) return;
+  for (Column* column : table()->whole().columns) {
+    if (!column->is_scratch() || column->row_bytes() == 0) continue;
+    const int64_t slots = std::max(column->slots_on_disk(), window().extent());
+    column->reserve(0, slots, false);
+    column->write(0, nullptr, slots);
+  }
+}
+
+// A reader that is still on the old records finds that the origin has moved, as after a flush.
+bool Ring::drop_scratch_records(FlushLock& /*lock*/) {
+  LiveState& shared = live();
+  if (shared.undo_needed_to.get() > shared.undo_origin.get() || !has(format::Feature::scratch))
+    return false;
+  ++shared.undo_records;
+  shared.undo_origin.set_before_writing(shared.undo_end.get());
+  return true;
+}
+
 void Ring::write_old_bytes_back(const Commit& commit) {
   if (const UndoLog::Range range = pending_records(); range.begin != range.end)
-    undo_log_.roll_back(table_or_fail().whole(), commit, range, window());
+    undo_log_.roll_back(table_or_fail().whole(), commit, range, window(), !shows_own_recovery());
 }
 
 void fail_unknown_id(const Window& window, int64_t id) {

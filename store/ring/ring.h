@@ -20,6 +20,12 @@ namespace tdstore::core {
 
 class Reading;
 
+// What a writable handle can sleep until.
+enum class Signal : uint8_t {
+  rows,  // a row may have become ready for a consumer or a sampler
+  room,  // an append may no longer have to wait
+};
+
 // The ring owns the window, the mutexes, the pin, the undo log, the row log and the columns. It
 // knows nothing of encoded keys, episodes or priorities: those are parts (part.h). Reads go through
 // a Reading.
@@ -65,6 +71,8 @@ class Ring {
     return format::Features{features_.load(std::memory_order_acquire)}.has(feature);
   }
 
+  std::shared_ptr<const format::Manifest> manifest();  // with all that has been declared
+
   // Null until the schema is fixed.
   Table* table() {
     Table* loaded = table_.load(std::memory_order_acquire);
@@ -87,7 +95,7 @@ class Ring {
 
   // Takes the write mutex, marks the store dirty, and waits until no snapshot needs the rows that
   // `touches` names.
-  Held begin_write(const Touches& touches = {});
+  Held begin_write(const Touches& touches = {}) { return begin_write(touches, 0); }
   Held lock_edits();
   // Store::lock(). The user may keep the result for as long as they like, even past close.
   std::shared_ptr<void> lock_for_user(Seconds timeout);
@@ -97,17 +105,27 @@ class Ring {
     if (slots > live().reserved_slots) reserve_more(table, slots);
   }
 
-  // Adds a feature to the manifest, unless it is there. `make_files` makes and syncs the feature's
-  // files under .tdstore/, in place of any that an earlier attempt left. No append runs meanwhile.
-  void declare(format::Feature feature, const std::function<void()>& make_files);
+  // Changes the manifest, and adds the feature to it. `amend` gets the next manifest, and returns
+  // false if there is nothing to declare. Otherwise it makes and syncs the new files, in place of any
+  // that an earlier attempt left. It runs under every mutex.
+  using Amend = std::function<bool(format::Manifest& next, FlushLock& lock)>;
+  void declare(format::Feature feature, const Amend& amend);
+  bool is_locked_by_this_thread() const;  // through lock_for_user()
+
+  // The caller of these two holds the write mutex. A sleeper notes the count, lets go of the mutex,
+  // and then sleeps until the count has moved on, or for at most `longest`.
+  void signal(Signal which);
+  int64_t signal_count(Signal which) { return words_of(which).count.get(); }
+  void sleep(Signal which, int64_t count, Seconds longest);
+
   // Tells subsets that the stamps of these rows change, as ChangeLog::record does. The caller got
   // the write mutex from begin_write().
   void log_stamps(std::span<const int64_t> ids, const Window& window,
                   const std::function<void(size_t first, size_t stop)>& change);
 
   // It is defined in append.h. The rows must fit in the ring, and there must be at least one.
-  template <class... Parts>
-  IdRange append(const WholeTable& table, const Rows& rows, Parts&... parts);
+  template <class Gate, class... Parts>
+  IdRange append(const WholeTable& table, const Rows& rows, Gate& gate, Parts&... parts);
   // Notes the ids of this handle's next append in the run-time file, for claimed_ids().
   void claim();
   IdRange claimed_ids();
@@ -116,6 +134,8 @@ class Ring {
   std::vector<bool> update(Edit& edit, const WholeTable& table, const Rows& rows,
                            const ChooseIds& choose);
   int64_t undo_log_bytes() { return live().undo_end.get() - live().undo_origin.get(); }
+  // Empties the undo log without a commit, if it has only scratch keys. Returns whether it did.
+  bool drop_scratch_records(FlushLock& lock);
   // Drops all rows, and makes the next id at least `next_id`. It calls `commit` to make the empty
   // window durable. The caller holds every mutex.
   void clear(int64_t next_id, const std::function<void(const Window&)>& commit);
@@ -127,7 +147,8 @@ class Ring {
   }
   // Checksums and syncs the rows that came after `commit`, and returns the window that is durable.
   Window make_rows_durable(const Commit& commit);
-  void sync_columns();
+  void sync_columns();          // all but the scratch keys'
+  void sync_scratch_columns();  // before a clean commit
   void touch_columns();  // for backup tools that compare times exactly
   // A failed sync may have dropped its pages, and the kernel reports that only once. So after one
   // failure these two throw IoError in every handle, until the files have been written again.
@@ -147,6 +168,8 @@ class Ring {
   void check_pending_update();
   // Counts every whole record of the undo log as unfinished, so that reads show the flushed bytes.
   void disregard_updates_since(const Commit& commit);
+  // Fills the scratch keys' files with zeros, as far as the live rows reach or further.
+  void erase_scratch_columns();
   // Writes the old bytes of the unfinished updates back to the live rows.
   void write_old_bytes_back(const Commit& commit);
   bool has_failed_sync() { return state().sync_failed.get() != 0; }
@@ -165,9 +188,11 @@ class Ring {
   LiveState& live() { return run_time_file_.live(); }
   void follow_features(const LiveState& now) {
     const int64_t revision = now.revision.get();
-    if (revision != revision_seen_.load(std::memory_order_acquire)) load_features(revision);
+    if (revision != revision_seen_.load(std::memory_order_acquire)) load_manifest(revision);
   }
-  void load_features(int64_t revision);
+  void load_manifest(int64_t revision);
+  LiveState::SignalWords& words_of(Signal which) { return live().signals[static_cast<size_t>(which)]; }
+  Held begin_write(const Touches& touches, int64_t appended);
   void finish_declaring();  // the caller holds the flush mutex
   Table* load_table();
   static int64_t time_of_next_look();
@@ -179,7 +204,7 @@ class Ring {
   [[noreturn]] void fail_timeout(const os::RobustMutex& mutex, Seconds timeout) const;
   void check_before_first_write();
   // The caller of each of these holds the write mutex.
-  void make_ready(bool to_write);
+  void make_ready(bool to_write, int64_t appended = 0);
   void empty_window(int64_t next_id, const std::function<void(const Window&)>& commit);
   void reserve_more(const WholeTable& table, int64_t slots);
   IdRange pinned_ids() { return {live().pin_next.load(), live().pin_end.load()}; }
@@ -211,7 +236,8 @@ class Ring {
   std::atomic<bool> has_warned_of_going_{false};
   Paging paging_;
   RunTimeFile run_time_file_;
-  std::mutex table_mutex_;
+  std::mutex table_mutex_;  // guards these two
+  std::shared_ptr<const format::Manifest> manifest_ = std::make_shared<format::Manifest>(home_.manifest);
   std::unique_ptr<Table> owned_table_;
   std::optional<Presence> presence_;  // last, so that its thread ends before the rest does
 };

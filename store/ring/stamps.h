@@ -5,46 +5,35 @@
 
 #include "format/stamp.h"
 #include "store/ring/ring.h"
+#include "store/ring/slot_file.h"
 
 namespace tdstore::core {
 
 // A stamp is set by one store, so no death leaves half of one. An append never clears a stamp,
 // since the old one names another row. The file exists once its part's feature is declared.
 //
-// Thread-safe. Whoever calls create(), reserve() or Rows::set() holds the write mutex.
+// Thread-safe. Whoever changes a stamp holds the write mutex.
 class Stamps {
  public:
   class Rows;
 
   // The file is under .tdstore/.
-  Stamps(Ring& ring, const char* file_name);
+  Stamps(Ring& ring, std::string file_name);
 
   // Makes the file durably, with a slot for each live row, in place of any that is there.
-  void create();
-  // Gives the first `slots` their disk blocks. Every append calls this before `tail` moves.
-  void reserve(int64_t slots) {
-    if (slots > reserved_) reserve_more(slots);
-  }
-  // Throws CorruptError unless the file has a slot for each live row.
-  void check_file() { column_.data(ring_.window().extent()); }
-  void with_file(const std::function<void(const os::File&)>& use) { column_.with_file(use); }
+  static void create(Ring& ring, const std::string& file_name) { SlotFile::create(ring, file_name, sizeof(uint64_t)); }
+  SlotFile& file() { return file_; }
 
   // The calls of a recovery, which ring/part.h describes.
   int64_t oldest_not_overwritten(const Window& window);
-  void repair(const Window& window);
   bool has_lost_rows(const Window& window);
   void erase_lost_rows(const Window& window);
 
  private:
-  void reserve_more(int64_t slots);
-  void allocate(int64_t slots);
   std::span<uint64_t> words(int64_t most);
 
   Ring& ring_;
-  const char* const file_name_;
-  const ColumnHome column_home_;
-  Column column_;
-  int64_t reserved_ = 0;  // the slots that this handle knows to have blocks
+  SlotFile file_;
 };
 
 // The stamps of a window's rows. What it reads of a row is right if that row is whole afterwards.
@@ -61,6 +50,12 @@ class Stamps::Rows {
     const std::optional<format::Stamp> stamp = format::parse_stamp(found);
     return stamp ? std::optional(stamp->id == id && stamp->flag) : std::nullopt;
   }
+  // Whether the row has a stamp of its own, with just this flag.
+  bool has(int64_t id, bool flag) const { return word(id) == format::stamp_word({id, flag}); }
+  void erase(int64_t id) const {
+    __atomic_store_n(&words_[slot_(id)], format::kNoStamp, __ATOMIC_RELAXED);
+  }
+
   // The slot must be reserved. Whoever reads the flag also sees what was written before it.
   void set(int64_t id, bool flag) const {
     __atomic_store_n(&words_[slot_(id)], format::stamp_word({id, flag}), __ATOMIC_RELEASE);

@@ -8,9 +8,11 @@
 namespace tdstore::core {
 namespace {
 
-void for_each_file(Table* table, const std::function<void(const os::File&)>& use) {
+void for_each_file(Table* table, const std::function<void(const os::File&)>& use, bool are_scratch = false) {
   if (table == nullptr) return;
-  for (Column* column : table->whole().columns) column->with_file(use);
+  for (Column* column : table->whole().columns) {
+    if (column->is_scratch() == are_scratch) column->with_file(use);
+  }
 }
 
 }  // namespace
@@ -29,8 +31,8 @@ void Ring::write_checksums(const WholeTable& table, const Reading& reading, int6
     for (size_t leaf = 0; leaf < table.checked.size(); ++leaf) {
       Column& column = *table.checked[leaf];
       const os::RacyReads racy;
-      format::checksum_rows(column.data(slot + count) + slot * column.row_bytes(),
-                            column.row_bytes(), id, count, checksums + leaf, table.checked.size());
+      const int64_t width = column.is_scratch() ? 0 : column.row_bytes();
+      format::checksum_rows(column.data(slot + count) + slot * width, width, id, count, checksums + leaf, table.checked.size());
     }
     table.checksums->write(slot, chunk.get(), count);
     os::step("flush: after some checksums");
@@ -69,6 +71,14 @@ void Ring::sync_columns() {
   });
 }
 
+void Ring::sync_scratch_columns() {
+  const auto sync_and_touch = [&](const os::File& file) {
+    sync(file);
+    file.touch();
+  };
+  for_each_file(table(), sync_and_touch, true);
+}
+
 void Ring::touch_columns() { for_each_file(table(), &os::File::touch); }
 
 void Ring::check_no_sync_failed() {
@@ -93,7 +103,7 @@ template void Ring::sync(const os::File&);
 template void Ring::sync(const os::Directory&);
 
 void Ring::mend_failed_sync(const std::function<void(const os::File&)>& rewrite) {
-  for_each_file(table(), rewrite);
+  for (const bool are_scratch : {false, true}) for_each_file(table(), rewrite, are_scratch);
   rewrite(undo_log_.file());
   live().sync_failed.set(0);
 }

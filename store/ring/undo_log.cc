@@ -105,9 +105,12 @@ int64_t UndoLog::end_of_whole_records(const Commit& commit, Range range) const {
 }
 
 void UndoLog::roll_back(const WholeTable& table, const Commit& commit, const Range range,
-                        const Window& window) const {
+                        const Window& window, bool with_scratch) const {
+  const auto is_wanted = [&](const Column* column) { return with_scratch || !column->is_scratch(); };
   // A short file must be found before any other file is changed.
-  for (Column* column : table.columns) column->data(window.extent());
+  for (Column* column : table.columns) {
+    if (is_wanted(column)) column->data(window.extent());
+  }
   Range found = range;
   const std::vector<Record> records = read_indexes(file_, found);
   if (found.end != range.end) fail_damaged();
@@ -119,7 +122,7 @@ void UndoLog::roll_back(const WholeTable& table, const Commit& commit, const Ran
       Column* column = column_of(table, saved.entry);
       if (column == nullptr || column->row_bytes() != saved.row_bytes) fail_damaged();
       for (const int64_t id : record.index.ids) {
-        if (id >= window.tail && id < window.head) column->write(window.slot(id), row, 1);
+        if (id >= window.tail && id < window.head && is_wanted(column)) column->write(window.slot(id), row, 1);
         row += saved.row_bytes;
       }
       os::step("roll back: after a column");

@@ -34,9 +34,10 @@ class UndoLog {
   // Lays the old bytes over the copies. Returns false if the range does not hold records.
   bool lay_over(Range range, std::span<const int64_t> ids,
                 std::span<const CopiedColumn> columns) const;
-  // Writes the old bytes of the rows in `window` back to their columns, newest record first.
+  // Writes the old bytes of the rows in `window` back to their columns, newest record first. A
+  // recovery, which erases the scratch keys, does without them.
   void roll_back(const WholeTable& table, const Commit& commit, Range range,
-                 const Window& window) const;
+                 const Window& window, bool with_scratch) const;
   // Where the records that follow `commit`, and whose checksums hold, come to an end.
   int64_t end_of_whole_records(const Commit& commit, Range range) const;
 

@@ -21,21 +21,22 @@ void overwrite(const WholeTable& table, const Window& window, const Rows& rows,
   // Each key has a checksum of its own, so a half-updated row would verify if the undo log were
   // lost. Spoiling the one that is written last prevents that.
   size_t end = table.leaves.size();
-  while (end > 0 && !is_written(end - 1)) --end;
+  while (end > 0 && (!is_written(end - 1) || table.leaves[end - 1].column->is_scratch())) --end;
   for (int64_t i = 0; i < rows.count && end > 0; ++i) {
     if (ids[i] >= window.tail && ids[i] < flushed_head)
       ++checksums[window.slot(ids[i]) * table.checked.size() + end - 1];
   }
   std::atomic_thread_fence(std::memory_order_release);
-  for (size_t leaf = 0; leaf < end; ++leaf) {
+  for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
     if (!is_written(leaf)) continue;
+    const int64_t checked_below = table.leaves[leaf].column->is_scratch() ? 0 : flushed_head;
     const int64_t width = table.leaves[leaf].column->row_bytes();
     std::byte* column = table.leaves[leaf].column->data(window.extent());
     for (int64_t i = 0; i < rows.count; ++i) {
       if (ids[i] < window.tail) continue;
       const int64_t slot = window.slot(ids[i]);
       std::memcpy(column + slot * width, rows.columns[leaf] + i * width, width);
-      if (ids[i] < flushed_head)
+      if (ids[i] < checked_below)
         format::checksum_rows(column + slot * width, width, ids[i], 1,
                               checksums + slot * table.checked.size() + leaf, 0);
     }
@@ -74,10 +75,13 @@ int64_t Ring::save_old_bytes(const Commit& commit, const WholeTable& table, cons
     index.columns.push_back({entry, column->row_bytes()});
     copies.push_back({column->data(window.extent()), nullptr, column->row_bytes()});
   };
+  bool must_last = false;
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    if (rows.columns[leaf] != nullptr) save(table.leaves[leaf].entry, table.leaves[leaf].column);
+    if (rows.columns[leaf] == nullptr) continue;
+    save(table.leaves[leaf].entry, table.leaves[leaf].column);
+    must_last |= !table.leaves[leaf].column->is_scratch();
   }
-  if (index.ids.front() < commit.window.head) save(0, table.checksums);
+  if (must_last && index.ids.front() < commit.window.head) save(0, table.checksums);
   const Bytes record = allocate_bytes(index.record_bytes());
   std::byte* out = record.get() + index.index_bytes();
   for (GatherColumn& copy : copies)
@@ -94,16 +98,18 @@ int64_t Ring::save_old_bytes(const Commit& commit, const WholeTable& table, cons
   if (torn > 0) drop_oldest(index, torn, record.get());
   ++live().undo_records;
   const int64_t bytes = index.record_bytes();
+  if (must_last) live().undo_needed_to.set(live().undo_end.get() + bytes);
   undo_log_.write(undo_log_bytes(), {record.get(), static_cast<size_t>(bytes)}, index, commit);
-  if (index.ids.front() < commit.window.head) sync(undo_log_.file());
+  if (must_last && index.ids.front() < commit.window.head) sync(undo_log_.file());
   return bytes;
 }
 
-// Update, under the edit and flush mutexes. Appends wait only for steps 1 and 4 to 6.
+// Update, under the edit and flush mutexes. Appends wait only for steps 1 and 4, and for steps 5 and
+// 6 if the update is small or they would evict one of its rows.
 //  1. Take the write mutex, choose the ids, reserve disk space, and let go of it again.
 //  2. Copy the rows' old bytes, as a reader would. If any row is flushed, copy the checksums too.
 //  3. Write them to the undo log. If any row is flushed, sync the log, because a power loss
-//     must not cost a flushed row.
+//     must not cost a flushed row. Scratch keys alone need neither checksums nor the sync.
 //  4. Take the write mutex. If a flush or another update got in first, start again. Otherwise put
 //     the ids in the row log, and advance `undo_end`. From then on a reader lays the old bytes over
 //     whatever it copied.
@@ -132,19 +138,26 @@ std::vector<bool> Ring::update(Edit& edit, const WholeTable& table, const Rows& 
     const auto saved_at = place_in_log();
     os::step("update: before the record shows");
 
-    const Held writers = edit.lock_writers(touches_any_of(ids));
+    Held writers = edit.lock_writers(touches_any_of(ids));
     if (place_in_log() != saved_at) continue;
     const Window now = window();
-    for (size_t i = 0; i < ids.size(); ++i) is_live[i] = ids[i] >= now.tail;
+    int64_t oldest = now.head;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      is_live[i] = ids[i] >= now.tail;
+      if (is_live[i]) oldest = std::min(oldest, ids[i]);
+    }
     check_files(now);  // appends may have outgrown this handle's mappings
-    const auto change = [&] {
-      os::step("update: after the row log");
-      shared.undo_end.set_before_writing(shared.undo_end.get() + bytes);
-      overwrite(table, now, rows, ids, edit.flush_lock().commit().window.head);
-      shared.undo_done.set(shared.undo_end.get());
-      os::step("update: before the row log is done");
-    };
-    row_log_.record_at_once(shared.row_log, ids, now, std::cref(change));
+    row_log_.begin(shared.row_log, ids, now);
+    os::step("update: after the row log");
+    shared.undo_oldest_id.set(oldest);
+    shared.undo_end.set_before_writing(shared.undo_end.get() + bytes);
+    if (bytes >= os::kLongWorkBytes) writers.reset();
+    overwrite(table, now, rows, ids, edit.flush_lock().commit().window.head);
+    shared.undo_done.set(shared.undo_end.get());
+    os::step("update: before the row log is done");
+    // If the mutex is busy, followers look at these rows again until the next change is done.
+    if (!writers) writers = try_lock_writers();
+    if (writers) ChangeLog::finish(shared.row_log);
     os::step("update: before unlocking");
     return is_live;
   }

@@ -1,4 +1,4 @@
-// Waiting for rows, on a futex at `head`.
+// Waiting on futexes: for rows at `head`, and for the signals.
 
 #include "store/ring/ring.h"
 
@@ -19,6 +19,30 @@ void Ring::wake_waiters() {
   last_wake_ns_.store(now_ns, std::memory_order_relaxed);
   os::wake_all(&live().head);
   warn_if_gone(now);
+}
+
+// A sleeper sets the flag and then reads the count, and this does the reverse, so one of the two sees
+// the other. If this thread dies before the wake, each sleeper wakes at the end of its slice.
+void Ring::signal(Signal which) {
+  LiveState::SignalWords& words = words_of(which);
+  words.count.set_before_writing(words.count.get() + 1);
+  if (words.has_sleepers.get_in_order() == 0) return;
+  words.has_sleepers.set(0);
+  os::wake_all(&words.count);
+}
+
+void Ring::sleep(Signal which, int64_t count, Seconds longest) {
+  // Between two busy processes the next signal comes sooner than a sleeper could be woken.
+  constexpr Seconds kSpin{30e-6};
+  os::before_long_work();
+  LiveState::SignalWords& words = words_of(which);
+  const os::Deadline spin(std::min(kSpin, longest));
+  while (!spin.passed()) {
+    if (words.count.get() != count) return;
+  }
+  warn_if_gone(spin.start());
+  words.has_sleepers.set_before_writing(1);
+  os::wait_for_change(&words.count, Word::futex_value(count), longest);
 }
 
 bool Ring::wait_for_rows(const WaitOptions& wanted, Seconds longest) {

@@ -24,6 +24,9 @@ class Word {
     std::atomic_thread_fence(std::memory_order_acquire);
     return get();
   }
+  // No set_before_writing() of this thread's can be overtaken by this.
+  int64_t get_in_order() const { return static_cast<int64_t>(bits_.load() >> 8); }
+
   bool is_sound() const {
     const uint64_t bits = bits_.load(std::memory_order_relaxed);
     return bits == encode(static_cast<int64_t>(bits >> 8));

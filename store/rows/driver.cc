@@ -20,8 +20,19 @@ void allocate_columns(const Selection& selection, Batch& batch, const Allocator&
   }
 }
 
+std::span<const int64_t> oldest_rows(const Plan& plan) {
+  return plan.oldest.empty() && !plan.lines.empty() ? plan.lines[0].ids : plan.oldest;
+}
+
+bool are_all_from(int64_t first, std::span<const int64_t> ids) {
+  // The sign bits of the differences gather without a branch.
+  int64_t signs = 0;
+  for (const int64_t id : ids) signs |= id - first;
+  return signs >= 0;
+}
+
 // Returns false if the read must start again.
-bool copy_lines(Session& session, const Reading& reading, Plan& plan, const Allocator& allocator) {
+bool copy_lines(Session& session, const Reading& reading, Plan& plan, const Allocator& allocator) try {
   const int64_t items = plan.batch.rows;
   DecodedPieces decoded;
   for (const Plan::Line& line : plan.lines) {
@@ -32,17 +43,10 @@ bool copy_lines(Session& session, const Reading& reading, Plan& plan, const Allo
   }
   plan.batch.rows = items;
   return true;
-}
-
-std::span<const int64_t> oldest_rows(const Plan& plan) {
-  return plan.oldest.empty() && !plan.lines.empty() ? plan.lines[0].ids : plan.oldest;
-}
-
-bool are_all_from(int64_t first, std::span<const int64_t> ids) {
-  // The sign bits of the differences gather without a branch.
-  int64_t signs = 0;
-  for (const int64_t id : ids) signs |= id - first;
-  return signs >= 0;
+} catch (const NotFilledError&) {
+  // An item that a writer has overtaken may have any rows in the plan.
+  if (are_all_from(reading.oldest_whole(), oldest_rows(plan))) throw;
+  return false;
 }
 
 }  // namespace

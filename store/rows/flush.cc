@@ -45,6 +45,7 @@ void Session::flush_and_mark_clean(FlushLock& lock) {
   commit(lock, [&](Commit& next) {
     if (has_changes(next)) make_durable(next);
     ring_.check_no_sync_failed();
+    ring_.sync_scratch_columns();
     ring_.touch_columns();
     write_stock_meta(ring_, next.window, home().is_durable());
     next.dirty = 0;

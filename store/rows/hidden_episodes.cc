@@ -5,9 +5,31 @@
 
 namespace tdstore::core {
 
+namespace {
+
+// A name of consumers that has passed a hidden row goes back for it. The mutexes stay held, so that
+// no member passes the row again before it shows.
+int64_t set_rows_hidden(Session& session, std::span<const int64_t> ids, bool is_hidden) {
+  if (is_hidden || !session.consumers().is_declared() || !session.hiding().is_declared())
+    return session.hiding().set(ids, is_hidden);
+  Edit edit(session.ring());
+  const Held writers = edit.lock_writers(touches_any_of(ids));
+  const Window window = session.window();
+  const Hiding::Reader hidden(session.hiding(), window);
+  int64_t oldest = window.head;
+  for (const int64_t id : ids) {
+    if (id >= window.tail && id < oldest && hidden.is_hidden(id)) oldest = id;
+  }
+  const std::shared_ptr<const Consumers::Names> names = session.consumers().names();
+  for (const std::shared_ptr<Ledger>& ledger : names->ledgers) ledger->rewind(oldest);
+  return session.hiding().set(ids, is_hidden);
+}
+
+}  // namespace
+
 int64_t set_hidden(Session& session, const HideOptions& chosen, bool is_hidden) {
   session.home().check_writable();
-  if (chosen.episodes.empty()) return session.hiding().set(chosen.ids, is_hidden);
+  if (chosen.episodes.empty()) return set_rows_hidden(session, chosen.ids, is_hidden);
   os::before_long_work();
   std::vector<int64_t> episodes = chosen.episodes;
   std::ranges::sort(episodes);
@@ -21,7 +43,7 @@ int64_t set_hidden(Session& session, const HideOptions& chosen, bool is_hidden) 
     }
     os::check_interrupt();
   }
-  return session.hiding().set(ids, is_hidden);
+  return set_rows_hidden(session, ids, is_hidden);
 }
 
 std::vector<Episode> count_hidden_rows(Session& session, std::vector<Episode> episodes) {

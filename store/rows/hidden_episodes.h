@@ -1,4 +1,4 @@
-// Where hiding and episodes meet.
+// Where hiding meets episodes and consumers.
 #pragma once
 
 #include "store/rows/session.h"

@@ -34,7 +34,7 @@ std::optional<Batch> copy_oldest_first(Session& session, Reading& reading, const
   std::map<int64_t, Batch> decoded;
   for (const int64_t i : order) {
     ids[i] = id_at(reading.window(), positions[i]);
-    if (keys.has_encoded) {
+    if (keys.has_encoded || !keys.late_tables.empty()) {
       Batch& row = decoded.emplace(i, allocate_batch(keys, 1)).first->second;
       if (!session.copy(reading, keys, {&ids[i], 1}, row)) return std::nullopt;
     } else {

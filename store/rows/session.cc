@@ -7,6 +7,7 @@
 #include "store/ring/append.h"
 #include "store/rows/stock_meta.h"
 #include "store/schema/view_registry.h"
+#include "store/rows/gate.h"
 
 namespace tdstore::core {
 namespace {
@@ -76,11 +77,13 @@ IdRange Session::append(const Rows& given, const Marks& marks) {
   Episodes::Append episodes(episodes_, marks.placement, marks.links, marks.renumbering);
   Priorities::Append priorities(priorities_, marks.priorities);
   Hiding::Append hiding(hiding_);
-  return ring_.append(table, rows, hiding, encoded, episodes, priorities);
+  LateKeys::Append late_keys(late_keys_);
+  AppendGate gate(*this, marks.timeout);
+  return ring_.append(table, rows, gate, hiding, late_keys, encoded, episodes, priorities);
 }
 
 std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choose) {
-  // Past this size, an update first empties the undo log by flushing.
+  // Past this size, an update first empties the undo log, which may take a flush.
   constexpr int64_t kLongestUndoLogBytes = int64_t{64} << 20;
   const WholeTable& table = table_or_fail().whole();
   for (size_t leaf = 0; table.has_encoded && leaf < table.leaves.size(); ++leaf) {
@@ -91,7 +94,7 @@ std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choos
   const std::unique_ptr<Rows> copy = copy_if_viewed(rows, table);
   if (ring_.undo_log_bytes() > kLongestUndoLogBytes) {
     FlushLock lock(ring_);
-    flush(lock);
+    if (!ring_.drop_scratch_records(lock)) flush(lock);
   }
   Edit edit(ring_);
   return ring_.update(edit, table, copy ? *copy : rows, choose);
@@ -106,11 +109,33 @@ void Session::clear(int64_t next_id) {
     commit(edit.flush_lock(), [&](Commit& next) { next.window = empty; });
   });
   encoded_.free_segments();
+  late_keys_.free_segments();
   writers.reset();
   try {
     write_stock_meta(ring_, edit.flush_lock().commit().window, false);
   } catch (const NoSpaceError&) {  // NOLINT(bugprone-empty-catch): the next flush writes them
   }
+}
+
+// The rows are made durable first, so that no power loss leaves a finished store without them.
+void Session::set_finished(bool is_finished) {
+  home().check_writable();
+  if (ring_.manifest()->is_finished == is_finished) return;
+  ring_.declare(format::Feature::consumers, [&](format::Manifest& next, FlushLock& lock) {
+    if (std::exchange(next.is_finished, is_finished) == is_finished) return false;
+    if (is_finished) {
+      episodes_.end_all();
+      flush(lock);
+    }
+    return true;
+  });
+}
+
+void Session::check_feature_files() {
+  hiding_.check_file();
+  late_keys_.check_files();
+  consumers_.check_files();
+  rate_.check_file();
 }
 
 void Session::copy_summary_from(Session& source) {
@@ -121,7 +146,11 @@ void Session::copy_summary_from(Session& source) {
 
 bool Session::copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
                    Batch& out, DecodedPieces* decoded) {
+  // The stamps come first, since only a filled row's bytes stand still.
+  if (!selection.late_tables.empty()) late_keys_.require_filled(reading, selection, ids);
   reading.copy(selection, ids, out);
+  for (const int32_t number : selection.late_tables)
+    late_keys_.table(number).copy_encoded(reading, selection, ids, out);
   if (selection.has_encoded) encoded_.copy(reading, selection, ids, out, decoded);
   return reading.undo_updates(selection, ids, out);
 }

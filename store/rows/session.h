@@ -6,16 +6,20 @@
 #include "store/hiding/hiding.h"
 #include "store/os/background.h"
 #include "store/priorities/priorities.h"
+#include "store/consumers/consumers.h"
+#include "store/late/late_keys.h"
+#include "store/rate/rate.h"
 
 namespace tdstore::core {
 
-// What an append records beside the keys.
+// What an append records beside the keys, and how long it may wait.
 struct Marks {
   Placement placement{};
   const Link* links = nullptr;         // of rows that are copied from another store
   Renumbering* renumbering = nullptr;  // takes their place if the rows get new ids
   // None for the largest priority so far, one for all rows, or one for each.
   std::span<const float> priorities{};
+  std::optional<Seconds> timeout{};  // for room, in place of the handle's
 };
 
 // What opening a store found wrong with it.
@@ -42,6 +46,9 @@ class Session {
   Episodes& episodes() { return episodes_; }
   Priorities& priorities() { return priorities_; }
   Hiding& hiding() { return hiding_; }
+  LateKeys& late_keys() { return late_keys_; }
+  Consumers& consumers() { return consumers_; }
+  Rate& rate() { return rate_; }
   // Makes one of the calls in ring/part.h on every part.
   template <class Call>
   void for_each_part(const Call& call) {
@@ -49,6 +56,9 @@ class Session {
     call(episodes_);
     call(priorities_);
     call(hiding_);
+    call(late_keys_);
+    call(consumers_);
+    call(rate_);
   }
 
   Window window() { return ring_.window(); }
@@ -62,10 +72,15 @@ class Session {
   std::vector<bool> update(const Rows& rows, const Ring::ChooseIds& choose);
   // Drops all rows, durably. The next row gets at least the id `next_id`.
   void clear(int64_t next_id = 0);
+  // Store::finish, or Store::resume without `is_finished`.
+  void set_finished(bool is_finished);
+  // Throws CorruptError if a file of one of the declared features is missing or short.
+  void check_feature_files();
   // Gives a new store what the rows of `source` do not bring with them.
   void copy_summary_from(Session& source);
 
   // Steps 2 and 3 of a Reading, for all kinds of keys. Returns false if the read must start again.
+  // Throws NotFilledError.
   bool copy(const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
             Batch& out, DecodedPieces* decoded = nullptr);
 
@@ -97,6 +112,9 @@ class Session {
   Episodes episodes_{ring_};
   Priorities priorities_{ring_};
   Hiding hiding_{ring_};
+  LateKeys late_keys_{ring_};
+  Consumers consumers_{ring_, hiding_};
+  Rate rate_{ring_};
 
   Findings findings_;
   const uint64_t serial_ = new_serial();

@@ -29,8 +29,8 @@ void visit_all(const Schema* schema, const Window& window, const Visit& visit) {
                {}, visit);
 }
 
-const Schema* schema_or_null(Ring& ring) {
-  return ring.table() == nullptr ? nullptr : ring.table()->schema().get();
+std::shared_ptr<const Schema> schema_or_null(Ring& ring) {
+  return ring.table() == nullptr ? nullptr : ring.table_or_fail().with_late_keys()->schema;
 }
 
 bool says(const os::File& file, const std::string& expected) {
@@ -46,7 +46,7 @@ bool says(const os::File& file, const std::string& expected) {
 }  // namespace
 
 void write_stock_meta(Ring& ring, const Window& window, bool sync) {
-  write_stock_meta(ring.home().root, ring.home().folder, schema_or_null(ring), window, sync);
+  write_stock_meta(ring.home().root, ring.home().folder, schema_or_null(ring).get(), window, sync);
 }
 
 void write_stock_meta(const os::Directory& root, const os::Directory& scratch, const Schema* schema,
@@ -65,7 +65,7 @@ void write_stock_meta(const os::Directory& root, const os::Directory& scratch, c
 
 std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window) {
   std::vector<std::string> wrong;
-  visit_all(schema_or_null(ring), window, [&](const std::string& folder, const std::string& text) {
+  visit_all(schema_or_null(ring).get(), window, [&](const std::string& folder, const std::string& text) {
     const std::string name = format::join(folder, format::kMetaFile);
     if (!says(ring.home().root.find_file(name), text))
       wrong.push_back(ring.home().root.path_of(name));

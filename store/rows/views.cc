@@ -2,6 +2,7 @@
 
 #include "store/rows/driver.h"
 #include "store/rows/positions.h"
+#include <cstring>
 
 namespace tdstore::core {
 namespace {
@@ -18,17 +19,24 @@ Batch view_slots(Session& session, const Reading& reading, int64_t first_slot, i
   }
   const auto map_columns = [&] {
     Batch batch{selection->schema, count, std::vector<Bytes>(selection->schema->size())};
-    for (const Selection::Leaf& leaf : selection->leaves)
-      batch.columns[leaf.position] = leaf.column->view(first_slot, count);
+    for (const Selection::Leaf& leaf : selection->leaves) {
+      if (reading.is_lost(leaf)) {
+        const int64_t bytes = count * leaf.column->row_bytes();
+        std::memset((batch.columns[leaf.position] = allocate_bytes(bytes)).get(), 0, bytes);
+      } else {
+        batch.columns[leaf.position] = leaf.column->view(first_slot, count);
+      }
+    }
     return batch;
   };
-  if (!reading.sees_unfinished_update()) return map_columns();
-  // An updater that died leaves half of its work in the files, until a writer comes.
+  if (!reading.sees_unfinished_update() && selection->late_tables.empty()) return map_columns();
   const Window& window = reading.window();
   std::vector<int64_t> ids(count);
   for (int64_t i = 0; i < count; ++i)
     ids[i] = window.tail +
              (first_slot + i - window.slot(window.tail) + window.capacity) % window.capacity;
+  session.late_keys().require_filled(reading, *selection, ids);
+  // An updater that died leaves half of its work in the files, until a writer comes.
   return retry(session, [&](const Reading& now, const Retries& /*retries*/) {
     Batch batch = map_columns();
     return now.undo_updates(*selection, ids, batch) ? std::optional(batch) : std::nullopt;

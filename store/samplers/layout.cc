@@ -49,6 +49,21 @@ Layout::Layout(Session& session, const SamplerOptions& options, Wanted wanted) {
   repeats = format::byte_size(DType::uint8, selection->schema->front().shape);
 }
 
+Layout::Layout(Table& table, const Keys& keys, const std::optional<std::string>& index_key,
+               const std::optional<std::string>& deliveries_key) {
+  std::vector<AddedKey> added;
+  if (index_key) added.push_back({*index_key, DType::int64, "index_key"});
+  if (deliveries_key) added.push_back({*deliveries_key, DType::int64, "deliveries_key"});
+  if (keys.empty() && added.empty())
+    fail<ArgumentError>("the batches would have no key; name one in keys=, or keep index_key");
+  // An added key may be asked for, and brings no stored one with it.
+  selection = table.select(keys.empty() ? Keys{added[0].name} : keys, added);
+  auto next = static_cast<int32_t>(selection->schema->size() - added.size());
+  if (index_key) index = next++;
+  if (deliveries_key) deliveries = next;
+  repeats = format::byte_size(DType::uint8, selection->schema->front().shape);
+}
+
 int32_t add_group(Schema& schema, const std::string& name, std::string_view option, Shape shape) {
   if (std::any_of(schema.begin() + 1, schema.end(),
                   [&](const Entry& entry) { return entry.parent == 0 && entry.name == name; })) {

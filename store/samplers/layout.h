@@ -19,6 +19,9 @@ struct Layout {
   };
 
   Layout(Session& session, const SamplerOptions& options, Wanted wanted);
+  // For a consumer. Here an empty list of keys means none.
+  Layout(Table& table, const Keys& keys, const std::optional<std::string>& index_key,
+         const std::optional<std::string>& deliveries_key);
 
   // Fills an added column with value(i) for row i. Rows that have a batch size of their own repeat
   // it across that.
@@ -44,6 +47,7 @@ struct Layout {
   int32_t gamma = 0;
   int32_t steps = 0;
   int32_t future_steps = 0;
+  int32_t deliveries = 0;
 };
 
 // Adds a group at the root of a batch, and returns its position. Throws SchemaError if the name is

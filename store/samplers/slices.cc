@@ -5,6 +5,7 @@
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
+#include <numeric>
 
 namespace tdstore::core {
 namespace {
@@ -26,10 +27,12 @@ class SlicePolicy : public Policy {
     if (request.whole != nullptr && width != request.whole->schema->front().shape[0])
       return std::nullopt;
     Plan plan(schema_of(width), request.count);
+    if (request.whole == nullptr) steps_drawn_.resize(request.count);
     plan.oldest.assign(request.count, kNoRow);
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
       const std::span line(ids.data() + i * width, width);
+      steps_drawn_[request.first + i] = width - chosen.burn_in - std::ranges::count(line.subspan(chosen.burn_in), kNoRow);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
       if (real != line.end()) plan.oldest[i] = *real;
       repeat_nearest_step(line, std::max(plan.oldest[i], request.reading.window().tail));
@@ -53,6 +56,10 @@ class SlicePolicy : public Policy {
 
   Mass mass(Session& session) override { return chooser_.mass(session); }
 
+  int64_t rows_drawn(const Batch& /*batch*/) const override {
+    return std::reduce(steps_drawn_.begin(), steps_drawn_.end());
+  }
+
  private:
   // A batch's row is a slice.
   const std::shared_ptr<const Schema>& schema_of(int64_t width) {
@@ -64,6 +71,7 @@ class SlicePolicy : public Policy {
   Layout layout_;
   SliceChooser chooser_;
   std::shared_ptr<const Schema> schema_;
+  std::vector<int64_t> steps_drawn_;  // of each slice of the last batch
 };
 
 }  // namespace

@@ -29,6 +29,7 @@ class Column {
   struct Use {
     bool keep_open = false;   // a store of many keys cannot keep a descriptor for each
     bool is_sampled = false;  // read at random, unlike the checksums
+    bool is_scratch = false;
   };
 
   Column(const ColumnHome& home, std::string path, int64_t row_bytes, Use use);
@@ -36,6 +37,8 @@ class Column {
   Column(const ColumnHome& home, Bytes rows, int64_t row_bytes);
 
   int64_t row_bytes() const { return row_bytes_; }
+  // A scratch key's column has no checksums, and no flush syncs it.
+  bool is_scratch() const { return use_.is_scratch; }
 
   // The first slot, valid as long as the column is. Throws CorruptError if the file is missing or
   // has fewer than `slots`, so that no access to those can raise SIGBUS.

@@ -148,6 +148,18 @@ void narrow_declarations(Keys& declared, const WholeTable& table,
   declared = std::move(narrowed);
 }
 
+// A key stays scratch, or stays plain, wherever it moves.
+void keep_scratch(const WholeTable& table, const KeyMap& new_name, Keys& declared) {
+  declared = with_new_names(declared, new_name);
+  narrow_declarations(declared, table, &Entry::is_scratch);
+  for (const Selection::Leaf& leaf : table.leaves) {
+    if (!(*table.schema)[leaf.entry].is_scratch) continue;
+    const Key key = key_of(*table.schema, leaf.entry);
+    if (std::ranges::none_of(declared, [&](const Key& named) { return named.contains(key); }))
+      declared.push_back(key);
+  }
+}
+
 // A key that marked episodes goes on doing so under its new name. Where it is dropped, and the
 // manifest left the choice to the defaults, they choose again.
 void keep_episode_rule(const WholeTable& old_table, const EpisodeRule& old_rule,
@@ -222,6 +234,48 @@ EditedSchema edit_schema(const Schema& old, const KeyMap& new_name, const Schema
   return edited;
 }
 
+EditedSchema join_late_keys(const Schema& own, std::span<const Schema> late_tables) {
+  SchemaTree tree(own.front());
+  size_t leaves = 0;
+  for (size_t table = 0; table <= late_tables.size(); ++table) {
+    const Schema& schema = table == 0 ? own : late_tables[table - 1];
+    for (size_t i = 1; i < schema.size(); ++i) {
+      const Key key = key_of(schema, i);
+      const size_t origin = schema[i].is_group ? 0 : leaves++;
+      if (schema[i].is_group) tree.note_group(key, schema[i].shape);
+      if (has_children(schema, i) || tree.add(key, schema[i], origin)) continue;
+      fail<SchemaError>(
+          "{} cannot be a late key while another key has that name, or lies above or under it; "
+          "give one of them another name, and write a late key only with fill()",
+          quote_key(key));
+    }
+  }
+  EditedSchema joined;
+  tree.flatten(joined);
+  format::check_schema(joined.schema);
+  return joined;
+}
+
+void apply_scratch(const Key& key, const format::Manifest& manifest, Entry& entry) {
+  entry.is_scratch =
+      std::ranges::any_of(manifest.scratch, [&](const Key& named) { return named.contains(key); });
+  if (entry.is_scratch && entry.is_encoded()) {
+    fail<SchemaError>(
+        "{} cannot be a scratch key, because ragged, text, shared and compressed keys cannot be "
+        "updated; leave it out of scratch=",
+        quote_key(key));
+  }
+}
+
+void check_scratch_applies(const Schema& schema, const format::Manifest& manifest) {
+  if (manifest.scratch.empty()) return;
+  Table table = table_without_data(schema);
+  for (const Key& key : manifest.scratch) {
+    if (!table.whole().find(key))
+      fail<SchemaError>("scratch= needs {}, which is not a key of this row", quote_key(key));
+  }
+}
+
 Schema adopt_schema(Schema schema, const format::Manifest& manifest) {
   std::map<Key, DType> dtypes = manifest.dtypes;
   for (size_t i = 1; i < schema.size(); ++i) {
@@ -243,12 +297,14 @@ Schema adopt_schema(Schema schema, const format::Manifest& manifest) {
     apply_encodings(key, manifest.encodings, entry);
     entry.dedup |= theirs.dedup;
     entry.compress |= theirs.compress;
+    apply_scratch(key, manifest, entry);
   }
   if (!dtypes.empty())
     fail<SchemaError>("dtypes= names {}, which is not a tensor of the source",
                       quote_key(dtypes.begin()->first));
   format::check_schema(schema);
   check_encodings_apply(schema, manifest.encodings);
+  check_scratch_applies(schema, manifest);
   Table table = table_without_data(schema);
   const EpisodeRule must_apply(table.whole(), manifest);
   return schema;
@@ -285,6 +341,7 @@ format::Manifest edit_manifest(format::Manifest manifest, const WholeTable& old_
     narrow_declarations(manifest.encodings.compress, new_table, &Entry::compress);
   }
   keep_episode_rule(old_table, old_rule, name_if_kept, new_table, manifest);
+  keep_scratch(new_table, name_if_kept, manifest.scratch);
   return manifest;
 }
 

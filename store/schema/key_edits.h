@@ -30,6 +30,15 @@ struct EditedSchema {
 // groups. A group goes with its last key. Throws SchemaError if two keys would have one name.
 EditedSchema edit_schema(const Schema& old, const KeyMap& new_name, const Schema& added = {});
 
+// A store's own keys, and then those of its late tables, whose leaves are numbered on from table to
+// table. Throws SchemaError if two of them would have one name, or differ in their batch size.
+EditedSchema join_late_keys(const Schema& own, std::span<const Schema> late_tables);
+
+// Marks the entry as scratch if the manifest says so. Throws SchemaError if it cannot be.
+void apply_scratch(const Key& key, const format::Manifest& manifest, Entry& entry);
+// Throws SchemaError for a scratch key that the schema lacks.
+void check_scratch_applies(const Schema& schema, const format::Manifest& manifest);
+
 // The schema that a store without one takes from another store: those keys and encodings, with
 // whatever its own manifest declares.
 Schema adopt_schema(Schema schema, const format::Manifest& manifest);

@@ -12,6 +12,8 @@
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
 #include "tdstore/sampling.h"
+#include "store/schema/key_edits.h"
+#include "tdstore/consumer_options.h"
 
 namespace tdstore::core {
 namespace {
@@ -66,6 +68,17 @@ bool came_from_a_sampler(Fields fields, const Field& field) {
   return true;
 }
 
+// A consumer's count of deliveries comes with an index.
+bool came_from_a_consumer(Fields fields, const Field& field) {
+  const ConsumerOptions names;
+  const auto is_named = [&](const Field& other, const std::optional<std::string>& name) {
+    return other.parent == 0 && other.kind == Kind::tensor && other.dtype == DType::int64 &&
+           other.name == name && std::ranges::equal(other.shape, field.shape);
+  };
+  return is_named(field, names.deliveries_key) &&
+         std::ranges::any_of(fields, [&](const Field& other) { return is_named(other, names.index_key); });
+}
+
 // The keys of an environment's info come and go, so no set of columns fits them.
 std::string advice_for_info(Key key) {
   const auto info = std::find_if(key.names.begin(), key.names.end() - 1, [](const auto& name) {
@@ -80,13 +93,19 @@ std::string advice_for_info(Key key) {
 }
 
 // For a field that is not in the store. Throws SchemaError unless it may be left out.
-void leave_out(Fields fields, size_t index, size_t batch_rank, const format::Manifest& manifest,
+void leave_out(Fields fields, size_t index, size_t batch_rank, Coverage coverage, const format::Manifest& manifest,
                Rows& rows) {
   const Field& field = fields[index];
   const bool may_be_added = is_named_like_a_samplers_key(field) && field.shape.size() == batch_rank;
-  if (may_be_added && came_from_a_sampler(fields, field)) return;
+  if ((may_be_added && came_from_a_sampler(fields, field)) || came_from_a_consumer(fields, field))
+    return;
   const Key key = field_key(fields, index);
   if (is_excluded(key, manifest)) return;
+  if (!may_be_added && coverage == Coverage::late_keys) {
+    fail<SchemaError>(
+        "{} is not among them; one fill gives only the keys of one add_late_keys() call",
+        quote_key(key));
+  }
   if (!may_be_added) {
     fail<SchemaError>("{} is not in the store; leave it out, or add it with add_key(){}",
                       quote_key(key), advice_for_info(key));
@@ -333,6 +352,7 @@ Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) 
               : field.dtype;
       if (const auto choice = declared.extract(key)) entry.dtype = choice.mapped();
       infer_kind(field, key, schema[entry.parent].shape, manifest.encodings, entry);
+      apply_scratch(key, manifest, entry);
       if (entry.kind == Entry::Kind::ragged && !manifest.dtypes.contains(key) &&
           is_only_empty_lists(field))
         fail<SchemaError>(
@@ -407,7 +427,7 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
         is_next ? next : table.find(parent, field.name).value_or(kNotStored);
     if (at == kNotStored) {
       const size_t batch_rank = schema[0].shape.size() + (form == Form::batch ? 1 : 0);
-      if (!is_group(field)) leave_out(fields, i, batch_rank, manifest, rows);
+      if (!is_group(field)) leave_out(fields, i, batch_rank, coverage, manifest, rows);
       continue;
     }
     next = at + 1;
@@ -423,12 +443,16 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     match_leaf(fields, i, form, schema[at], table.leaf_of_entry[at], rows);
     ++matched;
   }
-  if (matched == 0 || (coverage == Coverage::all_keys && matched < table.leaves.size())) {
+  if (matched == 0 || (coverage != Coverage::some_keys && matched < table.leaves.size())) {
     if (coverage == Coverage::some_keys)
       fail<SchemaError>("the update has none of the store's keys");
     const Selection::Leaf& missing =
         table.leaves[std::ranges::find(rows.columns, nullptr) - rows.columns.begin()];
     const Key key = key_of(schema, missing.entry);
+    if (coverage == Coverage::late_keys) {
+      fail<SchemaError>("{} is missing; one fill gives all the keys of one add_late_keys() call",
+                        quote_key(key));
+    }
     fail<SchemaError>("{} is missing; every row needs all of the store's keys{}", quote_key(key),
                       advice_for_info(key));
   }
@@ -437,7 +461,10 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
 
 Trial::Trial(Fields fields, Form form, const format::Manifest& manifest, Coverage coverage) {
   const Schema schema = infer_schema(fields, form, manifest);
-  if (coverage == Coverage::all_keys) check_encodings_apply(schema, manifest.encodings);
+  if (coverage == Coverage::all_keys) {
+    check_encodings_apply(schema, manifest.encodings);
+    check_scratch_applies(schema, manifest);
+  }
   table_ = std::make_unique<Table>(ColumnHome(), schema, std::vector<Bytes>(schema.size()));
   rows = match(fields, form, Coverage::all_keys, whole(), manifest);
   const EpisodeRule must_apply(whole(), manifest);

@@ -12,7 +12,11 @@ enum class Form : uint8_t {
   row,    // no leading dimension
   batch,  // one leading dimension of rows
 };
-enum class Coverage : uint8_t { all_keys, some_keys };
+enum class Coverage : uint8_t {
+  all_keys,
+  some_keys,
+  late_keys,  // all the keys of a late table
+};
 
 // A piece as a segment holds it, which may be compressed.
 struct StoredPiece {

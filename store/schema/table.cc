@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kCachedSelections = 32;
 // Leaves room for several stores within the usual limit of 1,024 descriptors.
 constexpr size_t kOpenColumns = 48;
+constexpr size_t kOpenLateColumns = 4;  // of each late table
 
 }  // namespace
 
@@ -36,9 +37,12 @@ int64_t column_row_bytes(const Entry& entry) {
   return coding.pieces * coding.reference_bytes();
 }
 
-std::string column_path(const Schema& schema, size_t index, size_t entry) {
-  if (schema[index].is_encoded())
-    return format::join(format::kStoreFolder, format::references_file(static_cast<int64_t>(entry)));
+std::string column_path(const Schema& schema, size_t index, size_t entry, int32_t late_table) {
+  if (schema[index].is_encoded()) {
+    const std::string prefix = late_table == kNotLate ? "" : format::late_prefix(late_table);
+    return format::join(format::kStoreFolder,
+                        prefix + format::references_file(static_cast<int64_t>(entry)));
+  }
   return format::relative_path(key_of(schema, index)) + format::kTensorSuffix;
 }
 
@@ -68,6 +72,11 @@ Table::Table(ColumnHome home, Schema schema, const std::vector<Bytes>& columns)
   }
 }
 
+Table::Table(ColumnHome home, Schema schema, int32_t late_table)
+    : home_(std::move(home)),
+      late_table_(late_table),
+      parsed_(std::make_shared<Schema>(std::move(schema))) {}
+
 const WholeTable& Table::whole() {
   if (!has_whole_.load(std::memory_order_acquire)) {
     const std::lock_guard lock(mutex_);
@@ -93,7 +102,7 @@ void Table::load_whole() {
   whole.leaf_of_entry.resize(parsed_->size(), -1);
   for (int32_t i = 0; i < std::ssize(whole.leaves); ++i)
     whole.leaf_of_entry[whole.leaves[i].entry] = i;
-  if (!is_foreign_) {
+  if (!is_foreign_ && late_table_ == kNotLate) {
     for (const Selection::Leaf& leaf : whole.leaves) whole.checked.push_back(leaf.column);
     whole.columns = whole.checked;
     int32_t unused_entry = 0;
@@ -116,17 +125,18 @@ void Table::load_whole() {
 
 void Table::fill(Selection& selection, std::shared_ptr<const Schema> schema,
                  const std::vector<int32_t>& entries) {
+  const size_t most_open = late_table_ == kNotLate ? kOpenColumns : kOpenLateColumns;
   for (int32_t i = 0; i < std::ssize(entries); ++i) {
     const Entry& entry = (*schema)[i];
     if (entry.is_group) continue;
     const int64_t row_bytes = column_row_bytes(entry);
     Column& column = columns_
-                         .try_emplace(entries[i], home_, column_path(*schema, i, entries[i]),
-                                      row_bytes, Column::Use{columns_.size() < kOpenColumns, true})
+                         .try_emplace(entries[i], home_, column_path(*schema, i, entries[i], late_table_),
+                                      row_bytes, Column::Use{columns_.size() < most_open, true, entry.is_scratch})
                          .first->second;
     selection.add(
         {&column, i, entries[i],
-         entry.is_encoded() ? &codings_.try_emplace(entries[i], entry).first->second : nullptr});
+         entry.is_encoded() ? &codings_.try_emplace(entries[i], entry).first->second : nullptr, late_table_});
   }
   selection.schema = std::move(schema);
 }
@@ -176,7 +186,9 @@ std::shared_ptr<const Selection> Table::select(const Keys& keys, std::span<const
   }
   Schema schema;
   std::vector<int32_t> entries;
-  for (auto& [index, entry] : find_entries(keys, added)) {
+  const bool has_late_keys = !find_late_tables(keys).empty();
+  for (auto& [index, entry] :
+       has_late_keys ? find_with_late_keys(keys, added) : find_entries(keys, added)) {
     entry.parent =
         static_cast<int32_t>(std::ranges::lower_bound(entries, entry.parent) - entries.begin());
     entries.push_back(index);
@@ -194,7 +206,17 @@ std::shared_ptr<const Selection> Table::select(const Keys& keys, std::span<const
     Shape row_batch_size = schema[0].shape;
     schema.push_back({.name = key.name, .dtype = key.dtype, .shape = std::move(row_batch_size)});
   }
-  fill(*selection, std::make_shared<Schema>(std::move(schema)), entries);
+  selection->schema = std::make_shared<Schema>(std::move(schema));
+  if (has_late_keys) {
+    for (Selection::Leaf leaf : with_late_keys_->leaves) {
+      const auto found = std::ranges::lower_bound(entries, leaf.position);
+      if (found == entries.end() || *found != leaf.position) continue;
+      leaf.position = static_cast<int32_t>(found - entries.begin());
+      selection->add(leaf);
+    }
+  } else {
+    fill(*selection, selection->schema, entries);
+  }
   if (cache_.size() == kCachedSelections) cache_.pop_front();
   cache_.push_back({keys, {added.begin(), added.end()}, selection});
   return selection;

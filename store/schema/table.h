@@ -11,8 +11,11 @@
 #include "format/limits.h"
 #include "store/schema/column.h"
 #include "store/schema/key_index.h"
+#include <algorithm>
 
 namespace tdstore::core {
+
+inline constexpr int32_t kNotLate = -1;
 
 // Some keys of a table, ready for reading or writing.
 struct Selection {
@@ -25,8 +28,9 @@ struct Selection {
 
     Column* column;    // of references, if the key is encoded
     int32_t position;  // in `schema`
-    int32_t entry;     // in the table's schema
+    int32_t entry;     // in the table's schema, or -1 for a late key among the store's own
     const format::Coding* coding = nullptr;
+    int32_t late_table = kNotLate;
   };
 
   void add(Leaf leaf) {
@@ -34,12 +38,15 @@ struct Selection {
     const int64_t references = leaf.coding == nullptr ? 0 : leaf.column->row_bytes();
     row_bytes = std::min(row_bytes + leaf.dense_bytes() + references, format::kMaxTensorBytes);
     has_encoded |= leaf.coding != nullptr;
+    if (leaf.late_table != kNotLate && std::ranges::count(late_tables, leaf.late_table) == 0)
+      late_tables.push_back(leaf.late_table);
   }
 
   std::shared_ptr<const Schema> schema;
   std::vector<Leaf> leaves;
   int64_t row_bytes = 0;  // that a read copies, but for ragged and value pieces
   bool has_encoded = false;
+  std::vector<int32_t> late_tables{};  // in which a row must be filled for these keys to be read
 };
 
 // A key that a sampler puts at the root of its batches.
@@ -76,10 +83,22 @@ class Table {
   Table(ColumnHome home, const os::Directory& folder, uint64_t schema_id);
   // Foreign data that is already mapped: `columns` has an item for each entry.
   Table(ColumnHome home, Schema schema, const std::vector<Bytes>& columns);
+  // A table of late keys, which are those that one call added and that each fill gives together.
+  Table(ColumnHome home, Schema schema, int32_t late_table);
 
   bool has_index() const { return index_ != nullptr; }
   const WholeTable& whole();
   std::shared_ptr<const Schema> schema() { return whole().schema; }
+  // Takes in the late tables that it does not have yet.
+  void follow_late_tables(std::span<const Schema> schemas);
+  int32_t late_table_count() const { return late_count_.load(std::memory_order_acquire); }
+  Table& late_table(int32_t number);
+  // The store's own keys and all late keys.
+  std::shared_ptr<const Selection> with_late_keys();
+  // The late tables that select() would read for these keys. It passes over keys that are missing.
+  std::vector<int32_t> late_tables_of(const Keys& keys);
+
+  // A late key is selected only by its name, or by that of a group which has only late keys.
   // The added keys come last in its schema. Throws MissingKeyError, or SchemaError if an added key
   // is also a selected one.
   std::shared_ptr<const Selection> select(const Keys& keys, std::span<const AddedKey> added = {});
@@ -94,11 +113,16 @@ class Table {
   void load_whole();
   std::optional<Entry> entry(int32_t index) const;
   std::map<int32_t, Entry> find_entries(const Keys& keys, std::span<const AddedKey> added);
+  void load_with_late_keys();
+  bool is_asked_for(const Key& key, const Keys& keys) const;
+  std::vector<int32_t> find_late_tables(const Keys& keys);
+  std::map<int32_t, Entry> find_with_late_keys(const Keys& keys, std::span<const AddedKey> added);
   void fill(Selection& selection, std::shared_ptr<const Schema> schema,
             const std::vector<int32_t>& entries);
 
   const ColumnHome home_;
   const bool is_foreign_ = false;
+  const int32_t late_table_ = kNotLate;
   std::mutex mutex_;
   std::unique_ptr<KeyIndex> index_;
   std::shared_ptr<const Schema> parsed_;  // all of it, once loaded
@@ -107,13 +131,16 @@ class Table {
   WholeTable whole_;
   std::atomic<bool> has_whole_{false};
   std::deque<Cached> cache_;
+  std::vector<std::unique_ptr<Table>> late_;
+  std::atomic<int32_t> late_count_{0};
+  std::shared_ptr<const Selection> with_late_keys_;
 };
 
 // Reads schema.json, and checks that it is the one that the commit record names.
 Schema read_schema_file(const os::Directory& folder, uint64_t schema_id);
 
 // Relative to the store's root. `entry` is the key's index in the store's whole schema.
-std::string column_path(const Schema& schema, size_t index, size_t entry);
+std::string column_path(const Schema& schema, size_t index, size_t entry, int32_t late_table = kNotLate);
 int64_t column_row_bytes(const Entry& entry);
 
 }  // namespace tdstore::core

@@ -27,7 +27,7 @@ bool Endings::judge(const Reading& reading, std::span<const int64_t> ids,
   const Trail trail(session_.episodes(), reading);
   std::vector<int64_t> last_rows;
   for (const int64_t id : ids) {
-    if (trail.link(id).is_last != 0 || trail.successor(id) == format::end_mark(id))
+    if (trail.is_marked_last(id))
       last_rows.push_back(id);
   }
   std::vector<uint8_t> passes(last_rows.size(), 1);

@@ -12,9 +12,10 @@ constexpr int64_t kChunksBesideUpdates = 8;
 
 }  // namespace
 
-Members::Members(Session& session, const SubsetRule& rule)
+Members::Members(Session& session, const SubsetRule& rule, std::vector<int32_t> needs)
     : session_(session),
       has_rule_(!rule.empty()),
+      needs_(std::move(needs)),
       rule_(rule),
       must_check_episodes_(std::ranges::any_of(rule, names_episodes)) {
   check_rule(rule);
@@ -76,8 +77,9 @@ void Members::follow_hiding(const Window& window) {
   unread_stamp_ = std::max(unread_stamp_, window.tail);
   if (updated_.empty() && unread_stamp_ == window.head) return;
   const Hiding::Reader stamps(session_.hiding(), window);
+  const LateKeys::Needs fills(session_.late_keys(), needs_, window);
   const auto read_stamp = [&](int64_t id) {
-    if (!hidden_.set(id, stamps.is_hidden(id))) return;
+    if (!hidden_.set(id, stamps.is_hidden(id) || !fills.are_met(id))) return;
     ++hiding_changes_;
     if (id < untested_) decide(id);
   };
@@ -174,7 +176,7 @@ Members::Outcome Members::advance(const Reading& reading) {
   ids_.slide_to(window.ids());
   passing_.slide_to(window.ids());
   if (endings_) endings_->slide_to(window.ids());
-  if (session_.hiding().is_declared()) follow_hiding(window);
+  if (session_.hiding().is_declared() || !needs_.empty()) follow_hiding(window);
   if (!updated_.empty()) {
     std::erase_if(updated_, [&](int64_t id) { return id < window.tail || id >= untested_; });
     if (!std::ranges::is_sorted(updated_)) std::ranges::sort(updated_);
@@ -214,6 +216,10 @@ bool Members::follow(const Reading& reading) {
 
 void Members::require_some() const {
   if (ids_.size() > 0) return;
+  if (!needs_.empty() && hidden_.size() > 0 && (!has_rule_ || hidden_.size() == ids_.range().size())) {
+    fail<EmptyError>("none of the {} rows of {} is visible and has all the late keys that are asked for; "
+                     "fill() some first", hidden_.size(), session_.home().name());
+  }
   if (hidden_.size() > 0 && hidden_.size() == ids_.range().size()) {
     fail<EmptyError>("all {} rows of {} are hidden; unhide() some, or write more first",
                      hidden_.size(), session_.home().name());

@@ -7,7 +7,8 @@
 
 namespace tdstore::core {
 
-// A hidden row is never a member. So with an empty rule, the members are the visible rows.
+// A hidden row is never a member. So with an empty rule, the members are the visible rows. To a user
+// that reads late keys, a row that lacks their fill is hidden too.
 //
 // Each user, such as a sampler's policy, has its own. It belongs to one session, and is not
 // thread-safe.
@@ -19,8 +20,8 @@ class Members {
     std::vector<int64_t> ids;  // some may come twice, or have been evicted since
   };
 
-  // Throws as Subset's constructor does. It reads no row.
-  Members(Session& session, const SubsetRule& rule);
+  // Throws as Subset's constructor does. It reads no row. `needs` are the late tables.
+  Members(Session& session, const SubsetRule& rule, std::vector<int32_t> needs = {});
 
   // Makes ids() the rows of the reading's window that meet the rule, as that reading sees them. So
   // the rows that are then copied under the same reading meet the rule. It costs only as much as
@@ -57,6 +58,7 @@ class Members {
 
   Session& session_;
   const bool has_rule_;
+  const std::vector<int32_t> needs_;
   SubsetRule rule_;                  // until the store has a schema
   std::optional<RowTest> row_test_;  // from then on
   std::optional<Endings> endings_;
@@ -83,6 +85,12 @@ class Members {
   std::vector<int64_t> to_test_;
   std::vector<uint8_t> passes_;
 };
+
+// The late tables that a read of these keys needs.
+inline std::vector<int32_t> late_tables_of(Session& session, const Keys& keys) {
+  if (keys.empty() || session.late_keys().count() == 0) return {};
+  return session.table_or_fail().late_tables_of(keys);
+}
 
 // For messages: "this subset of " if `members` are those of a rule, and otherwise nothing.
 inline const char* subset_words(const Members* members) {

@@ -68,6 +68,22 @@ StoredConditions::StoredConditions(Session& session, std::span<const Condition> 
 bool StoredConditions::test(const Reading& reading, std::span<const int64_t> ids,
                             std::span<uint8_t> passes) const {
   if (!conditions_ || ids.empty()) return true;
+  if (keys_->late_tables.empty()) return test_filled(reading, ids, passes);
+  // A row that lacks a tested key fails.
+  const LateKeys::Needs fills(session_.late_keys(), keys_->late_tables, reading.window());
+  std::vector<int64_t> filled;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (passes[i] != 0 && !fills.are_met(ids[i])) passes[i] = 0;
+    if (passes[i] != 0) filled.push_back(ids[i]);
+  }
+  std::vector<uint8_t> verdicts(filled.size(), 1);
+  if (!filled.empty() && !test_filled(reading, filled, verdicts)) return false;
+  for (size_t next = 0; uint8_t& flag : passes) flag = flag != 0 ? verdicts[next++] : 0;
+  return true;
+}
+
+bool StoredConditions::test_filled(const Reading& reading, std::span<const int64_t> ids,
+                                   std::span<uint8_t> passes) const {
   Batch batch = allocate_batch(*keys_, std::ssize(ids));
   if (!session_.copy(reading, *keys_, ids, batch)) return false;
   conditions_->test(batch, passes);

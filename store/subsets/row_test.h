@@ -27,6 +27,9 @@ class StoredConditions {
   [[nodiscard]] bool keep_passing(const Reading& reading, std::vector<int64_t>& ids) const;
 
  private:
+  bool test_filled(const Reading& reading, std::span<const int64_t> ids,
+                   std::span<uint8_t> passes) const;
+
   Session& session_;
   std::shared_ptr<const Selection> keys_;  // null if there is no condition
   std::optional<Conditions> conditions_;

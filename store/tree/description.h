@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "tdstore/core/tree.h"
+#include "tdstore/options.h"
 
 namespace tdstore::core {
 
@@ -22,6 +23,9 @@ struct StoreState {
   std::chrono::system_clock::time_point last_flush{};
   std::vector<AttachedProcess> processes{};  // by pid
   std::vector<std::string> features{};
+  std::vector<ConsumerStatus> consumers{};
+  bool is_finished = false;
+  std::optional<RateLimit> rate_limit{};
 };
 
 struct Description {

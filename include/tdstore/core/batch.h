@@ -60,6 +60,7 @@ struct Entry {
   int64_t frames = 1;
   bool dedup = false;
   bool compress = false;
+  bool is_scratch = false;
 };
 using Schema = std::vector<Entry>;
 

@@ -8,6 +8,7 @@
 
 #include "tdstore/core/store.h"
 #include "tdstore/sampling.h"
+#include <atomic>
 
 namespace tdstore::core {
 
@@ -38,13 +39,14 @@ class Sampler {
   Sampler& operator=(Sampler&&) noexcept;
   ~Sampler();
 
-  // Rolls over from one epoch to the next.
-  Batch sample(std::optional<int64_t> batch_size = {}, const Allocator& allocator = {});
+  // Rolls over from one epoch to the next. `timeout` is for a rate limit.
+  Batch sample(std::optional<int64_t> batch_size = {}, std::optional<Seconds> timeout = {});
 
   // Iteration: `begin_epoch` does nothing in the middle of one, and `next` gives nothing after its
-  // last batch. With replacement there is no last batch.
-  void begin_epoch();
-  std::optional<Batch> next(const Allocator& allocator = {});
+  // last batch. With replacement there is no last batch, unless a rate limit allows no more in a
+  // finished store. Both stop waiting for that limit once `is_stopped` is set.
+  void begin_epoch(const std::atomic<bool>* is_stopped = nullptr);
+  std::optional<Batch> next(const Allocator& allocator = {}, const std::atomic<bool>* is_stopped = nullptr);
   // Of the epoch that is under way or else the next. None with replacement.
   std::optional<int64_t> batches_per_epoch() const;
 

@@ -84,6 +84,28 @@ class Store {
   int64_t hide(const HideOptions& rows);
   int64_t unhide(const HideOptions& rows);
   std::vector<int64_t> hidden_ids() const;  // in order
+  // Late keys. `example` is one row of them, and any handle may repeat the call. A fill gives all the
+  // keys of one such call. Its result is true where it filled the row, since the first fill wins.
+  void add_late_keys(Fields example, const LateKeyOptions& options = {});
+  std::vector<bool> fill(std::span<const int64_t> ids, Fields batch);
+  // Whether each row has all these keys. An evicted row has none.
+  std::vector<bool> filled(std::span<const int64_t> ids, const Keys& keys) const;
+  Keys late_keys() const;
+  std::shared_ptr<const Schema> schema_with_late_keys() const;  // null until the first write
+
+  // Ends the open episodes, flushes, and wakes every waiter. Appends then throw FinishedError.
+  void finish();
+  void resume();
+  bool finished() const;
+  std::vector<ConsumerStatus> consumers() const;
+  void drop_consumer(const std::string& name);
+
+  std::optional<RateLimit> rate_limit() const;
+  void set_rate_limit(const std::optional<RateLimit>& limit);
+  // Whether the call would go on without waiting for a consumer or the rate limit.
+  bool can_append(int64_t rows = 1) const;
+  bool can_sample() const;
+
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.
   [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {});
 
@@ -163,7 +185,9 @@ class Store {
   std::vector<std::string> take_warnings() const;
 
  private:
+  friend class Consumer;
   friend class Params;
+  friend class Queue;
   friend class Sampler;
   friend class Subset;
   explicit Store(std::shared_ptr<Handle> handle);

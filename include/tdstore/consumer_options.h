@@ -1,0 +1,37 @@
+// The options of consumers and queues, which the LibTorch API and the engine share.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tdstore/options.h"
+
+namespace tdstore {
+
+struct ConsumerOptions {
+  // Late keys. A row is delivered only once these are filled, and so are those that `keys` names.
+  Keys needs{};
+  // What is read. The default is the store's own keys and `needs`. An empty list reads no key.
+  std::optional<Keys> keys{};
+  // The batch size then counts episodes, and each comes as consecutive rows. An episode that is
+  // partly hidden, partly evicted, or cut short by its writer is skipped.
+  bool whole_episodes = false;
+  // Whether asking for a batch acknowledges the earlier ones.
+  bool auto_ack = true;
+  // Rows that are not acknowledged within this time go to another member.
+  std::optional<Seconds> lease{};
+  // Writers never wait for a name that is made with this. The default takes a name as it is.
+  std::optional<bool> may_skip{};
+  // Where a batch has its row ids, and how often each row has been delivered, counted from 1.
+  std::optional<std::string> index_key = "index";
+  std::optional<std::string> deliveries_key = "deliveries";
+};
+
+struct QueueOptions {
+  // How many items fit. The default is 64, or that of the queue which is at `path`.
+  std::optional<int64_t> maxsize{};
+  // A queue without one lasts until its last handle closes.
+  std::optional<Path> path{};
+};
+
+}  // namespace tdstore
