@@ -11,8 +11,8 @@ uint64_t checksum(const void* data, size_t size, uint64_t seed) {
   return XXH3_64bits_withSeed(data, size, seed);
 }
 
-// XXH3 combines a short input with its seed by XOR, so data that counts up with the ids could cancel
-// plain ones. Multiplying spreads each id over the whole seed.
+// XXH3 combines a short input with its seed by XOR, so data that counts up with the ids could
+// cancel plain ones. Multiplying spreads each id over the whole seed.
 uint64_t row_seed(int64_t id) { return static_cast<uint64_t>(id + 1) * kGoldenRatio; }
 
 void checksum_rows(const std::byte* rows, int64_t row_bytes, int64_t first_id, int64_t count,

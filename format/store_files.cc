@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
+#include <set>
 
 #include "format/checksum.h"
 #include "format/encoded.h"
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/shape.h"
-#include <charconv>
-#include <cmath>
-#include <set>
 
 namespace tdstore::format {
 namespace {
@@ -132,7 +132,9 @@ core::Schema parse_entries(const Json& entries) {
   return schema;
 }
 
-Json write_real(double value) { return {.type = Json::Type::number, .text = fmt::format("{}", value)}; }
+Json write_real(double value) {
+  return {.type = Json::Type::number, .text = fmt::format("{}", value)};
+}
 
 double parse_real(const Json& number) {
   double value = 0;
@@ -162,11 +164,12 @@ void write_declarations(const Manifest& manifest, Json& body) {
   }
   if (manifest.features.has(Feature::rate_limit)) {
     const std::optional<RateLimit>& limit = manifest.rate_limit;
-    body.add("rate_limit", !limit ? Json()
-                                  : Json::object()
-                                        .add("samples_per_insert", write_real(limit->samples_per_insert))
-                                        .add("min_size", Json::of_int(limit->min_size))
-                                        .add("error_buffer", write_real(limit->error_buffer)));
+    body.add("rate_limit",
+             !limit ? Json()
+                    : Json::object()
+                          .add("samples_per_insert", write_real(limit->samples_per_insert))
+                          .add("min_size", Json::of_int(limit->min_size))
+                          .add("error_buffer", write_real(limit->error_buffer)));
   }
   if (manifest.features.has(Feature::scratch)) body.add("scratch", write_keys(manifest.scratch));
 }
@@ -195,8 +198,8 @@ void parse_declarations(const Json& body, Manifest& manifest) try {
   if (manifest.features.has(Feature::consumers)) parse_consumers(body, manifest);
   if (manifest.features.has(Feature::rate_limit) && !body.at("rate_limit").is(Json::Type::null)) {
     const Json& limit = body.at("rate_limit");
-    manifest.rate_limit = {parse_real(limit.at("samples_per_insert")), limit.at("min_size").as_int(),
-                           parse_real(limit.at("error_buffer"))};
+    manifest.rate_limit = {parse_real(limit.at("samples_per_insert")),
+                           limit.at("min_size").as_int(), parse_real(limit.at("error_buffer"))};
     check_rate_limit(*manifest.rate_limit);
   }
   if (manifest.features.has(Feature::scratch)) manifest.scratch = parse_keys(body.at("scratch"));
@@ -239,7 +242,8 @@ void check_encoding(const core::Entry& entry) {
                 (!is_value || entry.dtype == DType::uint8)
           : entry.rank == 0 && (entry.frames == 1 ||
                                 (entry.frames > 1 && entry.dedup && bytes % entry.frames == 0));
-  if (!is_sound || (entry.is_scratch && entry.is_encoded())) fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
+  if (!is_sound || (entry.is_scratch && entry.is_encoded()))
+    fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
   if (entry.is_encoded() && (bytes > kMaxEncodedRowBytes || Coding(entry).pieces > kMaxRowPieces)) {
     fail<Malformed>("a row of key {} is past the limit of {} bytes or {} pieces for an encoded one",
                     quote(entry.name), kMaxEncodedRowBytes, kMaxRowPieces);

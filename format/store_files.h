@@ -15,7 +15,8 @@ inline constexpr int64_t kFormatVersion = 2;
 
 // What a store of version 2 may use. A release that does not know one of them refuses the store.
 enum class Feature : uint8_t { hiding, late_keys, consumers, rate_limit, scratch };
-inline constexpr std::array<std::string_view, 5> kFeatureNames{  // in that order
+inline constexpr std::array<std::string_view, 5> kFeatureNames{
+    // in that order
     "hiding", "late_keys", "consumers", "rate_limit", "scratch"};
 
 struct Features {

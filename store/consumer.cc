@@ -25,7 +25,8 @@ class Consumer::Impl {
     with_member([](Session& /*session*/, Member& /*member*/) {});
   }
 
-  // The member's turn is held only for `work`, so that another thread can acknowledge during a wait.
+  // The member's turn is held only for `work`, so that another thread can acknowledge during a
+  // wait.
   template <class Work>
   auto with_member(Session& session, const Work& work) {
     Local& mine = local_.get();
@@ -44,7 +45,8 @@ class Consumer::Impl {
   std::optional<Taken> take(const TakeOptions& given) {
     const os::Deadline deadline(given.timeout);
     Member::Request request{.acks_earlier = options.auto_ack && given.ahead_until == nullptr,
-                            .has_timeout = given.timeout.has_value()};
+                            .has_timeout = given.timeout.has_value(),
+                            .is_ahead = given.ahead_until != nullptr};
     for (int tries = 1; given.ahead_until == nullptr || !*given.ahead_until; ++tries) {
       const std::shared_ptr<Handle> open = open_handle();
       const Handle::Use session(*open);
@@ -105,8 +107,9 @@ class Consumer::Impl {
   void join(Session& session, Local& mine) const {
     session.home().check_writable();
     if (batch_size > session.ring().slots()) {
-      fail<ArgumentError>("a batch of {} can never fit in {}, whose capacity is {}; take fewer at once",
-                          batch_size, session.home().name(), session.ring().slots());
+      fail<ArgumentError>(
+          "a batch of {} can never fit in {}, whose capacity is {}; take fewer at once", batch_size,
+          session.home().name(), session.ring().slots());
     }
     mine.session_serial = 0;
     mine.member.emplace(session, name, batch_size, options);
@@ -142,11 +145,24 @@ std::optional<Taken> Consumer::take(const TakeOptions& options) {
 }
 
 int64_t Consumer::ack(Ids ids) {
-  return impl_->with_member([&](Session& /*session*/, Member& member) { return member.acknowledge(ids); });
+  return impl_->with_member(
+      [&](Session& /*session*/, Member& member) { return member.acknowledge(ids); });
 }
 
 int64_t Consumer::release(Ids ids) {
-  return impl_->with_member([&](Session& /*session*/, Member& member) { return member.release(ids); });
+  return impl_->with_member(
+      [&](Session& /*session*/, Member& member) { return member.release(ids); });
+}
+
+void Consumer::hand_over(std::span<const int64_t> ids) {
+  impl_->with_member([&](Session& /*session*/, Member& member) { member.hand_over(ids); });
+}
+
+void Consumer::put_back(std::span<const int64_t> ids) {
+  try {
+    impl_->with_member([&](Session& /*session*/, Member& member) { member.put_back(ids); });
+  } catch (const ClosedError&) {  // NOLINT(bugprone-empty-catch): closing has released them
+  }
 }
 
 void Consumer::close() { impl_->close(); }

@@ -2,9 +2,9 @@
 
 #include "format/file_names.h"
 #include "format/store_files.h"
+#include "store/delivery/status.h"
 #include "store/lifecycle/attach.h"
 #include "store/tree/tree_reader.h"
-#include "store/delivery/status.h"
 
 namespace tdstore::core {
 namespace {
@@ -43,8 +43,9 @@ Description describe(const Path& path) {
   const Window window = session->window();
   Table* table = session->table();
   return {.kind = "store",
-          .root = table == nullptr ? Node{.shape = {0}}
-                                   : format::schema_tree(*table->with_late_keys()->schema, window.size()),
+          .root = table == nullptr
+                      ? Node{.shape = {0}}
+                      : format::schema_tree(*table->with_late_keys()->schema, window.size()),
           .rows = window.size(),
           .capacity = session->ring().capacity(),
           .store = state_of(*session, window),

@@ -17,7 +17,7 @@ struct Handle::Attachment {
   std::recursive_mutex finishing{};
   os::Turn visible_turn{};
   std::map<std::vector<int32_t>, Members> visible{};  // by the late tables that they need
-  uint64_t visible_serial = 0;  // of the session that `visible` belongs to
+  uint64_t visible_serial = 0;                        // of the session that `visible` belongs to
 };
 
 namespace {
@@ -55,7 +55,8 @@ Handle::Use::~Use() {
   handle_.leave(attachment_);
 }
 
-Batch Handle::Use::with_visible_rows(const std::vector<int32_t>& needs, const std::function<Batch(Members&)>& read) const {
+Batch Handle::Use::with_visible_rows(const std::vector<int32_t>& needs,
+                                     const std::function<Batch(Members&)>& read) const {
   const std::lock_guard lock(attachment_.visible_turn);
   if (attachment_.visible_serial != session_->serial()) {
     attachment_.visible.clear();
@@ -176,7 +177,8 @@ void Handle::replace_session(const std::function<void(Session&)>& rebuild) {
     };
     Leaving before = Leaving::no;
     options.leaving->compare_exchange_strong(before, Leaving::rebuilding);
-    const std::unique_ptr<std::atomic<Leaving>, decltype(stay)> leaving(options.leaving.get(), stay);
+    const std::unique_ptr<std::atomic<Leaving>, decltype(stay)> leaving(options.leaving.get(),
+                                                                        stay);
     for (const os::Deadline forever({}); current.users > 1;) forever.pause();
   }
   const bool was_in_place = !is_foreign_ && use->home().root.is_at(path);

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "store/rows/session.h"
-#include "store/subsets/members.h"
 #include "store/samplers/pace.h"
+#include "store/subsets/members.h"
 
 namespace tdstore::core {
 
@@ -27,9 +27,10 @@ class Handle {
 
     Session& operator*() const { return *session_; }
     Session* operator->() const { return session_; }
-    // Lends the handle's own list of the rows that are not hidden, and are filled in the late tables
-    // `needs`. Threads take turns.
-    Batch with_visible_rows(const std::vector<int32_t>& needs, const std::function<Batch(Members&)>& read) const;
+    // Lends the handle's own list of the rows that are not hidden, and are filled in the late
+    // tables `needs`. Threads take turns.
+    Batch with_visible_rows(const std::vector<int32_t>& needs,
+                            const std::function<Batch(Members&)>& read) const;
 
    private:
     friend class Handle;
@@ -44,8 +45,8 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
   ~Handle();
 
-  // Calls `draw(use)`, which gives a Pace::Drawn, once the rate limit allows it. It gives nothing if
-  // `is_stopped` is set before that.
+  // Calls `draw(use)`, which gives a Pace::Drawn, once the rate limit allows it. It gives nothing
+  // if `is_stopped` is set before that.
   template <class Draw>
   std::optional<Batch> draw_in_turn(std::optional<Seconds> timeout, int64_t items, const Draw& draw,
                                     const std::atomic<bool>* is_stopped = nullptr) {

@@ -114,7 +114,8 @@ void check_agreement(Session& session, const StoreOptions& options) {
     if (std::ranges::none_of(session.home().manifest.scratch,
                              [&](const Key& named) { return named.contains(key); })) {
       fail<SchemaError>(
-          "{} was not created with {} as a scratch key; leave scratch out, or extend_from() it into "
+          "{} was not created with {} as a scratch key; leave scratch out, or extend_from() it "
+          "into "
           "a new store",
           path, quote_key(key));
     }

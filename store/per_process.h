@@ -8,8 +8,8 @@
 
 namespace tdstore::core {
 
-// A forked child leaks its parent's state, which another thread may have been using at the fork, and
-// starts with a new one. get() is thread-safe.
+// A forked child leaks its parent's state, which another thread may have been using at the fork,
+// and starts with a new one. get() is thread-safe.
 template <class State>
 class PerProcess {
  public:

@@ -59,7 +59,9 @@ std::vector<ConsumerStatus> Store::consumers() const {
   return describe_consumers(*Handle::Use(*handle_));
 }
 
-void Store::drop_consumer(const std::string& name) { Handle::Use(*handle_)->consumers().drop(name); }
+void Store::drop_consumer(const std::string& name) {
+  Handle::Use(*handle_)->consumers().drop(name);
+}
 
 std::optional<RateLimit> Store::rate_limit() const { return Handle::Use(*handle_)->rate().limit(); }
 

@@ -93,18 +93,21 @@ class Queue::Impl {
                           *options.maxsize);
     }
     const Path path = options.path ? os::resolve(*options.path) : folder_->path() / kQueueName;
-    create_store(path, {.manifest = {.temporary = folder_.has_value(), .end_keys = Keys(), .episode_key = Key()},
-                        .capacity = checked_capacity(options.maxsize.value_or(kUsualMaxsize)),
-                        .generation = new_generation(),
-                        .lock_timeout = StoreOptions().lock_timeout});
+    create_store(
+        path,
+        {.manifest = {.temporary = folder_.has_value(), .end_keys = Keys(), .episode_key = Key()},
+         .capacity = checked_capacity(options.maxsize.value_or(kUsualMaxsize)),
+         .generation = new_generation(),
+         .lock_timeout = StoreOptions().lock_timeout});
     Store found = Store::open(path, Mode::read_write, {.capacity = options.maxsize});
     // A queue gets its name before its first item.
     const bool has_items = found.schema() != nullptr;
     const std::vector<ConsumerStatus> names = found.consumers();
     if (!found.capacity() ||
         (has_items && std::ranges::count(names, kQueueName, &ConsumerStatus::name) == 0)) {
-      fail<ArgumentError>("{} is a store that is no queue; read it with a Consumer, or choose another path",
-                          quote(path.native()));
+      fail<ArgumentError>(
+          "{} is a store that is no queue; read it with a Consumer, or choose another path",
+          quote(path.native()));
     }
     return found;
   }
@@ -115,7 +118,8 @@ class Queue::Impl {
     if (change > 0 && store_.finished())
       fail<FinishedError>("{} has been shut down", quote(store_.path().native()));
     const int64_t count = count_in(store_.attrs()) + change;
-    if (change > 0 ? store_.schema() != nullptr || count > store_.capacity() : count < 0) return false;
+    if (change > 0 ? store_.schema() != nullptr || count > store_.capacity() : count < 0)
+      return false;
     store_.set_attr(kFirstEmptyItems, std::to_string(count));
     return true;
   }
@@ -139,7 +143,8 @@ Queue& Queue::operator=(Queue&& other) noexcept {
 Queue::~Queue() {
   try {
     if (impl_) close();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): like a kill, this loses no item
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): like a kill, this loses no item
   }
 }
 

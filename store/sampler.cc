@@ -4,12 +4,12 @@
 
 #include <variant>
 
+#include "store/arguments.h"
 #include "store/handle.h"
+#include "store/per_process.h"
 #include "store/samplers/check_options.h"
 #include "store/samplers/epochs.h"
 #include "store/samplers/policies.h"
-#include "store/per_process.h"
-#include "store/arguments.h"
 
 namespace tdstore::core {
 
@@ -118,13 +118,15 @@ class Sampler::Impl {
 
   // Runs `draw(session)` in its turn under the rate limit.
   template <class Draw>
-  std::optional<Batch> paced(std::optional<Seconds> timeout, const std::atomic<bool>* is_stopped, int64_t size, const Draw& draw) {
+  std::optional<Batch> paced(std::optional<Seconds> timeout, const std::atomic<bool>* is_stopped,
+                             int64_t size, const Draw& draw) {
     check_timeout(timeout, "timeout");
     const auto draw_and_count = [&](const Handle::Use& session) {
       const std::lock_guard lock(turn());
       Pace::Drawn drawn{draw(*session)};
       if (drawn.batch && is_paced(*session))
-        drawn.rows = by_epochs() != nullptr ? drawn.batch->rows : local().policy->rows_drawn(*drawn.batch);
+        drawn.rows =
+            by_epochs() != nullptr ? drawn.batch->rows : local().policy->rows_drawn(*drawn.batch);
       return drawn;
     };
     return open_handle()->draw_in_turn(timeout, size, draw_and_count, is_stopped);
@@ -254,7 +256,8 @@ void Sampler::begin_epoch(const std::atomic<bool>* is_stopped) {
   }
 }
 
-std::optional<Batch> Sampler::next(const Allocator& allocator, const std::atomic<bool>* is_stopped) try {
+std::optional<Batch> Sampler::next(const Allocator& allocator,
+                                   const std::atomic<bool>* is_stopped) try {
   return impl_->paced({}, is_stopped, impl_->batch_size, [&](Session& session) {
     return impl_->next(session, impl_->batch_size, allocator);
   });

@@ -34,8 +34,9 @@ Rows match_own_keys(Session& session, Fields fields, Form form, Coverage coverag
 } catch (const SchemaError&) {
   const std::optional<int32_t> late = session.late_keys().table_of(fields);
   if (!late) throw;
-  fail<SchemaError>("only fill() writes {} of {}, once for each row; leave late keys out of this write",
-                    session.late_keys().table(*late).names(), session.home().name());
+  fail<SchemaError>(
+      "only fill() writes {} of {}, once for each row; leave late keys out of this write",
+      session.late_keys().table(*late).names(), session.home().name());
 }
 
 // `trim` may drop rows. The streams and priorities are for those that it leaves.
@@ -79,7 +80,8 @@ void keep_all(Rows& /*rows*/, const WholeTable& /*table*/) {}
 template <class Choose>
 std::vector<bool> overwrite(Session& session, Fields fields, Form form, const Choose& choose) {
   session.home().check_writable();
-  Rows rows = match_own_keys(session, fields, form, Coverage::some_keys, session.table_or_fail().whole());
+  Rows rows =
+      match_own_keys(session, fields, form, Coverage::some_keys, session.table_or_fail().whole());
   for (std::string& warning : rows.warnings) session.home().warn(std::move(warning));
   return session.update(rows, choose);
 }
@@ -97,21 +99,25 @@ Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 int64_t Store::add(Fields row, const WriteOptions& options) {
-  return write(*Use(*handle_), row, Form::row, {.placement = {.streams = options.stream}, .timeout = options.timeout}, options.priority,
-               keep_all)
+  return write(*Use(*handle_), row, Form::row,
+               {.placement = {.streams = options.stream}, .timeout = options.timeout},
+               options.priority, keep_all)
       .start;
 }
 
 IdRange Store::extend(Fields batch, const WriteOptions& options, bool lacks_start) {
   return write(*Use(*handle_), batch, Form::batch,
-               {.placement = {.streams = options.stream, .lacks_start = lacks_start}, .timeout = options.timeout}, options.priority, keep_all);
+               {.placement = {.streams = options.stream, .lacks_start = lacks_start},
+                .timeout = options.timeout},
+               options.priority, keep_all);
 }
 
 IdRange Store::extend_streams(Fields batch, const Field* valid, const WriteOptions& options) {
   const Use session(*handle_);
   Table* table = session->table();
   const StreamBatch steps(batch, valid, options, table == nullptr ? nullptr : &table->whole());
-  return write(*session, steps.fields(), Form::batch, {.placement = {.streams = steps.options.stream}, .timeout = options.timeout},
+  return write(*session, steps.fields(), Form::batch,
+               {.placement = {.streams = steps.options.stream}, .timeout = options.timeout},
                steps.options.priority,
                [&](Rows& rows, const WholeTable& matched) { steps.keep_valid(rows, matched); });
 }
@@ -120,7 +126,8 @@ int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool 
   const Use session(*handle_);
   const RepeatedFields steps(batch, std::nullopt, session->table(), session->home().manifest);
   return write(*session, steps.fields(), Form::batch,
-               {.placement = {.kind = Placement::Kind::episode, .lacks_start = !complete}}, priority, keep_all)
+               {.placement = {.kind = Placement::Kind::episode, .lacks_start = !complete}},
+               priority, keep_all)
       .start;
 }
 

@@ -7,14 +7,14 @@
 #include <numeric>
 #include <set>
 
+#include "store/arguments.h"
 #include "store/handle.h"
+#include "store/per_process.h"
 #include "store/rows/driver.h"
 #include "store/rows/positions.h"
 #include "store/samplers/policies.h"
 #include "store/stats/statistics.h"
 #include "store/subsets/members.h"
-#include "store/per_process.h"
-#include "store/arguments.h"
 
 namespace tdstore::core {
 namespace {
@@ -71,7 +71,8 @@ class Subset::Impl {
       -> std::invoke_result_t<Work, Session&, Members&> {
     Local& mine = local_.get();
     const std::lock_guard lock(mine.turn);
-    if (std::exchange(mine.session_serial, session.serial()) != session.serial()) mine.members.clear();
+    if (std::exchange(mine.session_serial, session.serial()) != session.serial())
+      mine.members.clear();
     return work(session, mine.members.try_emplace(needs, session, rule, needs).first->second);
   }
 
@@ -259,7 +260,8 @@ Batch Subset::stats(const StatsOptions& options) const {
   std::optional<IdSet> members;
   if (!rule().empty() || session->hiding().is_declared() || !keys->late_tables.empty()) {
     members = impl_->look_at_ids(
-        [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; }, keys->late_tables);
+        [](Session& /*session*/, const Reading& /*reading*/, const IdSet& ids) { return ids; },
+        keys->late_tables);
   }
   IdRange left = members ? members->range() : session->window().ids();
   const bool had_rows = (members ? members->size() : left.size()) > 0;
@@ -284,8 +286,8 @@ Batch Subset::stats(const StatsOptions& options) const {
     fail<EmptyError>(
         "{}{} {}, so it has no statistics", rule().empty() ? "" : "this subset of ",
         session->home().name(),
-        !keys->late_tables.empty() ? "has no visible row in which those late keys are filled" :
-        rule().empty() && session->window().size() > 0 && session->hiding().is_declared()
+        !keys->late_tables.empty() ? "has no visible row in which those late keys are filled"
+        : rule().empty() && session->window().size() > 0 && session->hiding().is_declared()
             ? "hides every row"
             : "is empty");
   }

@@ -98,12 +98,14 @@ struct StoreOptions {
   std::optional<uint64_t> seed{};
 
   // Keys for cached values that are rewritten all the time. Their updates wait for no sync. They
-  // are whole after a kill, but zeros after a power loss. A store gets them only when it is created.
+  // are whole after a kill, but zeros after a power loss. A store gets them only when it is
+  // created.
   Keys scratch{};
   // The store gets these names of consumers, unless it has them. See tdstore/consumer.h.
   std::vector<std::string> consumers{};
   std::optional<RateLimit> rate_limit{};
-  // How long an append waits for a consumer or the rate limit before FullError. None waits for good.
+  // How long an append waits for a consumer or the rate limit before FullError. None waits for
+  // good.
   std::optional<Seconds> write_timeout{};
 };
 
@@ -200,7 +202,7 @@ struct ConsumerStatus {
   int64_t done = 0;     // acknowledged, hidden or skipped
   int64_t held = 0;
   int64_t waiting = 0;
-  int64_t skipped = 0;  // those of the done rows that no member was given
+  int64_t skipped = 0;   // those of the done rows that no member was given
   int64_t position = 0;  // the id of the oldest row that is not done
   Keys waits_for{};      // the late keys for whose fill a member last had to wait, if it still must
 };

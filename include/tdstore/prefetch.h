@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "tdstore/consumer.h"
 #include "tdstore/samplers.h"
 
 namespace tdstore {
@@ -57,7 +58,7 @@ class Prefetcher {
   std::default_sentinel_t end() const { return {}; }
 
   // The sampler's state just after the last batch that was handed out. Save this one: the sampler's
-  // own is ahead. Throws ArgumentError for a BatchSource.
+  // own is ahead. Throws ArgumentError for any other source.
   SamplerState state_dict() const;
 
   // Waits for the draw that is under way, and drops the batches that were drawn ahead. So does the
@@ -67,17 +68,21 @@ class Prefetcher {
  private:
   class Impl;
   friend Prefetcher prefetch(Sampler& sampler, const PrefetchOptions& options);
+  friend Prefetcher prefetch(Consumer& consumer, const PrefetchOptions& options);
   friend Prefetcher prefetch(BatchSource source, const PrefetchOptions& options);
   explicit Prefetcher(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
 };
 
-// Both throw ArgumentError for a device that is absent.
+// All throw ArgumentError for a device that is absent.
 
 // To the end of the epoch or, with replacement, for good. The sampler must stay where it is
 // until the result is closed.
 Prefetcher prefetch(Sampler& sampler, const PrefetchOptions& options = {});
+// The consumer acknowledges only the batches that the caller has moved past, and those that were
+// drawn ahead go back to its name at the end. It too must stay where it is.
+Prefetcher prefetch(Consumer& consumer, const PrefetchOptions& options = {});
 Prefetcher prefetch(BatchSource source, const PrefetchOptions& options = {});
 
 }  // namespace tdstore

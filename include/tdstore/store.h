@@ -88,6 +88,30 @@ class Store {
   int64_t unhide(const HideOptions& rows);
   int64_t unhide(const at::Tensor& ids);
   at::Tensor hidden_ids() const;  // in order
+  // Late keys are added to a store that may be in use, and any handle may repeat the call.
+  // `example` is one row of them. Reads return them only when they are named.
+  void add_late_keys(const TensorDict& example, const LateKeyOptions& options = {});
+  // Gives the rows all the keys of one such call. The first fill of a row wins, so the mask is
+  // false where a row was filled already, or has been evicted.
+  at::Tensor fill(const at::Tensor& ids, const TensorDict& batch);
+  at::Tensor filled(const at::Tensor& ids, const Key& key) const;
+  Keys late_keys() const { return engine_.late_keys(); }  // schema() leaves them out
+
+  // Call it after all writers have stopped. It ends the open episodes, flushes, and lets consumers
+  // run to their end. Appends then throw FinishedError until resume(). See tdstore/consumer.h.
+  void finish() { engine_.finish(); }
+  void resume() { engine_.resume(); }
+  bool finished() const { return engine_.finished(); }
+  std::vector<ConsumerStatus> consumers() const { return engine_.consumers(); }
+  void drop_consumer(const std::string& name) { engine_.drop_consumer(name); }
+
+  // All handles share the limit.
+  std::optional<RateLimit> rate_limit() const { return engine_.rate_limit(); }
+  void set_rate_limit(const std::optional<RateLimit>& limit) { engine_.set_rate_limit(limit); }
+  // Whether the call would go on now, with no wait for a consumer or the rate limit.
+  bool can_append(int64_t rows = 1) const { return engine_.can_append(rows); }
+  bool can_sample() const { return engine_.can_sample(); }
+
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.
   [[nodiscard]] Lock lock(std::optional<Seconds> timeout = {}) {
     return Lock(engine_.lock(timeout));
@@ -185,6 +209,7 @@ class Store {
   std::optional<RowReport> recovery() const { return engine_.recovery(); }
 
  private:
+  friend class Consumer;
   friend class Sampler;
   friend class Subset;
   friend Store open(const Path&, Mode, const StoreOptions&, const std::optional<TensorDict>&);

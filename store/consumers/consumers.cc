@@ -5,8 +5,8 @@
 namespace tdstore::core {
 
 std::shared_ptr<Ledger> Consumers::Names::find(std::string_view name) const {
-  const auto found =
-      std::ranges::find_if(ledgers, [&](const auto& ledger) { return ledger->name().name == name; });
+  const auto found = std::ranges::find_if(
+      ledgers, [&](const auto& ledger) { return ledger->name().name == name; });
   return found == ledgers.end() ? nullptr : *found;
 }
 

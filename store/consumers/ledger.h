@@ -41,7 +41,8 @@ class Ledger {
   };
 
   Ledger(Ring& ring, Hiding& hiding, format::ConsumerName name);
-  // Makes the files of a name that the manifest is about to have, or removes those of a dropped one.
+  // Makes the files of a name that the manifest is about to have, or removes those of a dropped
+  // one.
   static void create(Ring& ring, int64_t number);
   static void remove(const Home& home, int64_t number);
 
@@ -96,8 +97,12 @@ class Ledger::Rows {
   Rows(Ledger& ledger, const Window& window);
 
   const Window& window() const { return window_; }
-  int64_t position() const { return std::clamp(header_.position.get(), window_.tail, window_.head); }
-  IdRange maybe_held() const { return {position(), std::min(header_.taken_to.get(), window_.head)}; }
+  int64_t position() const {
+    return std::clamp(header_.position.get(), window_.tail, window_.head);
+  }
+  IdRange maybe_held() const {
+    return {position(), std::min(header_.taken_to.get(), window_.head)};
+  }
 
   bool is_acknowledged(int64_t id) const { return stamps_.has(id, true); }
   bool is_hidden(int64_t id) const { return hidden_.is_hidden(id); }

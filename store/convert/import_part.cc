@@ -43,7 +43,10 @@ ImportPart::ImportPart(DataSource data, SourceNames names, const ImportOptions& 
                        bool is_merge)
     : data_(std::move(data)),
       names_(std::move(names)),
-      opening_{names_.keys, names_.exclude, true},
+      opening_{.keys = names_.keys,
+               .exclude = names_.exclude,
+               .wants_rows = true,
+               .marks_filled = false},
       is_reversed_(options.rows.step < 0) {
   const auto choose = [&] {
     ChosenRows chosen(data_, opening_, options.rows, names_.where, {.skips_evicted = true});
@@ -82,7 +85,8 @@ ImportPart::ImportPart(DataSource data, SourceNames names, const ImportOptions& 
 void ImportPart::plan_names(const ImportOptions& options) {
   const std::set<Key> chosen = keys_in(source_->layout());
   std::erase_if(names_.rename, [&](const auto& pair) { return !chosen.contains(pair.first); });
-  const core::Schema schema = marks_ ? schema_of(*source_) : *source_->store()->schema();
+  const core::Schema schema =
+      marks_ ? schema_of(*source_) : *source_->store()->schema_with_late_keys();
   core::Table old_table = core::table_without_data(schema);
   const core::KeyMap renaming = core::renaming(old_table.whole(), names_.rename, data_.path());
   const core::KeyMap new_name = [&](const Key& key) {

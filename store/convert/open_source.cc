@@ -1,13 +1,11 @@
-// The two kinds of Source: a store, read through its engine, and a tree.
+// Opening a Source. That of a store is in store_source.cc, and that of a tree is here.
 
-#include <map>
-
-#include "format/encoded.h"
 #include "format/shape.h"
 #include "format/store_files.h"
 #include "store/convert/items.h"
 #include "store/convert/loose_arrays.h"
 #include "store/convert/reshape_tree.h"
+#include "store/convert/store_source.h"
 #include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
 #include "store/tree/tree_reader.h"
@@ -70,98 +68,6 @@ class TreeSource final : public Source {
   bool is_loose_;
   std::vector<ItemReader> readers_;
 };
-
-Items items_of(const core::Batch& batch, size_t index) {
-  const core::Entry& entry = (*batch.schema)[index];
-  Items items{batch.rows, batch.columns[index]};
-  if (!entry.is_variable()) {
-    items.bytes = batch.rows * format::byte_size(entry.dtype, entry.shape);
-    return items;
-  }
-  const auto* sizes = reinterpret_cast<const int64_t*>(batch.sizes[index].get());
-  if (entry.kind == core::Entry::Kind::ragged) {
-    const format::Coding coding(entry);
-    items.bytes = coding.bytes_of(sizes, batch.rows * coding.pieces);
-    items.sizes.assign(sizes, sizes + batch.rows * coding.pieces * coding.rank);
-    return items;
-  }
-  format::ValueCursor values{reinterpret_cast<const char*>(items.data.get()), sizes};
-  format::parse_file(entry.name, [&] {
-    for (int64_t row = 0; row < batch.rows; ++row)
-      items.values.push_back(values.next_as_json(entry.shape));
-  });
-  items.has_bytes = values.met_bytes;
-  return items;
-}
-
-class StoreSource final : public Source {
- public:
-  StoreSource(core::Description description, core::Subset handle, bool follows_writers)
-      : Source(std::move(description)),
-        handle_(std::move(handle)),
-        store_(handle_.store()),
-        first_id_(this->description().store->ids.start),
-        follows_writers_(follows_writers) {}
-
-  std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
-    if (chosen.empty()) return {};
-    Keys keys;
-    for (const size_t leaf : chosen) keys.push_back(leaves()[leaf].key);
-    const core::Batch batch =
-        follows_writers_ ? store_.take(positions, keys) : store_.get(ids_of(positions), keys);
-    std::map<Key, size_t> columns;
-    for (size_t i = 0; i < batch.schema->size(); ++i) columns[core::key_of(*batch.schema, i)] = i;
-    std::vector<Items> items;
-    items.reserve(keys.size());
-    for (const Key& key : keys) items.push_back(items_of(batch, columns.at(key)));
-    return items;
-  }
-
-  int64_t first_id() const override { return first_id_; }
-  int64_t first_live_position() const override { return store_.ids().start - first_id_; }
-  const core::Store* store() const override { return &store_; }
-  Attrs attrs() const override { return store_.attrs(); }
-
-  std::vector<double> priorities(Positions positions) override {
-    const std::vector<float> values = store_.priorities(ids_of(positions));
-    return {values.begin(), values.end()};
-  }
-
-  double max_priority() const override { return store_.max_priority(); }
-
- private:
-  std::vector<int64_t> ids_of(Positions positions) const {
-    std::vector<int64_t> ids(positions.begin(), positions.end());
-    for (int64_t& id : ids) id += first_id_;
-    return ids;
-  }
-
-  core::Subset handle_;  // which, unlike a Store, can be shared with the caller
-  const core::Store& store_;
-  int64_t first_id_;
-  bool follows_writers_;
-};
-
-// The handle may be on foreign data, or on a store that has since been moved.
-core::Description describe_handle(const core::Store& store) {
-  const IdRange ids = store.ids();
-  const std::shared_ptr<const core::Schema> schema = store.schema();
-  return {.kind = "store",
-          .root = schema ? format::schema_tree(*schema, ids.size()) : Node{.shape = {0}},
-          .rows = ids.size(),
-          .capacity = store.capacity(),
-          .store = core::StoreState{ids}};
-}
-
-std::unique_ptr<Source> open_store(const Path& path, const std::optional<core::Subset>& given,
-                                   const SourceOptions& options) {
-  // The handle comes first, since it keeps the store from being replaced.
-  core::Subset handle = given ? *given : core::Subset(core::Store::open(path));
-  core::Description found = given ? describe_handle(given->store()) : core::describe(path);
-  choose_keys(found.root, options.keys, options.exclude, path);
-  return std::make_unique<StoreSource>(std::move(found), std::move(handle),
-                                       options.follows_writers);
-}
 
 core::Foreign read_with_keys(const Path& path, const Keys& keys) {
   try {

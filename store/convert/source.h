@@ -89,6 +89,7 @@ struct SourceOptions {
   bool follows_writers = false;
   // Loose arrays keep their shapes, and so have rows only if they agree in their first dimension.
   bool keeps_shapes = false;
+  bool marks_filled = true;  // see store_source.h
 };
 
 // Not thread-safe.

@@ -137,7 +137,7 @@ RowList rows_where(const DataSource& data, const Source& source, const RowList& 
       if (passes[i] != 0) kept.push_back(positions[i] - shift);
     }
   };
-  tested->scan_rows(candidates, test, options);
+  tested->scan_rows(filled_rows(*tested, candidates, keys), test, options);
   return RowList::of(std::move(kept));
 }
 
@@ -150,6 +150,20 @@ RowList visible_rows(const Source& source, const RowList& rows) {
     return std::ranges::binary_search(hidden, first + position);
   });
   return removed == 0 ? rows : RowList::of(std::move(positions));
+}
+
+RowList filled_rows(const Source& source, const RowList& rows, const Keys& keys) {
+  Keys late = source.store() == nullptr ? Keys() : source.store()->late_keys();
+  std::erase_if(late, [&](const Key& key) { return std::ranges::count(keys, key) == 0; });
+  if (late.empty()) return rows;
+  std::vector<int64_t> ids = rows.chunk(0, rows.count);
+  for (int64_t& id : ids) id += source.first_id();
+  const std::vector<bool> is_filled = source.store()->filled(ids, late);
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    if (is_filled[i]) kept.push_back(rows[i]);
+  }
+  return RowList::of(std::move(kept));
 }
 
 void refuse_no_match(std::string_view sources, std::span<const Condition> where) {
@@ -167,8 +181,9 @@ bool holds_text(const Path& path, const Keys& names) {
     const auto leaf = std::ranges::find(source->leaves(), key, &Leaf::key);
     if (leaf == source->leaves().end()) continue;
     if (leaf->form != Leaf::Form::values) return false;
-    if (leaf->items() == 0) return true;
-    const Items first = source->read_leaf(leaf - source->leaves().begin(), Shape{0});
+    const RowList items = filled_rows(*source, {.count = leaf->items()}, {key});
+    if (items.count == 0) return true;
+    const Items first = source->read_leaf(leaf - source->leaves().begin(), Shape{items[0]});
     return !TestedRows::only_piece(*leaf, first.values[0]).starts_with('j');
   }
   return false;

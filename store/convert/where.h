@@ -13,6 +13,9 @@ RowList rows_where(const DataSource& data, const Source& source, const RowList& 
 // Those of `rows` that are not hidden, in the same order.
 RowList visible_rows(const Source& source, const RowList& rows);
 
+// Those of `rows` that have each late key among `keys`, in the same order.
+RowList filled_rows(const Source& source, const RowList& rows, const Keys& keys);
+
 // Throws the EmptyError for conditions that no row meets. `sources` names what was searched.
 [[noreturn]] void refuse_no_match(std::string_view sources, std::span<const Condition> where);
 

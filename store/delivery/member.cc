@@ -25,7 +25,8 @@ Member::Member(Session& session, const std::string& name, int64_t batch_size,
   const Held writers = session.ring().begin_write();
   ledger_ = session.consumers().names()->find(name);
   if (!ledger_)
-    fail<MissingKeyError>("the consumer {} of {} has been dropped", quote(name), session.home().name());
+    fail<MissingKeyError>("the consumer {} of {} has been dropped", quote(name),
+                          session.home().name());
   number_ = ledger_->join();
 }
 
@@ -45,8 +46,9 @@ void Member::prepare() {
 Held Member::lock() {
   Held writers = session_.ring().begin_write();
   if (session_.consumers().names()->find(ledger_->name().name) != ledger_) {
-    fail<MissingKeyError>("the consumer {} of {} has been dropped; make a new Consumer to start again",
-                          quote(ledger_->name().name), session_.home().name());
+    fail<MissingKeyError>(
+        "the consumer {} of {} has been dropped; make a new Consumer to start again",
+        quote(ledger_->name().name), session_.home().name());
   }
   ledger_->reserve(session_.window().extent());
   return writers;
@@ -64,8 +66,8 @@ std::vector<int64_t> Member::give_up(const Ledger::Rows& rows,
     mine.assign(held_.begin(), held_.end());
     held_.clear();
   }
-  std::erase_if(mine,
-                [&](int64_t id) { return id < rows.window().tail || rows.hold(id).member != number_; });
+  std::erase_if(
+      mine, [&](int64_t id) { return id < rows.window().tail || rows.hold(id).member != number_; });
   return mine;
 }
 
@@ -123,11 +125,24 @@ int64_t Member::release(std::optional<std::span<const int64_t>> ids) {
   return std::ssize(mine);
 }
 
+void Member::hand_over(std::span<const int64_t> ids) {
+  for (const int64_t id : ids) held_.insert(ahead_.extract(id));
+}
+
+void Member::put_back(std::span<const int64_t> ids) {
+  hand_over(ids);
+  const Held writers = lock();
+  const Ledger::Rows rows(*ledger_, session_.window());
+  release_rows(rows, give_up(rows, ids), false);
+}
+
 // If the release fails, the other members find the rows of one that is gone.
 void Member::leave() {
   const auto unlock = [](Member* member) { member->ledger_->leave(member->number_); };
   const std::unique_ptr<Member, decltype(unlock)> leaving(this, unlock);
-  if (session_.consumers().names()->find(ledger_->name().name) == ledger_) release({});
+  if (session_.consumers().names()->find(ledger_->name().name) != ledger_) return;
+  if (!ahead_.empty()) put_back(std::vector(ahead_.begin(), ahead_.end()));
+  release({});
 }
 
 // No futex reports that a kernel lock is gone, so each member looks now and then. Returns whether
@@ -144,7 +159,8 @@ bool Member::release_abandoned(const Ledger::Rows& rows, int64_t now_ns) {
     if (is_new) known->second = ledger_->is_alive(hold.member);
     const bool is_overdue = hold.due_ns != 0 && hold.due_ns <= now_ns;
     // This member's own rows are abandoned if it failed before it could note them.
-    if (!known->second || is_overdue || (hold.member == number_ && !held_.contains(id))) {
+    const bool is_forgotten = hold.member == number_ && !held_.contains(id) && !ahead_.contains(id);
+    if (!known->second || is_overdue || is_forgotten) {
       abandoned.push_back(id);
     } else if (hold.member != number_ && !rows.is_hidden(id)) {
       do_others_hold = true;
@@ -200,7 +216,8 @@ Member::Attempt Member::choose(const Request& request, Chosen& chosen) {
   ready_.follow(scene, batch_size_, first);
   const auto take = [&](int64_t least) {
     chosen.ids.clear();
-    if (ready_.most_ready(first) < least || ready_.pick(scene, batch_size_, first, chosen.ids) < least)
+    if (ready_.most_ready(first) < least ||
+        ready_.pick(scene, batch_size_, first, chosen.ids) < least)
       chosen.ids.clear();
     if (!chosen.ids.empty()) hold(rows, now_ns, chosen);
     return !chosen.ids.empty();
@@ -265,6 +282,8 @@ Member::Attempt Member::try_take(const Request& request, const Allocator& alloca
   }
   if (batch) {
     head_start_ /= 2;
+    for (size_t i = 0; request.is_ahead && i < chosen.ids.size(); ++i)
+      ahead_.insert(held_.extract(chosen.ids[i]));
     return {Taken{std::move(*batch), std::move(chosen.ids)}};
   }
 
@@ -274,7 +293,8 @@ Member::Attempt Member::try_take(const Request& request, const Allocator& alloca
   if (ledger_->name().may_skip) {
     const int64_t tail = rows.window().tail;
     Word& skipped = ledger_->header().skipped_rows;
-    skipped.set(skipped.get() + std::ranges::count_if(chosen.ids, [&](int64_t id) { return id < tail; }));
+    skipped.set(skipped.get() +
+                std::ranges::count_if(chosen.ids, [&](int64_t id) { return id < tail; }));
     head_start_ = std::min(2 * std::max(head_start_, tail - tail_before), rows.window().size());
   }
   return attempt;
@@ -288,7 +308,8 @@ int64_t Member::skipped() const {
 std::string Member::describe_wait() const {
   const Ledger::Header& header = ledger_->header();
   const int64_t lacking = header.lacking_row.get() - 1;
-  if (lacking < 0) return options_.whole_episodes ? "no new episode has ended" : "no new row has come";
+  if (lacking < 0)
+    return options_.whole_episodes ? "no new episode has ended" : "no new row has come";
   return fmt::format(
       "row {} has no {} yet", lacking,
       session_.late_keys().table(static_cast<int32_t>(header.lacking_table.get())).names());

@@ -14,6 +14,7 @@ class Member {
   struct Request {
     bool acks_earlier = false;
     bool has_timeout = false;
+    bool is_ahead = false;     // of the caller, who gets the rows only with hand_over()
     bool is_last_try = false;  // then a short batch will do
   };
   // An attempt gives a batch, or the end, or else the caller sleeps and tries again.
@@ -31,6 +32,8 @@ class Member {
   // how many that was.
   int64_t acknowledge(std::optional<std::span<const int64_t>> ids);
   int64_t release(std::optional<std::span<const int64_t>> ids);
+  void hand_over(std::span<const int64_t> ids);
+  void put_back(std::span<const int64_t> ids);  // these were not delivered after all
   void leave();
 
   int64_t skipped() const;
@@ -48,7 +51,8 @@ class Member {
   bool release_abandoned(const Ledger::Rows& rows, int64_t now_ns);
   void hold(const Ledger::Rows& rows, int64_t now_ns, Chosen& chosen);
   std::optional<Batch> copy(const Chosen& chosen, const Allocator& allocator);
-  std::vector<int64_t> give_up(const Ledger::Rows& rows, std::optional<std::span<const int64_t>> ids);
+  std::vector<int64_t> give_up(const Ledger::Rows& rows,
+                               std::optional<std::span<const int64_t>> ids);
   int64_t acknowledge_held(const Ledger::Rows& rows, std::optional<std::span<const int64_t>> ids);
   void release_rows(const Ledger::Rows& rows, std::span<const int64_t> ids, bool were_delivered);
 
@@ -60,8 +64,9 @@ class Member {
   std::optional<Layout> layout_;  // once the store has a schema
   std::vector<int32_t> needs_;    // late tables
   Ready ready_;
-  std::set<int64_t> held_;        // some may have gone to another member since
-  int64_t next_look_ns_ = 0;      // for the rows of dead members, and for cut episodes
+  std::set<int64_t> held_;    // some may have gone to another member since
+  std::set<int64_t> ahead_;   // held too, but not handed over yet
+  int64_t next_look_ns_ = 0;  // for the rows of dead members, and for cut episodes
   bool do_others_hold_rows_ = false;
   int64_t head_start_ = 0;  // the oldest rows, which a writer would evict while they were copied
 };

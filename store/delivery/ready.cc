@@ -1,7 +1,8 @@
 #include "store/delivery/ready.h"
 
-#include "store/os/faults.h"
 #include <ranges>
+
+#include "store/os/faults.h"
 
 namespace tdstore::core {
 
@@ -115,8 +116,9 @@ std::optional<Ready::Lack> Ready::judge(const Scene& scene, int64_t last_id) {
   return lack;
 }
 
-// A death or a power loss can leave only some of an episode's rows acknowledged. It then comes whole
-// again. The fills are looked at last, because an earlier stage leaves what it skips unfilled.
+// A death or a power loss can leave only some of an episode's rows acknowledged. It then comes
+// whole again. The fills are looked at last, because an earlier stage leaves what it skips
+// unfilled.
 std::optional<Ready::Lack> Ready::judge_episode(const Scene& scene, int64_t last_id) {
   const Trail trail(scene.session.episodes(), scene.reading);
   const Ledger::Rows& rows = scene.rows;

@@ -14,8 +14,9 @@ void Encoded::Append::prepare(const WholeTable& table, const Rows& rows) {
 //     followed.
 //  2. Decode the pieces. A segment is freed only after every row that refers to it is evicted, so
 //     the caller's own check that the rows are whole covers this step too.
-void copy_encoded_keys(Ring& ring, SegmentReader& segments, int32_t late_table, const Reading& reading, const Selection& selection, std::span<const int64_t> ids,
-                   Batch& out, DecodedPieces* decoded) {
+void copy_encoded_keys(Ring& ring, SegmentReader& segments, int32_t late_table,
+                       const Reading& reading, const Selection& selection,
+                       std::span<const int64_t> ids, Batch& out, DecodedPieces* decoded) {
   std::vector<References> columns;
   std::vector<GatherColumn> copies;
   for (const Selection::Leaf& leaf : selection.leaves) {
@@ -33,7 +34,8 @@ void copy_encoded_keys(Ring& ring, SegmentReader& segments, int32_t late_table, 
   const int64_t oldest_whole = reading.oldest_whole();
   for (size_t i = 0; i < ids.size(); ++i) is_wanted[i] = ids[i] >= oldest_whole;
   os::step("read: before the pieces");
-  for (const LostPiece& lost : unpack(segments, ring.paging(), reading, {columns, ids, is_wanted, false, &out, decoded})) {
+  for (const LostPiece& lost :
+       unpack(segments, ring.paging(), reading, {columns, ids, is_wanted, false, &out, decoded})) {
     if (!reading.is_whole(lost.id)) continue;
     fail<CorruptError>(
         "{} of row {} cannot be read: {} is missing, short or damaged, or the reference to it is; "

@@ -4,8 +4,9 @@
 
 namespace tdstore::core {
 
-std::vector<const std::byte*> SegmentReader::find(const Reading& reading, std::span<const Place> places,
-                                             std::vector<Bytes>& keep) {
+std::vector<const std::byte*> SegmentReader::find(const Reading& reading,
+                                                  std::span<const Place> places,
+                                                  std::vector<Bytes>& keep) {
   // An open segment gets room to grow, because a new mapping starts with cold page tables.
   constexpr int64_t kSmallestRoomBytes = int64_t{256} << 10;
   const int64_t generation = reading.generation();

@@ -17,7 +17,6 @@ class Segments final : public SegmentReader {
 
   explicit Segments(Ring& ring) : SegmentReader(ring, ""), ring_(ring) {}
 
-
   // Removes the segments that no live row refers to, if `head` has come far enough since
   // `earlier_head` for that to be worth a look. The caller holds the write mutex. What fails is
   // left for the next time.
@@ -47,7 +46,6 @@ class Segments final : public SegmentReader {
   int64_t oldest_in_use(const Window& window) const;
 
   Ring& ring_;
-
 
   // The file that this handle last wrote to. The write mutex guards it.
   int64_t written_name_ = 0;

@@ -100,12 +100,13 @@ class Episodes : public Part {
   bool is_writer_gone(uint32_t writer) const;
   void forget_ended_streams() {
     const int64_t ended_below = ring_.words<Shared>().all_ended_below.get();
-    if (std::exchange(ended_below_seen_, ended_below) != ended_below) streams_.forget_before(ended_below);
+    if (std::exchange(ended_below_seen_, ended_below) != ended_below)
+      streams_.forget_before(ended_below);
   }
 
   Ring& ring_;
   Streams streams_;                         // guarded by the write mutex
-  int64_t ended_below_seen_ = 0;  // likewise
+  int64_t ended_below_seen_ = 0;            // likewise
   std::atomic<int64_t> writer_number_{-1};  // the streams', for readers
 
   int64_t ends_before_flush_ = 0;  // guarded by the flush mutex

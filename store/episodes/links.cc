@@ -104,7 +104,8 @@ void Episodes::end_all() {
   for (std::vector<Episode> page; !(page = take_page(left, false)).empty();) {
     for (const Episode& episode : page) {
       if (episode.ended) continue;
-      set_successor(ring_.table()->whole(), window, episode.last_id, format::end_mark(episode.last_id));
+      set_successor(ring_.table()->whole(), window, episode.last_id,
+                    format::end_mark(episode.last_id));
       shared().ends_marked.set(shared().ends_marked.get() + 1);
     }
   }

@@ -72,9 +72,7 @@ void Hiding::check_file() {
   if (is_declared()) stamps_.file().check();
 }
 
-bool Hiding::has_changes(const Commit& /*last*/) const {
-  return shared().changes.are_unflushed();
-}
+bool Hiding::has_changes(const Commit& /*last*/) const { return shared().changes.are_unflushed(); }
 
 void Hiding::begin_flush() { changes_before_flush_ = shared().changes.now(); }
 

@@ -1,9 +1,10 @@
 #include "store/late/late_keys.h"
 
+#include <numeric>
+
 #include "format/text.h"
 #include "store/schema/key_edits.h"
 #include "store/schema/repeated_fields.h"
-#include <numeric>
 
 namespace tdstore::core {
 namespace {
@@ -59,8 +60,9 @@ int32_t LateKeys::add(const Schema& schema) {
   ring_.declare(format::Feature::late_keys, [&](format::Manifest& next, FlushLock& /*lock*/) {
     if ((number = find_same_table(home, next.late_tables, schema))) return false;
     if (next.late_tables.size() == format::kMaxLateTables) {
-      fail<SchemaError>("{} has had the limit of {} calls of add_late_keys(); add several keys in one",
-                        home.name(), format::kMaxLateTables);
+      fail<SchemaError>(
+          "{} has had the limit of {} calls of add_late_keys(); add several keys in one",
+          home.name(), format::kMaxLateTables);
     }
     number = static_cast<int32_t>(next.late_tables.size());
     next.late_tables.push_back(schema);
@@ -109,7 +111,8 @@ std::vector<bool> LateKeys::fill(std::span<const int64_t> ids, Fields batch) {
   const RepeatedFields fields(batch, std::ssize(ids), &late.keys(), home.manifest);
   Rows rows;
   try {
-    rows = match(fields.fields(), Form::batch, Coverage::late_keys, late.keys().whole(), home.manifest);
+    rows = match(fields.fields(), Form::batch, Coverage::late_keys, late.keys().whole(),
+                 home.manifest);
   } catch (const SchemaError& error) {
     fail<SchemaError>("cannot fill {}: {}", late.names(), error.what());
   }
@@ -146,7 +149,9 @@ void LateKeys::free_segments() {
   for_each_table([](LateTable& table) { table.free_segments(); });
 }
 
-bool LateKeys::has_changes(const Commit& /*last*/) const { return shared().changes.are_unflushed(); }
+bool LateKeys::has_changes(const Commit& /*last*/) const {
+  return shared().changes.are_unflushed();
+}
 
 void LateKeys::begin_flush() { changes_before_flush_ = shared().changes.now(); }
 

@@ -8,8 +8,8 @@
 
 namespace tdstore::core {
 
-// The keys that one call adds form a table, which is filled whole and once for each row. A table has
-// its files from when the store has a schema. Thread-safe.
+// The keys that one call adds form a table, which is filled whole and once for each row. A table
+// has its files from when the store has a schema. Thread-safe.
 class LateKeys : public Part {
  public:
   class Append;

@@ -5,8 +5,8 @@
 
 namespace tdstore::core {
 
-// Fills come in any order, so a segment holds the pieces of a fixed range of ids, and is named after
-// the first of them. It goes once `tail` has passed that range.
+// Fills come in any order, so a segment holds the pieces of a fixed range of ids, and is named
+// after the first of them. It goes once `tail` has passed that range.
 class LateSegments final : public SegmentReader {
  public:
   class Writer;

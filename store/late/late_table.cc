@@ -9,6 +9,7 @@
 #include "format/file_names.h"
 #include "format/text.h"
 #include "store/encoded/encoded.h"
+#include "store/memory/buffer_pool.h"
 #include "store/os/faults.h"
 #include "store/os/racy_reads.h"
 #include "store/os/waiting.h"
@@ -66,15 +67,17 @@ class LateTable::Pieces {
         const int64_t bytes = coding->bytes_of(rows.sizes_of(leaf, *coding, i), 1);
         if ((row_bytes[i / coding->pieces] += bytes) > format::kMaxEncodedRowBytes) {
           fail<SchemaError>(
-              "with {}, the late keys of row {} of the batch pass the limit of {} bytes; split them "
+              "with {}, the late keys of row {} of the batch pass the limit of {} bytes; split "
+              "them "
               "between two calls of add_late_keys()",
               quote_key(key_of(*table.schema, table.leaves[leaf].entry)), i / coding->pieces,
               format::kMaxEncodedRowBytes);
         }
         if (bytes >= os::kLongWorkBytes) os::before_long_work();
         std::unique_ptr<std::byte[]> uncompressed;
-        pieces_[leaf].push_back(encode_piece(
-            {std::exchange(next, next + bytes), static_cast<size_t>(bytes)}, *coding, uncompressed));
+        pieces_[leaf].push_back(
+            encode_piece({std::exchange(next, next + bytes), static_cast<size_t>(bytes)}, *coding,
+                         uncompressed));
       }
     }
   }
@@ -114,7 +117,8 @@ LateTable::LateTable(Ring& ring, int32_t number)
       stamps_(ring, stamps_file(number)),
       segments_(ring, number) {
   for (const Selection::Leaf& leaf : table_.leaves)
-    columns_.emplace_back(ring, column_path(*table_.schema, leaf.entry, leaf.entry, number), *leaf.column);
+    columns_.emplace_back(ring, column_path(*table_.schema, leaf.entry, leaf.entry, number),
+                          *leaf.column);
   columns_.emplace_back(ring, checksums_file(number), sizeof(uint64_t));
 }
 
@@ -126,10 +130,11 @@ void LateTable::create(Ring& ring, int32_t number, const Schema& schema) {
   for (size_t i = 1; i < schema.size(); ++i) {
     // Stock tensordict needs the folder of each group, even if it sees no key there.
     const bool is_group = schema[i].is_group;
-    SlotFile::create_at(ring,
-                        is_group ? format::join(format::relative_path(key_of(schema, i)), format::kMetaFile)
-                                 : column_path(schema, i, i, number),
-                        is_group ? 0 : column_row_bytes(schema[i]));
+    SlotFile::create_at(
+        ring,
+        is_group ? format::join(format::relative_path(key_of(schema, i)), format::kMetaFile)
+                 : column_path(schema, i, i, number),
+        is_group ? 0 : column_row_bytes(schema[i]));
   }
   SlotFile::create(ring, checksums_file(number), sizeof(uint64_t));
   Stamps::create(ring, stamps_file(number));
@@ -237,7 +242,8 @@ std::vector<int64_t> LateTable::check(const Reading& reading, IdRange ids,
     if (leaf.coding == nullptr || sound.empty()) continue;
     const int64_t width = leaf.column->row_bytes();
     std::byte* out =
-        columns.emplace_back(References{&leaf, allocate_bytes(std::ssize(sound) * width)}).rows.get();
+        columns.emplace_back(References{&leaf, allocate_bytes(std::ssize(sound) * width)})
+            .rows.get();
     const os::RacyReads racy;
     for (size_t i = 0; i < sound.size() && width > 0; ++i)
       std::memcpy(out + i * width, leaf.column->data(slots) + slot_of(sound[i]) * width, width);
@@ -253,8 +259,8 @@ std::vector<int64_t> LateTable::check(const Reading& reading, IdRange ids,
   const int64_t oldest_whole = reading.oldest_whole();
   std::unique_copy(std::ranges::lower_bound(bad, oldest_whole), bad.end(),
                    std::back_inserter(damaged));
-  std::erase_if(sound,
-                [&](int64_t id) { return id < oldest_whole || std::ranges::binary_search(bad, id); });
+  std::erase_if(
+      sound, [&](int64_t id) { return id < oldest_whole || std::ranges::binary_search(bad, id); });
   return sound;
 }
 

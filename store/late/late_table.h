@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "store/late/late_segments.h"
+#include "store/ring/part.h"
 #include "store/ring/stamps.h"
 
 namespace tdstore::core {

@@ -62,7 +62,8 @@ Carrier::Name Carrier::note_name(Session& source, const std::shared_ptr<Ledger>&
 
 Carrier::Carrier(Session& target, Session& source, bool with_late_keys)
     : target_(target), source_(source), fills_(target, source, [with_late_keys](const Key& key) {
- return with_late_keys ? std::optional(key) : std::nullopt; }) {
+        return with_late_keys ? std::optional(key) : std::nullopt;
+      }) {
   const std::shared_ptr<const Consumers::Names> names = source.consumers().names();
   manifest_ = names->manifest;
   for (const std::shared_ptr<Ledger>& ledger : names->ledgers) {

@@ -24,7 +24,8 @@ void remove_abandoned_columns(const Home& home, std::span<const Schema> late_tab
   }
   for (const Schema& late : late_tables) {
     for (size_t i = 1; i < late.size(); ++i) {
-      if (late[i].parent == 0 && late[i].is_group) home.root.remove(format::escape_name(late[i].name));
+      if (late[i].parent == 0 && late[i].is_group)
+        home.root.remove(format::escape_name(late[i].name));
     }
   }
   if (home.is_durable()) home.root.sync();

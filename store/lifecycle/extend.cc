@@ -5,13 +5,13 @@
 
 #include "format/shape.h"
 #include "store/episodes/renumbering.h"
+#include "store/lifecycle/carrier.h"
 #include "store/lifecycle/create.h"
 #include "store/lifecycle/scan.h"
 #include "store/rows/driver.h"
 #include "store/rows/read.h"
 #include "store/schema/key_edits.h"
 #include "store/subsets/row_test.h"
-#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {
@@ -235,7 +235,8 @@ class Extension {
       renumbering_->add(id, foreign ? foreign->link(id) : all.links[id - chunk.ids.start]);
       priorities.push_back(all.priorities[id - chunk.ids.start]);
     }
-    const IdRange added = target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities});
+    const IdRange added =
+        target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities});
     fills_.carry(chunk, ids, added.start);
     return added;
   }

@@ -1,9 +1,9 @@
 #include "store/lifecycle/rebuild.h"
 
 #include "store/lifecycle/builder.h"
+#include "store/lifecycle/carrier.h"
 #include "store/lifecycle/linked_draft.h"
 #include "store/rows/attrs.h"
-#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {
@@ -134,7 +134,8 @@ void add_keys(Session& session, Fields example) {
   with_only_handle(session, [&](FlushLock& lock) {
     // A new key under a subtree that was declared is encoded like the rest of it.
     const format::Manifest& manifest = session.home().manifest;
-    const Trial added(example, Form::row, {.encodings = manifest.encodings, .scratch = manifest.scratch},
+    const Trial added(example, Form::row,
+                      {.encodings = manifest.encodings, .scratch = manifest.scratch},
                       Coverage::some_keys);
     edit_keys(session, lock, [](const Key& key) { return key; }, &added);
   });

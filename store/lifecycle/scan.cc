@@ -128,9 +128,10 @@ int64_t Scanner::end_of_chunk(IdRange ids) const {
   const Window window = session_.window();
   for (int32_t number = 0; number < session_.late_keys().count(); ++number) {
     const WholeTable& late = session_.late_keys().table(number).keys().whole();
-    ids.stop = ids.start + std::min({rows_within(late, window, ids, kChunkBytes),
-                                     kChunkBytes / (late.row_bytes + 1) + 1,
-                                     window.run_from(std::max(ids.start, window.base), format::kMaxRows)});
+    ids.stop =
+        ids.start + std::min({rows_within(late, window, ids, kChunkBytes),
+                              kChunkBytes / (late.row_bytes + 1) + 1,
+                              window.run_from(std::max(ids.start, window.base), format::kMaxRows)});
   }
   return ids.start + rows_within(table_, window, ids, kChunkBytes);
 }
@@ -148,9 +149,10 @@ void Scanner::for_each_chunk(IdRange ids, const Reading* as_of, const Progress& 
 void Scanner::refuse_damage(const Chunk& chunk) const {
   for (int32_t number = 0; number < std::ssize(chunk.late); ++number) {
     if (chunk.late[number].damaged.empty()) continue;
-    fail<CorruptError>("the fill of {} is damaged in row {} of {}; `tdstore recover` saves the rest",
-                       session_.late_keys().table(number).names(), chunk.late[number].damaged[0],
-                       session_.home().name());
+    fail<CorruptError>(
+        "the fill of {} is damaged in row {} of {}; `tdstore recover` saves the rest",
+        session_.late_keys().table(number).names(), chunk.late[number].damaged[0],
+        session_.home().name());
   }
   if (chunk.damage.empty()) return;
   const Damage& first = chunk.damage.front();

@@ -42,9 +42,10 @@ std::optional<SharedFolder> SharedFolder::find(const Path& path) {
   if (!is_shared_name(path.filename().native())) return std::nullopt;
   os::Directory folder = os::Directory::find(path);
   if (!folder || !folder.file().try_lock_whole(false) || !folder.is_at(path)) {
-    throw IoError(ENOENT, fmt::format("the queue in {} went when its last handle closed; keep one "
-                                      "open until the others have started, or give the queue a path",
-                                      quote(path.native())));
+    throw IoError(ENOENT,
+                  fmt::format("the queue in {} went when its last handle closed; keep one "
+                              "open until the others have started, or give the queue a path",
+                              quote(path.native())));
   }
   return SharedFolder(path, std::move(folder));
 }

@@ -5,7 +5,8 @@
 
 namespace tdstore::core {
 
-// Each user holds a kernel lock on the folder, and so does a forked child that has made no call yet.
+// Each user holds a kernel lock on the folder, and so does a forked child that has made no call
+// yet.
 class SharedFolder {
  public:
   // Makes a new one. It first removes those that are left from processes that were killed.
@@ -18,7 +19,8 @@ class SharedFolder {
   void leave();
 
  private:
-  SharedFolder(Path path, os::Directory folder) : path_(std::move(path)), folder_(std::move(folder)) {}
+  SharedFolder(Path path, os::Directory folder)
+      : path_(std::move(path)), folder_(std::move(folder)) {}
 
   Path path_;
   os::Directory folder_;

@@ -2,9 +2,9 @@
 
 #include "store/episodes/renumbering.h"
 #include "store/lifecycle/builder.h"
+#include "store/lifecycle/carrier.h"
 #include "store/ring/pin.h"
 #include "store/rows/attrs.h"
-#include "store/lifecycle/carrier.h"
 
 namespace tdstore::core {
 namespace {

@@ -33,7 +33,8 @@ void verify_rows(Session& session, const Progress& progress, VerifyReport& repor
     report.rows_unflushed += chunk.ids.stop - chunk.first_live - chunk.rows_checked;
     for (const Damage& damage : chunk.damage) note(damaged[damage.leaf], damage.ids);
     for (int32_t number = 0; number < std::ssize(chunk.late); ++number) {
-      for (const int64_t row : chunk.late[number].damaged) note(damaged_fills[number], {row, row + 1});
+      for (const int64_t row : chunk.late[number].damaged)
+        note(damaged_fills[number], {row, row + 1});
     }
     id = chunk.ids.stop;
     if (progress) progress(id - window.tail, window.size());

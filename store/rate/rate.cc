@@ -1,7 +1,8 @@
 #include "store/rate/rate.h"
 
-#include "format/text.h"
 #include <cmath>
+
+#include "format/text.h"
 
 namespace tdstore::core {
 
@@ -54,11 +55,11 @@ double Rate::excess(const RateLimit& limit, const Window& window) {
 std::optional<std::string> Rate::obstacle_to_append() {
   const std::optional<RateLimit> now = limit();
   const Window window = ring_.window();
-  if (!now || window.size() < now->min_size || is_draw_empty())
-    return std::nullopt;
+  if (!now || window.size() < now->min_size || is_draw_empty()) return std::nullopt;
   const double ahead = excess(*now, window) - now->error_buffer;
   if (ahead <= 0) return std::nullopt;
-  return fmt::format("its rate limit waits until {:.0f} more rows have been sampled", std::ceil(ahead));
+  return fmt::format("its rate limit waits until {:.0f} more rows have been sampled",
+                     std::ceil(ahead));
 }
 
 std::optional<std::string> Rate::obstacle_to_sample() {
@@ -66,7 +67,8 @@ std::optional<std::string> Rate::obstacle_to_sample() {
   const Window window = ring_.window();
   if (!now || shared().is_writer_waiting.get() != 0) return std::nullopt;
   if (window.size() < now->min_size)
-    return fmt::format("it has {} rows, and its rate limit waits for {}", window.size(), now->min_size);
+    return fmt::format("it has {} rows, and its rate limit waits for {}", window.size(),
+                       now->min_size);
   const double behind = -excess(*now, window) - now->error_buffer;
   if (behind <= 0) return std::nullopt;
   return fmt::format("its rate limit waits until {:.0f} more rows have been appended",

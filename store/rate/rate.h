@@ -9,8 +9,8 @@ namespace tdstore::core {
 // Throws ArgumentError for a limit that makes no sense in a ring of this many slots.
 void check_fits_capacity(const RateLimit& limit, int64_t capacity);
 
-// Each side tests the balance before it charges it, and the two bounds do not cross, so one side can
-// always go on. Thread-safe, except where a call names a mutex.
+// Each side tests the balance before it charges it, and the two bounds do not cross, so one side
+// can always go on. Thread-safe, except where a call names a mutex.
 class Rate : public Part {
  public:
   explicit Rate(Ring& ring) : ring_(ring), file_(ring, format::kRateFile) {}

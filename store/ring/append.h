@@ -36,7 +36,7 @@ IdRange Ring::append(const WholeTable& table, const Rows& rows, Gate& gate, Part
                 before.head,
                 before.slot(before.head),
                 {capacity_, before.base, tail, head},
- {before.tail, tail}};
+                {before.tail, tail}};
 
   reserve(table, std::min(head - before.base, capacity_));
   gate.reserve(added);

@@ -64,8 +64,10 @@ void fail_closed(const Path& path) {
 void Home::check_not_leaving() const {
   if (*options.leaving == Leaving::closing) fail_closed(path);
   if (*options.leaving == Leaving::rebuilding) {
-    fail<BusyError>("another thread is rebuilding {} through this handle, so nothing was written; "
-                    "try again", name());
+    fail<BusyError>(
+        "another thread is rebuilding {} through this handle, so nothing was written; "
+        "try again",
+        name());
   }
 }
 

@@ -95,7 +95,7 @@ struct LiveState {
   Word undo_done;
   Word undo_end;
   ChangeLog::Positions row_log;  // of the ids whose keys or stamps have changed
-  Word stamped_to;  // the position in the row log up to which there may be changes of stamps
+  Word stamped_to;      // the position in the row log up to which there may be changes of stamps
   Word undo_oldest_id;  // of the unfinished update's rows
   Word undo_needed_to;  // the records after this position have only scratch keys
   std::array<Word, 24> spare_beside_the_undo_log;

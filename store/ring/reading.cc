@@ -19,7 +19,8 @@ void Reading::refresh(int64_t rows) {
 }
 
 boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selection& selection,
-                                                                     IdRange rows, Batch& out) const {
+                                                                     IdRange rows,
+                                                                     Batch& out) const {
   boost::container::small_vector<GatherColumn, 16> columns;
   const int64_t extent = window_.extent();
   for (const Selection::Leaf& leaf : selection.leaves) {

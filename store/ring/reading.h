@@ -86,8 +86,8 @@ class Reading {
   bool is_in_flux() const;
 
  private:
-  boost::container::small_vector<GatherColumn, 16> columns_of(const Selection& selection, IdRange rows,
-                                                              Batch& out) const;
+  boost::container::small_vector<GatherColumn, 16> columns_of(const Selection& selection,
+                                                              IdRange rows, Batch& out) const;
 
   Ring& ring_;
   LiveState& state_;

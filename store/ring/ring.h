@@ -106,8 +106,8 @@ class Ring {
   }
 
   // Changes the manifest, and adds the feature to it. `amend` gets the next manifest, and returns
-  // false if there is nothing to declare. Otherwise it makes and syncs the new files, in place of any
-  // that an earlier attempt left. It runs under every mutex.
+  // false if there is nothing to declare. Otherwise it makes and syncs the new files, in place of
+  // any that an earlier attempt left. It runs under every mutex.
   using Amend = std::function<bool(format::Manifest& next, FlushLock& lock)>;
   void declare(format::Feature feature, const Amend& amend);
   bool is_locked_by_this_thread() const;  // through lock_for_user()
@@ -149,7 +149,7 @@ class Ring {
   Window make_rows_durable(const Commit& commit);
   void sync_columns();          // all but the scratch keys'
   void sync_scratch_columns();  // before a clean commit
-  void touch_columns();  // for backup tools that compare times exactly
+  void touch_columns();         // for backup tools that compare times exactly
   // A failed sync may have dropped its pages, and the kernel reports that only once. So after one
   // failure these two throw IoError in every handle, until the files have been written again.
   template <class FileOrFolder>
@@ -191,7 +191,9 @@ class Ring {
     if (revision != revision_seen_.load(std::memory_order_acquire)) load_manifest(revision);
   }
   void load_manifest(int64_t revision);
-  LiveState::SignalWords& words_of(Signal which) { return live().signals[static_cast<size_t>(which)]; }
+  LiveState::SignalWords& words_of(Signal which) {
+    return live().signals[static_cast<size_t>(which)];
+  }
   Held begin_write(const Touches& touches, int64_t appended);
   void finish_declaring();  // the caller holds the flush mutex
   Table* load_table();
@@ -237,7 +239,8 @@ class Ring {
   Paging paging_;
   RunTimeFile run_time_file_;
   std::mutex table_mutex_;  // guards these two
-  std::shared_ptr<const format::Manifest> manifest_ = std::make_shared<format::Manifest>(home_.manifest);
+  std::shared_ptr<const format::Manifest> manifest_ =
+      std::make_shared<format::Manifest>(home_.manifest);
   std::unique_ptr<Table> owned_table_;
   std::optional<Presence> presence_;  // last, so that its thread ends before the rest does
 };

@@ -22,7 +22,8 @@ os::Directory folder_of(const Home& home, const std::string& path) {
 SlotFile::SlotFile(Ring& ring, std::string file_name, int64_t item_bytes)
     : ring_(ring),
       path_(format::join(format::kStoreFolder, file_name)),
-      column_(own_column_.emplace(column_home_, path_, item_bytes, Column::Use{.keep_open = true})) {}
+      column_(
+          own_column_.emplace(column_home_, path_, item_bytes, Column::Use{.keep_open = true})) {}
 
 SlotFile::SlotFile(Ring& ring, std::string path, Column& column)
     : ring_(ring), path_(std::move(path)), column_(column) {}
@@ -48,7 +49,8 @@ void SlotFile::create_at(Ring& ring, const std::string& path, int64_t item_bytes
 void SlotFile::allocate(int64_t slots) {
   const int64_t lacking = slots - column_.slots_on_disk();
   if (lacking > 0)
-    ring_.home().require_space(static_cast<double>(lacking) * static_cast<double>(column_.row_bytes()));
+    ring_.home().require_space(static_cast<double>(lacking) *
+                               static_cast<double>(column_.row_bytes()));
   column_.reserve(reserved_, slots, false);
   reserved_ = slots;
 }

@@ -21,7 +21,9 @@ class Stamps {
   Stamps(Ring& ring, std::string file_name);
 
   // Makes the file durably, with a slot for each live row, in place of any that is there.
-  static void create(Ring& ring, const std::string& file_name) { SlotFile::create(ring, file_name, sizeof(uint64_t)); }
+  static void create(Ring& ring, const std::string& file_name) {
+    SlotFile::create(ring, file_name, sizeof(uint64_t));
+  }
   SlotFile& file() { return file_; }
 
   // The calls of a recovery, which ring/part.h describes.

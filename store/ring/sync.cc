@@ -8,7 +8,8 @@
 namespace tdstore::core {
 namespace {
 
-void for_each_file(Table* table, const std::function<void(const os::File&)>& use, bool are_scratch = false) {
+void for_each_file(Table* table, const std::function<void(const os::File&)>& use,
+                   bool are_scratch = false) {
   if (table == nullptr) return;
   for (Column* column : table->whole().columns) {
     if (column->is_scratch() == are_scratch) column->with_file(use);
@@ -32,7 +33,8 @@ void Ring::write_checksums(const WholeTable& table, const Reading& reading, int6
       Column& column = *table.checked[leaf];
       const os::RacyReads racy;
       const int64_t width = column.is_scratch() ? 0 : column.row_bytes();
-      format::checksum_rows(column.data(slot + count) + slot * width, width, id, count, checksums + leaf, table.checked.size());
+      format::checksum_rows(column.data(slot + count) + slot * width, width, id, count,
+                            checksums + leaf, table.checked.size());
     }
     table.checksums->write(slot, chunk.get(), count);
     os::step("flush: after some checksums");

@@ -106,7 +106,9 @@ int64_t UndoLog::end_of_whole_records(const Commit& commit, Range range) const {
 
 void UndoLog::roll_back(const WholeTable& table, const Commit& commit, const Range range,
                         const Window& window, bool with_scratch) const {
-  const auto is_wanted = [&](const Column* column) { return with_scratch || !column->is_scratch(); };
+  const auto is_wanted = [&](const Column* column) {
+    return with_scratch || !column->is_scratch();
+  };
   // A short file must be found before any other file is changed.
   for (Column* column : table.columns) {
     if (is_wanted(column)) column->data(window.extent());
@@ -122,7 +124,8 @@ void UndoLog::roll_back(const WholeTable& table, const Commit& commit, const Ran
       Column* column = column_of(table, saved.entry);
       if (column == nullptr || column->row_bytes() != saved.row_bytes) fail_damaged();
       for (const int64_t id : record.index.ids) {
-        if (id >= window.tail && id < window.head && is_wanted(column)) column->write(window.slot(id), row, 1);
+        if (id >= window.tail && id < window.head && is_wanted(column))
+          column->write(window.slot(id), row, 1);
         row += saved.row_bytes;
       }
       os::step("roll back: after a column");

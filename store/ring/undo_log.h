@@ -36,8 +36,8 @@ class UndoLog {
                 std::span<const CopiedColumn> columns) const;
   // Writes the old bytes of the rows in `window` back to their columns, newest record first. A
   // recovery, which erases the scratch keys, does without them.
-  void roll_back(const WholeTable& table, const Commit& commit, Range range,
-                 const Window& window, bool with_scratch) const;
+  void roll_back(const WholeTable& table, const Commit& commit, Range range, const Window& window,
+                 bool with_scratch) const;
   // Where the records that follow `commit`, and whose checksums hold, come to an end.
   int64_t end_of_whole_records(const Commit& commit, Range range) const;
 

@@ -104,8 +104,8 @@ int64_t Ring::save_old_bytes(const Commit& commit, const WholeTable& table, cons
   return bytes;
 }
 
-// Update, under the edit and flush mutexes. Appends wait only for steps 1 and 4, and for steps 5 and
-// 6 if the update is small or they would evict one of its rows.
+// Update, under the edit and flush mutexes. Appends wait only for steps 1 and 4, and for steps 5
+// and 6 if the update is small or they would evict one of its rows.
 //  1. Take the write mutex, choose the ids, reserve disk space, and let go of it again.
 //  2. Copy the rows' old bytes, as a reader would. If any row is flushed, copy the checksums too.
 //  3. Write them to the undo log. If any row is flushed, sync the log, because a power loss

@@ -23,8 +23,10 @@ ThreadLocks& thread_locks() {
 
 class UserLock {
  public:
-  UserLock(uint64_t store, Bytes mapping, std::shared_ptr<void> kernel_locks, Held writers, Held edits)
-      : store_(store), mapping_(std::move(mapping)),
+  UserLock(uint64_t store, Bytes mapping, std::shared_ptr<void> kernel_locks, Held writers,
+           Held edits)
+      : store_(store),
+        mapping_(std::move(mapping)),
         kernel_locks_(std::move(kernel_locks)),
         write_mutex_(writers.release()),
         edit_mutex_(edits.release()) {
@@ -69,8 +71,9 @@ std::shared_ptr<void> Ring::lock_for_user(Seconds timeout) {
   home_.check_writable();
   auto [writers, edits] = take_with_edits(live().write_mutex, timeout);
   make_ready(false);
-  return std::make_shared<UserLock>(home_.directory_id, run_time_file_.mapping_, commit_file_.keep_locks(),
-                                    std::move(writers), std::move(edits));
+  return std::make_shared<UserLock>(home_.directory_id, run_time_file_.mapping_,
+                                    commit_file_.keep_locks(), std::move(writers),
+                                    std::move(edits));
 }
 
 }  // namespace tdstore::core

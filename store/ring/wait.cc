@@ -21,8 +21,8 @@ void Ring::wake_waiters() {
   warn_if_gone(now);
 }
 
-// A sleeper sets the flag and then reads the count, and this does the reverse, so one of the two sees
-// the other. If this thread dies before the wake, each sleeper wakes at the end of its slice.
+// A sleeper sets the flag and then reads the count, and this does the reverse, so one of the two
+// sees the other. If this thread dies before the wake, each sleeper wakes at the end of its slice.
 void Ring::signal(Signal which) {
   LiveState::SignalWords& words = words_of(which);
   words.count.set_before_writing(words.count.get() + 1);

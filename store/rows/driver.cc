@@ -32,7 +32,8 @@ bool are_all_from(int64_t first, std::span<const int64_t> ids) {
 }
 
 // Returns false if the read must start again.
-bool copy_lines(Session& session, const Reading& reading, Plan& plan, const Allocator& allocator) try {
+bool copy_lines(Session& session, const Reading& reading, Plan& plan,
+                const Allocator& allocator) try {
   const int64_t items = plan.batch.rows;
   DecodedPieces decoded;
   for (const Plan::Line& line : plan.lines) {

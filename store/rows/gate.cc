@@ -9,8 +9,9 @@ bool AppendGate::finds_no_obstacle(int64_t count) {
   count_ = count;
   names_ = session_.consumers().names();
   if (names_->manifest->is_finished) {
-    fail<FinishedError>("{} has been finished, so nothing was written; resume() lets it take rows again",
-                        session_.home().name());
+    fail<FinishedError>(
+        "{} has been finished, so nothing was written; resume() lets it take rows again",
+        session_.home().name());
   }
   const Window window = session_.window();
   const int64_t new_tail = window.head + count - window.capacity;
@@ -73,7 +74,8 @@ void AppendGate::wait(Held writers) {
   const Home& home = session_.home();
   if (!deadline_)
     deadline_ = std::make_unique<os::Deadline>(timeout_ ? timeout_ : home.options.write_timeout);
-  if (deadline_->passed()) fail<FullError>("{} is full, because {}", home.name(), describe_obstacle());
+  if (deadline_->passed())
+    fail<FullError>("{} is full, because {}", home.name(), describe_obstacle());
   if (ring.is_locked_by_this_thread()) {
     fail<FullError>("an append inside lock() cannot wait for room, and {} is full, because {}",
                     home.name(), describe_obstacle());
@@ -100,7 +102,8 @@ void AppendGate::reserve_ledgers(const NewRows& added) const {
 void AppendGate::count_skipped(const NewRows& added) const {
   for (const std::shared_ptr<Ledger>& ledger : names_->ledgers) {
     if (!ledger->name().may_skip || added.evicted.size() == 0) continue;
-    const Window before{added.window.capacity, added.window.base, added.evicted.start, added.first_id};
+    const Window before{added.window.capacity, added.window.base, added.evicted.start,
+                        added.first_id};
     const Ledger::Rows rows(*ledger, before);
     const Reading reading(session_.ring(), before);
     const Trail trail(session_.episodes(), reading);

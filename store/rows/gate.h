@@ -1,5 +1,5 @@
-// What an append must wait for: consumers that still need the rows that it would evict, and the rate
-// limit.
+// What an append must wait for: consumers that still need the rows that it would evict, and the
+// rate limit.
 #pragma once
 
 #include "store/os/waiting.h"
@@ -11,7 +11,8 @@ namespace tdstore::core {
 class AppendGate {
  public:
   // Without a `timeout` it takes the handle's.
-  AppendGate(Session& session, std::optional<Seconds> timeout) : session_(session), timeout_(timeout) {}
+  AppendGate(Session& session, std::optional<Seconds> timeout)
+      : session_(session), timeout_(timeout) {}
 
   // Throws FinishedError.
   bool admits(int64_t count) {

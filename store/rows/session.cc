@@ -5,9 +5,9 @@
 #include "format/checksum.h"
 #include "store/memory/buffer_pool.h"
 #include "store/ring/append.h"
+#include "store/rows/gate.h"
 #include "store/rows/stock_meta.h"
 #include "store/schema/view_registry.h"
-#include "store/rows/gate.h"
 
 namespace tdstore::core {
 namespace {

@@ -1,13 +1,13 @@
 // One handle's attachment to a store, within one process.
 #pragma once
 
+#include "store/consumers/consumers.h"
 #include "store/encoded/encoded.h"
 #include "store/episodes/episodes.h"
 #include "store/hiding/hiding.h"
+#include "store/late/late_keys.h"
 #include "store/os/background.h"
 #include "store/priorities/priorities.h"
-#include "store/consumers/consumers.h"
-#include "store/late/late_keys.h"
 #include "store/rate/rate.h"
 
 namespace tdstore::core {

@@ -65,11 +65,12 @@ void write_stock_meta(const os::Directory& root, const os::Directory& scratch, c
 
 std::vector<std::string> find_wrong_stock_meta(Ring& ring, const Window& window) {
   std::vector<std::string> wrong;
-  visit_all(schema_or_null(ring).get(), window, [&](const std::string& folder, const std::string& text) {
-    const std::string name = format::join(folder, format::kMetaFile);
-    if (!says(ring.home().root.find_file(name), text))
-      wrong.push_back(ring.home().root.path_of(name));
-  });
+  visit_all(schema_or_null(ring).get(), window,
+            [&](const std::string& folder, const std::string& text) {
+              const std::string name = format::join(folder, format::kMetaFile);
+              if (!says(ring.home().root.find_file(name), text))
+                wrong.push_back(ring.home().root.path_of(name));
+            });
   return wrong;
 }
 

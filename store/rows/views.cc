@@ -1,8 +1,9 @@
 #include "store/rows/views.h"
 
+#include <cstring>
+
 #include "store/rows/driver.h"
 #include "store/rows/positions.h"
-#include <cstring>
 
 namespace tdstore::core {
 namespace {

@@ -91,7 +91,8 @@ MemberStarts::EpisodeStarts MemberStarts::starts_in(int64_t episode, const Slice
     return std::ranges::lower_bound(listed->rows, step, {}, &Waypoint::step);
   };
   const int64_t first = record->first.step;
-  const std::span<const Waypoint> rows(from_step(first), from_step(first + need.starts_in(*record)));
+  const std::span<const Waypoint> rows(from_step(first),
+                                       from_step(first + need.starts_in(*record)));
   if (rows.empty() || !hidden_.has_any(episode)) return {record, rows};
   const auto [visible, is_new] = visible_starts_.try_emplace({episode, need.span});
   if (is_new) {

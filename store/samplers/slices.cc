@@ -1,11 +1,12 @@
 // Batches of slices: the chosen rows, their padding and their shape.
 
+#include <numeric>
+
 #include "store/encoded/padding.h"
 #include "store/rows/reshuffle.h"
 #include "store/samplers/layout.h"
 #include "store/samplers/policies.h"
 #include "store/samplers/slice_chooser.h"
-#include <numeric>
 
 namespace tdstore::core {
 namespace {
@@ -32,7 +33,8 @@ class SlicePolicy : public Policy {
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
       const std::span line(ids.data() + i * width, width);
-      steps_drawn_[request.first + i] = width - chosen.burn_in - std::ranges::count(line.subspan(chosen.burn_in), kNoRow);
+      steps_drawn_[request.first + i] =
+          width - chosen.burn_in - std::ranges::count(line.subspan(chosen.burn_in), kNoRow);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
       if (real != line.end()) plan.oldest[i] = *real;
       repeat_nearest_step(line, std::max(plan.oldest[i], request.reading.window().tail));

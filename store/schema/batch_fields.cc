@@ -4,7 +4,8 @@
 
 namespace tdstore::core {
 
-BatchFields::BatchFields(const Batch& batch, const EditedSchema& names, int64_t first, int64_t stop) {
+BatchFields::BatchFields(const Batch& batch, const EditedSchema& names, int64_t first,
+                         int64_t stop) {
   std::vector<size_t> leaves;
   for (size_t i = 0; i < batch.schema->size(); ++i) {
     if (!(*batch.schema)[i].is_group) leaves.push_back(i);
@@ -17,7 +18,8 @@ BatchFields::BatchFields(const Batch& batch, const EditedSchema& names, int64_t 
     field.dtype = entry.dtype;
     field.shape = shapes_.emplace_back(format::with_rows(stop - first, entry.shape));
     if (!entry.is_variable()) {
-      field.data = batch.columns[column].get() + first * format::byte_size(entry.dtype, entry.shape);
+      field.data =
+          batch.columns[column].get() + first * format::byte_size(entry.dtype, entry.shape);
       continue;
     }
     const format::Coding coding(entry);

@@ -12,8 +12,8 @@ namespace tdstore::core {
 void Table::follow_late_tables(std::span<const Schema> schemas) {
   const std::lock_guard lock(mutex_);
   while (late_.size() < schemas.size()) {
-    late_.push_back(std::make_unique<Table>(home_, schemas[late_.size()],
-                                            static_cast<int32_t>(late_.size())));
+    late_.push_back(
+        std::make_unique<Table>(home_, schemas[late_.size()], static_cast<int32_t>(late_.size())));
     with_late_keys_.reset();
     cache_.clear();
   }

@@ -11,9 +11,9 @@
 #include "store/schema/cast.h"
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
-#include "tdstore/sampling.h"
 #include "store/schema/key_edits.h"
 #include "tdstore/consumer_options.h"
+#include "tdstore/sampling.h"
 
 namespace tdstore::core {
 namespace {
@@ -76,7 +76,8 @@ bool came_from_a_consumer(Fields fields, const Field& field) {
            other.name == name && std::ranges::equal(other.shape, field.shape);
   };
   return is_named(field, names.deliveries_key) &&
-         std::ranges::any_of(fields, [&](const Field& other) { return is_named(other, names.index_key); });
+         std::ranges::any_of(fields,
+                             [&](const Field& other) { return is_named(other, names.index_key); });
 }
 
 // The keys of an environment's info come and go, so no set of columns fits them.
@@ -93,8 +94,8 @@ std::string advice_for_info(Key key) {
 }
 
 // For a field that is not in the store. Throws SchemaError unless it may be left out.
-void leave_out(Fields fields, size_t index, size_t batch_rank, Coverage coverage, const format::Manifest& manifest,
-               Rows& rows) {
+void leave_out(Fields fields, size_t index, size_t batch_rank, Coverage coverage,
+               const format::Manifest& manifest, Rows& rows) {
   const Field& field = fields[index];
   const bool may_be_added = is_named_like_a_samplers_key(field) && field.shape.size() == batch_rank;
   if ((may_be_added && came_from_a_sampler(fields, field)) || came_from_a_consumer(fields, field))

@@ -130,13 +130,16 @@ void Table::fill(Selection& selection, std::shared_ptr<const Schema> schema,
     const Entry& entry = (*schema)[i];
     if (entry.is_group) continue;
     const int64_t row_bytes = column_row_bytes(entry);
-    Column& column = columns_
-                         .try_emplace(entries[i], home_, column_path(*schema, i, entries[i], late_table_),
-                                      row_bytes, Column::Use{columns_.size() < most_open, true, entry.is_scratch})
-                         .first->second;
+    Column& column =
+        columns_
+            .try_emplace(entries[i], home_, column_path(*schema, i, entries[i], late_table_),
+                         row_bytes,
+                         Column::Use{columns_.size() < most_open, true, entry.is_scratch})
+            .first->second;
     selection.add(
         {&column, i, entries[i],
-         entry.is_encoded() ? &codings_.try_emplace(entries[i], entry).first->second : nullptr, late_table_});
+         entry.is_encoded() ? &codings_.try_emplace(entries[i], entry).first->second : nullptr,
+         late_table_});
   }
   selection.schema = std::move(schema);
 }

@@ -1,6 +1,7 @@
 // A store's keys and their columns. Each is read from the catalogue only when it is first used.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <memory>
@@ -11,7 +12,6 @@
 #include "format/limits.h"
 #include "store/schema/column.h"
 #include "store/schema/key_index.h"
-#include <algorithm>
 
 namespace tdstore::core {
 
@@ -140,7 +140,8 @@ class Table {
 Schema read_schema_file(const os::Directory& folder, uint64_t schema_id);
 
 // Relative to the store's root. `entry` is the key's index in the store's whole schema.
-std::string column_path(const Schema& schema, size_t index, size_t entry, int32_t late_table = kNotLate);
+std::string column_path(const Schema& schema, size_t index, size_t entry,
+                        int32_t late_table = kNotLate);
 int64_t column_row_bytes(const Entry& entry);
 
 }  // namespace tdstore::core

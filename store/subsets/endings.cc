@@ -27,8 +27,7 @@ bool Endings::judge(const Reading& reading, std::span<const int64_t> ids,
   const Trail trail(session_.episodes(), reading);
   std::vector<int64_t> last_rows;
   for (const int64_t id : ids) {
-    if (trail.is_marked_last(id))
-      last_rows.push_back(id);
+    if (trail.is_marked_last(id)) last_rows.push_back(id);
   }
   std::vector<uint8_t> passes(last_rows.size(), 1);
   if (!conditions_.test(reading, last_rows, passes)) return false;

@@ -216,9 +216,12 @@ bool Members::follow(const Reading& reading) {
 
 void Members::require_some() const {
   if (ids_.size() > 0) return;
-  if (!needs_.empty() && hidden_.size() > 0 && (!has_rule_ || hidden_.size() == ids_.range().size())) {
-    fail<EmptyError>("none of the {} rows of {} is visible and has all the late keys that are asked for; "
-                     "fill() some first", hidden_.size(), session_.home().name());
+  if (!needs_.empty() && hidden_.size() > 0 &&
+      (!has_rule_ || hidden_.size() == ids_.range().size())) {
+    fail<EmptyError>(
+        "none of the {} rows of {} is visible and has all the late keys that are asked for; "
+        "fill() some first",
+        hidden_.size(), session_.home().name());
   }
   if (hidden_.size() > 0 && hidden_.size() == ids_.range().size()) {
     fail<EmptyError>("all {} rows of {} are hidden; unhide() some, or write more first",

@@ -7,8 +7,8 @@
 
 namespace tdstore::core {
 
-// A hidden row is never a member. So with an empty rule, the members are the visible rows. To a user
-// that reads late keys, a row that lacks their fill is hidden too.
+// A hidden row is never a member. So with an empty rule, the members are the visible rows. To a
+// user that reads late keys, a row that lacks their fill is hidden too.
 //
 // Each user, such as a sampler's policy, has its own. It belongs to one session, and is not
 // thread-safe.

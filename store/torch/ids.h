@@ -45,4 +45,10 @@ at::Tensor tensor_of(const std::vector<T>& values) {
   return tensor;
 }
 
+inline at::Tensor mask_of(const std::vector<bool>& flags, at::IntArrayRef shape) {
+  at::Tensor mask = at::empty(shape, at::kBool);
+  std::ranges::copy(flags, mask.mutable_data_ptr<bool>());
+  return mask;
+}
+
 }  // namespace tdstore

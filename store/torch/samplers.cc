@@ -17,6 +17,10 @@ TensorDict Sampler::sample(std::optional<int64_t> batch_size) {
   return batch_after_warnings(engine_, engine_.sample(batch_size));
 }
 
+TensorDict Sampler::sample(std::optional<int64_t> batch_size, Seconds timeout) {
+  return batch_after_warnings(engine_, engine_.sample(batch_size, timeout));
+}
+
 Sampler::Iterator Sampler::begin() {
   engine_.begin_epoch();
   return Iterator(engine_);

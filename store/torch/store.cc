@@ -76,10 +76,22 @@ IdRange Store::allocate(int64_t rows) { return after_warnings(engine_.allocate(r
 at::Tensor Store::update(const at::Tensor& ids, const TensorDict& batch) {
   const Input input(batch);
   const core::FlatUpdate update(Ids(ids, "ids").given(), input.fields(), engine_.schema());
-  const std::vector<bool> is_live = engine_.update(update.ids(), update.fields());
-  at::Tensor mask = at::empty(update.shape(), at::kBool);
-  std::ranges::copy(is_live, mask.mutable_data_ptr<bool>());
-  return after_warnings(std::move(mask));
+  return after_warnings(mask_of(engine_.update(update.ids(), update.fields()), update.shape()));
+}
+
+void Store::add_late_keys(const TensorDict& example, const LateKeyOptions& options) {
+  engine_.add_late_keys(Input(example).fields(), options);
+}
+
+at::Tensor Store::fill(const at::Tensor& ids, const TensorDict& batch) {
+  const Input input(batch);
+  const core::FlatUpdate flat(Ids(ids, "ids").given(), input.fields(),
+                              engine_.schema_with_late_keys());
+  return after_warnings(mask_of(engine_.fill(flat.ids(), flat.fields()), flat.shape()));
+}
+
+at::Tensor Store::filled(const at::Tensor& ids, const Key& key) const {
+  return mask_of(engine_.filled(Ids(ids, "ids").values(), {key}), ids.sizes());
 }
 
 void Store::assign(int64_t position, const TensorDict& row) {

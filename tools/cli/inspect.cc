@@ -9,6 +9,7 @@
 #include "format/shape.h"
 #include "store/os/directory.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/consumers.h"
 #include "tools/cli/output.h"
 
 namespace tdstore::cli {
@@ -41,7 +42,7 @@ class Sizes {
   Sizes(const std::string& path, const core::Description& found) {
     if (!found.store) return;
     const core::Store store = core::Store::open(path);
-    const std::shared_ptr<const core::Schema> schema = store.schema();
+    const std::shared_ptr<const core::Schema> schema = store.schema_with_late_keys();
     if (!schema || std::ranges::none_of(*schema, &core::Entry::is_encoded)) return;
     std::set<Key> keys;
     for (size_t i = 0; i < schema->size(); ++i) {
@@ -181,6 +182,13 @@ std::string processes_text(const std::vector<core::AttachedProcess>& processes) 
   return text.empty() ? "none" : text;
 }
 
+Json rate_limit_json(const RateLimit& limit) {
+  return Json::object()
+      .add("samples_per_insert", json_real(limit.samples_per_insert))
+      .add("min_size", Json::of_int(limit.min_size))
+      .add("error_buffer", json_real(limit.error_buffer));
+}
+
 void add_store_state(const core::StoreState& store, Json& json) {
   Json processes = Json::array();
   for (const core::AttachedProcess& process : store.processes) {
@@ -198,7 +206,10 @@ void add_store_state(const core::StoreState& store, Json& json) {
       .add("unflushed_rows", Json::of_int(unflushed_rows(store)))
       .add("processes", std::move(processes))
       .add("has_writers", Json::of_bool(store.has_writers))
-      .add("clean", Json::of_bool(store.is_clean));
+      .add("clean", Json::of_bool(store.is_clean))
+      .add("finished", Json::of_bool(store.is_finished))
+      .add("consumers", consumers_json(store.consumers))
+      .add("rate_limit", store.rate_limit ? rate_limit_json(*store.rate_limit) : Json());
 }
 
 // One line for each child, under the lines that lead down to `group`.
@@ -299,6 +310,15 @@ int info(const Arguments& arguments) {
     add("unflushed", counted(unflushed_rows(*store), "row"));
     add("attached", processes_text(store->processes));
     add("state", state_of(*store));
+    if (store->is_finished) add("finished", "yes, so it takes no more rows");
+    if (const std::optional<RateLimit>& limit = store->rate_limit) {
+      add("rate limit",
+          fmt::format("{:g} samples per insert, min_size {}, error_buffer {:g}",
+                      limit->samples_per_insert, limit->min_size, limit->error_buffer));
+    }
+    if (!store->consumers.empty()) add("consumers", std::to_string(store->consumers.size()));
+    for (const ConsumerStatus& name : store->consumers)
+      table.add({"  " + name.name, consumer_text(name)});
   }
   table.print();
   return kFine;

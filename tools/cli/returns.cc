@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "format/shape.h"
+#include "store/convert/where.h"
 #include "store/schema/numbers.h"
 
 namespace tdstore::cli {
@@ -36,6 +37,7 @@ std::optional<double> Returns::of(const Episode& episode) const {
   double sum = 0;
   try {
     const convert::RowList rows = episodes_.rows_of(episode, source_);
+    if (convert::filled_rows(source_, rows, {leaf.key}).count < rows.count) return std::nullopt;
     std::vector<double> rewards;
     for (int64_t first = 0; first < rows.count; first += chunk_rows) {
       const convert::Items items = source_.read_leaf(*leaf_, rows.chunk(first, chunk_rows));

@@ -164,6 +164,23 @@ std::optional<KeyReport> priority_stats(convert::Source& source, const convert::
   return rows.count > 0 ? std::optional(std::move(stats)) : std::nullopt;
 }
 
+// A late key is read by itself, since only its filled rows count. Returns the rows that were read.
+int64_t scan_filled(convert::Source& source, const convert::RowList& rows,
+                    const convert::Source::LeafVisitor& visit) {
+  const std::vector<convert::Leaf>& leaves = source.leaves();
+  const Keys late = source.store() == nullptr ? Keys() : source.store()->late_keys();
+  const auto is_late = [&](const Key& key) { return std::ranges::count(late, key) > 0; };
+  const auto scan = [&](const convert::RowList& some, const auto& is_wanted) {
+    for (size_t i = 0; i < leaves.size(); ++i)
+      source.skip(i, !holds_numbers(leaves[i]) || !is_wanted(leaves[i].key));
+    return source.scan_leaves(some, visit, {ProgressLine("reading").callback(), true});
+  };
+  const int64_t read = scan(rows, std::not_fn(is_late));
+  for (const Key& key : late)
+    scan(convert::filled_rows(source, rows, {key}), [&](const Key& other) { return other == key; });
+  return read;
+}
+
 }  // namespace
 
 int stats(const Arguments& arguments) {
@@ -177,7 +194,6 @@ int stats(const Arguments& arguments) {
   Json skipped = Json::array();
   for (const convert::Leaf& leaf : source->leaves()) {
     const bool has_numbers = holds_numbers(leaf);
-    source->skip(places.size(), !has_numbers);
     places.push_back(keys.size());
     if (has_numbers)
       keys.push_back(
@@ -194,7 +210,7 @@ int stats(const Arguments& arguments) {
   };
   const std::optional<KeyReport> priorities =
       arguments.keys.empty() ? priority_stats(*source, rows, request.quantiles) : std::nullopt;
-  const int64_t read = source->scan_leaves(rows, add, {ProgressLine("reading").callback(), true});
+  const int64_t read = scan_filled(*source, rows, add);
   for (KeyReport& key : keys) key.summary.finish();
 
   if (arguments.json) {

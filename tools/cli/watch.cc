@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "tools/cli/consumers.h"
 #include "tools/cli/output.h"
 #include "tools/cli/returns.h"
 
@@ -24,6 +25,7 @@ struct Look {
   std::optional<int64_t> episodes{};
   std::vector<double> returns{};  // of the episodes that ended last, oldest first
   std::optional<double> rate{};
+  std::vector<ConsumerStatus> consumers{};
 
   std::optional<double> fill() const {
     if (capacity.value_or(0) == 0) return std::nullopt;
@@ -45,6 +47,7 @@ Look look_at(const Arguments& arguments) {
             source->first_id() + source->rows()};
   if (found.store) {
     look.generation = found.store->generation;
+    look.consumers = found.store->consumers;
     look.writers = std::ranges::count_if(found.store->processes, &core::AttachedProcess::writable);
   }
   const convert::Episodes episodes(arguments.path, episode_keys(arguments));
@@ -77,7 +80,8 @@ void print_look_json(const Look& look, double elapsed) {
                  .add("rows_per_second", json_real(look.rate))
                  .add("writers", Json::of_int(look.writers))
                  .add("episodes", json_count(look.episodes))
-                 .add("recent_returns", std::move(returns)));
+                 .add("recent_returns", std::move(returns))
+                 .add("consumers", consumers_json(look.consumers)));
 }
 
 // Padded for the numbers to come, since the heading is printed only once.
@@ -92,6 +96,10 @@ void print_look(const Look& look, double elapsed, Table& table) {
        real_text(look.returns.empty() ? std::nullopt : std::optional(look.returns.back())),
        real_text(look.mean_return())});
   table.print();
+  Table names;
+  for (const ConsumerStatus& name : look.consumers)
+    names.add({"        " + name.name, consumer_text(name)});
+  if (!look.consumers.empty()) names.print();
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace tdstore::core {
 struct TakeOptions {
   std::optional<Seconds> timeout{};
   // For a take that runs ahead of its caller: it acknowledges nothing, and gives no batch once this
-  // is set.
+  // is set. Nothing can acknowledge its rows until hand_over().
   const std::atomic<bool>* ahead_until = nullptr;
   Allocator allocator{};
 };
@@ -24,8 +24,8 @@ struct Taken {
   std::vector<int64_t> ids;  // even if the batch has no index
 };
 
-// Thread-safe. In a forked child it is a new member, which holds no rows. It does not keep its store
-// open: after that closes, calls throw ClosedError.
+// Thread-safe. In a forked child it is a new member, which holds no rows. It does not keep its
+// store open: after that closes, calls throw ClosedError.
 class Consumer {
  public:
   using Ids = std::optional<std::span<const int64_t>>;  // by default, all that this member holds
@@ -41,7 +41,10 @@ class Consumer {
   // Both return how many of the rows this member still held.
   int64_t ack(Ids ids = {});
   int64_t release(Ids ids = {});
-  void close();  // releases its rows. Closing again does nothing
+  // For rows that were taken ahead: the caller has got them now, or never will.
+  void hand_over(std::span<const int64_t> ids);
+  void put_back(std::span<const int64_t> ids);  // does nothing once the store or this is closed
+  void close();                                 // releases its rows. Closing again does nothing
 
   int64_t skipped() const;
   const ConsumerOptions& options() const;

@@ -3,12 +3,12 @@
 // Like all of namespace tdstore::core, this may change in any release. See docs/cpp.md.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
 #include "tdstore/core/store.h"
 #include "tdstore/sampling.h"
-#include <atomic>
 
 namespace tdstore::core {
 
@@ -46,7 +46,8 @@ class Sampler {
   // last batch. With replacement there is no last batch, unless a rate limit allows no more in a
   // finished store. Both stop waiting for that limit once `is_stopped` is set.
   void begin_epoch(const std::atomic<bool>* is_stopped = nullptr);
-  std::optional<Batch> next(const Allocator& allocator = {}, const std::atomic<bool>* is_stopped = nullptr);
+  std::optional<Batch> next(const Allocator& allocator = {},
+                            const std::atomic<bool>* is_stopped = nullptr);
   // Of the epoch that is under way or else the next. None with replacement.
   std::optional<int64_t> batches_per_epoch() const;
 

@@ -84,8 +84,9 @@ class Store {
   int64_t hide(const HideOptions& rows);
   int64_t unhide(const HideOptions& rows);
   std::vector<int64_t> hidden_ids() const;  // in order
-  // Late keys. `example` is one row of them, and any handle may repeat the call. A fill gives all the
-  // keys of one such call. Its result is true where it filled the row, since the first fill wins.
+  // Late keys. `example` is one row of them, and any handle may repeat the call. A fill gives all
+  // the keys of one such call. Its result is true where it filled the row, since the first fill
+  // wins.
   void add_late_keys(Fields example, const LateKeyOptions& options = {});
   std::vector<bool> fill(std::span<const int64_t> ids, Fields batch);
   // Whether each row has all these keys. An evicted row has none.

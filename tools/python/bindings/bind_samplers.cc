@@ -111,10 +111,6 @@ core::Sampler make_sampler(Store& store, const core::Subset* subset, const std::
   return make_by_priority(slices_of(given));
 }
 
-void give_warnings(const core::Sampler& sampler) {
-  for (const std::string& message : sampler.take_warnings()) warn(message);
-}
-
 // Only a sampler on a subset has a digest, so the tuple is what tdstore.ray's samplers share.
 std::pair<StateTuple, uint64_t> state_and_digest(Sampler& self) {
   const SamplerState state = call_engine([&] { return self.engine.state_dict(); });
@@ -143,19 +139,21 @@ void bind_samplers(nb::module_& module) {
            })
       .def(
           "sample",
-          [](Sampler& self, std::optional<int64_t> size, nb::handle form) {
+          [](Sampler& self, std::optional<int64_t> size, nb::handle form,
+             std::optional<double> timeout) {
             const RaggedAs ragged_as = to_ragged_as(form);
-            core::Batch batch = call_engine([&] { return self.engine.sample(size); });
-            give_warnings(self.engine);
+            core::Batch batch =
+                call_engine([&] { return self.engine.sample(size, to_seconds(timeout)); });
+            give_warnings_of(self.engine);
             return self.output.batch(std::move(batch), false, ragged_as);
           },
-          kAny, kAny)
+          kAny, kAny, kAny)
       .def("begin_epoch", [](Sampler& self) { call_engine([&] { self.engine.begin_epoch(); }); })
       .def("next",
            [](Sampler& self, nb::handle form) {
              const RaggedAs ragged_as = to_ragged_as(form);
              std::optional<core::Batch> batch = call_engine([&] { return self.engine.next(); });
-             give_warnings(self.engine);
+             give_warnings_of(self.engine);
              return batch ? self.output.batch(std::move(*batch), false, ragged_as) : nb::none();
            })
       .def("batches_per_epoch",

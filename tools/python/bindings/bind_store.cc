@@ -26,10 +26,6 @@ struct Lock {
 
 Slice to_slice(const SliceTuple& slice) { return std::make_from_tuple<Slice>(slice); }
 
-std::optional<Seconds> to_seconds(std::optional<double> seconds) {
-  return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
-}
-
 Progress to_progress(nb::handle callback) {
   if (callback.is_none()) return {};
   return [callback](int64_t done, int64_t total) { with_gil([&] { callback(done, total); }); };
@@ -62,6 +58,11 @@ StoreOptions to_options(nb::handle given) {
   if (const nb::object key = given.attr("episode_key"); !key.is_none())
     options.episode_key = to_keys(nb::make_tuple(key)).front();
   options.encodings = to_encodings(given.attr("encodings"));
+  options.scratch = to_keys(given.attr("scratch"));
+  for (const nb::handle name : given.attr("consumers"))
+    options.consumers.emplace_back(name_of(name));
+  options.rate_limit = to_rate_limit(given.attr("rate_limit"));
+  options.write_timeout = to_seconds(nb::cast<std::optional<double>>(given.attr("write_timeout")));
   for (const auto& [names, name] : nb::cast<nb::dict>(given.attr("dtypes"))) {
     const Key key = to_keys(nb::make_tuple(names)).front();
     const std::optional<DType> dtype = parse_dtype(name_of(name));
@@ -177,11 +178,12 @@ auto reader_by_number(Read read, const char* name) {
 void bind_reads(nb::class_<Store>& type) {
   using IndexKey = std::optional<std::string>;
   type.def("sample",
-           reader<int64_t, IndexKey>(
-               [](Engine& store, int64_t rows, const IndexKey& index_key, Keys& keys) {
-                 return store.sample(rows, {std::move(keys), index_key});
+           reader<int64_t, IndexKey, std::optional<double>>(
+               [](Engine& store, int64_t rows, const IndexKey& index_key,
+                  std::optional<double> timeout, Keys& keys) {
+                 return store.sample(rows, {std::move(keys), index_key, to_seconds(timeout)});
                }),
-           kAny, kAny, kAny, kAny);
+           kAny, kAny, kAny, kAny, kAny);
   type.def("row",
            reader<int64_t>([](Engine& store, int64_t position,
                               const Keys& keys) { return store.take({&position, 1}, keys); },
@@ -291,6 +293,7 @@ void bind_store(nb::module_& module) {
   bind_appends(type);
   bind_steps(type);
   bind_edits(type);
+  bind_pipelines(type);
   bind_writes(type);
   bind_reads(type);
   bind_maintenance(module, type);

@@ -94,11 +94,12 @@ void bind_subset_reads(nb::class_<SubsetObject>& type) {
   using IndexKey = std::optional<std::string>;
   using Bounds = std::tuple<std::optional<int64_t>, std::optional<int64_t>, int64_t>;
   type.def("sample",
-           subset_reader<int64_t, IndexKey>(
-               [](const core::Subset& subset, int64_t rows, const IndexKey& index_key, Keys& keys) {
-                 return subset.sample(rows, {std::move(keys), index_key});
+           subset_reader<int64_t, IndexKey, std::optional<double>>(
+               [](const core::Subset& subset, int64_t rows, const IndexKey& index_key,
+                  std::optional<double> timeout, Keys& keys) {
+                 return subset.sample(rows, {std::move(keys), index_key, to_seconds(timeout)});
                }),
-           kAny, kAny, kAny, kAny);
+           kAny, kAny, kAny, kAny, kAny);
   type.def(
       "row",
       subset_reader<int64_t>([](const core::Subset& subset, int64_t position,

@@ -32,6 +32,9 @@ const char* class_name(const Error& error) {
   if (is<UnsupportedError>(error)) return "UnsupportedError";
   if (is<EvictedError>(error)) return "EvictedError";
   if (is<EmptyError>(error)) return "EmptyError";
+  if (is<FullError>(error)) return "FullError";
+  if (is<FinishedError>(error)) return "FinishedError";
+  if (is<NotFilledError>(error)) return "NotFilledError";
   if (is<BusyError>(error)) return "BusyError";
   if (is<LockTimeout>(error)) return "LockTimeout";
   if (is<ArgumentError>(error)) return "ArgumentError";

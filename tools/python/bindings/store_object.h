@@ -4,6 +4,7 @@
 #include <set>
 
 #include "format/text.h"
+#include "tdstore/core/consumer.h"
 #include "tdstore/core/sampler.h"
 #include "tdstore/core/store.h"
 #include "tools/python/bindings/rows.h"
@@ -84,6 +85,26 @@ struct Sampler {
   Output output;
 };
 
+// The Python object that holds a core::Consumer.
+struct Consumer {
+  // Closing may wait for another thread, which may need the GIL.
+  ~Consumer() {
+    call_engine([&] { const core::Consumer closing = std::move(engine); });
+  }
+
+  core::Consumer engine;
+  Output output;
+};
+
+template <class Source>
+void give_warnings_of(const Source& source) {
+  for (const std::string& message : source.take_warnings()) warn(message);
+}
+
+inline std::optional<Seconds> to_seconds(std::optional<double> seconds) {
+  return seconds ? std::optional(Seconds(*seconds)) : std::nullopt;
+}
+
 inline std::pair<int64_t, int64_t> to_pair(IdRange ids) { return {ids.start, ids.stop}; }
 
 // A method that takes the caller's rows last.
@@ -128,5 +149,9 @@ void bind_appends(nb::class_<Store>& type);
 void bind_steps(nb::class_<Store>& type);
 // extend_from, hiding, and changes to the keys.
 void bind_edits(nb::class_<Store>& type);
+// Late keys, the names of consumers, and the rate limit.
+void bind_pipelines(nb::class_<Store>& type);
+// From a tdstore.RateLimit or None.
+std::optional<RateLimit> to_rate_limit(nb::handle given);
 
 }  // namespace tdstore::python

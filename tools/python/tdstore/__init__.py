@@ -5,6 +5,7 @@ import types as _types
 
 # The extension calls `_input`. It is imported now, and not in a write or a read.
 from tdstore import _input, _native  # noqa: F401
+from tdstore._consumer import Consumer
 from tdstore._errors import (
     ArgumentError,
     BusyError,
@@ -13,10 +14,13 @@ from tdstore._errors import (
     EmptyError,
     Error,
     EvictedError,
+    FinishedError,
+    FullError,
     IoError,
     LockTimeout,
     MissingKeyError,
     NoSpaceError,
+    NotFilledError,
     OutOfRangeError,
     ReadOnlyError,
     SchemaError,
@@ -25,10 +29,13 @@ from tdstore._errors import (
 )
 from tdstore._move import export_data, import_data
 from tdstore._open import open, recover, temporary, verify
+from tdstore._options import RateLimit
 from tdstore._params import Params
 from tdstore._prefetch import Prefetcher, prefetch
+from tdstore._queue import Queue
 from tdstore._reports import (
     ColumnSpec,
+    ConsumerStatus,
     ConvertReport,
     Episode,
     Problem,
@@ -49,21 +56,28 @@ __all__ = [
     "BusyError",
     "ClosedError",
     "ColumnSpec",
+    "Consumer",
+    "ConsumerStatus",
     "ConvertReport",
     "CorruptError",
     "EmptyError",
     "Episode",
     "Error",
     "EvictedError",
+    "FinishedError",
+    "FullError",
     "IoError",
     "LockTimeout",
     "MissingKeyError",
     "NoSpaceError",
+    "NotFilledError",
     "OutOfRangeError",
     "Params",
     "Prefetcher",
     "PrioritizedSampler",
     "Problem",
+    "Queue",
+    "RateLimit",
     "ReadOnlyError",
     "RowReport",
     "Sampler",

@@ -106,6 +106,24 @@ def seconds(value: float | None, name: str) -> float:
     return float("inf") if value is None else real(value, name)
 
 
+def optional_real(value: Any, name: str) -> float | None:
+    return None if value is None else real(value, name)
+
+
+def consumer_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ArgumentError(f"the name of a consumer must be a string, not {name!r:.80}")
+    return name
+
+
+def added_keys(**names: str | None) -> dict[str, Any]:
+    """Checks the names of the keys that a sampler or a consumer adds to its batches."""
+    for option, name in names.items():
+        if not (name is None or isinstance(name, str)):
+            raise ArgumentError(f"{option} must be a string or None, not {name!r}")
+    return names
+
+
 def bounds(positions: slice) -> Bounds:
     def bound(value: Any) -> int:
         try:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import queue
 import sys
 import warnings
 from types import FrameType
@@ -27,8 +28,20 @@ class EvictedError(Error, IndexError):
     """A row that was asked for by id has left the ring."""
 
 
-class EmptyError(Error, IndexError):
-    """There is no row to sample, or no schema yet."""
+class EmptyError(Error, IndexError, queue.Empty):
+    """There is no row to sample, no schema yet, or nothing came before the timeout."""
+
+
+class FullError(Error, queue.Full):
+    """An append found no room in time, because of a consumer or the rate limit."""
+
+
+class FinishedError(Error):
+    """The store has been finished, or the queue has been shut down."""
+
+
+class NotFilledError(Error, LookupError):
+    """A late key was read from a row that has not been filled."""
 
 
 class BusyError(Error, OSError):

@@ -8,7 +8,7 @@ from tdstore import _native, _reports
 from tdstore._convert import DType, Key, PathLike, Progress, callback, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import Mode
-from tdstore._options import Options, checked_options
+from tdstore._options import Options, RateLimit, checked_options
 from tdstore._output import OutputName
 from tdstore._reports import RowReport, VerifyReport
 from tdstore._store import Store
@@ -41,6 +41,10 @@ def open(
     flush_interval: float | None = 5,
     seed: int | None = None,
     output: OutputName = "torch",
+    scratch: Iterable[Key] = (),
+    consumers: Iterable[str] = (),
+    rate_limit: RateLimit | None = None,
+    write_timeout: float | None = None,
 ) -> Store:
     """Attaches to the store at `path`. Reopening needs no options, and refuses contrary ones.
 
@@ -69,6 +73,12 @@ def open(
         seed: Makes this handle's samples reproducible. Other processes draw afresh.
         output: What this handle and its samplers return: "torch" for tensors in TensorDicts, or
             "numpy" for arrays in nested dicts, which needs neither torch nor tensordict.
+        scratch: Keys for cached values that are rewritten all the time. Their updates wait for no
+            sync. They are whole after a kill, but zeros after a power loss.
+        consumers: Names of consumers that the store gets now, so that none misses its first rows.
+        rate_limit: Makes appends and samples wait for each other.
+        write_timeout: Seconds that an append waits for a consumer or the rate limit before
+            `FullError`. None waits for good.
     """
     if not isinstance(mode, str) or mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
@@ -88,6 +98,10 @@ def open(
         flush_interval=flush_interval,
         seed=seed,
         output=output,
+        scratch=scratch,
+        consumers=consumers,
+        rate_limit=rate_limit,
+        write_timeout=write_timeout,
     )
     return _wrap(_native.open(path_text(path), _MODES[mode], options), options)
 
@@ -108,6 +122,10 @@ def temporary(
     seed: int | None = None,
     dir: PathLike | None = None,
     output: OutputName = "torch",
+    scratch: Iterable[Key] = (),
+    consumers: Iterable[str] = (),
+    rate_limit: RateLimit | None = None,
+    write_timeout: float | None = None,
 ) -> Store:
     """A new store that processes can share, is never synced, and goes when this handle closes.
 
@@ -127,6 +145,10 @@ def temporary(
         lock_timeout=lock_timeout,
         seed=seed,
         output=output,
+        scratch=scratch,
+        consumers=consumers,
+        rate_limit=rate_limit,
+        write_timeout=write_timeout,
     )
     return _wrap(_native.temporary(None if dir is None else path_text(dir), options), options)
 
@@ -156,5 +178,6 @@ def _wrap(native: _native.Store, options: Options) -> Store:
         end_keys=options.end_keys,  # which a stock directory cannot keep
         episode_key=options.episode_key,
         output=options.output,
+        write_timeout=options.write_timeout,
     )
     return Store._of(native, reopen)

@@ -1,6 +1,7 @@
 """A store's options, checked and in the form that the extension reads."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from tdstore import _convert, _dtypes
@@ -9,6 +10,31 @@ from tdstore._errors import ArgumentError
 from tdstore._output import OutputName
 
 _Names: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """Keeps actors and learners in step, across processes.
+
+    The balance is `samples_per_insert` times the rows appended, less the rows sampled. An append
+    waits while the balance is more than `error_buffer` above `samples_per_insert * min_size`. A
+    sampler waits while it is that far below, or while the store has fewer than `min_size` rows.
+    """
+
+    samples_per_insert: float
+    min_size: int = 1
+    error_buffer: float = 0
+
+    def __post_init__(self) -> None:
+        for name in ("samples_per_insert", "error_buffer"):
+            object.__setattr__(self, name, _convert.real(getattr(self, name), name))
+        object.__setattr__(self, "min_size", _convert.integer(self.min_size, "min_size"))
+
+
+def checked_rate_limit(limit: RateLimit | None) -> RateLimit | None:
+    if not (limit is None or isinstance(limit, RateLimit)):
+        raise ArgumentError(f"rate_limit must be a tdstore.RateLimit or None, not {limit!r:.80}")
+    return limit
 
 
 class Encodings(NamedTuple):
@@ -31,6 +57,10 @@ class Options(NamedTuple):
     flush_interval: float | None
     seed: int | None
     output: OutputName
+    scratch: list[_Names]
+    consumers: list[str]
+    rate_limit: RateLimit | None
+    write_timeout: float | None
 
 
 def checked_options(
@@ -50,6 +80,10 @@ def checked_options(
     flush_interval: float | None = None,
     seed: int | None = None,
     output: OutputName = "torch",
+    scratch: Iterable[Key] = (),
+    consumers: Iterable[str] = (),
+    rate_limit: RateLimit | None = None,
+    write_timeout: float | None = None,
 ) -> Options:
     if flush_interval is not None:
         flush_interval = seconds(flush_interval, "flush_interval")
@@ -73,6 +107,10 @@ def checked_options(
         flush_interval=flush_interval,
         seed=_convert.seed_bits(seed),
         output=output,
+        scratch=key_list(scratch or (), "scratch"),
+        consumers=_consumer_names(consumers or ()),
+        rate_limit=checked_rate_limit(rate_limit),
+        write_timeout=_convert.optional_real(write_timeout, "write_timeout"),
     )
 
 
@@ -87,6 +125,11 @@ def dtype_names(dtypes: Mapping[Key, DType]) -> dict[_Names, str]:
             raise ArgumentError(f"dtypes[{key!r}] must be a torch or NumPy dtype, not {dtype!r}")
         names[key_names(key)] = name
     return names
+
+
+def _consumer_names(names: Iterable[str]) -> list[str]:
+    is_list = isinstance(names, Iterable) and not isinstance(names, str)
+    return [_convert.consumer_name(name) for name in (names if is_list else [names])]
 
 
 def _pairs(dedup: Iterable[Key] | Mapping[Key, Key]) -> list[list[_Names]]:

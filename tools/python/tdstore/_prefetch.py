@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from tdstore import _native
+from tdstore._consumer import Consumer
 from tdstore._convert import integer
 from tdstore._errors import ArgumentError, ClosedError
 from tdstore._samplers import Sampler
@@ -30,10 +31,11 @@ _PATIENCE_SECONDS = 1.0
 def prefetch(
     sampler: Iterable[Batch], device: DeviceLike | None = None, *, depth: int = 2
 ) -> Prefetcher[Batch]:
-    """Iterates once over a sampler, or anything that gives batches, drawing in a thread.
+    """Iterates once over a sampler, a consumer or anything that gives batches, in a thread.
 
     The batches are those that iterating directly would give, and so is any error, in its turn.
-    Nothing is drawn until the first is asked for.
+    Nothing is drawn until the first is asked for. A consumer acknowledges only the batches that the
+    caller has moved past, and those that were drawn ahead go back to its name at the end.
 
     Args:
         device: Where TensorDicts go, with their dtypes unchanged. Each is ready for the stream that
@@ -108,6 +110,7 @@ class _Worker:
 
     def __init__(self, source: Iterable[Any], device: torch.device | None, depth: int) -> None:
         self._source = source
+        self._consumer = source if isinstance(source, Consumer) else None
         self._device = device
         self._depth = depth
         self._state: dict[str, int | float] | None = None
@@ -115,6 +118,8 @@ class _Worker:
         self._thread: threading.Thread | None = None
         self._pid = 0
         self._stopped = False
+        self._stop_waiting = _native.Stop()
+        self._taken: list[list[int]] = []  # the ids in each of a consumer's batches that are ahead
         # SimpleQueue is the one channel that the garbage collector may safely use in mid-call.
         self._permits: SimpleQueue[None] = SimpleQueue()  # one for each batch to draw
         self._ready: SimpleQueue[_Drawn | BaseException] = SimpleQueue()
@@ -124,6 +129,8 @@ class _Worker:
             raise StopIteration
         if self._pid != os.getpid():
             self._start()
+        if self._consumer is not None:
+            self._consumer._auto_ack()
         self._permits.put(None)
         drawn = self._ready.get()
         if isinstance(drawn, BaseException):
@@ -133,7 +140,20 @@ class _Worker:
             finally:
                 del drawn  # or its traceback and this frame would keep each other alive
         self._state = drawn.state
-        return drawn.batch.receive() if drawn.is_staged else drawn.batch
+        batch = drawn.batch.receive() if drawn.is_staged else drawn.batch
+        if self._consumer is not None and (ids := self._next_taken()):
+            self._consumer._native.hand_over(ids)
+        return batch
+
+    def _next_taken(self) -> list[int] | None:
+        """Both threads may be giving the last batches back."""
+        with suppress(IndexError):
+            return self._taken.pop(0)
+        return None
+
+    def _put_back(self) -> None:
+        while self._consumer is not None and (ids := self._next_taken()):
+            self._consumer._native.put_back(ids)
 
     def state_dict(self) -> dict[str, int | float]:
         if not isinstance(self._source, Sampler):
@@ -144,6 +164,7 @@ class _Worker:
 
     def stop(self) -> None:
         self._stopped = True
+        self._stop_waiting.set()
         self._permits.put(None)
         if self._pid == os.getpid() and self._thread not in (None, threading.current_thread()):
             self._thread.join(_PATIENCE_SECONDS)
@@ -151,6 +172,8 @@ class _Worker:
             while True:
                 self._ready.get_nowait()
         self._ready.put(StopIteration())  # for another thread that is waiting in take
+        if self._pid == os.getpid():
+            self._put_back()
 
     def _start(self) -> None:
         with self._starting:
@@ -177,48 +200,55 @@ class _Worker:
 
     def _run(self) -> None:
         try:
+            draw = self._drawer()
             if self._device is None:
-                self._serve(iter(self._source))
+                self._serve(lambda: draw(0, 0)[0])
             else:
-                self._run_for(self._device)
+                self._run_for(self._device, draw)
         except BaseException as error:
             self._ready.put(error)
+        if self._stopped:
+            self._put_back()
 
-    def _run_for(self, device: torch.device) -> None:
+    def _run_for(self, device: torch.device, draw: Draw) -> None:
         from tdstore._torch import staging
 
         if not staging.is_accelerator(device):
-            self._serve(staging.moved(batch, device) for batch in self._source)
+            self._serve(lambda: staging.moved(draw(0, 0)[0], device))
             return
         stager = staging.Stager(device)
         try:
-            draw = _drawer(self._source)
-            self._serve(iter(lambda: stager.stage(draw), None), are_staged=True)
+            self._serve(lambda: stager.stage(draw), are_staged=True)
         finally:
             stager.close()
 
-    def _serve(self, batches: Iterator[Any], are_staged: bool = False) -> None:
+    def _serve(self, draw: Callable[[], Any], are_staged: bool = False) -> None:
         """Ends with the source's StopIteration, unless it is stopped first."""
         while True:
             self._permits.get()
             if self._stopped:
                 return
-            self._ready.put(_Drawn(next(batches), are_staged, self._source_state()))
+            self._ready.put(_Drawn(draw(), are_staged, self._source_state()))
 
-
-def _drawer(source: Iterable[Any]) -> Draw:
-    if (
-        not isinstance(source, Sampler)
-        or type(source).__iter__ is not Sampler.__iter__
-        or not isinstance(source._native, _native.Sampler)  # it draws from shards
-    ):
+    def _drawer(self) -> Draw:
+        """The engine's own sources gather into given memory, and can be stopped in a wait."""
+        source, stop = self._source, self._stop_waiting
+        if isinstance(source, Consumer):
+            member, form, taken = source._native, source._ragged_as, self._taken
+            return lambda at, size: _or_end(_native.take_into(member, at, size, form, stop, taken))
+        if (
+            isinstance(source, Sampler)
+            and type(source).__iter__ is Sampler.__iter__
+            and isinstance(source._native, _native.Sampler)  # or else it draws from shards
+        ):
+            sampler, form = source._native, source._ragged_as
+            _native.begin_epoch(sampler, stop)
+            return lambda at, size: _or_end(_native.next_into(sampler, at, size, form, stop))
         batches = iter(source)
-        return lambda _address, _size: (next(batches), 0)
-    source._native.begin_epoch()
+        return lambda *_: (next(batches), 0)
 
-    def gather(address: int, size: int) -> tuple[Any, int]:
-        if (drawn := _native.next_into(source._native, address, size, source._ragged_as)) is None:
-            raise StopIteration
-        return drawn
 
-    return gather
+def _or_end(drawn: tuple[Any, int] | None) -> tuple[Any, int]:
+    if drawn is None:
+        raise StopIteration
+    return drawn

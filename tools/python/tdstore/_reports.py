@@ -64,6 +64,31 @@ class Episode:
 
 
 @dataclass(frozen=True)
+class ConsumerStatus:
+    """How far one name of consumers has got. Each row since it began is done, held or waiting.
+
+    Attributes:
+        members: How many are alive.
+        done: Rows that are acknowledged, hidden or skipped.
+        held: Rows that a living member has taken and not acknowledged.
+        waiting: All other rows.
+        skipped: Those of the done rows that no member was given.
+        position: The id of the oldest row that is not done.
+        may_skip: Whether writers may evict rows that are not done.
+        waits_for: The late keys for whose fill a member last had to wait, if it still must.
+    """
+
+    members: int
+    done: int
+    held: int
+    waiting: int
+    skipped: int
+    position: int
+    may_skip: bool
+    waits_for: list[Key]
+
+
+@dataclass(frozen=True)
 class RowReport:
     """How many `rows` a snapshot or a recovery kept, and the ids of those that it `dropped`."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from tdstore import _convert, _native
-from tdstore._convert import Indices, Key, RaggedAs, integer, real
+from tdstore._convert import Indices, Key, RaggedAs, added_keys, integer, real
 from tdstore._errors import ArgumentError, UnsupportedError
 from tdstore._output import Batch
 from tdstore._saved import VERSION, check_version
@@ -27,13 +27,13 @@ _MOST_OFFSETS = _native.max_window_offsets
 
 
 @runtime_checkable
-class _Sharded(Protocol):
+class Sharded(Protocol):
     """`tdstore.ray.ShardedStore`, which gives a stand-in for the engine's sampler."""
 
     def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Any: ...
 
 
-Source: TypeAlias = Store | Subset | _Sharded
+Source: TypeAlias = Store | Subset | Sharded
 Windows: TypeAlias = Mapping[Any, Indices]  # by key
 
 
@@ -65,7 +65,7 @@ class Sampler:
             self._native = _native.Sampler(store._native, kind, size, options)
         elif isinstance(store, Subset):
             self._native = _native.Sampler(store.store._native, kind, size, options, store._native)
-        elif isinstance(store, _Sharded):
+        elif isinstance(store, Sharded):
             for name in ("windows", "future"):
                 if name in options:
                     raise UnsupportedError(
@@ -91,10 +91,16 @@ class Sampler:
         """The rows or slices in a batch."""
         return self._arguments[1]
 
-    def sample(self, batch_size: int | None = None) -> Batch:
-        """Draws one batch, rolling over from one epoch to the next. `EmptyError` if it cannot."""
+    def sample(self, batch_size: int | None = None, *, timeout: float | None = None) -> Batch:
+        """Draws one batch, rolling over from one epoch to the next. `EmptyError` if it cannot.
+
+        Args:
+            timeout: Seconds to wait for the store's rate limit. None waits for good.
+        """
         size = batch_size if batch_size is None else integer(batch_size, "batch_size")
-        return self._native.sample(size, self._ragged_as)
+        return self._native.sample(
+            size, self._ragged_as, _convert.optional_real(timeout, "timeout")
+        )
 
     def __iter__(self) -> Iterator[Batch]:
         """Batches to the end of the epoch or, with replacement, for good."""
@@ -239,7 +245,7 @@ class UniformSampler(Sampler):
             **_windows(windows, window_mask_key),
             **_future(future, future_discount, future_key, future_steps_key),
             **_shared(seed, keys, ragged_as, rank, world_size),
-            **_names(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
+            **added_keys(index_key=index_key, gamma_key=gamma_key, steps_key=steps_key),
         }
         self._start(store, "uniform", integer(batch_size, "batch_size"), options)
 
@@ -289,7 +295,7 @@ class PrioritizedSampler(_ByPriority):
             **_windows(windows, window_mask_key),
             **_future(future, future_discount, future_key, future_steps_key),
             **_shared(seed, keys, ragged_as, rank, world_size),
-            **_names(
+            **added_keys(
                 index_key=index_key, weight_key=weight_key, gamma_key=gamma_key, steps_key=steps_key
             ),
         }
@@ -358,7 +364,7 @@ class SliceSampler(_ByPriority):
             "burn_in": integer(burn_in, "burn_in"),
             **_priority_options(alpha, beta, eps),
             **_shared(seed, keys, ragged_as, rank, world_size),
-            **_names(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
+            **added_keys(index_key=index_key, weight_key=weight_key, mask_key=mask_key),
         }
         self._start(store, "slices", num_slices, options)
 
@@ -379,15 +385,8 @@ def _shared(
     }
 
 
-def _names(**names: str | None) -> dict[str, Any]:
-    for option, name in names.items():
-        if not (name is None or isinstance(name, str)):
-            raise ArgumentError(f"{option} must be a string or None, not {name!r}")
-    return names
-
-
 def _windows(windows: Windows | None, mask_key: str | None) -> dict[str, Any]:
-    names = _names(window_mask_key=mask_key)
+    names = added_keys(window_mask_key=mask_key)
     if windows is None:
         return {}
     if not isinstance(windows, Mapping):
@@ -416,7 +415,7 @@ def _future(
 ) -> dict[str, Any]:
     if not isinstance(group_key, str):
         raise ArgumentError(f"future_key must be a string, not {group_key!r}")
-    names = _names(future_key=group_key, future_steps_key=steps_key)
+    names = added_keys(future_key=group_key, future_steps_key=steps_key)
     if keys is None:
         if discount is not None:
             raise ArgumentError("future_discount needs future, which names the goal's keys")

@@ -25,8 +25,9 @@ from tdstore._convert import (
 )
 from tdstore._errors import ArgumentError
 from tdstore._imported import is_tensor
+from tdstore._options import RateLimit, checked_rate_limit
 from tdstore._output import Array, Batch, OutputName, output_of
-from tdstore._reports import ColumnSpec, Episode, RowReport, Usage, VerifyReport
+from tdstore._reports import ColumnSpec, ConsumerStatus, Episode, RowReport, Usage, VerifyReport
 from tdstore._subset import Subset, id_array
 from tdstore._summary import Summary, summarize
 
@@ -40,7 +41,8 @@ class Store:
 
     Rows have ids, which only count up, and positions, which count from the oldest live row. They
     are written as a TensorDict, a tensorclass, a named tuple, or a nested dict of tensors, arrays
-    and scalars. Reads take `keys`, each with all that is under it, and by default give all.
+    and scalars. Reads take `keys`, each with all that is under it, and by default give all but
+    the late keys.
     """
 
     _native: _native.Store
@@ -270,6 +272,81 @@ class Store:
         """The ids of the live rows that are hidden, oldest first."""
         return self._native.hidden_ids()
 
+    def add_late_keys(self, example: Any, *, ragged: Iterable[Key] = ()) -> None:
+        """Adds keys that `fill` gives to each row after it was appended.
+
+        The store may be in use, and any process may repeat the call. Reads return a late key only
+        when it is named.
+
+        Args:
+            example: One row of the new keys.
+            ragged: Those of them whose tensors differ in size from row to row.
+        """
+        self._native.add_late_keys(example, _convert.key_list(ragged or (), "ragged"))
+
+    def fill(self, ids: Indices, batch: Any) -> Array:
+        """Gives these rows all the keys of one `add_late_keys` call. The first fill of a row wins.
+
+        Returns a mask that is false where a row was filled already, or has been evicted.
+        """
+        return self._native.fill(ids, batch)
+
+    def filled(self, ids: int | Indices, key: Key) -> Array:
+        """A mask of the rows that have this key. It is false for a row that has been evicted."""
+        return self._native.filled(ids, [_convert.key_names(key)])
+
+    @property
+    def late_keys(self) -> list[Key]:
+        """The keys that `add_late_keys` has added. `schema` leaves them out."""
+        return [_convert.public_key(names) for names in self._native.late_keys()]
+
+    def finish(self) -> None:
+        """Says that no more rows will come. Call it after all writers have stopped.
+
+        It ends the open episodes, flushes, and lets consumers run to their end. Appends then raise
+        `FinishedError`, while fills go on.
+        """
+        self._native.finish()
+
+    def resume(self) -> None:
+        """Lets a finished store take rows again."""
+        self._native.resume()
+
+    @property
+    def finished(self) -> bool:
+        """Whether `finish` has been called since the last `resume`."""
+        return self._native.finished()
+
+    @property
+    def consumers(self) -> dict[str, ConsumerStatus]:
+        """How far each name of consumers has got."""
+        return {
+            name: ConsumerStatus(*figures, [_convert.public_key(key) for key in waits_for])
+            for name, figures, waits_for in self._native.consumers()
+        }
+
+    def drop_consumer(self, name: str) -> None:
+        """Forgets a name and what it has acknowledged, so that writers no longer wait for it."""
+        self._native.drop_consumer(_convert.consumer_name(name))
+
+    @property
+    def rate_limit(self) -> RateLimit | None:
+        """The limit that all handles share. Assign another one, or None to lift it."""
+        limit = self._native.rate_limit()
+        return None if limit is None else RateLimit(*limit)
+
+    @rate_limit.setter
+    def rate_limit(self, limit: RateLimit | None) -> None:
+        self._native.set_rate_limit(checked_rate_limit(limit))
+
+    def can_append(self, rows: int = 1) -> bool:
+        """Whether an append would go on now, with no wait for a consumer or the rate limit."""
+        return self._native.can_append(integer(rows, "rows"))
+
+    def can_sample(self) -> bool:
+        """Whether the store has rows, and the rate limit would let a sample go on now."""
+        return self._native.can_sample()
+
     @contextmanager
     def lock(self, timeout: float | None = None) -> Iterator[None]:
         """A context manager that keeps other threads' and processes' writes out. It is re-entrant.
@@ -289,6 +366,7 @@ class Store:
         *,
         index_key: str | None = "index",
         ragged_as: RaggedAs = "jagged",
+        timeout: float | None = None,
     ) -> Batch:
         """Draws rows uniformly, with replacement. Their ids are under `index_key`, unless None.
 
@@ -296,12 +374,15 @@ class Store:
             ragged_as: Ragged keys come as "jagged" nested tensors; "padded" with zeros, with masks
                 under "masks"; or "lazy", in a lazy stack of rows. With NumPy output they are lists
                 of arrays, unless "padded".
+            timeout: Seconds to wait for the rate limit before `EmptyError`. None waits for good.
         """
         if type(batch_size) is not int or batch_size >> 63:
             batch_size = integer(batch_size, "batch_size")
         if not (index_key is None or isinstance(index_key, str)):
             raise ArgumentError(f"index_key must be a string or None, not {index_key!r}")
-        return self._native.sample(batch_size, index_key, selection(keys), ragged_as)
+        if timeout is not None:
+            timeout = _convert.real(timeout, "timeout")
+        return self._native.sample(batch_size, index_key, timeout, selection(keys), ragged_as)
 
     def __getitem__(self, position: SupportsIndex | slice) -> Batch:
         """A copy of the row or rows at these positions, oldest first."""

@@ -83,13 +83,16 @@ class Subset:
         *,
         index_key: str | None = "index",
         ragged_as: RaggedAs = "jagged",
+        timeout: float | None = None,
     ) -> Batch:
         """As `Store.sample`, from these rows. `EmptyError` if there is none."""
         if type(batch_size) is not int or batch_size >> 63:
             batch_size = integer(batch_size, "batch_size")
         if not (index_key is None or isinstance(index_key, str)):
             raise ArgumentError(f"index_key must be a string or None, not {index_key!r}")
-        return self._native.sample(batch_size, index_key, selection(keys), ragged_as)
+        if timeout is not None:
+            timeout = _convert.real(timeout, "timeout")
+        return self._native.sample(batch_size, index_key, timeout, selection(keys), ragged_as)
 
     def __getitem__(self, position: SupportsIndex | slice) -> Batch:
         """A copy of the row or rows at these positions."""

@@ -29,7 +29,9 @@ class StandIn(ABC):
         self._beta = self._checker.state()[2]
         self._lock = threading.RLock()
 
-    def sample(self, batch_size: int | None, ragged_as: RaggedAs) -> Batch:
+    def sample(
+        self, batch_size: int | None, ragged_as: RaggedAs, _timeout: float | None = None
+    ) -> Batch:
         size = self._size if batch_size is None else batch_size
         if size < 1:
             raise ArgumentError(f"batch_size must be at least 1, but is {size}")
