@@ -21,6 +21,7 @@ RUNS = [
     "show live --rows ::2",
     "show encoded --keys pixels --png sheet.png",
     "stats live",
+    "stats live --per-element --quantiles 0.5",
     "stats encoded",
     "episodes live",
     "episodes save",

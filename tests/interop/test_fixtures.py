@@ -32,6 +32,8 @@ def count_leaves(td):
 
 def check_leaf(value, leaf):
     if leaf["kind"] in ("tensor", "ragged"):
+        if not isinstance(value, torch.Tensor):  # an old tensordict's UnbatchedTensor
+            value = value.data
         assert str(value.dtype) == leaf["dtype"]
         if leaf["kind"] == "ragged":
             assert [list(part.shape) for part in value.unbind()] == leaf["shapes"]

@@ -42,9 +42,10 @@ if HAS_OLD_TENSORDICT or version("tensordict").startswith("0.14."):  # they cann
 NAMES = st.text("ab. /%\\:é世\t", max_size=4) | st.sampled_from(
     ["..", "type", "dtype", "a%20b", "0"]
 )
-if HAS_OLD_TENSORDICT:
-    NAMES = st.sampled_from(["a", "b_c", "a.b", "0"])
 SHAPES = st.lists(st.integers(0, 3), max_size=2)
+if HAS_OLD_TENSORDICT:  # they escape no names, and they drop a tensor that has no elements
+    NAMES = st.sampled_from(["a", "b_c", "a.b", "0"])
+    SHAPES = st.lists(st.integers(1, 3), max_size=2)
 VALUES = st.recursive(
     st.none()
     | st.booleans()

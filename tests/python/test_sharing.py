@@ -221,9 +221,10 @@ def test_readers_write_nothing_and_need_no_permission_to(folder):
 
 def test_exit_closes_stores_even_under_a_busy_daemon_thread(path):
     script = """
-import sys, threading, torch, tdstore
+import sys, threading, numpy, tdstore
 store, scratch = tdstore.open(sys.argv[1], "a", capacity=100), tdstore.temporary(dir=sys.argv[2])
-batch = {"x": torch.ones(10, 20_000)}  # torch itself aborts if it runs in a daemon thread at exit
+# torch itself aborts if a daemon thread is in any of its methods at exit.
+batch = {"x": numpy.ones((10, 20_000), "float32")}
 def write():
     while True:
         store.extend(batch)

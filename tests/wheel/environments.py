@@ -112,6 +112,10 @@ def install(environment, folder, wheel, cache):
         oldest = cache / "manylinux/env/bin/python"  # which the wheel was built with
         base = oldest if environment.has_oldest_python else newest_python()
         uv("venv", "--clear", "--seed", f"--python={base}", folder)
+        if environment.has_oldest_python:
+            # tensordict 0.8 links to libpython, which this Python does not load by itself.
+            for library in (cache / "manylinux/env/lib").glob("libpython3.*.so.1.0"):
+                (folder / "lib" / library.name).symlink_to(library)
     uv("pip", "uninstall", f"--python={python}", "tdstore", *environment.absent)
     upgrade = ["pip", "install", f"--python={python}", "--upgrade", "--refresh-package=tdstore"]
     uv(*upgrade, *environment.packages, *([wheel] if environment.source == "wheel" else []))
@@ -131,6 +135,7 @@ def passes(environment, folder, cache, arguments):
     unwanted = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     variables = {name: value for name, value in os.environ.items() if name not in unwanted}
     variables["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.defpath}"
+    variables["LD_LIBRARY_PATH"] = str(folder / "lib")
     variables["TDSTORE_TOOLCHAIN"] = str(cache / "manylinux")
     options = ["-q", "-rfEs", "-p", "no:cacheprovider", f"--numprocesses={WORKERS}"]
     options += ["--dist=loadfile", *environment.options]

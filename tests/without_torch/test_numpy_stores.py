@@ -116,7 +116,9 @@ class OnlyDLPack:
 
 
 @pytest.mark.parametrize(
-    "wrap", [OnlyDLPack, memoryview, lambda values: array.array("d", values)], ids=repr
+    "wrap",
+    [OnlyDLPack, memoryview, lambda values: array.array("d", values)],
+    ids=["dlpack", "memoryview", "array"],
 )
 def test_any_array_keeps_its_values_and_its_width(wrap):
     values = np.array([0.1, 0.2, 0.3])
