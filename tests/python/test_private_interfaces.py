@@ -42,6 +42,7 @@ def test_the_public_ways_pass_the_same_tests():
     files = [f"tests/python/test_{name}.py" for name in names.split()]
     files.append("tests/interop/test_fixtures.py")
     env = os.environ | {"TDSTORE_FAST_PATHS": "0"}
+    env.pop("LAZY_LEGACY_OP", None)  # tensordict 0.10 may leave a value here that it cannot read
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=ROOT, env=env, check=True)
 
 

@@ -29,7 +29,8 @@ def _checked_new_unsafe() -> Any:
     entries: Any = {"a": torch.zeros(1, device="cpu")}
     made = TensorDict._new_unsafe(entries, size, _CPU, ["n"], nested=False)
     holds = made["a"] is entries["a"] and (made.batch_size, made.device) == (size, _CPU)
-    # So that an attribute which a later release adds is noticed.
+    # So that an attribute which a later release adds is noticed. Some come with the first write.
+    made["b"] = entries["a"]
     lacks_none = all(hasattr(made, name) for name in vars(TensorDict(entries, size, _CPU)))
     return TensorDict._new_unsafe if holds and lacks_none and made.names == ["n"] else None
 
