@@ -25,17 +25,17 @@ class Consumer::Impl {
     with_member([](Session& /*session*/, Member& /*member*/) {});
   }
 
-  // The member's turn is held only for `work`, so that another thread can acknowledge during a
-  // wait.
   template <class Work>
   auto with_member(Session& session, const Work& work) {
     Local& mine = local_.get();
-    const std::lock_guard lock(mine.turn);
     if (is_closed_) fail<ClosedError>("this consumer {} is closed; make a new one", quote(name));
-    if (mine.session_serial != session.serial()) join(session, mine);
+    // A session is replaced only while no call uses it, so the member then stays for this call.
+    if (mine.session_serial != session.serial()) {
+      const std::lock_guard lock(mine.turn);
+      if (mine.session_serial != session.serial()) join(session, mine);
+    }
     return work(session, *mine.member);
   }
-
   template <class Work>
   auto with_member(const Work& work) -> std::invoke_result_t<Work, Session&, Member&> {
     return with_member(*Handle::Use(*open_handle()), work);
@@ -50,12 +50,15 @@ class Consumer::Impl {
     for (int tries = 1; given.ahead_until == nullptr || !*given.ahead_until; ++tries) {
       const std::shared_ptr<Handle> open = open_handle();
       const Handle::Use session(*open);
-      request.is_last_try = deadline.passed();
+      // Inside lock(), nothing could come.
+      request.is_last_try = deadline.passed() || session->ring().is_locked_by_this_thread();
       Member::Attempt attempt = with_member(*session, [&](Session& /*session*/, Member& member) {
         Member::Attempt made = member.try_take(request, given.allocator);
         if (made.signals && request.is_last_try) {
-          fail<EmptyError>("the consumer {} of {} got nothing within {:g} s: {}", quote(name),
-                           session->home().name(), given.timeout->count(), member.describe_wait());
+          fail<EmptyError>("the consumer {} of {} got nothing {}: {}", quote(name), session->home().name(),
+                           deadline.passed() ? fmt::format("within {:g} s", given.timeout->count())
+                                             : "and cannot wait inside lock()",
+                           member.describe_wait());
         }
         return made;
       });
@@ -78,7 +81,6 @@ class Consumer::Impl {
     // A member ends with its session, and a forked child that has made no call has none.
     if (!open || open->closed() || mine.session_serial == 0) return;
     const Handle::Use session(*open);
-    const std::lock_guard lock(mine.turn);
     if (mine.session_serial == session->serial()) mine.member->leave();
   }
 

@@ -66,9 +66,14 @@ class Queue::Impl {
     std::optional<Taken> taken = consumer_.take({.timeout = time_left(deadline, timeout)});
     if (!taken)
       fail<FinishedError>("{} has been shut down, and is empty", quote(store_.path().native()));
-    const bool is_empty_item = store_.priorities(taken->ids)[0] == 0;
-    consumer_.ack(taken->ids);
-    return is_empty_item ? std::nullopt : std::optional(std::move(taken->batch));
+    try {
+      const bool is_empty_item = store_.priorities(taken->ids)[0] == 0;
+      consumer_.ack(taken->ids);
+      return is_empty_item ? std::nullopt : std::optional(std::move(taken->batch));
+    } catch (...) {
+      consumer_.put_back(taken->ids);
+      throw;
+    }
   }
 
   int64_t size() const {

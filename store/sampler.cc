@@ -168,13 +168,14 @@ class Sampler::Impl {
     });
   }
 
-  // Those of its keys, windows and goals.
+  // Those of its keys, windows, next steps and goals.
   Keys keys_read() const {
     Keys keys = options.keys;
     std::visit(
         [&](const auto& given) {
           if constexpr (requires { given.windows; }) {
             for (const KeyWindow& window : given.windows) keys.push_back(window.key);
+            if (given.n_step) std::ranges::copy(given.n_step->next_keys, std::back_inserter(keys));
             if (given.future) std::ranges::copy(given.future->keys, std::back_inserter(keys));
           }
         },

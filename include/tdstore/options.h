@@ -236,6 +236,7 @@ struct ExtendOptions {
 struct RowReport {
   int64_t rows = 0;
   std::vector<IdRange> dropped;
+  int64_t lost_fills = 0;  // of late keys, in rows that were kept. Those rows can be filled again
 };
 
 struct Problem {

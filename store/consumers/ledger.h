@@ -33,6 +33,8 @@ class Ledger {
     Word lacking_table;  // and the late table that it lacks
     Word starved_at;     // plus one: the count of Signal::rows, if the take has no timeout
     Word starved_member;
+    Word hurried_at;   // plus one: that count, when a stuck writer asked for a short batch
+    Word last_member;  // that holds rows, and waits at the end for the others
   };
   struct Hold {
     Member member;
@@ -112,6 +114,7 @@ class Ledger::Rows {
 
   // The slots must be reserved for these. take() returns how often the row has now been delivered.
   int64_t take(int64_t id, Member member, int64_t due_ns) const;
+  void renew(int64_t id, int64_t due_ns) const { holds_[slot_(id)].due_ns = due_ns; }
   void release(int64_t id, bool was_delivered) const;
   void acknowledge(int64_t id) const { stamps_.set(id, true); }
   // Moves the position past the rows that are done, and returns whether there were any.

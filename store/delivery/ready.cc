@@ -129,7 +129,8 @@ std::optional<Ready::Lack> Ready::judge_episode(const Scene& scene, int64_t last
   for (int64_t id = last_id; id != kNoRow; id = trail.behind(id, 1)) {
     unit_.push_back(id);
     is_done = is_done && rows.is_done(id);
-    is_held = is_held || rows.hold(id).member != 0;
+    // Nobody releases a dead member's rows below the position.
+    is_held = is_held || (id >= rows.position() && rows.hold(id).member != 0);
     is_whole = is_whole && !rows.is_hidden(id);
   }
   std::ranges::reverse(unit_);

@@ -93,6 +93,7 @@ void Episodes::end(int64_t stream) {
     if (id >= window.tail) set_successor(ring_.table()->whole(), window, id, format::end_mark(id));
   }
   shared().ends_marked.set(shared().ends_marked.get() + 1);
+  if (ring_.has(format::Feature::consumers)) ring_.signal(Signal::rows);
 }
 
 // The word comes first, so that no handle continues an episode that has its mark.

@@ -177,8 +177,10 @@ int64_t LateKeys::oldest_not_overwritten(const Window& window) {
   return oldest;
 }
 
-void LateKeys::find_torn_fills(const Window& window) {
-  for_each_table([&](LateTable& table) { table.find_torn_fills(window); });
+int64_t LateKeys::find_torn_fills(const Window& window) {
+  int64_t torn = 0;
+  for_each_table([&](LateTable& table) { torn += table.find_torn_fills(window); });
+  return torn;
 }
 
 bool LateKeys::has_torn_fill(int64_t id) {

@@ -45,7 +45,8 @@ class LateKeys : public Part {
   void sync(const Window& window);
   void end_flush(const Window& window);
   int64_t oldest_not_overwritten(const Window& window);
-  void find_torn_fills(const Window& window);  // once a recovery has chosen its rows
+  // Once a recovery has chosen its rows. It returns how many it found.
+  int64_t find_torn_fills(const Window& window);
   bool has_torn_fill(int64_t id);
   void repair(const Window& window);
   bool has_lost_rows(const Window& window);

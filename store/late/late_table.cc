@@ -301,13 +301,14 @@ void LateTable::touch_files() {
   stamps_.file().touch();
 }
 
-void LateTable::find_torn_fills(const Window& window) {
+int64_t LateTable::find_torn_fills(const Window& window) {
   constexpr int64_t kChunkRows = 1 << 12;
   const Reading reading(ring_, window);
   for (int64_t id = window.tail; id < window.head; id += kChunkRows) {
     check(reading, {id, std::min(id + kChunkRows, window.head)}, torn_);
     os::check_interrupt();
   }
+  return std::ssize(torn_);
 }
 
 void LateTable::repair(const Window& window) {
@@ -315,6 +316,10 @@ void LateTable::repair(const Window& window) {
   for (SlotFile& file : columns_) file.repair(window);
   const Stamps::Rows stamps(stamps_, window);
   for (const int64_t id : torn_) stamps.erase(id);
+  for (int64_t id = window.tail; id < window.head; ++id) {
+    if (stamps.has(id, true)) continue;
+    for (SlotFile& file : columns_) file.column().write_round(window.slot(id), nullptr, 1);
+  }
   for_each_file([&](const os::File& file) { ring_.sync(file); });
 }
 

@@ -47,7 +47,7 @@ class LateTable {
   void touch_files();
   Stamps& stamps() { return stamps_; }
   // A recovery finds the fills that a power loss has torn, and they count as absent from then on.
-  void find_torn_fills(const Window& window);
+  int64_t find_torn_fills(const Window& window);
   bool is_torn(int64_t id) const { return std::ranges::binary_search(torn_, id); }
   void repair(const Window& window);  // erases them
 

@@ -153,6 +153,12 @@ void report_findings(Session& session) {
                     "that were unflushed, overwritten or damaged",
                     session.home().name(), recovery->rows, dropped));
   }
+  if (recovery && recovery->lost_fills > 0) {
+    session.home().warn(fmt::format(
+        "{} was not closed before a reboot or a copy, and lost {} fills of late keys that were "
+        "unflushed or damaged; fill() those rows again",
+        session.home().name(), recovery->lost_fills));
+  }
   if (recovery && recovery->rows > 0 && !session.home().manifest.scratch.empty()) {
     session.home().warn(fmt::format(
         "{} was not closed before a reboot or a copy, so its scratch keys, such as {}, are zeros",

@@ -24,7 +24,6 @@ void FillCarrier::add_tables() {
 }
 
 void FillCarrier::carry(const Chunk& chunk, std::span<const int64_t> ids, int64_t first_new) {
-  if (chunk.late.size() > tables_.size()) add_tables();
   for (size_t number = 0; number < chunk.late.size(); ++number) {
     const LateChunk& late = chunk.late[number];
     const auto first = std::ranges::lower_bound(late.ids, ids.front());
@@ -81,6 +80,7 @@ IdRange Carrier::append(const Chunk& chunk, IdRange ids, const Marks& marks) {
   if (!chunk.late.empty()) {
     std::vector<int64_t> all(ids.size());
     std::iota(all.begin(), all.end(), ids.start);
+    fills_.add_tables();
     fills_.carry(chunk, all, added.start);
   }
   if (!names_.empty()) carry_acknowledgements(chunk, ids, added.start);

@@ -14,6 +14,7 @@ class FillCarrier {
   FillCarrier(Session& target, Session& source, KeyMap new_name);
 
   // The chunk's rows `ids` have been appended to the target, and got the ids from `first_new` on.
+  // add_tables() must have been called since the chunk was read.
   void carry(const Chunk& chunk, std::span<const int64_t> ids, int64_t first_new);
   // Adds the tables that the source has got since the last call.
   void add_tables();

@@ -235,10 +235,9 @@ class Extension {
       renumbering_->add(id, foreign ? foreign->link(id) : all.links[id - chunk.ids.start]);
       priorities.push_back(all.priorities[id - chunk.ids.start]);
     }
-    const IdRange added =
-        target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities});
-    fills_.carry(chunk, ids, added.start);
-    return added;
+    if (!chunk.late.empty()) fills_.add_tables();
+    const std::function<void(IdRange)> fill = [&](IdRange added) { fills_.carry(chunk, ids, added.start); };
+    return target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities, .then = &fill});
   }
 
   Session& target_;
@@ -260,7 +259,8 @@ class Extension {
 //     source has evicted since step 1, those that it hides, and those of a subset that no longer
 //     meet its conditions.
 //  4. Append the chunk. Under the write mutex, each row is linked to the copy of its previous step,
-//     or starts an episode if that step was not copied. Fill their late keys. Go on from step 3.
+//     or starts an episode if that step was not copied. Fill their late keys before
+//     letting go of the mutex, so that no other fill wins. A kill may leave them unfilled. Go on from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
 IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
                     std::span<const Condition> where, const ExtendOptions& options) {

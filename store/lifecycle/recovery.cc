@@ -95,7 +95,7 @@ std::optional<RowReport> recover_in_memory(Session& session, RunTimeFile::Look& 
 
   const IdRange kept = commit.schema_id == 0 ? window.ids() : rows_to_keep(session, commit);
   if (!ring.run_time_file().keep_only(kept)) return std::nullopt;
-  session.late_keys().find_torn_fills(ring.window());
+  report.lost_fills = session.late_keys().find_torn_fills(ring.window());
   report.rows = kept.size();
   extend_ranges(report.dropped, {window.tail, kept.start});
   extend_ranges(report.dropped, {kept.stop, last_head});

@@ -89,6 +89,9 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
           for (int64_t id = chunk.ids.start; id < chunk.ids.stop; ++id)
             extend_ranges(chunk.is_whole[id - chunk.ids.start] ? whole : report.dropped,
                           {id, id + 1});
+          for (const LateChunk& late : chunk.late) {
+            report.lost_fills += std::ranges::count_if(late.damaged, [&](int64_t id) { return chunk.is_whole[id - chunk.ids.start]; });
+          }
           for (const IdRange& run : whole) {
             Marks marks = chunk.marks_of(run);
             if (marks.links != nullptr) {

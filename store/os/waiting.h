@@ -39,4 +39,9 @@ class Deadline {
 void wait_for_change(const void* word, uint32_t seen, Seconds timeout);
 void wake_all(const void* word);
 
+// All processes of a machine share this clock.
+inline int64_t monotonic_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 }  // namespace tdstore::os

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "format/text.h"
+#include "store/os/waiting.h"
 
 namespace tdstore::core {
 
@@ -65,7 +66,7 @@ std::optional<std::string> Rate::obstacle_to_append() {
 std::optional<std::string> Rate::obstacle_to_sample() {
   const std::optional<RateLimit> now = limit();
   const Window window = ring_.window();
-  if (!now || shared().is_writer_waiting.get() != 0) return std::nullopt;
+  if (!now || is_writer_waiting()) return std::nullopt;
   if (window.size() < now->min_size)
     return fmt::format("it has {} rows, and its rate limit waits for {}", window.size(),
                        now->min_size);
@@ -91,10 +92,17 @@ void Rate::note_empty_draw(bool is_empty) {
   ring_.signal(Signal::room);
 }
 
+bool Rate::is_writer_waiting() const {
+  constexpr int64_t kFreshMs = 200;  // several slices of its wait
+  const int64_t noted_ms = shared().writer_waited_ms.get();
+  return noted_ms != 0 && os::monotonic_ns() / 1'000'000 - noted_ms < kFreshMs;
+}
+
 void Rate::note_writer_waiting(bool is_waiting) {
-  if (!is_declared() || (shared().is_writer_waiting.get() != 0) == is_waiting) return;
-  shared().is_writer_waiting.set(is_waiting ? 1 : 0);
-  if (is_waiting) ring_.signal(Signal::rows);
+  if (!is_declared()) return;
+  const bool was_waiting = is_writer_waiting();
+  shared().writer_waited_ms.set(is_waiting ? os::monotonic_ns() / 1'000'000 : 0);
+  if (is_waiting && !was_waiting) ring_.signal(Signal::rows);
 }
 
 void Rate::check_file() {

@@ -30,7 +30,8 @@ class Rate : public Part {
   // Writers are not limited while a sampler finds nothing to draw.
   void note_empty_draw(bool is_empty);
   bool is_draw_empty() const { return shared().is_draw_empty.get() != 0; }
-  // Samplers are not limited while a writer waits for a consumer.
+  // Samplers are not limited while a writer waits for a consumer. It says so in each slice of its
+  // wait, since it may be killed.
   void note_writer_waiting(bool is_waiting);
 
   void check_file();
@@ -51,11 +52,12 @@ class Rate : public Part {
     static constexpr Block kBlock = Block::rate;
     ChangeCount changes;
     Word is_draw_empty;
-    Word is_writer_waiting;
+    Word writer_waited_ms;  // on the monotonic clock, or zero
   };
 
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
   static void start_counts(WordFile& file, const RateLimit& limit, const Window& window);
+  bool is_writer_waiting() const;
   double excess(const RateLimit& limit, const Window& window);
 
   Ring& ring_;

@@ -26,7 +26,6 @@ bool AppendGate::finds_no_obstacle(int64_t count) {
     waits_for_ = ledger.get();
     break;
   }
-  session_.rate().note_writer_waiting(waits_for_ != nullptr);
   return waits_for_ == nullptr && !session_.rate().obstacle_to_append();
 }
 
@@ -52,11 +51,29 @@ Ledger* AppendGate::find_name_that_cannot_go_on() const {
   if (lacking < window.tail) return waits_for_;
   Ledger* found = nullptr;
   for (const std::shared_ptr<Ledger>& ledger : names_->ledgers) {
-    if (Ledger::Rows(*ledger, window).is_done(lacking)) continue;
+    if (ledger->name().may_skip || Ledger::Rows(*ledger, window).is_done(lacking)) continue;
     if (!is_starved(*ledger)) return nullptr;
     if (ledger->header().lacking_row.get() == 0) found = ledger.get();
   }
   return found;
+}
+
+// A row that came late may be left with too few others to make a batch, while the rows that are done
+// fill the ring. A short batch mends that. Nothing mends a ring that is too small.
+void AppendGate::hurry(Ledger& starved) const {
+  Ring& ring = session_.ring();
+  const Ledger::Rows rows(*waits_for_, session_.window());
+  int64_t needed = count_;
+  for (int64_t id = rows.position(); id < rows.window().head; ++id) needed += rows.is_done(id) ? 0 : 1;
+  Word& hurried_at = starved.header().hurried_at;
+  if (needed > ring.slots() || hurried_at.get() == ring.signal_count(Signal::rows) + 1) {
+    fail<FullError>(
+        "an append of {} rows and a batch of the consumer {} can never both fit in {}, whose "
+        "capacity is {}; make the capacity at least the largest append plus one batch of each name",
+        count_, quote(starved.name().name), session_.home().name(), ring.slots());
+  }
+  ring.signal(Signal::rows);
+  hurried_at.set(ring.signal_count(Signal::rows) + 1);
 }
 
 std::string AppendGate::describe_obstacle() const {
@@ -80,13 +97,9 @@ void AppendGate::wait(Held writers) {
     fail<FullError>("an append inside lock() cannot wait for room, and {} is full, because {}",
                     home.name(), describe_obstacle());
   }
-  if (const Ledger* starved =
-          deadline_->elapsed() < kTimeToLook ? nullptr : find_name_that_cannot_go_on()) {
-    fail<FullError>(
-        "an append of {} rows and a batch of the consumer {} can never both fit in {}, whose "
-        "capacity is {}; make the capacity at least the largest append plus one batch of each name",
-        count_, quote(starved->name().name), home.name(), ring.slots());
-  }
+  if (waits_for_ != nullptr) session_.rate().note_writer_waiting(true);
+  if (Ledger* starved = deadline_->elapsed() < kTimeToLook ? nullptr : find_name_that_cannot_go_on())
+    hurry(*starved);
   const int64_t signals = ring.signal_count(Signal::room);
   writers.reset();
   home.check_not_leaving();

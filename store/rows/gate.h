@@ -39,6 +39,7 @@ class AppendGate {
   void count_skipped(const NewRows& added) const;
   bool is_starved(Ledger& ledger) const;
   Ledger* find_name_that_cannot_go_on() const;
+  void hurry(Ledger& starved) const;
   std::string describe_obstacle() const;
 
   Session& session_;

@@ -29,6 +29,24 @@ std::unique_ptr<Rows> copy_if_viewed(const Rows& rows, const WholeTable& table) 
   return copy;
 }
 
+class Afterwards : public PartOfAppend {
+ public:
+  explicit Afterwards(const std::function<void(IdRange)>* work) : work_(work) {}
+
+  void tidy(const NewRows& added) try {
+    if (work_ != nullptr) (*work_)(added.ids());
+  } catch (const std::exception&) {
+    failure_ = std::current_exception();
+  }
+  void pass_on_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  const std::function<void(IdRange)>* work_;
+  std::exception_ptr failure_;
+};
+
 std::atomic<uint64_t> sessions_made{0};
 
 }  // namespace
@@ -79,7 +97,10 @@ IdRange Session::append(const Rows& given, const Marks& marks) {
   Hiding::Append hiding(hiding_);
   LateKeys::Append late_keys(late_keys_);
   AppendGate gate(*this, marks.timeout);
-  return ring_.append(table, rows, gate, hiding, late_keys, encoded, episodes, priorities);
+  Afterwards afterwards(marks.then);
+  const IdRange added = ring_.append(table, rows, gate, hiding, late_keys, encoded, episodes, priorities, afterwards);
+  afterwards.pass_on_failure();
+  return added;
 }
 
 std::vector<bool> Session::update(const Rows& rows, const Ring::ChooseIds& choose) {

@@ -20,6 +20,8 @@ struct Marks {
   // None for the largest priority so far, one for all rows, or one for each.
   std::span<const float> priorities{};
   std::optional<Seconds> timeout{};  // for room, in place of the handle's
+  // Runs once the rows are there, before any other writer or consumer can get at them.
+  const std::function<void(IdRange)>* then = nullptr;
 };
 
 // What opening a store found wrong with it.
@@ -47,6 +49,7 @@ class Session {
   Priorities& priorities() { return priorities_; }
   Hiding& hiding() { return hiding_; }
   LateKeys& late_keys() { return late_keys_; }
+  bool has_late_keys() const { return late_keys_.is_declared(); }
   Consumers& consumers() { return consumers_; }
   Rate& rate() { return rate_; }
   // Makes one of the calls in ring/part.h on every part.

@@ -54,6 +54,9 @@ struct Layout {
 // taken, and says to pass `option`.
 int32_t add_group(Schema& schema, const std::string& name, std::string_view option, Shape shape);
 
+// To a sampler, a row that lacks a late key that it reads counts as hidden.
+std::string advice_on_hidden(const Session& session, int64_t rows);
+
 // Warns if `who`, which needs `steps` more steps after each row, must wait for writers to close.
 void warn_of_endless_episodes(Session& session, std::string_view who, int64_t steps);
 

@@ -93,6 +93,22 @@ void add_usual_flags(const WholeTable& table, std::set<int32_t>& flags) {
   }
 }
 
+// Otherwise the store's own keys would be summed and tested in their place, without a word.
+void refuse_late_keys(Table& table, const NStep& options) {
+  const auto refuse = [&](const std::optional<Key>& given, std::string_view option, const char* name) {
+    for (const Key& key : given ? Keys{*given} : Keys{{"next", name}, name}) {
+      if (table.late_tables_of({key}).empty()) continue;
+      fail<UnsupportedError>(
+          "n_step cannot use the late key {}; name one of the store's own keys with {}=, or read "
+          "the steps with windows=",
+          quote_key(key), option);
+    }
+  };
+  refuse(options.reward_key, "reward_key", "reward");
+  refuse(options.terminated_key, "terminated_key", kTerminatedName);
+  for (const char* name : kOtherTerminatedNames) refuse(options.terminated_key, "terminated_key", name);
+}
+
 // For a store in which n-step knows of no flag at all.
 void warn_of_unknown_ends(Session& session, const Selection& from_first) {
   const Home& home = session.home();
@@ -114,6 +130,7 @@ void warn_of_unknown_ends(Session& session, const Selection& from_first) {
 Transitions::Transitions(Session& session, const Layout& layout, const NStep& options)
     : steps(options.steps) {
   if (steps > 1) session.episodes().require();
+  refuse_late_keys(session.table_or_fail(), options);
   const WholeTable& table = session.table_or_fail().whole();
   for (int64_t i = 0; i <= steps; ++i) discounts_.push_back(std::pow(options.gamma, i));
 

@@ -3,14 +3,19 @@
 namespace tdstore::core {
 namespace {
 
-// A key that has a window is read even if `keys` leaves it out.
-Layout layout_with_windows(Session& session, const SamplerOptions& options,
+// A key that has a window is read even if `keys` leaves it out, and so is a late one of `next_keys`.
+Layout layout_with_windows(Session& session, const SamplerOptions& options, const std::optional<NStep>& n_step,
                            std::span<const KeyWindow> windows, Layout::Wanted wanted) {
-  if (windows.empty()) return {session, options, wanted};
+  Table& table = session.table_or_fail();
   Keys keys;
   for (const KeyWindow& window : windows) keys.push_back(window.key);
-  session.table_or_fail().select(keys);  // throws for one that is missing
+  for (const Key& key : n_step ? n_step->next_keys : Keys()) {
+    if (!table.late_tables_of({key}).empty()) keys.push_back(key);
+  }
+  if (keys.empty()) return {session, options, wanted};
+  const bool has_late_keys = !table.select(keys)->late_tables.empty();  // throws if one is missing
   SamplerOptions wider = options;
+  if (wider.keys.empty() && has_late_keys) wider.keys = {Key()};
   if (!wider.keys.empty()) wider.keys.insert(wider.keys.end(), keys.begin(), keys.end());
   return {session, wider, wanted};
 }
@@ -20,7 +25,7 @@ Layout layout_with_windows(Session& session, const SamplerOptions& options,
 RowFormat::RowFormat(Session& session, const SamplerOptions& options,
                      const std::optional<NStep>& n_step, std::span<const KeyWindow> key_windows,
                      const std::optional<Future>& future, bool with_importance_weights)
-    : layout(layout_with_windows(session, options, key_windows,
+    : layout(layout_with_windows(session, options, n_step, key_windows,
                                  {.weight = with_importance_weights,
                                   .n_step = n_step.has_value(),
                                   .future = future.has_value()})) {
@@ -87,8 +92,8 @@ void RowPlanner::fail_all_refused() const {
   if (hidden_ != nullptr) {
     fail<EmptyError>(
         "every row of {} that could be drawn needs, for its {}, a step that is hidden, evicted or "
-        "not yet written; unhide() some of the {} hidden rows, or write more first",
-        session_.home().name(), format_.windows ? "windows" : "n-step transition", hidden_->size());
+        "not yet written; {}, or write more first",
+        session_.home().name(), format_.windows ? "windows" : "n-step transition", advice_on_hidden(session_, hidden_->size()));
   }
   if (format_.windows) {
     fail<EmptyError>(

@@ -291,10 +291,10 @@ void SliceChooser::fail_no_start(const Session& session, const Catalogue& catalo
   }
   if (hidden() != nullptr && (need.pad || longest >= need.span)) {
     fail<EmptyError>(
-        "no {} that could be drawn from {}{} is free of hidden rows; unhide() some of the {}, or "
+        "no {} that could be drawn from {}{} is free of hidden rows; {}, or "
         "write more first",
         is_whole_ ? "episode" : fmt::format("slice of {} steps", need.span), subset_words(members_),
-        path, hidden()->size());
+        path, advice_on_hidden(session, hidden()->size()));
   }
   if (members_ != nullptr && members_->has_rule() && (need.pad || longest >= need.span)) {
     fail<EmptyError>(

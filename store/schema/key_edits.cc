@@ -228,8 +228,8 @@ EditedSchema edit_schema(const Schema& old, const KeyMap& new_name, const Schema
   tree.flatten(edited);
   if (edited.origins.empty())
     fail<SchemaError>(
-        "that would leave no key, and a row needs at least one; clear(schema=True) drops all keys "
-        "and rows");
+        "that would leave no key, and a row needs at least one that is not late; keep one, or drop "
+        "all keys and rows with clear(schema=True)");
   format::check_schema(edited.schema);
   return edited;
 }

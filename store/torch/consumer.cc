@@ -13,7 +13,7 @@ std::optional<TensorDict> Consumer::take(std::optional<Seconds> timeout) {
     return from_batch(taken->batch);
   } catch (...) {
     // The caller never gets these rows, so its next call must not acknowledge them.
-    engine_.release(taken->ids);
+    engine_.put_back(taken->ids);
     throw;
   }
 }

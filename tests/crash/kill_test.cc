@@ -99,17 +99,6 @@ struct History {
   Rows ever;
 };
 
-void kill_after(int64_t microseconds) {
-  sigevent event{};
-  event.sigev_notify = SIGEV_SIGNAL;
-  event.sigev_signo = SIGKILL;
-  timer_t timer{};
-  const itimerspec when{.it_value = {.tv_nsec = microseconds * 1000}};
-  require(::timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
-              ::timer_settime(timer, 0, &when, nullptr) == 0,
-          "cannot set a timer: errno {}", errno);
-}
-
 void read_some(const core::Store& reader, Random& random, Rows& sampled) {
   const core::Batch sample = reader.sample(8);
   const Values ids = sampled_ids(sample);

@@ -76,6 +76,17 @@ pid_t start_child(const std::function<void()>& work) {
   ::_exit(0);
 }
 
+void kill_after(int64_t microseconds) {
+  sigevent event{};
+  event.sigev_notify = SIGEV_SIGNAL;
+  event.sigev_signo = SIGKILL;
+  timer_t timer{};
+  const itimerspec when{.it_value = {.tv_nsec = microseconds * 1000}};
+  require(::timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
+              ::timer_settime(timer, 0, &when, nullptr) == 0,
+          "cannot set a timer: errno {}", errno);
+}
+
 bool has_ended(pid_t child) {
   siginfo_t info{};
   return ::waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;

@@ -20,6 +20,8 @@ void run_seeds(int64_t count, const std::function<void(Random&)>& trial);
 
 // Runs `work` in a child, which then exits without closing anything.
 pid_t start_child(const std::function<void()>& work);
+// Sends this process SIGKILL after that time, which must be under a second.
+void kill_after(int64_t microseconds);
 bool has_ended(pid_t child);
 // Waits. True if SIGKILL ended the child, and false if its work did. Otherwise throws.
 bool was_killed(pid_t child);

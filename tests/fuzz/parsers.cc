@@ -157,7 +157,11 @@ bool run(Parser parser, std::string_view text) {
           .has_value();
     case kStorage: format::parse_storage_metadata(text); break;
     case kWriter: format::parse_writer_metadata(text); break;
-    case kManifest: format::parse_manifest(with_checksum(text)); break;
+    case kManifest: {
+      const std::string once = format::write_manifest(format::parse_manifest(with_checksum(text)));
+      require(format::write_manifest(format::parse_manifest(once)) == once, "a manifest changes on a round trip");
+      break;
+    }
     case kSchema: {
       uint64_t id = 0;
       const core::Schema schema = format::parse_schema(with_checksum(text), id);
@@ -235,7 +239,11 @@ std::vector<std::string> parser_seeds() {
                               .end_keys = Keys{"d"},
                               .encodings = {{"r"}, {{"o"}, {"p", "q"}}, {{"o", 4}}, {"o"}}}));
   format::Manifest with_features{.revision = 1};
-  with_features.features.add(format::Feature::hiding);
+  for (size_t i = 0; i < format::kFeatureNames.size(); ++i) with_features.features.add(static_cast<format::Feature>(i));
+  with_features.late_tables = {{{.is_group = true}, {"reward", 0, false, DType::float32}}};
+  with_features.consumers = {{"train", 1, true}};
+  with_features.rate_limit = {0.5, 10, 2.5};
+  with_features.scratch = {"latent"};
   add(kManifest, format::write_manifest(with_features));
   const uint64_t stamp = format::stamp_word({12, true});
   add(kStamp, {reinterpret_cast<const char*>(&stamp), sizeof(stamp)});

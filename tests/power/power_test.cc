@@ -62,6 +62,12 @@ TEST(PowerLoss, KeepsFlushedRowsAfterWritersWereKilledOrFailed) {
   EXPECT_GT(simulate(run_workload, share(60), true).jobs_cut_short, 0);
 }
 
+TEST(PowerLoss, LetsAPipelineRunToItsEnd) {
+  const Tally tally = simulate(run_pipeline, share(20), false);
+  EXPECT_GT(tally.losses_in_recovery, 0);
+  EXPECT_GT(tally.recoveries_that_kept_rows, 0);
+}
+
 TEST(PowerLoss, LeavesTheOldSaveOrTheNewOne) {
   const Tally tally = simulate(run_saves, share(30), true);
   EXPECT_GT(tally.old_kept, 0);
@@ -114,6 +120,8 @@ INSTANTIATE_TEST_SUITE_P(
                       MissingSync{"checksums", run_workload, format::kChecksumsFile},
                       MissingSync{"links", run_workload, format::kLinksFile},
                       MissingSync{"hidden", run_workload, format::kHiddenFile},
+                      MissingSync{"fills", run_pipeline, "filled"},
+                      MissingSync{"late_segments", run_pipeline, "segment."},
                       MissingSync{"segments", run_workload, "segment."},
                       MissingSync{"references", run_workload, "references."},
                       MissingSync{"commit", run_workload, format::kCommitFile},

@@ -53,10 +53,10 @@ void EncodedKeys::add_to(std::vector<core::Field>& fields, bool one_row) const {
 }
 
 void EncodedKeys::check(const core::Batch& batch) {
-  if (batch.sizes.empty()) return;
   const auto position = [&](std::string_view name) {
     return std::ranges::find(*batch.schema, name, &core::Entry::name) - batch.schema->begin();
   };
+  if (batch.sizes.empty() || position("origin") == std::ssize(*batch.schema)) return;
   const auto numbers = [&](const core::Bytes& bytes) {
     const auto* first = reinterpret_cast<const int64_t*>(bytes.get());
     return std::vector(first, first + batch.rows);

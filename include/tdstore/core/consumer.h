@@ -41,7 +41,7 @@ class Consumer {
   // Both return how many of the rows this member still held.
   int64_t ack(Ids ids = {});
   int64_t release(Ids ids = {});
-  // For rows that were taken ahead: the caller has got them now, or never will.
+  // The caller has now got these rows that were taken ahead, or else will never get these rows.
   void hand_over(std::span<const int64_t> ids);
   void put_back(std::span<const int64_t> ids);  // does nothing once the store or this is closed
   void close();                                 // releases its rows. Closing again does nothing

@@ -90,19 +90,15 @@ ConsumerOptions to_consumer_options(const nb::dict& given) {
   return options;
 }
 
-nb::object take(Consumer& self, OptionalSeconds timeout, nb::handle form) {
+// `ids` gets the rows first, so that the caller can put them back after any exception.
+nb::object take(Consumer& self, OptionalSeconds timeout, nb::handle form, nb::list ids) {
   const RaggedAs ragged_as = to_ragged_as(form);
   std::optional<core::Taken> taken =
       call_engine([&] { return self.engine.take({.timeout = to_seconds(timeout)}); });
   if (!taken) return nb::none();
-  try {
-    give_warnings_of(self.engine);
-    return self.output.batch(std::move(taken->batch), false, ragged_as);
-  } catch (...) {
-    // The caller never gets these rows, so its next call must not acknowledge them.
-    call_engine([&] { self.engine.release(taken->ids); });
-    throw;
-  }
+  ids.append(taken->ids);
+  give_warnings_of(self.engine);
+  return self.output.batch(std::move(taken->batch), false, ragged_as);
 }
 
 template <class Call>
@@ -131,7 +127,7 @@ void bind_consumers(nb::module_& module) {
                                  }),
                                  store.output()};
            })
-      .def("take", take, kAny, kAny)
+      .def("take", take, kAny, kAny, kAny)
       .def("ack", with_ids(&core::Consumer::ack), kAny)
       .def("release", with_ids(&core::Consumer::release), kAny)
       .def("hand_over", [](Consumer& self,

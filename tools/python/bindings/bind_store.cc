@@ -91,7 +91,7 @@ Store* open_with(nb::handle given_options, const Open& open) {
 nb::tuple to_tuple(const RowReport& report) {
   nb::list dropped;
   for (const IdRange& ids : report.dropped) dropped.append(to_pair(ids));
-  return nb::make_tuple(report.rows, dropped);
+  return nb::make_tuple(report.rows, dropped, report.lost_fills);
 }
 
 nb::tuple to_tuple(const VerifyReport& report) {

@@ -111,7 +111,14 @@ class Consumer:
         Gives None once the store is finished and no row is left but those that this member holds.
         Raises `EmptyError` if nothing came in time.
         """
-        return self._native.take(optional_real(timeout, "timeout"), self._ragged_as)
+        taken: list[list[int]] = []
+        try:
+            return self._native.take(optional_real(timeout, "timeout"), self._ragged_as, taken)
+        except BaseException:
+            # Even Ctrl-C. The caller never gets these rows, so no later call may acknowledge them.
+            for ids in taken:
+                self._native.put_back(ids)
+            raise
 
     def __iter__(self) -> Iterator[Batch]:
         """Batches until the store is finished and every row has been taken."""

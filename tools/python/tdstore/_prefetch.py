@@ -129,8 +129,19 @@ class _Worker:
             raise StopIteration
         if self._pid != os.getpid():
             self._start()
-        if self._consumer is not None:
+        if self._consumer is None:
+            return self._receive()
+        try:
             self._consumer._auto_ack()
+            batch = self._receive()
+            self._consumer._native.hand_over(next(iter(self._taken), []))
+            del self._taken[:1]
+        except BaseException:
+            self.stop()  # since Ctrl-C may have taken a batch out of the line
+            raise
+        return batch
+
+    def _receive(self) -> Any:
         self._permits.put(None)
         drawn = self._ready.get()
         if isinstance(drawn, BaseException):
@@ -140,20 +151,12 @@ class _Worker:
             finally:
                 del drawn  # or its traceback and this frame would keep each other alive
         self._state = drawn.state
-        batch = drawn.batch.receive() if drawn.is_staged else drawn.batch
-        if self._consumer is not None and (ids := self._next_taken()):
-            self._consumer._native.hand_over(ids)
-        return batch
-
-    def _next_taken(self) -> list[int] | None:
-        """Both threads may be giving the last batches back."""
-        with suppress(IndexError):
-            return self._taken.pop(0)
-        return None
+        return drawn.batch.receive() if drawn.is_staged else drawn.batch
 
     def _put_back(self) -> None:
-        while self._consumer is not None and (ids := self._next_taken()):
-            self._consumer._native.put_back(ids)
+        with suppress(IndexError):  # both threads may be at it
+            while self._consumer is not None:
+                self._consumer._native.put_back(self._taken.pop())
 
     def state_dict(self) -> dict[str, int | float]:
         if not isinstance(self._source, Sampler):

@@ -90,10 +90,15 @@ class ConsumerStatus:
 
 @dataclass(frozen=True)
 class RowReport:
-    """How many `rows` a snapshot or a recovery kept, and the ids of those that it `dropped`."""
+    """How many `rows` a snapshot or a recovery kept, and the ids of those that it `dropped`.
+
+    Attributes:
+        lost_fills: Of late keys, in rows that were kept. Those rows can be filled again.
+    """
 
     rows: int
     dropped: list[range]
+    lost_fills: int = 0
 
 
 @dataclass(frozen=True)
@@ -150,8 +155,8 @@ def schema(
 
 
 def row_report(result: "_native.RowResult") -> RowReport:
-    rows, dropped = result
-    return RowReport(rows, [range(*ids) for ids in dropped])
+    rows, dropped, lost_fills = result
+    return RowReport(rows, [range(*ids) for ids in dropped], lost_fills)
 
 
 def verify_report(result: "_native.VerifyResult") -> VerifyReport:
