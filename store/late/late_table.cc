@@ -143,7 +143,7 @@ void LateTable::create(Ring& ring, int32_t number, const Schema& schema) {
 std::string LateTable::names() const {
   std::vector<std::string> names;
   for (const Selection::Leaf& leaf : table_.leaves)
-    names.push_back(quote_key(key_of(*table_.schema, leaf.entry)));
+    names.push_back(quote(key_of(*table_.schema, leaf.entry).to_string()));
   return fmt::format("{}", fmt::join(names, " and "));
 }
 

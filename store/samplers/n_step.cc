@@ -99,7 +99,7 @@ void refuse_late_keys(Table& table, const NStep& options) {
     for (const Key& key : given ? Keys{*given} : Keys{{"next", name}, name}) {
       if (table.late_tables_of({key}).empty()) continue;
       fail<UnsupportedError>(
-          "n_step cannot use the late key {}; name one of the store's own keys with {}=, or read "
+          "n_step cannot use {}, which is late; name one of the store's own keys with {}=, or read "
           "the steps with windows=",
           quote_key(key), option);
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from spec_reader import ITEM_BYTES, Contents, Episode, Tensor
+from spec_reader import ITEM_BYTES, Contents, Episode, Name, Tensor
 
 GOLDEN = Path(__file__).parent / "golden" / "1"
 # Older releases of torch lack these, so they have a store of their own.
@@ -98,6 +98,19 @@ def pair_row(n):
     return {("a",): tensor([n, n], "int64"), ("b",): tensor([-n, -n], "int64")}
 
 
+def scores(n):
+    return {("reward",): tensor(n / 2, "float32"), ("next", "value"): tensor([n, -n], "int16")}
+
+
+def remarks(n):
+    return {("pieces",): tensor(range(n % 3), "int64"), ("note",): f"é {n}"}
+
+
+def fills(scored, remarked):
+    tables = [(scores, scored), (remarks, remarked)]
+    return {key: {n: row(n)[key] for n in ids} for row, ids in tables for key in row(0)}
+
+
 def weights(version):
     return {
         ("layer", "weight"): noise(version, "torch.bfloat16", 2, 3),
@@ -119,6 +132,7 @@ class Golden:
     dropped: list | None = None  # the committed ids that recovery gives up
     hidden: list = field(default_factory=list)
     version: int = 1
+    pipeline: dict = field(default_factory=dict)  # the last members of Contents
 
     def contents(self):
         rows = [self.other_rows.get(n) or self.row(n) for n in self.ids]
@@ -132,6 +146,7 @@ class Golden:
             max_priority=self.max_priority,
             attrs=self.attrs,
             hidden=self.hidden,
+            **self.pipeline,
         )
 
 
@@ -189,6 +204,22 @@ STORES = {
     "hidden": Golden(pair_row, range(3, 9), 6, hidden=[4, 8], version=2),
     # Row 6 was hidden and not flushed. It took the slot of row 0, which was hidden too.
     "killed_hiding": Golden(pair_row, range(1, 6), 6, dropped=[range(1)], hidden=[3, 4], version=2),
+    # "train" has also acknowledged row 7, and a third name has been dropped.
+    "pipeline": Golden(
+        pair_row, range(3, 9), 6, version=2,
+        pipeline={
+            "fills": fills([3, 4, 5, 7], [3, 4, 5, 8]),
+            "consumers": {"train": Name(False, 5, 3), "é watch": Name(True, 3, 6)},
+            "finished": True,
+            "rate_limit": (0.5, 2, 100),
+        },
+    ),
+    # Row 6 took the slot of row 0 and was filled, and row 4 was filled and held. None of that was
+    # flushed. "b" is a scratch key.
+    "killed_pipeline": Golden(
+        lambda n: pair_row(n) | {("b",): tensor([0, 0], "int64")}, range(1, 6), 6, dropped=[range(1)], version=2,
+        pipeline={"fills": fills([1, 2, 3, 4], [1, 2, 3]), "consumers": {"train": Name(False, 4, 2)}},
+    ),
 }
 
 

@@ -24,6 +24,8 @@ from golden_contents import (
     encoded_row,
     golden_path,
     pair_row,
+    remarks,
+    scores,
     step_row,
     weights,
 )
@@ -180,6 +182,50 @@ def killed_hiding(path):
     store.flush()
     store.add(to_tensordict(pair_row(6)))
     store.hide([4, 6])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def create_pipeline(path, rows_done):
+    """Rows 0 to 5, of which the first have every fill and are acknowledged by "train"."""
+    store = create(path, 6, pair_row, range(6), scratch=["b"], consumers=["train"])
+    store.add_late_keys(to_tensordict(scores(0)))
+    store.add_late_keys(to_tensordict(remarks(1)), ragged=["pieces"])
+    for row in (scores, remarks):
+        fill(store, row, range(rows_done))
+    with tdstore.Consumer(store, "train", rows_done) as member:
+        member.take()
+    return store
+
+
+def fill(store, row, ids):
+    for n in ids:
+        store.fill([n], to_tensordict(row(n)).unsqueeze(0))
+
+
+def pipeline(path):
+    with create_pipeline(path, 5) as store:
+        store.extend(batch_of(pair_row, range(6, 9)))
+        fill(store, scores, [7, 5])
+        fill(store, remarks, [8, 5])
+        for name in ("dropped", "é watch"):
+            tdstore.Consumer(store, name, 1, may_skip=True).take()
+        store.drop_consumer("dropped")
+        with tdstore.Consumer(store, "train", 3, auto_ack=False) as member:
+            member.take()
+            member.ack(7)
+        store.rate_limit = tdstore.RateLimit(0.5, 2, 100)
+        store.sample(3)
+        store.finish()
+
+
+@until_killed
+def killed_pipeline(path):
+    store = create_pipeline(path, 4)
+    store.flush()
+    store.add(to_tensordict(pair_row(6)))
+    fill(store, scores, [4, 6])
+    member = tdstore.Consumer(store, "train", 1)
+    member.take()
     os.kill(os.getpid(), signal.SIGKILL)
 
 

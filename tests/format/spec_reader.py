@@ -1,5 +1,6 @@
 """A second reader of stores, written from spec/ alone. It must never import tdstore or torch."""
 
+import itertools
 import json
 import math
 import os
@@ -23,7 +24,7 @@ DTYPES = {
 }
 ITEM_BYTES = {f"torch.{name}": size for size, names in DTYPES.items() for name in names.split()}
 LOW = 2**32 - 1
-FEATURES = ["hiding"]
+FEATURES = ["hiding", "late_keys", "consumers", "rate_limit", "scratch"]
 
 
 class Refused(Exception):
@@ -45,6 +46,12 @@ class Episode(NamedTuple):
     complete: bool
 
 
+class Name(NamedTuple):
+    may_skip: bool
+    position: int
+    rows_left: int
+
+
 @dataclass
 class Contents:
     ids: range
@@ -56,6 +63,10 @@ class Contents:
     max_priority: float
     attrs: dict
     hidden: list = field(default_factory=list)  # ids
+    fills: dict = field(default_factory=dict)  # for each late key, its values by id
+    consumers: dict = field(default_factory=dict)  # for each name, a Name
+    finished: bool = False
+    rate_limit: tuple | None = None
 
 
 class Commit(NamedTuple):
@@ -160,35 +171,12 @@ class Column:
         self.data[self.span(row)] = item
 
 
-class Store:
-    def __init__(self, path, recover=True):
-        self.path = Path(path)
-        self.folder = self.path / ".tdstore"
-        version = json.loads((self.folder / "manifest.json").read_bytes())["version"]
-        if version > 2:
-            raise Refused(f"format version {version}")
-        self.manifest = read_json(self.folder / "manifest.json")
-        self.features = self.manifest["features"] if version == 2 else []
-        if unknown := [name for name in self.features if name not in FEATURES]:
-            raise Refused(f"feature {unknown[0]}")
-        self.commit = read_commit(self.folder / "commit")
-        self.entries, self.keys, self.columns = [], [], {}
-        if self.commit.schema_id:
-            self.read_schema()
-        self.links = Column(self.folder / "links", 24, self.commit)
-        self.successors = Column(self.folder / "successors", 8, self.commit)
-        self.priorities = Column(self.folder / "priorities", 8, self.commit)
-        self.checksums = Column(self.folder / "checksums", 4 * len(self.columns) + 4, self.commit)
-        self.stamps = Column(self.folder / "hidden", 8 * ("hiding" in self.features), self.commit)
-        self.ids = range(self.commit.tail, self.commit.head)
-        if self.commit.dirty and recover:
-            self.recover()
+class Table:
+    """The store's own keys, or one table of late keys."""
 
-    def read_schema(self):
-        schema = read_json(self.folder / "schema.json")
-        if int(schema["checksum"], 16) != self.commit.schema_id:
-            raise Refused("schema.json is not the committed one")
-        self.entries = schema["entries"]
+    def __init__(self, path, commit, entries, prefix=""):
+        self.folder, self.prefix = path / ".tdstore", prefix
+        self.entries, self.keys, self.columns = entries, [], {}
         for index, entry in enumerate(self.entries):
             key = (*self.keys[entry["parent"]], entry["name"]) if index else ()
             self.keys.append(key)
@@ -197,12 +185,12 @@ class Store:
             if entry["kind"] == "group":
                 continue
             if "encoding" in entry:
-                file = self.folder / f"references.{index}"
+                file = self.folder / f"{prefix}references.{index}"
                 row_bytes = self.piece_count(entry) * (16 + 8 * entry["encoding"]["rank"])
             else:
-                file = self.path / ("/".join(map(file_name, key)) + ".memmap")
+                file = path / ("/".join(map(file_name, key)) + ".memmap")
                 row_bytes = math.prod(entry["shape"]) * ITEM_BYTES[entry["dtype"]]
-            self.columns[index] = Column(file, row_bytes, self.commit)
+            self.columns[index] = Column(file, row_bytes, commit)
 
     @staticmethod
     def piece_count(entry):
@@ -224,7 +212,8 @@ class Store:
             if stored_bytes == 0:
                 yield sizes, bytes(piece_bytes)
                 continue
-            with open(self.folder / f"segment.{row - int(reference['rows_back'])}", "rb") as file:
+            segment = f"{self.prefix}segment.{row - int(reference['rows_back'])}"
+            with open(self.folder / segment, "rb") as file:
                 stored = os.pread(file.fileno(), stored_bytes, int(reference["offset"]))
             if xxh3(stored) & LOW != reference["hash"]:
                 raise Refused(f"a piece of row {row} fails its hash")
@@ -247,10 +236,65 @@ class Store:
             items[at] = Tensor(dtype, (*sizes,), data) if is_ragged else decode[data[:1]](data[1:])
         return items.reshape(shape).tolist()
 
+
+class LateTable(Table):
+    def __init__(self, path, commit, entries, number):
+        super().__init__(path, commit, entries, f"late.{number}.")
+        self.stamps = Column(self.folder / f"{self.prefix}filled", 8, commit)
+        self.checksums = Column(self.folder / f"{self.prefix}checksums", 8, commit)
+
+    def fill(self, row):
+        """The row's values by key, or None unless it has a sound fill."""
+        found = row_seed(row)
+        for column in self.columns.values():
+            found = xxh3(column[row], found)
+        if read_stamp(self.stamps[row]) != (row, True) or self.checksums[row] != struct.pack("<Q", found):
+            return None
+        try:
+            return {self.keys[index]: self.value(index, row) for index in self.columns}
+        except (Refused, FileNotFoundError):
+            return None
+
+
+class Store(Table):
+    def __init__(self, path, recover=True):
+        self.path = Path(path)
+        self.folder = self.path / ".tdstore"
+        version = json.loads((self.folder / "manifest.json").read_bytes())["version"]
+        if version > 2:
+            raise Refused(f"format version {version}")
+        self.manifest = read_json(self.folder / "manifest.json")
+        self.features = self.manifest["features"] if version == 2 else []
+        if unknown := [name for name in self.features if name not in FEATURES]:
+            raise Refused(f"feature {unknown[0]}")
+        self.commit = read_commit(self.folder / "commit")
+        super().__init__(self.path, self.commit, self.read_entries() if self.commit.schema_id else [])
+        tables = self.manifest.get("late_tables", []) if self.entries else []
+        self.late = [LateTable(self.path, self.commit, entries, n) for n, entries in enumerate(tables)]
+        self.acks = {
+            name["name"]: Column(self.folder / f"consumer.{name['number']}.acks", 8, self.commit)
+            for name in self.manifest.get("consumers", [])
+        }
+        self.links = Column(self.folder / "links", 24, self.commit)
+        self.successors = Column(self.folder / "successors", 8, self.commit)
+        self.priorities = Column(self.folder / "priorities", 8, self.commit)
+        self.checksums = Column(self.folder / "checksums", 4 * len(self.columns) + 4, self.commit)
+        self.stamps = Column(self.folder / "hidden", 8 * ("hiding" in self.features), self.commit)
+        self.ids = range(self.commit.tail, self.commit.head)
+        if self.commit.dirty and recover:
+            self.recover()
+
+    def read_entries(self):
+        schema = read_json(self.folder / "schema.json")
+        if int(schema["checksum"], 16) != self.commit.schema_id:
+            raise Refused("schema.json is not the committed one")
+        return schema["entries"]
+
     def faults(self, row):
         """The keys of a committed row that fail their checksums, with "link" for its link."""
         names = [*(self.keys[index] for index in self.columns), "link"]
-        found = [xxh3(c[row], row_seed(row)) & LOW for c in (*self.columns.values(), self.links)]
+        hashed = [b"" if self.entries[i].get("scratch") else c[row] for i, c in self.columns.items()]
+        found = [xxh3(data, row_seed(row)) & LOW for data in (*hashed, self.links[row])]
         stated = np.frombuffer(self.checksums[row].ljust(4 * len(found), b"\0"), "<u4")
         bad = {name for name, a, b in zip(names, found, stated, strict=True) if a != b}
         for index in self.columns:
@@ -283,9 +327,13 @@ class Store:
                     if row in self.ids:
                         column[row] = old[start : start + row_bytes]
                     start += row_bytes
-        for row in self.ids:
-            if isinstance(stamp := read_stamp(self.stamps[row]), tuple) and stamp[0] > row:
-                self.ids = range(row + 1, self.ids.stop)
+        for index, column in self.columns.items():
+            if self.entries[index].get("scratch"):
+                column.data = bytearray(len(column.data))
+        for stamps in (self.stamps, *(table.stamps for table in self.late), *self.acks.values()):
+            for row in self.ids:
+                if isinstance(stamp := read_stamp(stamps[row]), tuple) and stamp[0] > row:
+                    self.ids = range(row + 1, self.ids.stop)
         head = self.ids.stop
         while head > self.ids.start and self.faults(head - 1):
             head -= 1
@@ -330,7 +378,23 @@ class Store:
             return self.commit.largest_priority
         return float(np.uint32(bits).view(np.float32))
 
+    def fills(self):
+        found = {table.keys[index]: {} for table in self.late for index in table.columns}
+        for table, row in itertools.product(self.late, self.ids):
+            for key, value in (table.fill(row) or {}).items():
+                found[key][row] = value
+        return found
+
+    def name(self, member, hidden):
+        header = (self.folder / f"consumer.{member['number']}.header").read_bytes()
+        trusted_below = int.from_bytes(header[9:16], "little") if self.commit.dirty else self.ids.stop
+        acks = self.acks[member["name"]]
+        left = [n for n in self.ids if n not in hidden and (read_stamp(acks[n]) != (n, True) or n >= trusted_below)]
+        return Name(member["may_skip"], min(left, default=self.ids.stop), len(left))
+
     def contents(self):
+        hidden = [n for n in self.ids if read_stamp(self.stamps[n]) in ((n, True), "damaged")]
+        limit = self.manifest.get("rate_limit")
         groups = [(k, e) for k, e in zip(self.keys, self.entries, strict=True) if k]
         return Contents(
             ids=self.ids,
@@ -344,7 +408,11 @@ class Store:
             priorities=[self.priority(row) for row in self.ids],
             max_priority=self.commit.largest_priority,
             attrs=read_json(self.folder / "attrs.json")["attrs"],
-            hidden=[n for n in self.ids if read_stamp(self.stamps[n]) in ((n, True), "damaged")],
+            hidden=hidden,
+            fills=self.fills(),
+            consumers={name["name"]: self.name(name, hidden) for name in self.manifest.get("consumers", [])},
+            finished=self.manifest.get("finished", False),
+            rate_limit=limit and (limit["samples_per_insert"], limit["min_size"], limit["error_buffer"]),
         )
 
 

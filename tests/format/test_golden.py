@@ -73,6 +73,7 @@ def test_a_golden_store_takes_more_rows(name, derived, path):
 
     with tdstore.open(path, "r+") as store:
         assert contents_of(store) == golden.contents()
+        store.resume()
         assert [store.add(to_tensordict(golden.row(n))) for n in ids[-2:]] == list(ids[-2:])
         written = contents_of(store)
     assert (written.ids, written.columns) == (ids, expected)

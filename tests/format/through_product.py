@@ -1,8 +1,10 @@
 """A store's contents through tdstore's public API, in the form that spec_reader gives."""
 
+from dataclasses import astuple
+
 import torch
 from helpers import raw_bytes
-from spec_reader import Contents, Episode, Tensor
+from spec_reader import Contents, Episode, Name, Tensor
 from tensordict import TensorDictBase
 from tensordict.utils import is_non_tensor
 
@@ -45,6 +47,14 @@ def episodes_of(store):
     ]
 
 
+def fills_of(store):
+    keys = [(key,) if isinstance(key, str) else key for key in store.late_keys]
+    return {
+        key: {n: leaves(store.get([n], [key], ragged_as="lazy")[0])[key] for n in store.ids if store.filled(n, key)}
+        for key in keys
+    }
+
+
 def contents_of(store):
     rows = [leaves(store[position]) for position in range(len(store))]
     first = dict(walk(store[0])) if rows else {}
@@ -58,4 +68,8 @@ def contents_of(store):
         max_priority=store.max_priority,
         attrs=dict(store.attrs),
         hidden=store.hidden_ids.tolist(),
+        fills=fills_of(store),
+        consumers={name: Name(s.may_skip, s.position, s.held + s.waiting) for name, s in store.consumers.items()},
+        finished=store.finished,
+        rate_limit=store.rate_limit and astuple(store.rate_limit),
     )

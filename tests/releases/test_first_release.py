@@ -197,6 +197,23 @@ def test_the_first_release_refuses_a_store_by_name_once_it_hides_a_row(first, ki
 
 
 @pytest.mark.parametrize("variant", [("ring", "mapped")], ids="-".join)
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda store: store.add_late_keys({"late": 0.0}),
+        lambda store: tdstore.Consumer(store, "work", 1),
+        lambda store: setattr(store, "rate_limit", tdstore.RateLimit(1)),
+        lambda store: store.finish(),
+    ],
+)
+def test_the_first_release_refuses_a_pipeline_by_name(first, path, declare):
+    with tdstore.open(killed_store(first, "ring", path), "r+") as store:
+        declare(store)
+    for mode in ("r", "r+"):
+        assert "format version 2, and this release reads up to 1" in first.attempt(path, mode).stderr
+
+
+@pytest.mark.parametrize("variant", [("ring", "mapped")], ids="-".join)
 def test_the_first_release_cannot_use_a_store_whose_new_manifest_it_has_missed(first, path):
     manifest = killed_store(first, "ring", path) / ".tdstore" / "manifest.json"
     old = manifest.read_bytes()
