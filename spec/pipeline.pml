@@ -15,7 +15,9 @@
 
 #define CAPACITY 2
 #define ROWS 3
-#define KILLS 2
+#ifndef KILLS
+#define KILLS 1
+#endif
 
 #define SCORE 0
 #define TRAIN 1
