@@ -35,7 +35,7 @@ def time_per_item(receive: Call, *stages: Call) -> float:
                     receive()
                 count += 8
     finally:
-        for process in processes:
+        for process in reversed(processes):
             process.kill()
             process.join()
     return elapsed / count * 1e6

@@ -169,9 +169,22 @@ void Column::write(int64_t slot, const std::byte* rows, int64_t count) {
     std::memset(out, 0, bytes);
   } else if (bytes < kSystemCallFromBytes) {
     write_near(out, rows, bytes);
+  } else if (laps_quickly(slot)) {
+    std::memcpy(out, rows, bytes);
   } else if (!write_to_huge_pages(slot * row_bytes_, rows, bytes)) {
     with_file([&](const os::File& file) { file.write(slot * row_bytes_, rows, bytes); });
   }
+}
+
+// A page faults only at its first write after each flush. So in a ring that goes round many times
+// between flushes, as a queue does, the mapping beats a system call.
+bool Column::laps_quickly(int64_t slot) {
+  constexpr int64_t kShortLapNs = 250'000'000;
+  if (slot <= std::exchange(last_large_slot_, slot)) {
+    const int64_t now_ns = os::monotonic_ns();
+    was_lap_short_ = now_ns - std::exchange(lap_start_ns_, now_ns) < kShortLapNs;
+  }
+  return was_lap_short_;
 }
 
 // With one fault for a whole huge page, the mapping beats a system call. Whether the filesystem

@@ -90,6 +90,7 @@ class Column {
   void load_into_huge_pages(int64_t bytes);
   int64_t bytes_to_reserve(int64_t slots) const;
   bool wants_huge_pages(int64_t file_bytes) const;
+  bool laps_quickly(int64_t slot);
   bool write_to_huge_pages(int64_t offset, const std::byte* rows, int64_t bytes);
 
   const ColumnHome& home_;
@@ -101,6 +102,9 @@ class Column {
   std::atomic<int64_t> cold_reads_{0};
 
   bool mapping_is_cheaper_ = false;
+  int64_t last_large_slot_ = -1;
+  int64_t lap_start_ns_ = 0;
+  bool was_lap_short_ = false;
   int writes_until_trial_ = 0;
 
   std::mutex mutex_;

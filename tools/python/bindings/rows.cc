@@ -7,6 +7,9 @@
 #include "format/limits.h"
 #include "format/text.h"
 #include "store/schema/match.h"
+#include "format/encoded.h"
+#include "format/shape.h"
+#include "store/memory/buffer_pool.h"
 
 namespace tdstore::python {
 namespace {
@@ -159,6 +162,54 @@ void Input::add_converted(nb::handle converted, const Site& site, core::Field& f
   add_dense(std::move(dense), field);
 }
 
+// The usual lists for a key that the store knows: of strings, or of arrays that are alike but for
+// their sizes. It returns false for any other, and for one so large that its memory must be checked.
+bool Input::add_pieces(nb::handle list, const core::Entry& entry, core::Field& field) {
+  constexpr int64_t kMostBytes = int64_t{64} << 20;
+  const bool is_text = entry.kind == core::Entry::Kind::value;
+  // Looking at an array may run Python code, which could change the list.
+  const nb::tuple items(list);
+  const auto count = static_cast<int64_t>(items.size());
+  if (count == 0) return false;
+  std::pmr::polymorphic_allocator<> memory(&arena_);
+  auto* sizes = memory.allocate_object<int64_t>(count * entry.rank);
+  std::pmr::vector<std::string_view> pieces(&arena_);
+  pieces.reserve(count);
+  std::vector<nb::object> owners;
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const nb::handle item = PyTuple_GetItem(items.ptr(), i);
+    if (is_text) {
+      Py_ssize_t size = 0;
+      const char* text = PyUnicode_CheckExact(item.ptr()) != 0 ? PyUnicode_AsUTF8AndSize(item.ptr(), &size) : nullptr;
+      PyErr_Clear();
+      if (text == nullptr) return false;
+      pieces.emplace_back(text, size);
+      total += sizes[i] = size + 1;
+    } else {
+      std::optional<Dense> dense = as_dense(item);
+      if (!dense || dense->dtype != entry.dtype || std::ssize(dense->shape) != entry.rank) return false;
+      std::ranges::copy(dense->shape, sizes + i * entry.rank);
+      total += std::ssize(pieces.emplace_back(static_cast<const char*>(dense->data), format::byte_size(dense->dtype, dense->shape)));
+      owners.push_back(std::move(dense->owner));
+    }
+    if (total > kMostBytes) return false;
+  }
+  auto* out = reinterpret_cast<char*>(joined_.emplace_back(core::allocate_bytes(total + 1)).get());
+  field.data = out;
+  for (const std::string_view piece : pieces) {
+    if (is_text) *out++ = format::kTextTag;
+    out = std::ranges::copy(piece, out).out;
+  }
+  field.kind = is_text ? FieldKind::values : FieldKind::ragged;
+  field.dtype = entry.dtype;
+  field.shape = {keep(count), 1};
+  field.sizes = sizes;
+  field.rank = entry.rank;
+  fields_.push_back(field);
+  return true;
+}
+
 // By way of tdstore._input.
 void Input::convert(nb::handle value, const Site& site) {
   const LazyModule& input = Library::get().input;
@@ -182,6 +233,9 @@ void Input::add(nb::handle value, const Site& site, bool may_convert) {
     fail<SchemaError>("key {} nests deeper than the limit of {}", quote(site.name),
                       format::kMaxDepth);
   core::Field field{.name = site.name, .parent = site.parent};
+  if (may_convert && site.entry != nullptr && site.entry->is_variable() && site.batch_rank == 1 &&
+      PyList_CheckExact(value.ptr()) != 0 && add_pieces(value, *site.entry, field))
+    return;
   if (may_convert && site.entry != nullptr && site.entry->kind == core::Entry::Kind::value) {
     convert(value, site);
     return;

@@ -51,6 +51,7 @@ class Input {
   void add_converted(nb::handle converted, const Site& site, core::Field& field);
   const core::Entry* find_entry(const core::Entry* group, std::string_view name);
   std::span<const int64_t> keep_shape(nb::handle sizes);
+  bool add_pieces(nb::handle list, const core::Entry& entry, core::Field& field);
   bool add_scalar(nb::handle value, core::Field& field);
   void add_dense(Dense dense, core::Field& field);
   template <class T>
@@ -62,6 +63,7 @@ class Input {
   // handle with torch output still does.
   bool reads_named_tuples_;
   std::vector<Tuple> tuples_;
+  std::vector<core::Bytes> joined_;  // the pieces of lists
   size_t last_found_ = 0;
   std::array<std::byte, 4096> stack_;  // enough for a usual row, which then needs no allocation
   std::pmr::monotonic_buffer_resource arena_{stack_.data(), stack_.size()};
