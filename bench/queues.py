@@ -1,5 +1,6 @@
 """Items through a queue, and batches through a pipeline. Each stage is a process of its own."""
 
+import pickle
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -59,6 +60,12 @@ def through_ours(slots: int, item: Any, output: Any) -> float:
         return through(queue, lambda: item)
 
 
+def through_fifo(slots: int, array: np.ndarray) -> float:
+    dumps = partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
+    queue = faster_fifo.Queue(slots * (array.nbytes + 200), loads=pickle.loads, dumps=dumps)
+    return through(queue, lambda: array, timeout=60.0)
+
+
 def one_size(name: str, size: int, slots: int) -> None:
     tensor, array = torch.ones(size, dtype=torch.uint8), np.ones(size, np.uint8)
     contenders = {
@@ -68,12 +75,13 @@ def one_size(name: str, size: int, slots: int) -> None:
     }
     if size < 1_000_000:
         contenders["numpy"] = partial(through_ours, slots, array, "numpy")
-        contenders["fifo"] = lambda: through(faster_fifo.Queue(slots * (size + 200)), lambda: array, timeout=60.0)
+        contenders["fifo"] = partial(through_fifo, slots, array)
+        contenders["large fifo"] = partial(through_fifo, 16 * slots, array)
     times = medians(contenders)
     targets = {"must": 30, "aim": 60} if "fifo" in times else {"must": 5, "aim": 15}
     record(f"queue: a tensor of {name}", times["torch"], TORCH, times[TORCH], **targets)
     if "fifo" in times:
-        record(f"queue: an array of {name}", times["numpy"], "faster-fifo", times["fifo"], must=1.5, aim=2.3)
+        record(f"queue: an array of {name}", times["numpy"], "faster-fifo", min(times["fifo"], times["large fifo"]), must=1.5, aim=2.3)
 
 
 def queues(_: Path) -> None:

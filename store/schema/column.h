@@ -102,10 +102,10 @@ class Column {
   std::atomic<int64_t> cold_reads_{0};
 
   bool mapping_is_cheaper_ = false;
+  int writes_until_trial_ = 0;
   int64_t last_large_slot_ = -1;
   int64_t lap_start_ns_ = 0;
   bool was_lap_short_ = false;
-  int writes_until_trial_ = 0;
 
   std::mutex mutex_;
   os::File file_;
