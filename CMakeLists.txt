@@ -50,7 +50,7 @@ target_compile_features(tdstore_core PUBLIC cxx_std_20)
 target_include_directories(tdstore_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tdstore_core PRIVATE tdstore_internal nlohmann_json::nlohmann_json
                                            PkgConfig::lmdb PkgConfig::libzip PkgConfig::zlib PkgConfig::zstd
-                                           Threads::Threads)
+                                           PkgConfig::turbojpeg Threads::Threads)
 
 if(TDSTORE_TORCH)
   add_subdirectory(store/torch)

@@ -81,7 +81,14 @@ def one_size(name: str, size: int, slots: int) -> None:
     targets = {"must": 30, "aim": 60} if "fifo" in times else {"must": 5, "aim": 15}
     record(f"queue: a tensor of {name}", times["torch"], TORCH, times[TORCH], **targets)
     if "fifo" in times:
-        record(f"queue: an array of {name}", times["numpy"], "faster-fifo", min(times["fifo"], times["large fifo"]), must=1.5, aim=2.3)
+        record(
+            f"queue: an array of {name}",
+            times["numpy"],
+            "faster-fifo",
+            min(times["fifo"], times["large fifo"]),
+            must=1.5,
+            aim=2.3,
+        )
 
 
 def queues(_: Path) -> None:
@@ -107,11 +114,23 @@ def on_a_store(folder: Path) -> float:
 
     names = ["reward", "reference", "train"]
     example = {"tokens": torch.arange(1)}
-    with tdstore.open(folder / "store", "w", capacity=64 * GROUP, example=example, ragged=["tokens"], consumers=names) as store:
+    with tdstore.open(
+        folder / "store",
+        "w",
+        capacity=64 * GROUP,
+        example=example,
+        ragged=["tokens"],
+        consumers=names,
+    ) as store:
         for key in names[:2]:
             store.add_late_keys({key: torch.zeros(1)}, ragged=[key])
         trainer = tdstore.Consumer(store, "train", 1, needs=names[:2], whole_episodes=True)
-        return time_per_item(trainer.take, generate, partial(add_key, "reward", []), partial(add_key, "reference", ["reward"]))
+        return time_per_item(
+            trainer.take,
+            generate,
+            partial(add_key, "reward", []),
+            partial(add_key, "reference", ["reward"]),
+        )
 
 
 def on_queues() -> float:
@@ -127,12 +146,16 @@ def on_queues() -> float:
         while True:
             links[place + 1].put(links[place].get() | {key: torch.empty(len(tokens))})
 
-    return time_per_item(links[2].get, generate, partial(add_key, "reward", 0), partial(add_key, "reference", 1))
+    return time_per_item(
+        links[2].get, generate, partial(add_key, "reward", 0), partial(add_key, "reference", 1)
+    )
 
 
 def pipeline(folder: Path) -> None:
     times = medians({"tdstore": partial(on_a_store, folder), TORCH: on_queues})
-    record("four stages: a group of 8 responses", times["tdstore"], TORCH, times[TORCH], must=5, aim=20)
+    record(
+        "four stages: a group of 8 responses", times["tdstore"], TORCH, times[TORCH], must=5, aim=20
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ LATENTS = np.ones((SLICES, STEPS, WIDTH), np.float32)
 def filled_store(path: Path, scratch: list[str]) -> tdstore.Store:
     store = tdstore.open(path, "x", capacity=ROWS, scratch=scratch, output="numpy")
     for _ in range(ROWS // 1000):
-        store.extend({"obs": np.ones((1000, 64), np.float32), "latent": np.ones((1000, WIDTH), np.float32)})
+        store.extend(
+            {"obs": np.ones((1000, 64), np.float32), "latent": np.ones((1000, WIDTH), np.float32)}
+        )
     store.flush()
     return store
 
@@ -51,17 +53,34 @@ def learn(store: tdstore.Store) -> None:
 
 def latents(folder: Path) -> None:
     array = np.ones((ROWS, WIDTH), np.float32)
-    with filled_store(folder / "scratch", ["latent"]) as store, filled_store(folder / "plain", []) as plain:
+    with (
+        filled_store(folder / "scratch", ["latent"]) as store,
+        filled_store(folder / "plain", []) as plain,
+    ):
         numpy = {"NumPy's assignment": lambda: array.__setitem__(slices(range(ROWS)), LATENTS)}
-        times = compare(f"{TITLE}, as scratch keys", {"tdstore": partial(write_back, store)} | numpy, 20, 10)
+        times = compare(
+            f"{TITLE}, as scratch keys", {"tdstore": partial(write_back, store)} | numpy, 20, 10
+        )
         times.record("NumPy", must=5, aim=2, cost=True, mean=True)
-        learner = multiprocessing.get_context("fork").Process(target=learn, args=(store,), daemon=True)
+        learner = multiprocessing.get_context("fork").Process(
+            target=learn, args=(store,), daemon=True
+        )
         learner.start()
         waited = time_in_add(store)
         learner.kill()
         learner.join()
-        record("an actor's time in `add` meanwhile", waited, "its whole time", 1e6, must=0.05, aim=0.01, cost=True)
-        times = compare(f"{TITLE}, as plain keys", {"tdstore": partial(write_back, plain)} | numpy, 5, 10)
+        record(
+            "an actor's time in `add` meanwhile",
+            waited,
+            "its whole time",
+            1e6,
+            must=0.05,
+            aim=0.01,
+            cost=True,
+        )
+        times = compare(
+            f"{TITLE}, as plain keys", {"tdstore": partial(write_back, plain)} | numpy, 5, 10
+        )
         times.record("NumPy", cost=True, mean=True)
 
 

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "format/jpeg.h"
 #include "format/limits.h"
 #include "format/shape.h"
 
@@ -44,7 +45,24 @@ Coding::Coding(const core::Entry& entry)
       unit_bytes(entry.is_variable() ? dtype_size(entry.dtype)
                                      : byte_size(entry.dtype, entry.shape) / entry.frames),
       is_shared(entry.dedup),
-      is_compressed(entry.compress) {}
+      is_compressed(entry.compress),
+      jpeg(entry.jpeg) {
+  if (!jpeg) return;
+  unit_bytes = jpeg->bytes();
+  pieces = byte_size(entry.dtype, entry.shape) / unit_bytes;
+}
+
+bool Coding::may_be_stored_in(int64_t stored, int64_t bytes) const {
+  if (jpeg) return stored <= most_jpeg_bytes(*jpeg);
+  return stored == bytes || (stored == 0 ? rank == 0 : stored < bytes && is_compressed);
+}
+
+uint64_t Coding::codec_id() const {
+  if (!jpeg) return is_compressed ? 1 : 0;
+  uint64_t id = jpeg->channels_first ? 1 : 0;
+  for (const int32_t part : {jpeg->height, jpeg->width}) id = id << 16 | part;
+  return (id << 8 | jpeg->quality) << 8 | jpeg->channels;
+}
 
 std::optional<int64_t> Coding::piece_bytes(const int64_t* sizes) const {
   int64_t bytes = unit_bytes;

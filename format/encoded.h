@@ -14,7 +14,7 @@ namespace tdstore::format {
 struct Reference {
   uint32_t rows_back;  // from this row's id to the segment's name
   uint32_t offset;
-  uint32_t size : 31;  // as stored: less than the piece's own if compressed, and 0 for zeros
+  uint32_t size : 31;  // as stored, and 0 for zeros
   uint32_t is_shared : 1;
   uint32_t hash;  // of the stored bytes
 };
@@ -30,11 +30,21 @@ struct Coding {
   // Of `count` pieces in a row, whose sizes are sound.
   int64_t bytes_of(const int64_t* sizes, int64_t count) const;
 
+  // Whether a piece of `bytes` can take `stored` bytes in a segment.
+  bool may_be_stored_in(int64_t stored, int64_t bytes) const;
+  // Whether such a piece must be decoded, and not just copied.
+  bool needs_decoding(int64_t stored, int64_t bytes) const {
+    return stored > 0 && (jpeg || stored < bytes);
+  }
+  // Pieces may be shared only between keys for which this is the same.
+  uint64_t codec_id() const;
+
   int64_t pieces;      // in each row
   int64_t rank;        // the sizes that each piece has; 0 if all are alike
   int64_t unit_bytes;  // of an element, or else of a piece
   bool is_shared;
   bool is_compressed;
+  std::optional<core::JpegFrame> jpeg;
 };
 
 // Under .tdstore/.

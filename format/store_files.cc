@@ -9,6 +9,7 @@
 #include "format/checksum.h"
 #include "format/encoded.h"
 #include "format/file_names.h"
+#include "format/jpeg.h"
 #include "format/limits.h"
 #include "format/shape.h"
 
@@ -71,11 +72,21 @@ Json write_encodings(const Encodings& encodings) {
   for (const auto& [key, frames] : encodings.frame_stack)
     frame_stack.items.push_back(
         Json::object().add("key", write_key(key)).add("frames", Json::of_int(frames)));
-  return Json::object()
-      .add("ragged", write_keys(encodings.ragged))
+  Json object = Json::object();
+  object.add("ragged", write_keys(encodings.ragged))
       .add("dedup", std::move(dedup))
       .add("frame_stack", std::move(frame_stack))
       .add("compress", write_keys(encodings.compress));
+  Json jpeg = Json::array();
+  for (const auto& [key, quality] : encodings.jpeg)
+    jpeg.items.push_back(
+        Json::object().add("key", write_key(key)).add("quality", Json::of_int(quality)));
+  if (!jpeg.items.empty()) object.add("jpeg", std::move(jpeg));
+  return object;
+}
+
+int32_t parse_small_count(const Json& number) {
+  return static_cast<int32_t>(std::min<int64_t>(number.as_count(), INT32_MAX));
 }
 
 Encodings parse_encodings(const Json& object) {
@@ -87,6 +98,10 @@ Encodings parse_encodings(const Json& object) {
   }
   for (const Json& item : object.at("frame_stack").as_array())
     encodings.frame_stack[parse_key(item.at("key"))] = item.at("frames").as_int();
+  if (const Json* jpeg = object.find("jpeg")) {
+    for (const Json& item : jpeg->as_array())
+      encodings.jpeg[parse_key(item.at("key"))] = parse_small_count(item.at("quality"));
+  }
   return encodings;
 }
 
@@ -220,15 +235,42 @@ void check_understood(const Json& item) {
   if (const Json* dtype = item.find("dtype"); dtype != nullptr && !parse_dtype(dtype->as_string()))
     fail_unknown(item, "dtype", dtype->text);
   check_members(item, {"name", "parent", "kind", "shape", "dtype", "encoding", "scratch"});
-  if (const Json* encoding = item.find("encoding"))
-    check_members(*encoding, {"rank", "frames", "dedup", "compress"});
+  const Json* encoding = item.find("encoding");
+  if (encoding == nullptr) return;
+  check_members(*encoding, {"rank", "frames", "dedup", "compress", "jpeg"});
+  if (const Json* jpeg = encoding->find("jpeg"))
+    check_members(*jpeg, {"quality", "height", "width", "channels", "channels_first"});
 }
 
 void parse_encoding(const Json& object, core::Entry& entry) {
-  entry.rank = static_cast<int32_t>(std::min<int64_t>(object.at("rank").as_count(), INT32_MAX));
+  entry.rank = parse_small_count(object.at("rank"));
   entry.frames = object.at("frames").as_count();
   entry.dedup = object.at("dedup").as_bool();
   entry.compress = object.at("compress").as_bool();
+  if (const Json* jpeg = object.find("jpeg")) {
+    entry.jpeg = {.quality = parse_small_count(jpeg->at("quality")),
+                  .height = parse_small_count(jpeg->at("height")),
+                  .width = parse_small_count(jpeg->at("width")),
+                  .channels = parse_small_count(jpeg->at("channels")),
+                  .channels_first = jpeg->at("channels_first").as_bool()};
+  }
+}
+
+Json write_encoding(const core::Entry& entry) {
+  Json object = Json::object();
+  object.add("rank", Json::of_int(entry.rank))
+      .add("frames", Json::of_int(entry.frames))
+      .add("dedup", Json::of_bool(entry.dedup))
+      .add("compress", Json::of_bool(entry.compress));
+  if (const std::optional<core::JpegFrame>& jpeg = entry.jpeg) {
+    object.add("jpeg", Json::object()
+                           .add("quality", Json::of_int(jpeg->quality))
+                           .add("height", Json::of_int(jpeg->height))
+                           .add("width", Json::of_int(jpeg->width))
+                           .add("channels", Json::of_int(jpeg->channels))
+                           .add("channels_first", Json::of_bool(jpeg->channels_first)));
+  }
+  return object;
 }
 
 // Here and not by the caller, since the key index gives entries one by one.
@@ -242,7 +284,10 @@ void check_encoding(const core::Entry& entry) {
                 (!is_value || entry.dtype == DType::uint8)
           : entry.rank == 0 && (entry.frames == 1 ||
                                 (entry.frames > 1 && entry.dedup && bytes % entry.frames == 0));
-  if (!is_sound || (entry.is_scratch && entry.is_encoded()))
+  const bool has_sound_frames =
+      !entry.jpeg || (is_possible(*entry.jpeg) && !entry.is_variable() && !entry.compress &&
+                      entry.dtype == DType::uint8 && bytes > 0 && bytes % entry.jpeg->bytes() == 0);
+  if (!is_sound || !has_sound_frames || (entry.is_scratch && entry.is_encoded()))
     fail<Malformed>("key {} has an encoding that is not possible", quote(entry.name));
   if (entry.is_encoded() && (bytes > kMaxEncodedRowBytes || Coding(entry).pieces > kMaxRowPieces)) {
     fail<Malformed>("a row of key {} is past the limit of {} bytes or {} pieces for an encoded one",
@@ -391,13 +436,7 @@ Json write_entry(const core::Entry& entry) {
                                                   : kKindNames.at(static_cast<size_t>(entry.kind))))
       .add("shape", Json::of_shape(entry.shape));
   if (!entry.is_group) item.add("dtype", dtype_field(entry.dtype));
-  if (entry.is_encoded()) {
-    item.add("encoding", Json::object()
-                             .add("rank", Json::of_int(entry.rank))
-                             .add("frames", Json::of_int(entry.frames))
-                             .add("dedup", Json::of_bool(entry.dedup))
-                             .add("compress", Json::of_bool(entry.compress)));
-  }
+  if (entry.is_encoded()) item.add("encoding", write_encoding(entry));
   if (entry.is_scratch) item.add("scratch", Json::of_bool(true));
   return item;
 }
@@ -406,12 +445,11 @@ core::Entry parse_entry(const Json& item) {
   check_understood(item);
   const std::string& kind = item.at("kind").as_string();
   const auto* known = std::ranges::find(kKindNames, kind);
-  core::Entry entry{
-      .name = item.at("name").as_string(),
-      .parent = static_cast<int32_t>(std::min<int64_t>(item.at("parent").as_count(), INT32_MAX)),
-      .is_group = kind == "group",
-      .dtype = kind == "group" ? DType::uint8 : parse_dtype_field(item.at("dtype")),
-      .shape = parse_shape(item.at("shape"))};
+  core::Entry entry{.name = item.at("name").as_string(),
+                    .parent = parse_small_count(item.at("parent")),
+                    .is_group = kind == "group",
+                    .dtype = kind == "group" ? DType::uint8 : parse_dtype_field(item.at("dtype")),
+                    .shape = parse_shape(item.at("shape"))};
   if (entry.is_group) return entry;
   entry.kind = static_cast<core::Entry::Kind>(known - kKindNames.begin());
   if (const Json* encoding = item.find("encoding")) parse_encoding(*encoding, entry);

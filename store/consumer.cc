@@ -55,7 +55,8 @@ class Consumer::Impl {
       Member::Attempt attempt = with_member(*session, [&](Session& /*session*/, Member& member) {
         Member::Attempt made = member.try_take(request, given.allocator);
         if (made.signals && request.is_last_try) {
-          fail<EmptyError>("the consumer {} of {} got nothing {}: {}", quote(name), session->home().name(),
+          fail<EmptyError>("the consumer {} of {} got nothing {}: {}", quote(name),
+                           session->home().name(),
                            deadline.passed() ? fmt::format("within {:g} s", given.timeout->count())
                                              : "and cannot wait inside lock()",
                            member.describe_wait());

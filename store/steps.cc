@@ -110,8 +110,8 @@ Located Store::locate(std::span<const int64_t> ids) const {
   return located;
 }
 
-Batch Store::get_in_shape(const GivenIds& ids, const Keys& keys) const {
-  Batch batch = get(ids.values, keys);
+Batch Store::get_in_shape(const GivenIds& ids, const Keys& keys, Decode decode) const {
+  Batch batch = get(ids.values, keys, decode);
   if (ids.shape.size() <= 1) return batch;
   batch.rows = ids.shape[0];
   batch.schema = with_leading_shape(*batch.schema, ids.shape.subspan(1));

@@ -233,8 +233,8 @@ Batch Store::slice(const Slice& positions, const Keys& keys) const {
   return core::slice(*Use(*handle_), positions, keys);
 }
 
-Batch Store::get(std::span<const int64_t> ids, const Keys& keys) const {
-  return core::get(*Use(*handle_), ids, keys);
+Batch Store::get(std::span<const int64_t> ids, const Keys& keys, Decode decode) const {
+  return core::get(*Use(*handle_), ids, keys, decode);
 }
 
 std::vector<float> Store::priorities(std::span<const int64_t> ids) const {

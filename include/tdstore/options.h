@@ -48,9 +48,11 @@ struct Dedup {
   std::optional<Key> next{};
 };
 
+inline constexpr int kDefaultJpegQuality = 90;
+
 // Keys that are not stored as plain columns. Each may name a subtree, and holds for a key's dedup
-// partner too. What is read is always what was written, but these keys have no views or updates.
-// Text, bytes and JSON values need no declaration.
+// partner too. These keys have no views or updates. With all but `jpeg`, what is read is exactly
+// what was written. Text, bytes and JSON values need no declaration.
 struct Encodings {
   bool operator==(const Encodings&) const = default;
 
@@ -59,6 +61,9 @@ struct Encodings {
   // Likewise, for this many frames along a row's first dimension.
   std::map<Key, int64_t> frame_stack{};
   Keys compress{};  // with zstd, each frame or row by itself
+  // Lossy, at this quality from 1 to 100. It names single keys, of uint8 images or stacks of them,
+  // with one or three channels. A write may give a frame as the bytes of a JPEG file.
+  std::map<Key, int> jpeg{};
 };
 
 // Keeps actors and learners in step. The balance is `samples_per_insert` times the rows appended,

@@ -24,6 +24,7 @@ class Subset;  // in tdstore/subset.h
 struct GetOptions {
   Keys keys{};
   bool keep_shape = false;  // makes the batch size the shape of the ids
+  bool decode = true;       // false gives each frame of a JPEG key as the bytes of its file
 };
 
 // One key of a store's schema.
@@ -126,7 +127,7 @@ class Store {
   // A template only so that `get(ids, {})` means the overload above.
   template <class = void>
   TensorDict get(const at::Tensor& ids, const GetOptions& options) const {
-    return options.keep_shape ? get_in_shape(ids, options.keys) : get(ids, options.keys);
+    return get_with(ids, options);
   }
 
   // Those that have live rows, oldest first. Without episodes these throw SchemaError.
@@ -215,7 +216,7 @@ class Store {
   friend Store open(const Path&, Mode, const StoreOptions&, const std::optional<TensorDict>&);
   friend Store temporary(const StoreOptions&, const std::optional<TensorDict>&, const Path&);
   explicit Store(core::Store engine);
-  TensorDict get_in_shape(const at::Tensor& ids, const Keys& keys) const;
+  TensorDict get_with(const at::Tensor& ids, const GetOptions& options) const;
   void give_warnings() const;
   template <class Result>
   Result after_warnings(Result result) const;

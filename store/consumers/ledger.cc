@@ -123,7 +123,8 @@ void Ledger::repair(const Window& window, const std::function<bool(int64_t id)>&
   }
   stamps_.file().sync();
   os::step("recovery: after erasing acknowledgements");
-  for (Word* word : {&words.position, &words.taken_to, &words.lacking_row, &words.starved_at, &words.hurried_at, &words.last_member})
+  for (Word* word : {&words.position, &words.taken_to, &words.lacking_row, &words.starved_at,
+                     &words.hurried_at, &words.last_member})
     word->set(0);
   const Rows rows(*this, window);
   rows.advance();

@@ -20,7 +20,8 @@ class Holdings {
   void hand_over(std::span<const int64_t> ids) {
     const std::lock_guard lock(mutex_);
     for (const int64_t id : ids) {
-      if (const auto found = is_handed_over_.find(id); found != is_handed_over_.end()) found->second = true;
+      if (const auto found = is_handed_over_.find(id); found != is_handed_over_.end())
+        found->second = true;
     }
   }
   void forget(std::span<const int64_t> ids) {

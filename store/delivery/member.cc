@@ -2,8 +2,8 @@
 
 #include "format/text.h"
 #include "store/os/faults.h"
-#include "store/rows/driver.h"
 #include "store/os/waiting.h"
+#include "store/rows/driver.h"
 
 namespace tdstore::core {
 
@@ -49,7 +49,8 @@ Held Member::lock() {
 }
 
 std::vector<int64_t> Member::still_held(const Ledger::Rows& rows, std::vector<int64_t> ids) const {
-  std::erase_if(ids, [&](int64_t id) { return id < rows.window().tail || rows.hold(id).member != number_; });
+  std::erase_if(
+      ids, [&](int64_t id) { return id < rows.window().tail || rows.hold(id).member != number_; });
   return ids;
 }
 
@@ -62,8 +63,7 @@ std::vector<int64_t> Member::give_up(const Ledger::Rows& rows, Ids ids) {
 //  1. Under the write mutex, leave out the rows that this member no longer holds.
 //  2. Set each row's flag, oldest first. After a death here, the others are delivered again.
 //  3. Move the position past the rows that are done, and wake the writers.
-int64_t Member::acknowledge_held(const Ledger::Rows& rows,
-                                 Ids ids) {
+int64_t Member::acknowledge_held(const Ledger::Rows& rows, Ids ids) {
   const std::vector<int64_t> mine = give_up(rows, ids);
   if (mine.empty()) return 0;
   session_.consumers().count_change();
@@ -137,7 +137,8 @@ void Member::leave() {
   const auto unlock = [](Member* member) { member->ledger_->leave(member->number_); };
   const std::unique_ptr<Member, decltype(unlock)> leaving(this, unlock);
   if (session_.consumers().names()->find(ledger_->name().name) != ledger_) return;
-  if (const std::vector<int64_t> ahead = holdings_.not_handed_over(); !ahead.empty()) put_back(ahead);
+  if (const std::vector<int64_t> ahead = holdings_.not_handed_over(); !ahead.empty())
+    put_back(ahead);
   release({});
 }
 
@@ -170,7 +171,8 @@ bool Member::release_abandoned(const Ledger::Rows& rows, int64_t now_ns, bool is
 int64_t Member::due_ns() const {
   constexpr double kLongestLeaseNs = 1e18;
   if (!options_.lease) return 0;
-  return os::monotonic_ns() + static_cast<int64_t>(std::min(options_.lease->count() * 1e9, kLongestLeaseNs));
+  return os::monotonic_ns() +
+         static_cast<int64_t>(std::min(options_.lease->count() * 1e9, kLongestLeaseNs));
 }
 
 void Member::hold(const Ledger::Rows& rows, Chosen& chosen) {
@@ -196,7 +198,8 @@ bool Member::may_leave_the_end_to_another() const {
 //  1. Acknowledge the last batch. Once in each slice of time, and always before giving up, release
 //     the rows of members that are dead or overdue.
 //  2. Bring the ready units up to date, and pick the oldest that nobody holds.
-//  3. If there are enough, or no more can come, or a writer is stuck behind them, write each row's hold. Otherwise say in the header
+//  3. If there are enough, or no more can come, or a writer is stuck behind them, write each row's
+//  hold. Otherwise say in the header
 //     what is lacking, and note the signal's count.
 // The caller then lets go of the mutex, and either copies the rows or sleeps.
 Member::Attempt Member::choose(const Request& request, Chosen& chosen) {
@@ -247,7 +250,8 @@ Member::Attempt Member::choose(const Request& request, Chosen& chosen) {
   const int64_t signals = session_.ring().signal_count(Signal::rows);
   const bool is_hurried = header.hurried_at.get() == signals + 1;
   if (take(is_complete || is_hurried || request.is_last_try ? 1 : batch_size_)) return {};
-  if (is_complete && (!do_others_hold_rows_ || may_leave_the_end_to_another())) return {.is_end = true};
+  if (is_complete && (!do_others_hold_rows_ || may_leave_the_end_to_another()))
+    return {.is_end = true};
   header.lacking_table.set(lack ? lack->table : 0);
   header.lacking_row.set(lack ? lack->id + 1 : 0);
   if (!request.has_timeout) {
@@ -304,7 +308,8 @@ Member::Attempt Member::try_take(const Request& request, const Allocator& alloca
     Word& skipped = ledger_->header().skipped_rows;
     skipped.set(skipped.get() +
                 std::ranges::count_if(chosen.ids, [&](int64_t id) { return id < tail; }));
-    head_start_ = std::min(2 * std::max(head_start_.load(), tail - tail_before), rows.window().size());
+    head_start_ =
+        std::min(2 * std::max(head_start_.load(), tail - tail_before), rows.window().size());
   }
   return attempt;
 }
@@ -317,7 +322,8 @@ int64_t Member::skipped() const {
 std::string Member::describe_wait() const {
   const Ledger::Header& header = ledger_->header();
   const int64_t lacking = header.lacking_row.get() - 1;
-  if (lacking < 0 && session_.ring().manifest()->is_finished) return "other members still hold rows";
+  if (lacking < 0 && session_.ring().manifest()->is_finished)
+    return "other members still hold rows";
   if (lacking < 0)
     return options_.whole_episodes ? "no new episode has ended" : "no new row has come";
   return fmt::format(

@@ -1,15 +1,16 @@
 // One member of a name of consumers: it takes rows, and acknowledges or releases them.
 #pragma once
 
+#include "store/delivery/holdings.h"
 #include "store/delivery/ready.h"
 #include "store/samplers/layout.h"
 #include "tdstore/core/consumer.h"
-#include "store/delivery/holdings.h"
 
 namespace tdstore::core {
 
 // It belongs to one session, and lives until leave(), or as long as that session does. Thread-safe:
-// the write mutex guards its state, so a thread inside lock() never waits for one that waits for it.
+// the write mutex guards its state, so a thread inside lock() never waits for one that waits for
+// it.
 class Member {
  public:
   using Ids = std::optional<std::span<const int64_t>>;
@@ -31,8 +32,8 @@ class Member {
   Member(Session& session, const std::string& name, int64_t batch_size, ConsumerOptions options);
 
   Attempt try_take(const Request& request, const Allocator& allocator);
-  // Each takes all the rows that the caller has got, or those of them that are in `ids`, and returns
-  // how many of them this member still held.
+  // Each takes all the rows that the caller has got, or those of them that are in `ids`, and
+  // returns how many of them this member still held.
   int64_t acknowledge(Ids ids);
   int64_t release(Ids ids);
   void hand_over(std::span<const int64_t> ids);

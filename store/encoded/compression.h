@@ -1,16 +1,24 @@
-// zstd, one piece at a time. Thread-safe.
+// Between a piece and its stored form, which is its own bytes, zstd or JPEG. Thread-safe.
 #pragma once
 
-#include <cstddef>
 #include <span>
+#include <vector>
+
+#include "store/schema/match.h"
 
 namespace tdstore::core {
 
-// The size of the result, or 0 if it does not fit in `out`.
-size_t compress_piece(std::span<const std::byte> piece, std::span<std::byte> out) noexcept;
-// False unless `stored` decodes to exactly `out`.
-bool decompress_piece(std::span<const std::byte> stored, std::span<std::byte> out) noexcept;
-// Whether `stored` states that it decodes to this many bytes.
+// It borrows from `piece`, or else `memory` receives its bytes. If a JPEG frame finds no memory,
+// the result is empty; see check_encoded().
+StoredPiece encode_piece(std::span<const std::byte> piece, const format::Coding& coding,
+                         std::vector<std::byte>& memory) noexcept;
+// Throws std::bad_alloc if `stored` is such a result.
+void check_encoded(std::span<const std::byte> piece, const StoredPiece& stored);
+// False unless `stored` decodes to exactly as many bytes as `out` has.
+bool decode_piece(std::span<const std::byte> stored, const format::Coding& coding,
+                  std::span<std::byte> out) noexcept;
+// Whether a zstd piece states that it decodes to this many bytes.
 bool states_size(std::span<const std::byte> stored, size_t bytes) noexcept;
+uint32_t hash_of_stored(std::span<const std::byte> stored) noexcept;
 
 }  // namespace tdstore::core

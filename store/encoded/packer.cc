@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "format/checksum.h"
+#include "format/mix_bits.h"
 #include "store/encoded/compression.h"
 #include "store/encoded/segment_writer.h"
-#include "store/encoded/stored.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/thread_pool.h"
 
@@ -19,12 +19,12 @@ bool has_same_bytes(std::span<const std::byte> one, std::span<const std::byte> o
          (one.data() == other.data() || std::memcmp(one.data(), other.data(), one.size()) == 0);
 }
 
-bool is_stored_form_of(std::span<const std::byte> stored,
+bool is_stored_form_of(std::span<const std::byte> stored, const format::Coding& coding,
                        std::span<const std::byte> piece) noexcept {
   if (stored.size() >= piece.size()) return has_same_bytes(stored, piece);
   const std::unique_ptr<std::byte[]> decoded(new (std::nothrow) std::byte[piece.size()]);
   const std::span out(decoded.get(), piece.size());
-  return decoded && decompress_piece(stored, out) && has_same_bytes(out, piece);
+  return decoded && decode_piece(stored, coding, out) && has_same_bytes(out, piece);
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ Packer::Packer(Segments& segments, RecentPieces& recent, const Reading& reading,
     Content& content = contents_[i];
     if (first_same_[i] != i || content.place || content.came_stored) continue;
     fresh.push_back(&content);
-    cost += std::ssize(content.bytes) * (content.coding->is_compressed ? 16 : 1);
+    cost += std::ssize(content.bytes) * (content.coding->codec_id() != 0 ? 16 : 1);
   }
   for_each_index(fresh.size(), cost, [&](size_t i) { prepare(*fresh[i]); });
 }
@@ -95,14 +95,14 @@ void Packer::find_repeats() {
     return content.coding->is_shared && !content.bytes.empty();
   };
   if (std::ranges::none_of(contents_, can_share)) return;
-  // The seed keeps a key that is not compressed from sharing with one that is.
+  // The seed keeps keys that are encoded differently from sharing.
   for_each_index(contents_.size(), total_bytes_, [&](size_t i) {
     Content& content = contents_[i];
     if (!can_share(content)) return;
+    const uint64_t seed = content.coding->codec_id();
     content.hash = content.came_stored
-                       ? content.bytes.size() << 32 | content.stored.hash
-                       : format::checksum(content.bytes.data(), content.bytes.size(),
-                                          content.coding->is_compressed ? 1 : 0);
+                       ? (content.bytes.size() << 32 | content.stored.hash) ^ format::mix_bits(seed)
+                       : format::checksum(content.bytes.data(), content.bytes.size(), seed);
     content.hash |= uint64_t{1} << 63;
   });
   std::unordered_map<uint64_t, size_t> firsts;
@@ -112,7 +112,7 @@ void Packer::find_repeats() {
   }
   for_each_index(contents_.size(), total_bytes_, [&](size_t i) {
     const Content& first = contents_[first_same_[i]];
-    if (first_same_[i] != i && (first.coding->is_compressed != contents_[i].coding->is_compressed ||
+    if (first_same_[i] != i && (first.coding->codec_id() != contents_[i].coding->codec_id() ||
                                 first.came_stored != contents_[i].came_stored ||
                                 !has_same_bytes(first.bytes, contents_[i].bytes)))
       first_same_[i] = i;
@@ -141,9 +141,11 @@ void Packer::find_stored(const Reading& reading) {
     Content& content = *candidates[i];
     if (stored[i] == nullptr) return;
     const std::span candidate(stored[i], places[i].size);
-    if (content.coding->is_compressed && !content.came_stored
-            ? is_stored_form_of(candidate, content.bytes)
-            : has_same_bytes(candidate, content.bytes))
+    const format::Coding& coding = *content.coding;
+    if (coding.jpeg) prepare(content);
+    if (coding.is_compressed && !content.came_stored
+            ? is_stored_form_of(candidate, coding, content.bytes)
+            : has_same_bytes(candidate, coding.jpeg ? content.stored.bytes : content.bytes))
       content.place = places[i];
   });
 }
@@ -173,6 +175,7 @@ const Rows& Packer::write(int64_t first_id) {
         const bool is_shared = content.place && writer.is_in_reach(*content.place, id);
         if (!is_shared) {
           prepare(content);
+          check_encoded(content.bytes, content.stored);
           content.place = writer.add(content.stored.bytes, content.stored.hash);
         }
         const Place& place = *content.place;

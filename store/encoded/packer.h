@@ -29,8 +29,8 @@ class RecentPieces {
 
 // Packing:
 //  1. Without a lock, look for each piece among the earlier ones of the batch or of this handle:
-//     first by hash, and then byte by byte. Compress the pieces that are new, unless they come
-//     from another store in their stored form.
+//     first by hash, and then byte by byte. Encode the pieces that are new, unless they come
+//     in their stored form. JPEG loses bits, so such a frame is encoded first, and then compared.
 //  2. Under the write mutex, and before any row is evicted, put the new pieces at the end of the
 //     open segment, or start another. A piece is shared only while its segment is within reach,
 //     which bounds how long one piece can keep a segment on disk.
@@ -54,9 +54,9 @@ class Packer {
     const format::Coding* coding;
     uint64_t hash = 0;
     std::optional<Place> place{};
-    bool came_stored = false;  // from another store, so `bytes` are the stored form already
+    bool came_stored = false;  // so `bytes` are the stored form already
     StoredPiece stored{};      // what goes into a segment, once prepared
-    std::unique_ptr<std::byte[]> compressed{};
+    std::vector<std::byte> compressed{};
   };
 
   void split_rows();

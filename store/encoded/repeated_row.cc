@@ -3,19 +3,25 @@
 #include <cstring>
 #include <limits>
 
-#include "store/encoded/stored.h"
+#include "store/encoded/compression.h"
 
 namespace tdstore::core {
 
-RepeatedRow::RepeatedRow(const Entry& entry, const std::byte* row, const int64_t* sizes)
-    : coding_(entry), sizes_(sizes) {
-  if (coding_.bytes_of(sizes, coding_.pieces) > format::kMaxEncodedRowBytes)
+RepeatedRow::RepeatedRow(const Entry& entry, const Rows& example, size_t leaf)
+    : coding_(entry), sizes_(example.sizes_of(leaf, coding_, 0)) {
+  if (coding_.bytes_of(sizes_, coding_.pieces) > format::kMaxEncodedRowBytes)
     fail<SchemaError>("the example of {} is past the limit of {} bytes for a row",
                       quote(entry.name), format::kMaxEncodedRowBytes);
-  for (int64_t piece = 0; piece < coding_.pieces; ++piece) {
-    const int64_t bytes = coding_.bytes_of(sizes + piece * coding_.rank, 1);
-    pieces_.push_back(encode_piece({std::exchange(row, row + bytes), static_cast<size_t>(bytes)},
-                                   coding_, compressed_.emplace_back()));
+  if (!example.stored.empty() && example.stored[leaf] != nullptr) {
+    pieces_.assign(example.stored[leaf], example.stored[leaf] + coding_.pieces);
+    return;
+  }
+  const std::byte* row = example.columns[leaf];
+  for (int64_t i = 0; i < coding_.pieces; ++i) {
+    const std::span piece(row, coding_.bytes_of(example.sizes_of(leaf, coding_, i), 1));
+    row += piece.size();
+    check_encoded(piece,
+                  pieces_.emplace_back(encode_piece(piece, coding_, compressed_.emplace_back())));
   }
 }
 

@@ -1,7 +1,6 @@
 // The one row that all the rows of a store get when an encoded key is added to it.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "store/encoded/segments.h"
@@ -13,9 +12,8 @@ namespace tdstore::core {
 // a ring goes on freeing its segments as it evicts.
 class RepeatedRow {
  public:
-  // It borrows the row, and its sizes if it is ragged or a value. Throws SchemaError for a row that
-  // is past the limit of size.
-  RepeatedRow(const Entry& entry, const std::byte* row, const int64_t* sizes);
+  // It borrows one leaf of `example`. Throws SchemaError for a row that is past the limit of size.
+  RepeatedRow(const Entry& entry, const Rows& example, size_t leaf);
 
   // Adds the pieces to the ends of segments in `folder`, which is the .tdstore/ of a draft of the
   // store at `home`. No writer may be using those segments.
@@ -27,7 +25,7 @@ class RepeatedRow {
   format::Coding coding_;
   const int64_t* sizes_;
   std::vector<StoredPiece> pieces_;
-  std::vector<std::unique_ptr<std::byte[]>> compressed_;
+  std::vector<std::vector<std::byte>> compressed_;
   int64_t first_id_ = 0;
   int64_t rows_per_segment_ = 1;
   std::vector<int64_t> offsets_;  // of the first piece, in each segment

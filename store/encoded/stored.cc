@@ -3,17 +3,12 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "format/checksum.h"
 #include "store/encoded/compression.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/racy_reads.h"
 
 namespace tdstore::core {
 namespace {
-
-uint32_t hash_of_stored(std::span<const std::byte> bytes) {
-  return static_cast<uint32_t>(format::checksum(bytes.data(), bytes.size()));
-}
 
 // Gives the place of each piece, and copies its sizes. Rows that are not wanted have empty pieces.
 std::vector<Place> places_of(const References& column, std::span<const int64_t> ids,
@@ -35,23 +30,6 @@ std::vector<Place> places_of(const References& column, std::span<const int64_t> 
 }
 
 }  // namespace
-
-StoredPiece encode_piece(std::span<const std::byte> piece, const format::Coding& coding,
-                         std::unique_ptr<std::byte[]>& memory) {
-  if (piece.empty()) return {};
-  std::span<const std::byte> stored = piece;
-  if (coding.is_compressed) {
-    // What does not shrink, or finds no memory to shrink in, is stored as it is.
-    const size_t room = piece.size() - 1;
-    const std::unique_ptr<std::byte[]> scratch(new (std::nothrow) std::byte[room]);
-    if (const size_t size = scratch ? compress_piece(piece, {scratch.get(), room}) : 0) {
-      memory.reset(new (std::nothrow) std::byte[size]);
-      if (memory)
-        stored = {static_cast<std::byte*>(std::memcpy(memory.get(), scratch.get(), size)), size};
-    }
-  }
-  return {stored, hash_of_stored(stored)};
-}
 
 // The bytes are copied, because a writer that evicts their rows turns the segment into zeros.
 std::vector<LostPiece> copy_stored(Segments& segments, Paging& paging, const Reading& reading,

@@ -2,7 +2,6 @@
 // once, when it is first written.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,10 +9,6 @@
 #include "store/schema/match.h"
 
 namespace tdstore::core {
-
-// The stored form of `piece`. It borrows from `piece`, or else `memory` receives its bytes.
-StoredPiece encode_piece(std::span<const std::byte> piece, const format::Coding& coding,
-                         std::unique_ptr<std::byte[]>& memory);
 
 // One key's pieces for some rows. It owns their bytes.
 struct StoredColumn {

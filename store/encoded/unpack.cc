@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstring>
 
-#include "format/checksum.h"
 #include "format/golden_ratio.h"
+#include "format/jpeg.h"
 #include "store/encoded/compression.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/thread_pool.h"
@@ -27,6 +27,7 @@ class Unpacker {
       first_piece_.push_back(row_pieces_);
       row_pieces_ += column.leaf->coding->pieces;
     }
+    black_frames_.resize(job.columns.size());
     places_.resize(job.ids.size() * row_pieces_);
     pieces_.resize(places_.size());
   }
@@ -44,6 +45,12 @@ class Unpacker {
     DecodedPieces& decoded = job_.decoded != nullptr ? *job_.decoded : own_decoded;
     std::vector<size_t> waiting;
     if (job_.out != nullptr) {
+      if (std::ranges::any_of(job_.columns,
+                              [](const auto& one) { return one.leaf->stays_encoded; })) {
+        for_each_piece([&](size_t column, size_t /*row*/, int64_t /*piece*/, size_t at) {
+          if (job_.columns[column].leaf->stays_encoded) keep_encoded(column, at);
+        });
+      }
       for (size_t column = 0; column < job_.columns.size(); ++column) lay_out(column);
       waiting = find_repeats(decoded);
     }
@@ -83,9 +90,10 @@ class Unpacker {
 
  private:
   struct Piece {
+    const Selection::Leaf* leaf = nullptr;  // null unless the reference is wanted and sound
     std::byte* out = nullptr;
     int64_t bytes = 0;
-    const int64_t* sizes = nullptr;   // null unless the reference is wanted and sound
+    const int64_t* sizes = nullptr;
     const std::byte* same = nullptr;  // where an equal piece is decoded to
     bool waits = false;               // until `same` is surely filled
     bool is_lost = false;
@@ -111,9 +119,8 @@ class Unpacker {
                    reference->hash};
     const std::optional<int64_t> bytes = coding.piece_bytes(sizes);
     const int64_t stored = places_[at].size;
-    if (bytes && (stored == *bytes ||
-                  (stored == 0 ? coding.rank == 0 : stored < *bytes && coding.is_compressed))) {
-      pieces_[at] = {.bytes = *bytes, .sizes = sizes};
+    if (bytes && coding.may_be_stored_in(stored, *bytes)) {
+      pieces_[at] = {.leaf = job_.columns[column].leaf, .bytes = *bytes, .sizes = sizes};
     } else {
       pieces_[at].is_lost = true;
     }
@@ -123,14 +130,39 @@ class Unpacker {
   int64_t check_size(size_t at) {
     Piece& piece = pieces_[at];
     const int64_t stored = places_[at].size;
-    if (piece.sizes == nullptr || stored == 0) return piece.bytes;
+    if (piece.leaf == nullptr || stored == 0) return piece.bytes;
+    const bool is_decoded = needs_decoding(at);
     constexpr int64_t kHarmlessBytes = int64_t{1} << 20;
     if (stored_[at] == nullptr ||
-        (stored < piece.bytes && piece.bytes > kHarmlessBytes &&
+        (is_decoded && piece.bytes > kHarmlessBytes && !piece.leaf->coding->jpeg &&
          !states_size({stored_[at], static_cast<size_t>(stored)}, piece.bytes))) {
       piece = {.is_lost = true};
     }
-    return stored < piece.bytes ? piece.bytes * kDecodeCost : piece.bytes;
+    return is_decoded ? piece.bytes * kDecodeCost : stored;
+  }
+
+  bool needs_decoding(size_t at) const {
+    const Selection::Leaf* leaf = pieces_[at].leaf;
+    return leaf != nullptr && !leaf->stays_encoded &&
+           leaf->coding->needs_decoding(places_[at].size, pieces_[at].bytes);
+  }
+
+  // Makes each piece a bytes value. A JPEG frame that allocate() left as zeros has no file, and
+  // gets a black one.
+  void keep_encoded(size_t column, size_t at) {
+    Piece& piece = pieces_[at];
+    if (piece.leaf == nullptr) return;
+    if (std::optional<JpegFrame> frame = piece.leaf->coding->jpeg; frame && places_[at].size == 0) {
+      std::vector<std::byte>& black = black_frames_[column];
+      frame->quality = 100;
+      if (black.empty())
+        black = format::encode_jpeg(std::vector<std::byte>(piece.bytes).data(), *frame);
+      if (black.empty()) throw std::bad_alloc();
+      stored_[at] = black.data();
+      places_[at].size = std::ssize(black);
+    }
+    piece.bytes = 1 + places_[at].size;
+    piece.sizes = &piece.bytes;
   }
 
   void lay_out(size_t column) {
@@ -143,22 +175,22 @@ class Unpacker {
       }
     };
     Batch& batch = *job_.out;
-    if (coding.rank > 0) {
+    const int64_t rank = leaf.stays_encoded ? 1 : coding.rank;
+    if (rank > 0) {
       batch.sizes.resize(batch.columns.size());
-      batch.sizes[leaf.position] = allocate_bytes(batch.rows * coding.pieces * coding.rank * 8);
+      batch.sizes[leaf.position] = allocate_bytes(batch.rows * coding.pieces * rank * 8);
       auto* sizes = reinterpret_cast<int64_t*>(batch.sizes[leaf.position].get());
       int64_t bytes = 0;
       for_each([&](const Piece& piece) {
         bytes += piece.bytes;
-        for (int64_t i = 0; i < coding.rank; ++i)
-          *sizes++ = piece.sizes == nullptr ? 0 : piece.sizes[i];
+        for (int64_t i = 0; i < rank; ++i) *sizes++ = piece.sizes == nullptr ? 0 : piece.sizes[i];
       });
       check_fits_memory(static_cast<double>(batch.rows), bytes / std::max<int64_t>(batch.rows, 1));
       batch.columns[leaf.position] = allocate_bytes(bytes);
     }
     std::byte* out = batch.columns[leaf.position].get();
     for_each([&](Piece& piece) {
-      piece.out = std::exchange(out, out + (coding.rank > 0 ? piece.bytes : coding.unit_bytes));
+      piece.out = std::exchange(out, out + (rank > 0 ? piece.bytes : coding.unit_bytes));
     });
   }
 
@@ -173,35 +205,32 @@ class Unpacker {
     Piece& piece = pieces_[at];
     if (piece.bytes == 0) return;
     const std::span stored(stored_[at], places_[at].size);
-    if (job_.checks_hashes && !stored.empty() &&
-        static_cast<uint32_t>(format::checksum(stored.data(), stored.size())) != places_[at].hash) {
+    if (job_.checks_hashes && !stored.empty() && hash_of_stored(stored) != places_[at].hash)
       piece.is_lost = true;
-    }
     if (piece.out == nullptr || piece.waits) return;
-    if (stored.empty() || piece.is_lost) {
+    if (piece.is_lost) {
       std::memset(piece.out, 0, piece.bytes);
-    } else if (std::ssize(stored) == piece.bytes) {
-      std::memcpy(piece.out, stored.data(), piece.bytes);
+    } else if (piece.leaf->stays_encoded) {
+      *piece.out = std::byte{format::kBytesTag};
+      std::ranges::copy(stored, piece.out + 1);
     } else if (piece.same != nullptr) {
       std::memcpy(piece.out, piece.same, piece.bytes);
     } else {
-      piece.is_lost = !decompress_piece(stored, {piece.out, static_cast<size_t>(piece.bytes)});
+      piece.is_lost =
+          !decode_piece(stored, *piece.leaf->coding, {piece.out, static_cast<size_t>(piece.bytes)});
     }
   }
 
   // A piece that repeats one of its own row is copied at once, while that one is in the cache. This
   // returns the other repeats, which must wait until every thread has finished decoding.
   std::vector<size_t> find_repeats(DecodedPieces& decoded) {
-    const auto is_compressed = [&](size_t at) {
-      return places_[at].size > 0 && places_[at].size < pieces_[at].bytes;
-    };
     std::vector<size_t> waiting;
     size_t count = 0;
-    for (size_t at = 0; at < pieces_.size(); ++at) count += is_compressed(at) ? 1 : 0;
+    for (size_t at = 0; at < pieces_.size(); ++at) count += needs_decoding(at) ? 1 : 0;
     if (count == 0) return waiting;
     decoded.reserve(count);
     for (size_t at = 0; at < pieces_.size(); ++at) {
-      if (!is_compressed(at)) continue;
+      if (!needs_decoding(at)) continue;
       Piece& piece = pieces_[at];
       const std::byte* first =
           decoded.note({places_[at].segment, places_[at].offset, piece.bytes, piece.out});
@@ -221,6 +250,7 @@ class Unpacker {
   std::vector<Place> places_;
   std::vector<Piece> pieces_;
   std::vector<const std::byte*> stored_;
+  std::vector<std::vector<std::byte>> black_frames_;  // by column
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "format/checksum.h"
 #include "format/file_names.h"
 #include "format/text.h"
+#include "store/encoded/compression.h"
 #include "store/encoded/encoded.h"
 #include "store/memory/buffer_pool.h"
 #include "store/os/faults.h"
@@ -74,7 +75,7 @@ class LateTable::Pieces {
               format::kMaxEncodedRowBytes);
         }
         if (bytes >= os::kLongWorkBytes) os::before_long_work();
-        std::unique_ptr<std::byte[]> uncompressed;
+        std::vector<std::byte> uncompressed;
         pieces_[leaf].push_back(
             encode_piece({std::exchange(next, next + bytes), static_cast<size_t>(bytes)}, *coding,
                          uncompressed));

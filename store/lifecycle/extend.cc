@@ -25,6 +25,10 @@ bool are_stored_alike(Entry one, const Entry& other) {
   one.parent = other.parent;
   one.dedup = other.dedup;
   one.is_scratch = other.is_scratch;
+  if (one.jpeg && other.jpeg) {  // a file is sound at any quality
+    one.jpeg->quality = other.jpeg->quality;
+    one.frames = other.frames;
+  }
   return one == other;
 }
 
@@ -236,8 +240,11 @@ class Extension {
       priorities.push_back(all.priorities[id - chunk.ids.start]);
     }
     if (!chunk.late.empty()) fills_.add_tables();
-    const std::function<void(IdRange)> fill = [&](IdRange added) { fills_.carry(chunk, ids, added.start); };
-    return target_.append(rows, {.renumbering = &*renumbering_, .priorities = priorities, .then = &fill});
+    const std::function<void(IdRange)> fill = [&](IdRange added) {
+      fills_.carry(chunk, ids, added.start);
+    };
+    return target_.append(rows,
+                          {.renumbering = &*renumbering_, .priorities = priorities, .then = &fill});
   }
 
   Session& target_;
@@ -260,7 +267,8 @@ class Extension {
 //     meet its conditions.
 //  4. Append the chunk. Under the write mutex, each row is linked to the copy of its previous step,
 //     or starts an episode if that step was not copied. Fill their late keys before
-//     letting go of the mutex, so that no other fill wins. A kill may leave them unfilled. Go on from step 3.
+//     letting go of the mutex, so that no other fill wins. A kill may leave them unfilled. Go on
+//     from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
 IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
                     std::span<const Condition> where, const ExtendOptions& options) {

@@ -21,9 +21,9 @@ std::string own_file(const std::string& name) { return format::join(format::kSto
 // An added key, and the bytes that its column has in each live row.
 class AddedColumn {
  public:
-  AddedColumn(const Entry& entry, const std::byte* row, const int64_t* sizes)
-      : row_bytes_(column_row_bytes(entry)), row_(row) {
-    if (entry.is_encoded()) encoded_.emplace(entry, row, sizes);
+  AddedColumn(const Entry& entry, const Rows& example, size_t leaf)
+      : row_bytes_(column_row_bytes(entry)), row_(example.columns[leaf]) {
+    if (entry.is_encoded()) encoded_.emplace(entry, example, leaf);
   }
 
   int64_t row_bytes() const { return row_bytes_; }
@@ -212,11 +212,8 @@ class LinkedDraft {
   }
 
   void add_column(size_t entry, size_t added) {
-    const Rows& example = *edit_.example;
-    AddedColumn& column = added_
-                              .try_emplace(added, schema_[entry], example.columns[added],
-                                           example.sizes.empty() ? nullptr : example.sizes[added])
-                              .first->second;
+    AddedColumn& column =
+        added_.try_emplace(added, schema_[entry], *edit_.example, added).first->second;
     const int64_t row_bytes = column.row_bytes();
     if (row_bytes == 0) return;
     if (column.encoded()) column.encoded()->write_pieces(home_, folder_, window_);

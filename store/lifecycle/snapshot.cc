@@ -90,7 +90,8 @@ RowReport salvage(Session& source, const Path& destination, const CopyOptions& o
             extend_ranges(chunk.is_whole[id - chunk.ids.start] ? whole : report.dropped,
                           {id, id + 1});
           for (const LateChunk& late : chunk.late) {
-            report.lost_fills += std::ranges::count_if(late.damaged, [&](int64_t id) { return chunk.is_whole[id - chunk.ids.start]; });
+            report.lost_fills += std::ranges::count_if(
+                late.damaged, [&](int64_t id) { return chunk.is_whole[id - chunk.ids.start]; });
           }
           for (const IdRange& run : whole) {
             Marks marks = chunk.marks_of(run);

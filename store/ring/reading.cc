@@ -33,7 +33,8 @@ boost::container::small_vector<GatherColumn, 16> Reading::columns_of(const Selec
     // A copy's late column may be short, and a recovery has voided the fills that it lacks.
     const bool may_be_short = leaf.late_table != kNotLate && ring_.shows_own_recovery();
     columns.push_back(
-        {leaf.column->data(may_be_short ? leaf.column->readable_slots(extent) : extent), out.columns[leaf.position].get(), leaf.column->row_bytes()});
+        {leaf.column->data(may_be_short ? leaf.column->readable_slots(extent) : extent),
+         out.columns[leaf.position].get(), leaf.column->row_bytes()});
   }
   return columns;
 }

@@ -11,7 +11,7 @@ namespace {
 void allocate_columns(const Selection& selection, Batch& batch, const Allocator& allocator) {
   check_fits_memory(static_cast<double>(batch.rows), selection.row_bytes);
   for (const Selection::Leaf& leaf : selection.leaves) {
-    if (leaf.coding == nullptr || leaf.coding->rank == 0) {
+    if (!leaf.is_variable()) {
       batch.columns[leaf.position] = allocate_with(allocator, batch.rows * leaf.dense_bytes());
     } else if (batch.rows == 0) {
       batch.sizes.resize(batch.columns.size());

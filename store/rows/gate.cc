@@ -58,13 +58,14 @@ Ledger* AppendGate::find_name_that_cannot_go_on() const {
   return found;
 }
 
-// A row that came late may be left with too few others to make a batch, while the rows that are done
-// fill the ring. A short batch mends that. Nothing mends a ring that is too small.
+// A row that came late may be left with too few others to make a batch, while the rows that are
+// done fill the ring. A short batch mends that. Nothing mends a ring that is too small.
 void AppendGate::hurry(Ledger& starved) const {
   Ring& ring = session_.ring();
   const Ledger::Rows rows(*waits_for_, session_.window());
   int64_t needed = count_;
-  for (int64_t id = rows.position(); id < rows.window().head; ++id) needed += rows.is_done(id) ? 0 : 1;
+  for (int64_t id = rows.position(); id < rows.window().head; ++id)
+    needed += rows.is_done(id) ? 0 : 1;
   Word& hurried_at = starved.header().hurried_at;
   if (needed > ring.slots() || hurried_at.get() == ring.signal_count(Signal::rows) + 1) {
     fail<FullError>(
@@ -98,7 +99,8 @@ void AppendGate::wait(Held writers) {
                     home.name(), describe_obstacle());
   }
   if (waits_for_ != nullptr) session_.rate().note_writer_waiting(true);
-  if (Ledger* starved = deadline_->elapsed() < kTimeToLook ? nullptr : find_name_that_cannot_go_on())
+  if (Ledger* starved =
+          deadline_->elapsed() < kTimeToLook ? nullptr : find_name_that_cannot_go_on())
     hurry(*starved);
   const int64_t signals = ring.signal_count(Signal::room);
   writers.reset();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "store/encoded/undecoded.h"
 #include "store/rows/driver.h"
 #include "store/rows/positions.h"
 #include "store/rows/reshuffle.h"
@@ -85,8 +86,9 @@ Batch slice(Session& session, const Slice& positions, const Keys& keys) {
   });
 }
 
-Batch get(Session& session, std::span<const int64_t> ids, const Keys& keys) {
-  const std::shared_ptr<const Selection> selection = session.table_or_fail().select(keys);
+Batch get(Session& session, std::span<const int64_t> ids, const Keys& keys, Decode decode) {
+  const std::shared_ptr<const Selection> selection =
+      with_decoding(session.table_or_fail().select(keys), decode);
   return read_rows(session, [&](const Reading& reading, const Retries& /*retries*/) {
     reading.check_live(ids);
     return Plan(*selection, {ids.begin(), ids.end()});

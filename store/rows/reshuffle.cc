@@ -77,8 +77,15 @@ std::shared_ptr<const Schema> with_leading_shape(Schema schema, std::span<const 
 void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kept) {
   std::vector<GatherColumn> columns;
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
-    if (const format::Coding* coding = table.leaves[leaf].coding;
-        coding != nullptr && coding->rank > 0) {
+    const format::Coding* coding = table.leaves[leaf].coding;
+    if (!rows.stored.empty() && rows.stored[leaf] != nullptr) {
+      const int64_t width = coding->pieces * int64_t{sizeof(StoredPiece)};
+      std::byte* out = rows.casts.emplace_back(allocate_bytes(std::ssize(kept) * width + 1)).get();
+      columns.push_back({reinterpret_cast<const std::byte*>(rows.stored[leaf]), out, width});
+      rows.stored[leaf] = reinterpret_cast<const StoredPiece*>(out);
+      continue;
+    }
+    if (table.leaves[leaf].is_variable()) {
       std::vector<VariableRow> all =
           split(*coding, rows.columns[leaf], rows.sizes[leaf], rows.count);
       for (size_t i = 0; i < kept.size(); ++i) all[i] = all[kept[i]];

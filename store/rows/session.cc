@@ -98,7 +98,8 @@ IdRange Session::append(const Rows& given, const Marks& marks) {
   LateKeys::Append late_keys(late_keys_);
   AppendGate gate(*this, marks.timeout);
   Afterwards afterwards(marks.then);
-  const IdRange added = ring_.append(table, rows, gate, hiding, late_keys, encoded, episodes, priorities, afterwards);
+  const IdRange added =
+      ring_.append(table, rows, gate, hiding, late_keys, encoded, episodes, priorities, afterwards);
   afterwards.pass_on_failure();
   return added;
 }

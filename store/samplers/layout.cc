@@ -77,7 +77,8 @@ int32_t add_group(Schema& schema, const std::string& name, std::string_view opti
 
 std::string advice_on_hidden(const Session& session, int64_t rows) {
   if (!session.has_late_keys()) return fmt::format("unhide() some of the {} hidden rows", rows);
-  return fmt::format("fill() or unhide() some of the {} rows that lack a late key or are hidden", rows);
+  return fmt::format("fill() or unhide() some of the {} rows that lack a late key or are hidden",
+                     rows);
 }
 
 void warn_of_endless_episodes(Session& session, std::string_view who, int64_t steps) {

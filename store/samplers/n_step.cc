@@ -95,7 +95,8 @@ void add_usual_flags(const WholeTable& table, std::set<int32_t>& flags) {
 
 // Otherwise the store's own keys would be summed and tested in their place, without a word.
 void refuse_late_keys(Table& table, const NStep& options) {
-  const auto refuse = [&](const std::optional<Key>& given, std::string_view option, const char* name) {
+  const auto refuse = [&](const std::optional<Key>& given, std::string_view option,
+                          const char* name) {
     for (const Key& key : given ? Keys{*given} : Keys{{"next", name}, name}) {
       if (table.late_tables_of({key}).empty()) continue;
       fail<UnsupportedError>(
@@ -106,7 +107,8 @@ void refuse_late_keys(Table& table, const NStep& options) {
   };
   refuse(options.reward_key, "reward_key", "reward");
   refuse(options.terminated_key, "terminated_key", kTerminatedName);
-  for (const char* name : kOtherTerminatedNames) refuse(options.terminated_key, "terminated_key", name);
+  for (const char* name : kOtherTerminatedNames)
+    refuse(options.terminated_key, "terminated_key", name);
 }
 
 // For a store in which n-step knows of no flag at all.

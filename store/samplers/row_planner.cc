@@ -3,9 +3,11 @@
 namespace tdstore::core {
 namespace {
 
-// A key that has a window is read even if `keys` leaves it out, and so is a late one of `next_keys`.
-Layout layout_with_windows(Session& session, const SamplerOptions& options, const std::optional<NStep>& n_step,
-                           std::span<const KeyWindow> windows, Layout::Wanted wanted) {
+// A key that has a window is read even if `keys` leaves it out, and so is a late one of
+// `next_keys`.
+Layout layout_with_windows(Session& session, const SamplerOptions& options,
+                           const std::optional<NStep>& n_step, std::span<const KeyWindow> windows,
+                           Layout::Wanted wanted) {
   Table& table = session.table_or_fail();
   Keys keys;
   for (const KeyWindow& window : windows) keys.push_back(window.key);
@@ -93,7 +95,8 @@ void RowPlanner::fail_all_refused() const {
     fail<EmptyError>(
         "every row of {} that could be drawn needs, for its {}, a step that is hidden, evicted or "
         "not yet written; {}, or write more first",
-        session_.home().name(), format_.windows ? "windows" : "n-step transition", advice_on_hidden(session_, hidden_->size()));
+        session_.home().name(), format_.windows ? "windows" : "n-step transition",
+        advice_on_hidden(session_, hidden_->size()));
   }
   if (format_.windows) {
     fail<EmptyError>(

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "format/encoded.h"
+#include "format/jpeg.h"
+#include "format/limits.h"
 #include "format/shape.h"
 
 namespace tdstore::core {
@@ -34,6 +36,36 @@ bool covers(const Keys& declared, const Keys& keys) {
   return std::ranges::any_of(declared, [&](const Key& one) { return covers(one, keys); });
 }
 
+JpegFrame frame_of(const Key& key, const Entry& entry, size_t batch_rank, int quality) {
+  if (quality < 1 || quality > 100)
+    fail<SchemaError>("jpeg= gives {} the quality {}, which must be from 1 to 100", quote_key(key),
+                      quality);
+  if (entry.is_variable() || entry.dtype != DType::uint8) {
+    fail<SchemaError>("jpeg= needs {} to hold uint8 images of one size, but it {}", quote_key(key),
+                      entry.is_variable() ? "is ragged, or is not a tensor"
+                                          : fmt::format("is {}; scale it to 0 to 255, and cast it",
+                                                        dtype_name(entry.dtype)));
+  }
+  Shape shape = entry.shape;
+  if (!shape.empty()) shape[0] /= entry.frames;
+  std::optional<JpegFrame> frame =
+      format::jpeg_frame_of(std::span(shape).subspan(std::min(batch_rank, shape.size())));
+  if (!frame) {
+    fail<SchemaError>(
+        "jpeg= needs {} to hold images with one or three channels, first or last, or stacks of "
+        "them, but its rows have shape {}",
+        quote_key(key), shape_text(entry.shape));
+  }
+  frame->quality = quality;
+  if (!format::is_possible(*frame) || format::byte_size(entry.dtype, entry.shape) == 0) {
+    fail<SchemaError>(
+        "{} has rows of shape {}, but a JPEG frame must have from 1 to {} pixels on a side, and at "
+        "most {} in all",
+        quote_key(key), shape_text(entry.shape), format::kMaxJpegSide, format::kMaxJpegPixels);
+  }
+  return *frame;
+}
+
 }  // namespace
 
 Key partner_of(const Dedup& pair) { return pair.next.value_or(joined("next", pair.key.names)); }
@@ -46,13 +78,22 @@ bool is_declared_compressed(const Key& key, const Encodings& encodings) {
   return covers(encodings.compress, with_partners(key, encodings));
 }
 
+std::optional<int> declared_jpeg_quality(const Key& key, const Encodings& encodings) {
+  if (encodings.jpeg.empty()) return std::nullopt;
+  for (const Key& one : with_partners(key, encodings)) {
+    if (const auto found = encodings.jpeg.find(one); found != encodings.jpeg.end())
+      return found->second;
+  }
+  return std::nullopt;
+}
+
 bool is_declared_stack(const Key& key, int64_t frames, const Encodings& encodings) {
   return std::ranges::any_of(encodings.frame_stack, [&](const auto& stack) {
     return stack.second == frames && covers(stack.first, with_partners(key, encodings));
   });
 }
 
-void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry) {
+void apply_encodings(const Key& key, const Encodings& encodings, size_t batch_rank, Entry& entry) {
   // Sharing or compressing this few bytes would cost more than it saves, and rule out views.
   constexpr int64_t kLeastEncodedBytes = 2 * sizeof(format::Reference);
   const Keys keys = with_partners(key, encodings);
@@ -74,6 +115,11 @@ void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry) {
     entry.frames = 1;
     entry.dedup = entry.compress = false;
   }
+  entry.jpeg.reset();
+  if (const std::optional<int> quality = declared_jpeg_quality(key, encodings)) {
+    entry.jpeg = frame_of(key, entry, batch_rank, *quality);
+    entry.compress = false;
+  }
 }
 
 void check_encodings_apply(const Schema& schema, const Encodings& encodings) {
@@ -88,6 +134,14 @@ void check_encodings_apply(const Schema& schema, const Encodings& encodings) {
   for (const Key& key : encodings.ragged) check("ragged", key);
   for (const Key& key : encodings.compress) check("compress", key);
   for (const auto& [key, frames] : encodings.frame_stack) check("frame_stack", key);
+  for (const auto& [key, quality] : encodings.jpeg) {
+    check("jpeg", key);
+    if (schema[std::ranges::find(keys, key) - keys.begin() + 1].is_group) {
+      fail<SchemaError>(
+          "jpeg= names the group {}; JPEG is lossy, so name each key that may have it",
+          quote_key(key));
+    }
+  }
   for (const Dedup& pair : encodings.dedup) {
     check("dedup", pair.key);
     check("dedup", partner_of(pair), R"(; name the pair, as in dedup={"obs": "next_obs"})");
@@ -101,11 +155,11 @@ bool has_encodings(const Schema& schema, const Encodings& encodings) try {
     if (entry.is_group) continue;
     const Key key = key_of(schema, i);
     Entry declared = entry;
-    apply_encodings(key, encodings, declared);
+    apply_encodings(key, encodings, schema[entry.parent].shape.size(), declared);
     const bool lacks_raggedness = is_declared_ragged(key, encodings) && !entry.is_variable() &&
                                   entry.shape.size() > schema[entry.parent].shape.size();
     if (lacks_raggedness || declared.frames != entry.frames || (declared.dedup && !entry.dedup) ||
-        (declared.compress && !entry.compress))
+        (declared.compress && !entry.compress) || (declared.jpeg && declared.jpeg != entry.jpeg))
       return false;
   }
   return true;
@@ -123,6 +177,8 @@ void check_encodings_agree(const Encodings& asked, const Encodings& kept, const 
   };
   for (const Key& key : asked.ragged) check("ragged", key, is_declared_ragged(key, kept));
   for (const Key& key : asked.compress) check("compress", key, is_declared_compressed(key, kept));
+  for (const auto& [key, quality] : asked.jpeg)
+    check("jpeg", key, declared_jpeg_quality(key, kept) == quality);
   for (const Dedup& pair : asked.dedup)
     check("dedup", pair.key,
           std::ranges::count(with_partners(pair.key, kept), partner_of(pair)) > 0);

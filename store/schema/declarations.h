@@ -1,4 +1,4 @@
-// What ragged=, dedup=, frame_stack= and compress= mean for each key.
+// What ragged=, dedup=, frame_stack=, compress= and jpeg= mean for each key.
 #pragma once
 
 #include "format/store_files.h"
@@ -10,10 +10,11 @@ Key partner_of(const Dedup& pair);
 
 bool is_declared_ragged(const Key& key, const Encodings& encodings);
 bool is_declared_compressed(const Key& key, const Encodings& encodings);
+std::optional<int> declared_jpeg_quality(const Key& key, const Encodings& encodings);
 bool is_declared_stack(const Key& key, int64_t frames, const Encodings& encodings);
 
 // Sets how the tensor or value `entry` is encoded. Throws SchemaError if it cannot be.
-void apply_encodings(const Key& key, const Encodings& encodings, Entry& entry);
+void apply_encodings(const Key& key, const Encodings& encodings, size_t batch_rank, Entry& entry);
 
 // Throws SchemaError for a declared key that the schema lacks.
 void check_encodings_apply(const Schema& schema, const Encodings& encodings);

@@ -107,7 +107,8 @@ std::map<Key, Value> with_new_names(const std::map<Key, Value>& values, const Ke
 Encodings with_new_names(const Encodings& old, const KeyMap& new_name) {
   Encodings kept{.ragged = with_new_names(old.ragged, new_name),
                  .frame_stack = with_new_names(old.frame_stack, new_name),
-                 .compress = with_new_names(old.compress, new_name)};
+                 .compress = with_new_names(old.compress, new_name),
+                 .jpeg = with_new_names(old.jpeg, new_name)};
   for (const Dedup& pair : old.dedup) {
     const Keys both = with_new_names(Keys{pair.key, partner_of(pair)}, new_name);
     if (both.size() < 2) continue;
@@ -123,6 +124,8 @@ void keep_declared(const Entry& entry, const Key& old_key, const Encodings& old,
   if (is_declared_ragged(old_key, old) && !is_declared_ragged(key, encodings))
     encodings.ragged.push_back(key);
   if (entry.compress && !is_declared_compressed(key, encodings)) encodings.compress.push_back(key);
+  if (entry.jpeg && !declared_jpeg_quality(key, encodings))
+    encodings.jpeg[key] = entry.jpeg->quality;
   if (entry.frames > 1 && !is_declared_stack(key, entry.frames, encodings))
     encodings.frame_stack[key] = entry.frames;
 }
@@ -261,7 +264,8 @@ void apply_scratch(const Key& key, const format::Manifest& manifest, Entry& entr
       std::ranges::any_of(manifest.scratch, [&](const Key& named) { return named.contains(key); });
   if (entry.is_scratch && entry.is_encoded()) {
     fail<SchemaError>(
-        "{} cannot be a scratch key, because ragged, text, shared and compressed keys cannot be "
+        "{} cannot be a scratch key, because ragged, text, shared, compressed and JPEG keys cannot "
+        "be "
         "updated; leave it out of scratch=",
         quote_key(key));
   }
@@ -294,9 +298,14 @@ Schema adopt_schema(Schema schema, const format::Manifest& manifest) {
       entry.frames = 1;
     }
     const Entry theirs = entry;
-    apply_encodings(key, manifest.encodings, entry);
+    apply_encodings(key, manifest.encodings, batch_rank, entry);
     entry.dedup |= theirs.dedup;
-    entry.compress |= theirs.compress;
+    // Frames that are JPEG already stay as they are, so that none is encoded twice.
+    if (theirs.jpeg && !entry.is_variable() && entry.dtype == theirs.dtype) {
+      const int32_t quality = entry.jpeg.value_or(*theirs.jpeg).quality;
+      entry.jpeg.emplace(*theirs.jpeg).quality = quality;
+    }
+    entry.compress = (entry.compress || theirs.compress) && !entry.jpeg;
     apply_scratch(key, manifest, entry);
   }
   if (!dtypes.empty())

@@ -11,6 +11,7 @@
 #include "store/schema/cast.h"
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
+#include "store/schema/jpeg_files.h"
 #include "store/schema/key_edits.h"
 #include "tdstore/consumer_options.h"
 #include "tdstore/sampling.h"
@@ -222,7 +223,9 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
                 Rows& rows) {
   const Field& field = fields[index];
   const std::byte*& column = rows.columns[leaf];
-  if (field.kind > Kind::number || entry.is_variable()) check_kind(fields, index, entry);
+  const bool has_files = entry.jpeg && field.kind == Kind::values;
+  if (!has_files && (field.kind > Kind::number || entry.is_variable()))
+    check_kind(fields, index, entry);
   if (column != nullptr)
     fail<SchemaError>("{} is given twice", quote_key(field_key(fields, index)));
   std::span<const int64_t> shape = row_shape(fields, index, form);
@@ -238,14 +241,21 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
     column = &kNoElements;
     return;
   }
+  if (has_files) {
+    rows.stored.resize(rows.columns.size());
+    rows.stored[leaf] = match_jpeg_files(fields, index, form, entry, rows);
+    column = &kNoElements;
+    return;
+  }
   if (!std::ranges::equal(shape, entry.shape) ||
       (form == Form::batch && field.shape[0] != rows.count)) {
     const Shape expected =
         form == Form::row ? entry.shape : format::with_rows(rows.count, entry.shape);
     fail<SchemaError>(
-        "{} has shape {}, but the store needs {} for {}", quote_key(field_key(fields, index)),
+        "{} has shape {}, but the store needs {} for {}{}", quote_key(field_key(fields, index)),
         shape_text(field.shape), shape_text(expected),
-        form == Form::row ? "one row; extend() takes several" : fmt::format("{} rows", rows.count));
+        form == Form::row ? "one row; extend() takes several" : fmt::format("{} rows", rows.count),
+        entry.jpeg && shape.size() == 1 ? ". Give a JPEG file as bytes, not as an array" : "");
   }
   column = static_cast<const std::byte*>(field.data);
   if (entry.is_variable()) {
@@ -304,7 +314,9 @@ bool is_only_empty_lists(const Field& field) {
 // A declared key whose rows are scalars, as under a ragged subtree, stays dense.
 void infer_kind(const Field& field, const Key& key, const Shape& batch_size,
                 const Encodings& encodings, Entry& entry) {
-  if (field.kind == Kind::values) {
+  if (field.kind == Kind::values && declared_jpeg_quality(key, encodings)) {
+    infer_from_jpeg_files(field, key, entry);
+  } else if (field.kind == Kind::values) {
     if (std::ranges::count(encodings.ragged, key) > 0)
       fail<SchemaError>(
           "{} is declared ragged, so each of its rows must be a tensor or a box of numbers",
@@ -320,7 +332,7 @@ void infer_kind(const Field& field, const Key& key, const Shape& batch_size,
       entry.shape.resize(batch_size.size());
     }
   }
-  apply_encodings(key, encodings, entry);
+  apply_encodings(key, encodings, batch_size.size(), entry);
 }
 
 Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) {

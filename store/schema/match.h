@@ -37,8 +37,8 @@ struct Rows {
   std::vector<Bytes> casts{};
   std::vector<const int64_t*> sizes{};  // one for each leaf, if any is encoded
   std::vector<std::string> warnings{};  // for the user, about what was rounded or left out
-  // In a copy from another store, one for each leaf. Where it is not null, it has that leaf's
-  // pieces, which are written as they are, and the leaf has no column.
+  // With JPEG files, or in a copy from another store, one for each leaf. Where it is not null, it
+  // has that leaf's pieces, which are written as they are, and the leaf's column does not count.
   std::vector<const StoredPiece*> stored{};
 };
 

@@ -4,15 +4,8 @@
 #include <cstddef>
 #include <span>
 
+#include "format/wide_loop.h"
 #include "tdstore/dtype.h"
-
-// For a function that is built twice, and chosen when the program starts.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && \
-    !defined(__SANITIZE_THREAD__)
-#define TDSTORE_WIDE_LOOP __attribute__((target_clones("avx2", "default")))
-#else
-#define TDSTORE_WIDE_LOOP
-#endif
 
 namespace tdstore::core {
 

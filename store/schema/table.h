@@ -23,14 +23,16 @@ struct Selection {
     // Of one row as it is written and read, or 0 if that varies.
     int64_t dense_bytes() const {
       if (coding == nullptr) return column->row_bytes();
-      return coding->rank > 0 ? 0 : coding->pieces * coding->unit_bytes;
+      return is_variable() ? 0 : coding->pieces * coding->unit_bytes;
     }
+    bool is_variable() const { return coding != nullptr && (coding->rank > 0 || stays_encoded); }
 
     Column* column;    // of references, if the key is encoded
     int32_t position;  // in `schema`
     int32_t entry;     // in the table's schema, or -1 for a late key among the store's own
     const format::Coding* coding = nullptr;
     int32_t late_table = kNotLate;
+    bool stays_encoded = false;  // a read gives each of its frames as a bytes value
   };
 
   void add(Leaf leaf) {

@@ -23,10 +23,14 @@ std::pair<at::Tensor, at::Tensor> Store::locate(const at::Tensor& ids) const {
           wrap(DType::int64, ids.sizes(), located.steps)};
 }
 
-TensorDict Store::get_in_shape(const at::Tensor& ids, const Keys& keys) const {
-  const core::Batch batch = engine_.get_in_shape(Ids(ids, "ids").given(), keys);
+TensorDict Store::get_with(const at::Tensor& ids, const GetOptions& options) const {
+  const core::Decode decode = options.decode ? core::Decode::all : core::Decode::all_but_jpeg;
+  Ids given(ids, "ids");
+  const core::Batch batch = options.keep_shape
+                                ? engine_.get_in_shape(given.given(), options.keys, decode)
+                                : engine_.get(given.one_per_row(engine_), options.keys, decode);
   give_warnings();
-  return from_batch(batch, ids.dim() == 0);
+  return from_batch(batch, options.keep_shape && ids.dim() == 0);
 }
 
 }  // namespace tdstore

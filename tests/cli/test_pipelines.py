@@ -32,7 +32,10 @@ def test_info_and_watch_show_each_names_lag_and_what_it_waits_for(store):
     assert "4 done, 0 held, 2 waiting; waits for reward" in cli("info", store.path).stdout
     info = cli_json("info", store.path)
     assert info["consumers"] == cli_json("watch", store.path, "--count=1")["consumers"]
-    assert [(name["waiting"], name["waits_for"]) for name in info["consumers"]] == [(6, []), (2, ["reward"])]
+    assert [(name["waiting"], name["waits_for"]) for name in info["consumers"]] == [
+        (6, []),
+        (2, ["reward"]),
+    ]
     assert (info["finished"], info["rate_limit"]["samples_per_insert"]) == (True, 2)
 
 
@@ -40,7 +43,10 @@ def test_unfilled_rows_count_in_no_figure_and_meet_no_condition(store):
     figures = {key["key"]: key for key in cli_json("stats", store.path)["keys"]}
     assert (figures["reward"]["count"], figures["reward"]["mean"]) == (4, 2.5)
     assert cli_json("show", store.path, "--where", "reward < 3")["data"]["reward"] == [1, 2]
-    assert [episode["return"] for episode in cli_json("episodes", store.path)["episodes"]] == [6, None]
+    assert [episode["return"] for episode in cli_json("episodes", store.path)["episodes"]] == [
+        6,
+        None,
+    ]
 
 
 def test_show_and_diff_tell_a_zero_from_no_fill(store, tmp_path):

@@ -1,5 +1,5 @@
-// Workers of a pipeline are killed at every step and at random. No row may be lost, no result may be
-// stored twice, and nobody may hang.
+// Workers of a pipeline are killed at every step and at random. No row may be lost, no result may
+// be stored twice, and nobody may hang.
 
 #include "tests/model/pipeline.h"
 
@@ -23,7 +23,8 @@ void live_a_life(const Path& path, PipelineJournal& journal) {
   Pipeline pipeline(path, journal, false);
   Random random(1);
   for (int turn = 0; turn < 10; ++turn) {
-    for (const Stage stage : {Stage::generate, Stage::score, Stage::refer, Stage::refer, Stage::train})
+    for (const Stage stage :
+         {Stage::generate, Stage::score, Stage::refer, Stage::refer, Stage::train})
       pipeline.run(stage);
     pipeline.run_any(random);
     if (turn == 6) pipeline.store().flush();
@@ -35,7 +36,8 @@ void live_a_life(const Path& path, PipelineJournal& journal) {
 
 // Lives that life again and again, and each time harms it one call later. The quick form takes an
 // even sample of the calls.
-void harm_at_every_call(const std::function<void(const Path&, PipelineJournal&, Hook&, int64_t)>& harm) {
+void harm_at_every_call(
+    const std::function<void(const Path&, PipelineJournal&, Hook&, int64_t)>& harm) {
   int64_t calls = 0;
   std::set<std::string> steps;
   {
@@ -53,7 +55,8 @@ void harm_at_every_call(const std::function<void(const Path&, PipelineJournal&, 
     EXPECT_TRUE(steps.contains(step)) << step;
   const int64_t stride = calls / trials(150) + 1;
   int failures = 0;
-  for (int64_t point = static_cast<int64_t>(first_seed()) % stride; point < calls && failures < 3; point += stride) {
+  for (int64_t point = static_cast<int64_t>(first_seed()) % stride; point < calls && failures < 3;
+       point += stride) {
     failures += !run_trial(fmt::format("at call {} of {}", point, calls), [&] {
       const Scratch scratch;
       Hook hook;
@@ -73,7 +76,9 @@ void finish_the_work(Pipeline pipeline) {
 
 void die_at(const Path& path, PipelineJournal& journal, Hook& hook, int64_t point) {
   was_killed(start_child([&] {
-    hook.on_call = [&](os::Call, std::string_view) { return point-- == 0 ? std::raise(SIGKILL) : 0; };
+    hook.on_call = [&](os::Call, std::string_view) {
+      return point-- == 0 ? std::raise(SIGKILL) : 0;
+    };
     live_a_life(path, journal);
   }));
 }
@@ -96,7 +101,9 @@ TEST(PipelineEveryStep, DiesBesideOtherMembers) {
 
 TEST(PipelineEveryStep, Fails) {
   harm_at_every_call([](const Path& path, PipelineJournal& journal, Hook& hook, int64_t point) {
-    hook.on_call = [&](os::Call call, std::string_view) { return point-- == 0 && call != os::Call::step ? EIO : 0; };
+    hook.on_call = [&](os::Call call, std::string_view) {
+      return point-- == 0 && call != os::Call::step ? EIO : 0;
+    };
     try {
       live_a_life(path, journal);
     } catch (const IoError& error) {
@@ -178,7 +185,8 @@ TEST(PipelineKill, AtRandomAcrossFourStages) {
     Pipeline watcher(scratch / "store", crew.journal(), false);
     watcher.store().finish();
     // A worker that waits for rows which another holds must also get past that one's death.
-    for (std::optional<int64_t> more; (more = crew.tend(kills < 3 * kKillsInTrial / 2));) kills += *more;
+    for (std::optional<int64_t> more; (more = crew.tend(kills < 3 * kKillsInTrial / 2));)
+      kills += *more;
     crew.journal().require_all_trained();
     watcher.run_to_end();
     all_kills += kills;

@@ -98,6 +98,19 @@ def pair_row(n):
     return {("a",): tensor([n, n], "int64"), ("b",): tensor([-n, -n], "int64")}
 
 
+def camera_row(n):
+    """Flat blocks without colour, which JPEG keeps exactly at its best quality."""
+
+    def frame(number):
+        return [[number * 9] * 16 + [255 - number] * 16] * 16
+
+    return {
+        ("gray",): tensor([frame(n), frame(n + 1)], "uint8"),
+        ("first",): tensor([frame(n)] * 3, "uint8"),
+        ("last",): tensor([[[value] * 3 for value in line] for line in frame(n)], "uint8"),
+    }
+
+
 def scores(n):
     return {("reward",): tensor(n / 2, "float32"), ("next", "value"): tensor([n, -n], "int16")}
 
@@ -186,6 +199,7 @@ STORES = {
         ],
         other_rows={20: allocated_row()},
     ),
+    "jpeg": Golden(camera_row, range(2, 6), 4),
     "episodes": EPISODES,
     "snapshot": EPISODES,
     "unbounded": Golden(pair_row, range(3, 8), None, other_rows={4: pair_row(40)}),  # cleared at 3
@@ -206,7 +220,10 @@ STORES = {
     "killed_hiding": Golden(pair_row, range(1, 6), 6, dropped=[range(1)], hidden=[3, 4], version=2),
     # "train" has also acknowledged row 7, and a third name has been dropped.
     "pipeline": Golden(
-        pair_row, range(3, 9), 6, version=2,
+        pair_row,
+        range(3, 9),
+        6,
+        version=2,
         pipeline={
             "fills": fills([3, 4, 5, 7], [3, 4, 5, 8]),
             "consumers": {"train": Name(False, 5, 3), "é watch": Name(True, 3, 6)},
@@ -217,8 +234,15 @@ STORES = {
     # Row 6 took the slot of row 0 and was filled, and row 4 was filled and held. None of that was
     # flushed. "b" is a scratch key.
     "killed_pipeline": Golden(
-        lambda n: pair_row(n) | {("b",): tensor([0, 0], "int64")}, range(1, 6), 6, dropped=[range(1)], version=2,
-        pipeline={"fills": fills([1, 2, 3, 4], [1, 2, 3]), "consumers": {"train": Name(False, 4, 2)}},
+        lambda n: pair_row(n) | {("b",): tensor([0, 0], "int64")},
+        range(1, 6),
+        6,
+        dropped=[range(1)],
+        version=2,
+        pipeline={
+            "fills": fills([1, 2, 3, 4], [1, 2, 3]),
+            "consumers": {"train": Name(False, 4, 2)},
+        },
     ),
 }
 

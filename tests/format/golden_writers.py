@@ -121,6 +121,11 @@ def encoded(path):
         store.allocate(1)
 
 
+def jpeg(path):
+    options = {"jpeg": dict.fromkeys(["gray", "first", "last"], 100), "frame_stack": {"gray": 2}}
+    create(path, 4, STORES["jpeg"].row, range(6), **options).close()
+
+
 def episodes(path):
     options = {"end_keys": ["over"], "episode_key": "env", "exclude": ["index"]}
     with create(path, 12, None, [], dtypes={"reward": torch.float16}, **options) as store:

@@ -1,5 +1,6 @@
 """A second reader of stores, written from spec/ alone. It must never import tdstore or torch."""
 
+import io
 import itertools
 import json
 import math
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import lmdb
 import numpy as np
 import zstandard
+from PIL import Image
 from xxhash import xxh3_64_intdigest as xxh3
 
 DTYPES = {
@@ -194,6 +196,10 @@ class Table:
 
     @staticmethod
     def piece_count(entry):
+        if frame := entry["encoding"].get("jpeg"):
+            return math.prod(entry["shape"]) // (
+                frame["height"] * frame["width"] * frame["channels"]
+            )
         is_tensor = entry["kind"] == "tensor"
         return entry["encoding"]["frames"] if is_tensor else math.prod(entry["shape"])
 
@@ -205,7 +211,7 @@ class Table:
         for reference in np.frombuffer(self.columns[index][row], layout):
             sizes, stored_bytes = reference["sizes"].tolist(), int(reference["size"]) % 2**31
             if entry["kind"] == "tensor":
-                elements = math.prod(entry["shape"]) // entry["encoding"]["frames"]
+                elements = math.prod(entry["shape"]) // self.piece_count(entry)
             else:
                 elements = math.prod(sizes)
             piece_bytes = elements * ITEM_BYTES[entry["dtype"]]
@@ -217,7 +223,15 @@ class Table:
                 stored = os.pread(file.fileno(), stored_bytes, int(reference["offset"]))
             if xxh3(stored) & LOW != reference["hash"]:
                 raise Refused(f"a piece of row {row} fails its hash")
-            if stored_bytes < piece_bytes:
+            if frame := entry["encoding"].get("jpeg"):
+                image = Image.open(io.BytesIO(stored)).convert(
+                    "L" if frame["channels"] == 1 else "RGB"
+                )
+                pixels = np.asarray(image)
+                stored = (
+                    pixels.transpose(2, 0, 1) if frame["channels_first"] else pixels
+                ).tobytes()
+            elif stored_bytes < piece_bytes:
                 stored = zstandard.decompress(stored, piece_bytes)
             yield sizes, stored
 
@@ -248,7 +262,9 @@ class LateTable(Table):
         found = row_seed(row)
         for column in self.columns.values():
             found = xxh3(column[row], found)
-        if read_stamp(self.stamps[row]) != (row, True) or self.checksums[row] != struct.pack("<Q", found):
+        if read_stamp(self.stamps[row]) != (row, True) or self.checksums[row] != struct.pack(
+            "<Q", found
+        ):
             return None
         try:
             return {self.keys[index]: self.value(index, row) for index in self.columns}
@@ -268,9 +284,13 @@ class Store(Table):
         if unknown := [name for name in self.features if name not in FEATURES]:
             raise Refused(f"feature {unknown[0]}")
         self.commit = read_commit(self.folder / "commit")
-        super().__init__(self.path, self.commit, self.read_entries() if self.commit.schema_id else [])
+        super().__init__(
+            self.path, self.commit, self.read_entries() if self.commit.schema_id else []
+        )
         tables = self.manifest.get("late_tables", []) if self.entries else []
-        self.late = [LateTable(self.path, self.commit, entries, n) for n, entries in enumerate(tables)]
+        self.late = [
+            LateTable(self.path, self.commit, entries, n) for n, entries in enumerate(tables)
+        ]
         self.acks = {
             name["name"]: Column(self.folder / f"consumer.{name['number']}.acks", 8, self.commit)
             for name in self.manifest.get("consumers", [])
@@ -293,7 +313,9 @@ class Store(Table):
     def faults(self, row):
         """The keys of a committed row that fail their checksums, with "link" for its link."""
         names = [*(self.keys[index] for index in self.columns), "link"]
-        hashed = [b"" if self.entries[i].get("scratch") else c[row] for i, c in self.columns.items()]
+        hashed = [
+            b"" if self.entries[i].get("scratch") else c[row] for i, c in self.columns.items()
+        ]
         found = [xxh3(data, row_seed(row)) & LOW for data in (*hashed, self.links[row])]
         stated = np.frombuffer(self.checksums[row].ljust(4 * len(found), b"\0"), "<u4")
         bad = {name for name, a, b in zip(names, found, stated, strict=True) if a != b}
@@ -387,9 +409,15 @@ class Store(Table):
 
     def name(self, member, hidden):
         header = (self.folder / f"consumer.{member['number']}.header").read_bytes()
-        trusted_below = int.from_bytes(header[9:16], "little") if self.commit.dirty else self.ids.stop
+        trusted_below = (
+            int.from_bytes(header[9:16], "little") if self.commit.dirty else self.ids.stop
+        )
         acks = self.acks[member["name"]]
-        left = [n for n in self.ids if n not in hidden and (read_stamp(acks[n]) != (n, True) or n >= trusted_below)]
+        left = [
+            n
+            for n in self.ids
+            if n not in hidden and (read_stamp(acks[n]) != (n, True) or n >= trusted_below)
+        ]
         return Name(member["may_skip"], min(left, default=self.ids.stop), len(left))
 
     def contents(self):
@@ -410,9 +438,12 @@ class Store(Table):
             attrs=read_json(self.folder / "attrs.json")["attrs"],
             hidden=hidden,
             fills=self.fills(),
-            consumers={name["name"]: self.name(name, hidden) for name in self.manifest.get("consumers", [])},
+            consumers={
+                name["name"]: self.name(name, hidden) for name in self.manifest.get("consumers", [])
+            },
             finished=self.manifest.get("finished", False),
-            rate_limit=limit and (limit["samples_per_insert"], limit["min_size"], limit["error_buffer"]),
+            rate_limit=limit
+            and (limit["samples_per_insert"], limit["min_size"], limit["error_buffer"]),
         )
 
 

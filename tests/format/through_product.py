@@ -50,7 +50,11 @@ def episodes_of(store):
 def fills_of(store):
     keys = [(key,) if isinstance(key, str) else key for key in store.late_keys]
     return {
-        key: {n: leaves(store.get([n], [key], ragged_as="lazy")[0])[key] for n in store.ids if store.filled(n, key)}
+        key: {
+            n: leaves(store.get([n], [key], ragged_as="lazy")[0])[key]
+            for n in store.ids
+            if store.filled(n, key)
+        }
         for key in keys
     }
 
@@ -69,7 +73,10 @@ def contents_of(store):
         attrs=dict(store.attrs),
         hidden=store.hidden_ids.tolist(),
         fills=fills_of(store),
-        consumers={name: Name(s.may_skip, s.position, s.held + s.waiting) for name, s in store.consumers.items()},
+        consumers={
+            name: Name(s.may_skip, s.position, s.held + s.waiting)
+            for name, s in store.consumers.items()
+        },
         finished=store.finished,
         rate_limit=store.rate_limit and astuple(store.rate_limit),
     )

@@ -10,6 +10,7 @@
 #include "format/checksum.h"
 #include "format/consolidated.h"
 #include "format/encoded.h"
+#include "format/jpeg.h"
 #include "format/meta_json.h"
 #include "format/npy.h"
 #include "format/safetensors.h"
@@ -46,6 +47,7 @@ enum Parser : uint8_t {
   kTensorDictMetadata,
   kCondition,
   kStamp,
+  kJpeg,
   kParsers
 };
 
@@ -118,9 +120,19 @@ void run_condition(std::string_view text) {
           "a condition's text changes when it is quoted");
 }
 
+constexpr core::JpegFrame kFuzzedFrame{90, 20, 24, 3, true};
+
+void run_jpeg(std::span<const std::byte> file) {
+  std::vector<std::byte> pixels(kFuzzedFrame.bytes());
+  const bool decodes = format::decode_jpeg(file, kFuzzedFrame, pixels.data());
+  format::check_jpeg(file, kFuzzedFrame);
+  require(decodes, "a write accepts a JPEG file that a read cannot decode");
+}
+
 bool run(Parser parser, std::string_view text) {
   switch (parser) {
     case kStamp: return run_stamp(text);
+    case kJpeg: run_jpeg(std::as_bytes(std::span(text))); break;
     case kJson: {
       const std::string once = Json::parse(text).dump();
       require(Json::parse(once).dump() == once, "JSON changes on a second round trip");
@@ -159,7 +171,8 @@ bool run(Parser parser, std::string_view text) {
     case kWriter: format::parse_writer_metadata(text); break;
     case kManifest: {
       const std::string once = format::write_manifest(format::parse_manifest(with_checksum(text)));
-      require(format::write_manifest(format::parse_manifest(once)) == once, "a manifest changes on a round trip");
+      require(format::write_manifest(format::parse_manifest(once)) == once,
+              "a manifest changes on a round trip");
       break;
     }
     case kSchema: {
@@ -233,13 +246,14 @@ std::vector<std::string> parser_seeds() {
   add_file(kArchive, "archive_stored/data.tdz");
   add_file(kStorage, "rb_pytree/storage/storage_metadata.json");
   add_file(kWriter, "rb_wrapped/writer/metadata.json");
-  add(kManifest,
-      format::write_manifest({.dtypes = {{{"a", "b"}, DType::int8}},
-                              .exclude = {"c"},
-                              .end_keys = Keys{"d"},
-                              .encodings = {{"r"}, {{"o"}, {"p", "q"}}, {{"o", 4}}, {"o"}}}));
+  add(kManifest, format::write_manifest(
+                     {.dtypes = {{{"a", "b"}, DType::int8}},
+                      .exclude = {"c"},
+                      .end_keys = Keys{"d"},
+                      .encodings = {{"r"}, {{"o"}, {"p", "q"}}, {{"o", 4}}, {"o"}, {{"i", 90}}}}));
   format::Manifest with_features{.revision = 1};
-  for (size_t i = 0; i < format::kFeatureNames.size(); ++i) with_features.features.add(static_cast<format::Feature>(i));
+  for (size_t i = 0; i < format::kFeatureNames.size(); ++i)
+    with_features.features.add(static_cast<format::Feature>(i));
   with_features.late_tables = {{{.is_group = true}, {"reward", 0, false, DType::float32}}};
   with_features.consumers = {{"train", 1, true}};
   with_features.rate_limit = {0.5, 10, 2.5};
@@ -247,6 +261,10 @@ std::vector<std::string> parser_seeds() {
   add(kManifest, format::write_manifest(with_features));
   const uint64_t stamp = format::stamp_word({12, true});
   add(kStamp, {reinterpret_cast<const char*>(&stamp), sizeof(stamp)});
+  std::vector<std::byte> pixels(kFuzzedFrame.bytes());
+  for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = static_cast<std::byte>(i * i);
+  const std::vector<std::byte> file = format::encode_jpeg(pixels.data(), kFuzzedFrame);
+  add(kJpeg, {reinterpret_cast<const char*>(file.data()), file.size()});
   add(kValue, R"(j{"a":[1,"b"]})");
   add_file(kSampler, "rb_prioritized/sampler/sampler_metadata.json");
   add(kSchema,
@@ -255,6 +273,7 @@ std::vector<std::string> parser_seeds() {
            {"next", 0, true},
            {"obs", 1, false, DType::float16, {17}},
            {"pixels", 0, false, DType::uint8, {4, 9}, core::Entry::Kind::dense, 0, 4, true, true},
+           {.name = "image", .shape = {2, 3, 20, 24}, .jpeg = kFuzzedFrame},
            {"tokens", 0, false, DType::int64, {}, core::Entry::Kind::ragged, 2}})
           .text);
   add(kAttrs, format::write_attrs({{"step", "[3]"}}));

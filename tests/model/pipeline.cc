@@ -29,9 +29,10 @@ class Results {
   std::vector<Field> fields(bool as_row = false) const {
     const std::span<const int64_t> shape = std::span(shape_).subspan(as_row ? 1 : 0);
     return {{.kind = Field::Kind::plain_group},
-            is_ragged_ ? Field{"reference", 0, Field::Kind::ragged, DType::int64, shape.first(shape.size() - 1),
-                               words_.data(), "", sizes_.data(), 1}
-                       : Field{"reward", 0, Field::Kind::tensor, DType::int64, shape, words_.data()}};
+            is_ragged_
+                ? Field{"reference", 0, Field::Kind::ragged, DType::int64,
+                        shape.first(shape.size() - 1), words_.data(), "", sizes_.data(), 1}
+                : Field{"reward", 0, Field::Kind::tensor, DType::int64, shape, words_.data()}};
   }
 
  private:
@@ -45,7 +46,8 @@ class Results {
 const int64_t* words_of(const core::Batch& batch, std::string_view name, bool sizes = false) {
   const auto found = std::ranges::find(*batch.schema, name, &core::Entry::name);
   if (found == batch.schema->end()) return nullptr;
-  return reinterpret_cast<const int64_t*>((sizes ? batch.sizes : batch.columns)[found - batch.schema->begin()].get());
+  return reinterpret_cast<const int64_t*>(
+      (sizes ? batch.sizes : batch.columns)[found - batch.schema->begin()].get());
 }
 
 void require_one_winner(std::atomic<int64_t>& winner, int64_t attempt, int64_t value) {
@@ -58,7 +60,8 @@ void require_one_winner(std::atomic<int64_t>& winner, int64_t attempt, int64_t v
 
 void PipelineJournal::require_all_trained() const {
   for (int64_t value = 1; value <= last_value; ++value)
-    require(!rows[value].is_appended || rows[value].is_trained, "the row of value {} is lost", value);
+    require(!rows[value].is_appended || rows[value].is_trained, "the row of value {} is lost",
+            value);
 }
 
 Pipeline::Pipeline(const Path& path, PipelineJournal& journal, bool waits)
@@ -98,7 +101,8 @@ core::Consumer& Pipeline::member_of(Stage stage) {
   std::optional<core::Consumer>& member = members_.at(static_cast<size_t>(stage));
   if (member) return *member;
   if (stage == Stage::score) return member.emplace(store_, "score", 4);
-  if (stage == Stage::refer) return member.emplace(store_, "refer", 2, ConsumerOptions{.needs = {"reward"}});
+  if (stage == Stage::refer)
+    return member.emplace(store_, "refer", 2, ConsumerOptions{.needs = {"reward"}});
   return member.emplace(store_, "train", 2,
                         ConsumerOptions{.needs = {"reward", "reference"}, .whole_episodes = true});
 }
@@ -108,7 +112,8 @@ void Pipeline::fill(Stage stage, const Values& ids, const Values& values) {
   const std::vector<bool> has_won = store_.fill(ids, Results(stage, values, attempt).fields());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (has_won[i])
-      require_one_winner(journal_.rows[values[i]].winners[stage == Stage::refer ? 1 : 0], attempt, values[i]);
+      require_one_winner(journal_.rows[values[i]].winners[stage == Stage::refer ? 1 : 0], attempt,
+                         values[i]);
   }
 }
 
@@ -122,7 +127,8 @@ void Pipeline::check_fills(const core::Batch& batch) const {
       require(size == (is_ragged ? 2 + values[row] % 4 : 2) &&
                   std::count(words + 1, words + size, values[row]) == size - 1,
               "the row of value {} has a fill that is not its own", values[row]);
-      require_one_winner(journal_.rows[values[row]].winners[is_ragged ? 1 : 0], words[0], values[row]);
+      require_one_winner(journal_.rows[values[row]].winners[is_ragged ? 1 : 0], words[0],
+                         values[row]);
       words += size;
     }
   }
@@ -158,9 +164,10 @@ void Pipeline::write_latents(int64_t value) {
   if (live.size() == 0) return;
   const Values latents(live.size() * kLatentWords, value);
   const Shape shape{live.size(), kLatentWords};
-  store_.update(count_from(live.start, live.size()),
-                std::vector<Field>{{.kind = Field::Kind::plain_group},
-                                   {"latent", 0, Field::Kind::tensor, DType::int64, shape, latents.data()}});
+  store_.update(
+      count_from(live.start, live.size()),
+      std::vector<Field>{{.kind = Field::Kind::plain_group},
+                         {"latent", 0, Field::Kind::tensor, DType::int64, shape, latents.data()}});
 }
 
 void Pipeline::run_any(Random& random) {
@@ -200,7 +207,8 @@ void Pipeline::check() const {
   values_of(all);
   for (int64_t row = 0; row < all.rows; ++row) {
     const int64_t* latent = words_of(all, "latent") + row * kLatentWords;
-    require(std::count(latent, latent + kLatentWords, latent[0]) == kLatentWords, "a latent is torn");
+    require(std::count(latent, latent + kLatentWords, latent[0]) == kLatentWords,
+            "a latent is torn");
   }
   for (const Key& key : store_.late_keys()) {
     Values ids = count_from(store_.ids().start, all.rows);

@@ -1,5 +1,5 @@
-// A pipeline of four stages on one store: generate, score, refer and train. Every result vouches for
-// itself and names the attempt that made it, so a wrong result shows, and so does a second one.
+// A pipeline of four stages on one store: generate, score, refer and train. Every result vouches
+// for itself and names the attempt that made it, so a wrong result shows, and so does a second one.
 #pragma once
 
 #include <array>

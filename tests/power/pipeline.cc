@@ -28,7 +28,8 @@ class Flushed {
     for (int64_t value = 1; value <= journal_.last_value; ++value) {
       PipelineJournal::Row& row = journal_.rows[value];
       row.is_appended = rows_[value].is_appended;
-      for (const size_t table : {0, 1}) row.winners[table] = row.is_trained ? 0 : rows_[value].winners[table];
+      for (const size_t table : {0, 1})
+        row.winners[table] = row.is_trained ? 0 : rows_[value].winners[table];
     }
   }
 
@@ -65,9 +66,9 @@ void run_pipeline(const Trial& trial) {
     trial.tally.losses_in_recovery += interrupts_opening ? 1 : 0;
     for (int64_t left = chance.between(1, 80); computer.has_power(); --left) {
       const bool flushes = chance.one_in(10);
-      const bool has_returned = computer.run(Fate::draw(chance, flushes ? 45 : 12, false, left == 0), [&] {
-        flushes ? pipeline.value().store().flush() : pipeline.value().run_any(chance);
-      });
+      const bool has_returned = computer.run(
+          Fate::draw(chance, flushes ? 45 : 12, false, left == 0),
+          [&] { flushes ? pipeline.value().store().flush() : pipeline.value().run_any(chance); });
       if (flushes && has_returned) flushed.note();
     }
     ++trial.tally.losses;

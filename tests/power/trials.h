@@ -33,7 +33,8 @@ struct Trial {
 // Random operations on one store, through several power losses.
 void run_workload(const Trial& trial);
 
-// The stages of a pipeline take random turns, through several power losses, and then run to the end.
+// The stages of a pipeline take random turns, through several power losses, and then run to the
+// end.
 void run_pipeline(const Trial& trial);
 // One path is written again and again, through several power losses.
 void run_saves(const Trial& trial);

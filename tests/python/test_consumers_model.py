@@ -17,7 +17,11 @@ class Name:
         self.acked, self.holders, self.deliveries = set(), {}, Counter()
 
     def give_up(self, member, ids=None):
-        rows = [n for n, holder in self.holders.items() if holder is member and (ids is None or n in ids)]
+        rows = [
+            n
+            for n, holder in self.holders.items()
+            if holder is member and (ids is None or n in ids)
+        ]
         for n in rows:
             del self.holders[n]
         return rows
@@ -62,14 +66,18 @@ class Trial:
     def fill(self):
         if ids := self.some_ids(6):
             value = self.chance.randrange(1000)
-            assert self.store.fill(ids, {"reward": value}).tolist() == [n not in self.rewards for n in ids]
+            assert self.store.fill(ids, {"reward": value}).tolist() == [
+                n not in self.rewards for n in ids
+            ]
             self.rewards = dict.fromkeys(ids, value) | self.rewards
 
     def take(self):
         member = self.chance.choice(self.members)
         name = self.names[member.name]
         ready = [n for n in self.left(name) if n not in name.holders]
-        ready = [n for n in ready if n in self.rewards or not NEEDS[member.name]][: member.batch_size]
+        ready = [n for n in ready if n in self.rewards or not NEEDS[member.name]][
+            : member.batch_size
+        ]
         if not ready:
             with pytest.raises(tdstore.EmptyError):
                 member.take(timeout=0)
@@ -79,7 +87,9 @@ class Trial:
         name.deliveries.update(ready)
         assert batch["x"].tolist() == batch["index"].tolist() == ready
         assert batch["deliveries"].tolist() == [name.deliveries[n] for n in ready]
-        assert not NEEDS[member.name] or batch["reward"].tolist() == [self.rewards[n] for n in ready]
+        assert not NEEDS[member.name] or batch["reward"].tolist() == [
+            self.rewards[n] for n in ready
+        ]
 
     def ack(self):
         member = self.chance.choice(self.members)
@@ -120,7 +130,16 @@ class Trial:
 @pytest.mark.parametrize("seed", range(12))
 def test_consumers_agree_with_the_model(path, seed):
     trial = Trial(path, seed)
-    weights = {"append": 12, "fill": 12, "take": 24, "ack": 24, "release": 4, "hide": 3, "unhide": 2, "reopen": 0.3}
+    weights = {
+        "append": 12,
+        "fill": 12,
+        "take": 24,
+        "ack": 24,
+        "release": 4,
+        "hide": 3,
+        "unhide": 2,
+        "reopen": 0.3,
+    }
     for step in trial.chance.choices(list(weights), list(weights.values()), k=1000):
         getattr(trial, step)()
         trial.check()

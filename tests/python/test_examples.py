@@ -43,7 +43,9 @@ def test_the_demo_trains_and_resumes(tmp_path):
 
 def test_the_grpo_pipeline_outlives_a_worker_and_resumes_when_all_are_killed(tmp_path):
     command = [sys.executable, EXAMPLES / "grpo.py", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as first:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as first:
         try:
             lines = iter(first.stdout)
             scorer = int(next(line for line in lines if "give_rewards" in line).split()[-1])

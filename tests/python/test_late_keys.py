@@ -44,7 +44,10 @@ def store(ring):
 def test_the_first_fill_wins_and_other_handles_see_it(store):
     with tdstore.open(store.path, "r+") as other:
         other.add_late_keys({"note": "", "pieces": torch.arange(4)}, ragged=["pieces"])
-        batch = {"pieces": [torch.arange(n) for n in (9, 9, 1, 9, 9)], "note": ["a", "b", "row 7", "c", "d"]}
+        batch = {
+            "pieces": [torch.arange(n) for n in (9, 9, 1, 9, 9)],
+            "note": ["a", "b", "row 7", "c", "d"],
+        }
         assert other.fill([5, 2, 7, 7, -1], batch).tolist() == [False, False, True, False, False]
     assert fill(store, [7]).tolist() == [False]
     assert_filled(store, [5, 6, 7, 9, 11])
@@ -75,7 +78,9 @@ def test_a_new_row_does_not_inherit_the_fill_of_its_slot(store):
         lambda store: tdstore.PrioritizedSampler(store, 200, keys=["reward"]),
         lambda store: tdstore.SliceSampler(store, 200, 1, keys=["reward"]),
         lambda store: tdstore.UniformSampler(store, 200, windows={"reward": [0]}),
-        lambda store: tdstore.UniformSampler(store.subset(where=[("reward", "<", 9)]), 200, keys=["reward"]),
+        lambda store: tdstore.UniformSampler(
+            store.subset(where=[("reward", "<", 9)]), 200, keys=["reward"]
+        ),
     ],
 )
 def test_a_sampler_that_names_a_late_key_draws_only_filled_rows(store, make):
@@ -157,7 +162,10 @@ def test_a_damaged_fill_is_named_and_a_recovery_says_that_it_is_lost(store, tmp_
     store.flush()
     copy = shutil.copytree(store.path, tmp_path / "copy")
     flip_bit(copy / "reward.memmap", 4 * 5)
-    with pytest.warns(tdstore.StoreWarning, match="lost 1 fills"), tdstore.open(copy, "r+") as found:
+    with (
+        pytest.warns(tdstore.StoreWarning, match="lost 1 fills"),
+        tdstore.open(copy, "r+") as found,
+    ):
         assert found.recovery.lost_fills == 1
         assert found.filled([5, 6], "reward").tolist() == [False, True]
     assert TensorDict.load_memmap(copy)["reward"][5] == 0
@@ -174,7 +182,10 @@ def test_no_worker_fills_a_copied_row_before_the_copy_does(tmp_path):
             for batch in tdstore.Consumer(store, "score", 64):
                 assert not store.fill(batch["index"], {"reward": -1.0}).any()
 
-    with tdstore.open(tmp_path / "source", "x") as source, tdstore.open(tmp_path / "target", "x") as target:
+    with (
+        tdstore.open(tmp_path / "source", "x") as source,
+        tdstore.open(tmp_path / "target", "x") as target,
+    ):
         source.extend(rows(0, 5000))
         for store in (source, target):
             store.add_late_keys({"reward": 0.0})

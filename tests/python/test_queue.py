@@ -63,12 +63,16 @@ def double(requests, replies):
 def test_workers_share_the_items(method):
     with tdstore.Queue(4, output="numpy") as requests, tdstore.Queue(500) as replies:
         context = multiprocessing.get_context(method)
-        workers = [context.Process(target=double, args=(requests, replies), daemon=True) for _ in range(2)]
+        workers = [
+            context.Process(target=double, args=(requests, replies), daemon=True) for _ in range(2)
+        ]
         for worker in workers:
             worker.start()
         for item in [*({"x": n} for n in range(500)), None, None]:
             requests.put(item, timeout=120)
-        assert sorted(int(replies.get(timeout=120)["x"]) for _ in range(500)) == [*range(0, 1000, 2)]
+        assert sorted(int(replies.get(timeout=120)["x"]) for _ in range(500)) == [
+            *range(0, 1000, 2)
+        ]
         for worker in workers:
             worker.join(120)
             assert worker.exitcode == 0

@@ -59,7 +59,12 @@ def test_a_prefetch_that_waits_for_the_limit_can_be_closed(path):
 
 @pytest.mark.parametrize(
     ("limit", "words"),
-    [(RateLimit(0), "samples_per_insert"), (RateLimit(1, 9), "capacity of 8"), (RateLimit(1, 1, -1), "error_buffer"), (8, "RateLimit")],
+    [
+        (RateLimit(0), "samples_per_insert"),
+        (RateLimit(1, 9), "capacity of 8"),
+        (RateLimit(1, 1, -1), "error_buffer"),
+        (8, "RateLimit"),
+    ],
 )
 def test_a_limit_that_makes_no_sense_is_refused(ring, limit, words):
     with pytest.raises(tdstore.ArgumentError, match=words):
@@ -86,7 +91,10 @@ def test_actors_and_a_learner_with_slices_and_scratch_latents_never_deadlock(pat
         assert abs(sampled - 8 * (3 * steps - 2)) <= error_buffer + 4 * length
 
     limit = RateLimit(samples_per_insert=8, min_size=2, error_buffer=error_buffer)
-    with tdstore.open(path, "x", capacity=256, rate_limit=limit, scratch=["latent"]) as store, running(learn, []):
+    with (
+        tdstore.open(path, "x", capacity=256, rate_limit=limit, scratch=["latent"]) as store,
+        running(learn, []),
+    ):
         with running(act, [], [], []):
             pass
         store.finish()

@@ -129,6 +129,10 @@ class Peer {
 
 int main(int count, char** arguments) try {
   if (count != 3) throw std::invalid_argument("give a path, and the width of a row in bytes");
+  // The first release's rows have no such switch.
+  []<class Keys = tdstore::testing::EncodedKeys>() {
+    if constexpr (requires { Keys::has_camera; }) Keys::has_camera = false;
+  }();
   tdstore::testing::Peer peer(arguments[1], std::stoll(arguments[2]));
   for (std::string line; std::getline(std::cin, line); std::fflush(stdout)) {
     std::istringstream words(line);

@@ -210,7 +210,19 @@ def test_the_first_release_refuses_a_pipeline_by_name(first, path, declare):
     with tdstore.open(killed_store(first, "ring", path), "r+") as store:
         declare(store)
     for mode in ("r", "r+"):
-        assert "format version 2, and this release reads up to 1" in first.attempt(path, mode).stderr
+        assert (
+            "format version 2, and this release reads up to 1" in first.attempt(path, mode).stderr
+        )
+
+
+@pytest.mark.parametrize("variant", [("ring", "mapped")], ids="-".join)
+def test_the_first_release_refuses_a_jpeg_key_by_name(first, path):
+    with tdstore.open(path, "x", jpeg=["image"]) as store:
+        store.add({"image": np.zeros((16, 16, 3), np.uint8)})
+    before = files_of(path)
+    message = first.attempt(path, "r", "show").stderr
+    assert "'image' has the setting 'jpeg', which this release does not know" in message
+    assert files_of(path) == before
 
 
 @pytest.mark.parametrize("variant", [("ring", "mapped")], ids="-".join)

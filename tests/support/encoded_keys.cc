@@ -20,15 +20,25 @@ std::string pattern(int64_t origin, int64_t size) {
   return bytes;
 }
 
+// Two flat blocks of 8 by 8 pixels, which JPEG keeps exactly at its best quality.
+std::string flat_blocks(int64_t origin) {
+  std::string pixels;
+  for (int line = 0; line < 8; ++line)
+    pixels.append(8, static_cast<char>(origin)).append(8, static_cast<char>(origin >> 8));
+  return pixels;
+}
+
 }  // namespace
 
 EncodedKeys::EncodedKeys(std::vector<int64_t> origins)
     : origins_(std::move(origins)),
       shape_{std::ssize(origins_)},
-      frames_shape_{shape_[0], 2, kFrameBytes} {
+      frames_shape_{shape_[0], 2, kFrameBytes},
+      camera_shape_{shape_[0], 2, 8, 16} {
   for (const int64_t origin : origins_) {
     frames_ += origin == 0 ? std::string(2 * kFrameBytes, '\0')
                            : pattern(origin, kFrameBytes) + pattern(origin + 1, kFrameBytes);
+    camera_ += flat_blocks(origin) + flat_blocks(origin == 0 ? 0 : origin + 1);
     tokens_ += pattern(origin, token_sizes_.emplace_back(origin % 5 * 1500));
     const std::string text = origin % 4 == 0 ? "" : "srow " + std::to_string(origin);
     text_sizes_.push_back(std::ssize(text));
@@ -37,7 +47,12 @@ EncodedKeys::EncodedKeys(std::vector<int64_t> origins)
 }
 
 Encodings EncodedKeys::encodings() {
-  return {.ragged = {"tokens"}, .frame_stack = {{"frames", 2}}, .compress = {"frames"}};
+  Encodings encodings{.ragged = {"tokens"}, .frame_stack = {{"frames", 2}}, .compress = {"frames"}};
+  if (has_camera) {
+    encodings.frame_stack["camera"] = 2;
+    encodings.jpeg["camera"] = 100;
+  }
+  return encodings;
 }
 
 void EncodedKeys::add_to(std::vector<core::Field>& fields, bool one_row) const {
@@ -50,6 +65,10 @@ void EncodedKeys::add_to(std::vector<core::Field>& fields, bool one_row) const {
       {"tokens", 0, Kind::ragged, DType::uint8, shape, tokens_.data(), "", token_sizes_.data(), 1});
   fields.push_back(
       {"text", 0, Kind::values, DType::uint8, shape, text_.data(), "", text_sizes_.data(), 1});
+  if (has_camera) {
+    fields.push_back({"camera", 0, Kind::tensor, DType::uint8,
+                      std::span(camera_shape_).subspan(one_row ? 1 : 0), camera_.data()});
+  }
 }
 
 void EncodedKeys::check(const core::Batch& batch) {
@@ -69,7 +88,7 @@ void EncodedKeys::check(const core::Batch& batch) {
   if (numbers(batch.sizes.at(position("tokens"))) != expected.token_sizes_ ||
       numbers(batch.sizes.at(position("text"))) != expected.text_sizes_ ||
       !holds("frames", expected.frames_) || !holds("tokens", expected.tokens_) ||
-      !holds("text", expected.text_))
+      !holds("text", expected.text_) || (has_camera && !holds("camera", expected.camera_)))
     throw std::logic_error("torn row: an encoded key does not match its origin");
 }
 

@@ -9,9 +9,13 @@
 namespace tdstore::testing {
 
 // "origin" (that value), "frames" (its own frame and the next's, shared and compressed), "tokens"
-// (ragged) and "text". An origin of 0 stands for a row of zeros.
+// (ragged), "text" and "camera" (two JPEG frames, shared likewise). An origin of 0 stands for a row
+// of zeros.
 class EncodedKeys {
  public:
+  // The first release knows no JPEG.
+  static inline bool has_camera = true;
+
   explicit EncodedKeys(std::vector<int64_t> origins);
 
   static Encodings encodings();
@@ -22,8 +26,8 @@ class EncodedKeys {
 
  private:
   std::vector<int64_t> origins_, token_sizes_, text_sizes_;
-  std::string frames_, tokens_, text_;
-  Shape shape_, frames_shape_;
+  std::string frames_, tokens_, text_, camera_;
+  Shape shape_, frames_shape_, camera_shape_;
 };
 
 }  // namespace tdstore::testing

@@ -16,7 +16,8 @@ Store six_rows(const StoreOptions& options = {}) {
 }
 
 TEST(Consumers, FillAndThenTakeWhatIsFilled) {
-  Store store = six_rows({.capacity = 6, .consumers = {"score", "train"}, .write_timeout = Seconds(0)});
+  Store store =
+      six_rows({.capacity = 6, .consumers = {"score", "train"}, .write_timeout = Seconds(0)});
   store.add_late_keys(TensorDict({{"reward", at::zeros({})}}, {}));
   EXPECT_THROW(store.add(store[0]), FullError);
   EXPECT_THROW(store.get(at::arange(1, at::kLong), {"reward"}), NotFilledError);

@@ -58,7 +58,8 @@ int recover(const Arguments& arguments) {
   const RowReport report = core::recover(arguments.path, arguments.destination,
                                          {arguments.force, ProgressLine("recovering").callback()});
   if (report.lost_fills > 0) {
-    print_warnings({fmt::format("left out {} of late keys; fill those rows again", counted(report.lost_fills, "damaged fill"))});
+    print_warnings({fmt::format("left out {} of late keys; fill those rows again",
+                                counted(report.lost_fills, "damaged fill"))});
   }
   print_copy(arguments, report, "dropped");
   return kFine;

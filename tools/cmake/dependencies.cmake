@@ -61,6 +61,7 @@ need_library(libzip libzip zip.h libzip-dev)
 need_library(libpng libpng png.h libpng-dev)
 need_library(zlib zlib zlib.h zlib1g-dev)
 need_library(zstd libzstd zstd.h libzstd-dev)
+need_library(turbojpeg libturbojpeg>=2.1 turbojpeg.h libturbojpeg0-dev)
 need_library(xxhash libxxhash>=0.8 xxhash.h libxxhash-dev)  # XXH3 gave other hashes before that
 
 if(TDSTORE_PYTHON)

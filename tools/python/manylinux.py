@@ -20,6 +20,7 @@ CONDA_PACKAGES = [
     "cli11=2.3",
     "lmdb=0.9",  # so that every build reads the same index files
     "libboost-headers",
+    "libjpeg-turbo",
     "libpng",
     "libzip",
     "nlohmann_json",

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,13 +43,25 @@ struct Field {
 };
 using Fields = std::span<const Field>;
 
+// One frame of a JPEG key. A row holds one frame, or several back to back.
+struct JpegFrame {
+  bool operator==(const JpegFrame&) const = default;
+  int64_t bytes() const { return int64_t{height} * width * channels; }
+
+  int32_t quality = 0;  // of the frames that the store encodes
+  int32_t height = 0;
+  int32_t width = 0;
+  int32_t channels = 0;
+  bool channels_first = false;
+};
+
 struct Entry {
   // A row of the last two has a piece for each element of `shape`, as in a Field.
   enum class Kind : uint8_t { dense, ragged, value };
 
   bool operator==(const Entry&) const = default;
   bool is_variable() const { return kind != Kind::dense; }
-  bool is_encoded() const { return is_variable() || dedup || compress; }
+  bool is_encoded() const { return is_variable() || dedup || compress || jpeg; }
 
   std::string name{};
   int32_t parent = 0;
@@ -61,6 +74,7 @@ struct Entry {
   bool dedup = false;
   bool compress = false;
   bool is_scratch = false;
+  std::optional<JpegFrame> jpeg{};
 };
 using Schema = std::vector<Entry>;
 
@@ -74,6 +88,18 @@ struct Batch {
   // For each ragged or value entry, its pieces' sizes as int64s. Empty if there is none.
   std::vector<Bytes> sizes{};
 };
+
+// What a read decodes. A key that it leaves encoded comes as bytes values, one for each frame.
+enum class Decode : uint8_t {
+  all,
+  all_but_jpeg,
+  all_but_frames,  // also leaves dense keys that are compressed with zstd, for decode_frames()
+};
+
+// Decodes `count` frames of such a key, which `stored` describes as the store's schema does. They
+// lie back to back in `values`, with `sizes`. Throws CorruptError.
+Bytes decode_frames(const Entry& stored, const std::byte* values, const int64_t* sizes,
+                    int64_t count);
 
 // Gives the memory of one column of a batch, aligned to 16 bytes. It runs on the calling thread.
 using Allocator = std::function<Bytes(int64_t size)>;

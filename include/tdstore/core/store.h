@@ -114,9 +114,9 @@ class Store {
   Batch sample(int64_t rows, const SampleOptions& options = {}) const;  // uniform, with replacement
   Batch take(std::span<const int64_t> positions, const Keys& keys = {}) const;
   Batch slice(const Slice& positions, const Keys& keys = {}) const;
-  Batch get(std::span<const int64_t> ids, const Keys& keys = {}) const;
+  Batch get(std::span<const int64_t> ids, const Keys& keys = {}, Decode decode = Decode::all) const;
   // The first dimension of `ids` gives the batch's rows, and the others lead each entry's shape.
-  Batch get_in_shape(const GivenIds& ids, const Keys& keys = {}) const;
+  Batch get_in_shape(const GivenIds& ids, const Keys& keys = {}, Decode decode = Decode::all) const;
   std::vector<float> priorities(std::span<const int64_t> ids) const;
   std::vector<float> priorities() const;  // of the live rows, oldest first
 

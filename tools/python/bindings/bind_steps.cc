@@ -1,4 +1,4 @@
-// Store.shift, Store.locate, and reads in the shape of their ids.
+// Store.shift, Store.locate, and Store.get with its options.
 
 #include "tdstore/core/steps.h"
 #include "tools/python/bindings/numbers.h"
@@ -23,13 +23,18 @@ nb::tuple locate_rows(Store& self, nb::handle given_ids) {
                         self.output().array(DType::int64, ids.shape, located.steps));
 }
 
-nb::object get_in_shape(Store& self, nb::handle given_ids, nb::handle given_keys, nb::handle form) {
+nb::object get_with(Store& self, nb::handle given_ids, nb::handle given_keys, nb::handle form,
+                    bool keeps_shape, bool decodes) {
   const Ids ids(given_ids, "ids");
   const Keys keys = to_keys(given_keys);
   const RaggedAs ragged_as = to_ragged_as(form);
-  return self.output().batch(
-      self.call([&](Engine& store) { return store.get_in_shape(ids.given(), keys); }),
-      ids.shape.empty(), ragged_as);
+  const core::Decode decode = decodes ? core::Decode::all : core::Decode::all_but_jpeg;
+  core::Batch batch = self.call([&](Engine& store) {
+    if (keeps_shape) return store.get_in_shape(ids.given(), keys, decode);
+    const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
+    return store.get(core::one_id_per_row(ids.given(), "ids", batch_size_of_row), keys, decode);
+  });
+  return self.output().batch(std::move(batch), keeps_shape && ids.shape.empty(), ragged_as);
 }
 
 }  // namespace
@@ -37,7 +42,7 @@ nb::object get_in_shape(Store& self, nb::handle given_ids, nb::handle given_keys
 void bind_steps(nb::class_<Store>& type) {
   type.def("shift", shift_rows, kAny, kAny)
       .def("locate", locate_rows, kAny)
-      .def("get_in_shape", get_in_shape, kAny, kAny, kAny);
+      .def("get_with", get_with, kAny, kAny, kAny, kAny, kAny);
 }
 
 }  // namespace tdstore::python

@@ -40,6 +40,8 @@ Encodings to_encodings(nb::handle given) {
   }
   for (const auto& [names, frames] : nb::cast<nb::dict>(given.attr("frame_stack")))
     encodings.frame_stack[to_keys(nb::make_tuple(names)).front()] = nb::cast<int64_t>(frames);
+  for (const auto& [names, quality] : nb::cast<nb::dict>(given.attr("jpeg")))
+    encodings.jpeg[to_keys(nb::make_tuple(names)).front()] = nb::cast<int>(quality);
   return encodings;
 }
 
@@ -169,7 +171,8 @@ auto reader_by_number(Read read, const char* name) {
     const Keys keys = to_keys(given_keys);
     core::Batch batch = self.call([&](Engine& store) {
       const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
-      return (store.*read)(core::one_id_per_row(numbers.given(), name, batch_size_of_row), keys);
+      return std::invoke(read, store,
+                         core::one_id_per_row(numbers.given(), name, batch_size_of_row), keys);
     });
     return self.output().batch(std::move(batch), false, ragged_as);
   };
@@ -204,7 +207,11 @@ void bind_reads(nb::class_<Store>& type) {
            }),
            kAny, kAny, kAny);
   type.def("take", reader_by_number(&Engine::take, "positions"), kAny, kAny, kAny);
-  type.def("get", reader_by_number(&Engine::get, "ids"), kAny, kAny, kAny);
+  type.def("get",
+           reader_by_number([](const Engine& store, const auto& ids,
+                               const Keys& keys) { return store.get(ids, keys); },
+                            "ids"),
+           kAny, kAny, kAny);
   type.def(
       "segments",
       [](Store& self, nb::handle given_keys) {

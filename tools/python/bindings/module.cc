@@ -24,6 +24,7 @@ void bind_constants(nb::module_& module) {
   module.attr("bytes_tag") = nb::bytes(&format::kBytesTag, 1);
   module.attr("json_tag") = nb::bytes(&format::kJsonTag, 1);
   module.attr("max_encoded_row_bytes") = format::kMaxEncodedRowBytes;
+  module.attr("default_jpeg_quality") = kDefaultJpegQuality;
   module.attr("max_rank") = format::kMaxRank;
   module.attr("max_prefetch_depth") = format::kMaxPrefetchDepth;
 }

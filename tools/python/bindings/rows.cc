@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "format/limits.h"
-#include "format/text.h"
-#include "store/schema/match.h"
 #include "format/encoded.h"
+#include "format/limits.h"
 #include "format/shape.h"
+#include "format/text.h"
 #include "store/memory/buffer_pool.h"
+#include "store/schema/match.h"
 
 namespace tdstore::python {
 namespace {
@@ -163,7 +163,8 @@ void Input::add_converted(nb::handle converted, const Site& site, core::Field& f
 }
 
 // The usual lists for a key that the store knows: of strings, or of arrays that are alike but for
-// their sizes. It returns false for any other, and for one so large that its memory must be checked.
+// their sizes. It returns false for any other, and for one so large that its memory must be
+// checked.
 bool Input::add_pieces(nb::handle list, const core::Entry& entry, core::Field& field) {
   constexpr int64_t kMostBytes = int64_t{64} << 20;
   const bool is_text = entry.kind == core::Entry::Kind::value;
@@ -181,16 +182,20 @@ bool Input::add_pieces(nb::handle list, const core::Entry& entry, core::Field& f
     const nb::handle item = PyTuple_GetItem(items.ptr(), i);
     if (is_text) {
       Py_ssize_t size = 0;
-      const char* text = PyUnicode_CheckExact(item.ptr()) != 0 ? PyUnicode_AsUTF8AndSize(item.ptr(), &size) : nullptr;
+      const char* text = PyUnicode_CheckExact(item.ptr()) != 0
+                             ? PyUnicode_AsUTF8AndSize(item.ptr(), &size)
+                             : nullptr;
       PyErr_Clear();
       if (text == nullptr) return false;
       pieces.emplace_back(text, size);
       total += sizes[i] = size + 1;
     } else {
       std::optional<Dense> dense = as_dense(item);
-      if (!dense || dense->dtype != entry.dtype || std::ssize(dense->shape) != entry.rank) return false;
+      if (!dense || dense->dtype != entry.dtype || std::ssize(dense->shape) != entry.rank)
+        return false;
       std::ranges::copy(dense->shape, sizes + i * entry.rank);
-      total += std::ssize(pieces.emplace_back(static_cast<const char*>(dense->data), format::byte_size(dense->dtype, dense->shape)));
+      total += std::ssize(pieces.emplace_back(static_cast<const char*>(dense->data),
+                                              format::byte_size(dense->dtype, dense->shape)));
       owners.push_back(std::move(dense->owner));
     }
     if (total > kMostBytes) return false;

@@ -23,7 +23,7 @@ Files = Mapping[str, npt.NDArray[np.uint8]]
 # The options that a store keeps, and that whatever replaces it must therefore have too.
 _LAYOUT = (
     *("dtypes", "exclude", "end_keys", "episode_key"),
-    *("ragged", "dedup", "frame_stack", "compress"),
+    *("ragged", "dedup", "frame_stack", "compress", "jpeg"),
 )
 
 

@@ -36,6 +36,7 @@ def open(
     dedup: Iterable[Key] | Mapping[Key, Key] = (),
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
+    jpeg: Iterable[Key] | Mapping[Key, int] = (),
     timeout: float | None = 0,
     lock_timeout: float | None = 30,
     flush_interval: float | None = 5,
@@ -65,6 +66,8 @@ def open(
         frame_stack: For a key, how many frames lie along its rows' first dimension. Each distinct
             frame is stored once.
         compress: Keys to compress with zstd, frame by frame or row by row.
+        jpeg: Keys of uint8 images to store as JPEG, which is lossy, at quality 90. A mapping gives
+            each key a quality from 1 to 100. A write may give a frame as the bytes of a JPEG file.
         timeout: Seconds to wait for another process to create the store. None waits for good.
         lock_timeout: Seconds that a write waits for another writer before `LockTimeout`. None waits
             for good.
@@ -93,6 +96,7 @@ def open(
         dedup=dedup,
         frame_stack=frame_stack,
         compress=compress,
+        jpeg=jpeg,
         timeout=timeout,
         lock_timeout=lock_timeout,
         flush_interval=flush_interval,
@@ -118,6 +122,7 @@ def temporary(
     dedup: Iterable[Key] | Mapping[Key, Key] = (),
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
+    jpeg: Iterable[Key] | Mapping[Key, int] = (),
     lock_timeout: float | None = 30,
     seed: int | None = None,
     dir: PathLike | None = None,
@@ -142,6 +147,7 @@ def temporary(
         dedup=dedup,
         frame_stack=frame_stack,
         compress=compress,
+        jpeg=jpeg,
         lock_timeout=lock_timeout,
         seed=seed,
         output=output,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tdstore import _convert, _dtypes
 from tdstore._convert import DType, Key, key_list, key_names, seconds
 from tdstore._errors import ArgumentError
+from tdstore._native import default_jpeg_quality
 from tdstore._output import OutputName
 
 _Names: TypeAlias = tuple[str, ...]
@@ -42,6 +43,7 @@ class Encodings(NamedTuple):
     dedup: list[list[_Names]]  # each a key and perhaps its partner
     frame_stack: dict[_Names, int]
     compress: list[_Names]
+    jpeg: dict[_Names, int]
 
 
 class Options(NamedTuple):
@@ -75,6 +77,7 @@ def checked_options(
     dedup: Iterable[Key] | Mapping[Key, Key] = (),
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
+    jpeg: Iterable[Key] | Mapping[Key, int] = (),
     timeout: float | None = 0,
     lock_timeout: float | None = 30,
     flush_interval: float | None = None,
@@ -101,6 +104,7 @@ def checked_options(
             _pairs(dedup or ()),
             _frames(frame_stack or {}),
             key_list(compress or (), "compress"),
+            _qualities(jpeg or ()),
         ),
         timeout=seconds(timeout, "timeout"),
         lock_timeout=seconds(lock_timeout, "lock_timeout"),
@@ -144,3 +148,13 @@ def _frames(frame_stack: Mapping[Key, int]) -> dict[_Names, int]:
             f"frame_stack maps keys to counts, as {{'pixels': 4}} does, unlike {frame_stack!r}"
         )
     return {key_names(key): _convert.integer(n, "frame_stack") for key, n in frame_stack.items()}
+
+
+def _qualities(jpeg: Iterable[Key] | Mapping[Key, int]) -> dict[_Names, int]:
+    if not isinstance(jpeg, Mapping):
+        return dict.fromkeys(key_list(jpeg, "jpeg"), default_jpeg_quality)
+    qualities = {key_names(key): _convert.integer(n, "jpeg") for key, n in jpeg.items()}
+    for key, quality in jpeg.items():
+        if not 1 <= quality <= 100:
+            raise ArgumentError(f"jpeg[{key!r}] is a quality from 1 to 100, not {quality}")
+    return qualities

@@ -12,6 +12,8 @@ from tdstore._imported import is_tensor
 from tdstore._json import is_json, to_plain
 from tdstore._native import bytes_tag, fits_memory, json_tag, max_encoded_row_bytes, text_tag
 
+_MOST_STACK_DIMENSIONS = 8
+
 
 def split_rows(value: Any, rank: int) -> tuple[list[int], list[Any]] | None:
     """The first `rank` dimensions and what lies under them, or None if those are not a box."""
@@ -40,7 +42,20 @@ def _encode(value: Any) -> bytes:
     return b"" if value is None else json_tag + json.dumps(value, ensure_ascii=False).encode()
 
 
+def _stack_of_jpegs(item: Any) -> list[int]:
+    """The shape of nested lists that hold JPEG files, and an empty one for anything else."""
+    shape: list[int] = []
+    while type(item) is list and item and len(shape) < _MOST_STACK_DIMENSIONS:
+        shape.append(len(item))
+        item = item[0]
+    return shape if type(item) is bytes and item.startswith(b"\xff\xd8") else []
+
+
 def _values(shape: Sequence[int], items: list[Any]) -> Pieces | str:
+    if items and (stack := _stack_of_jpegs(items[0])):
+        if (split := split_rows(items, 1 + len(stack))) is None:
+            return "lists of JPEG files that differ in length"
+        shape, items = [*shape, *stack], split[1]
     try:
         encoded = list(map(_encode, items))
     except TypeError as error:

@@ -418,14 +418,18 @@ class Store:
         *,
         ragged_as: RaggedAs = "jagged",
         keep_shape: bool = False,
+        decode: bool = True,
     ) -> Batch:
         """A copy of the rows with these ids. `EvictedError` if one is gone.
 
         Args:
             keep_shape: The batch size is the shape of `ids`, such as [batch, steps] after `shift`.
+            decode: False gives each frame of a JPEG key as the bytes of its file.
         """
-        if keep_shape:
-            return self._native.get_in_shape(ids, selection(keys), ragged_as)
+        if keep_shape or not decode:
+            return self._native.get_with(
+                ids, selection(keys), ragged_as, bool(keep_shape), bool(decode)
+            )
         return self._native.get(ids, selection(keys), ragged_as)
 
     def view(
