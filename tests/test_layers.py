@@ -21,7 +21,8 @@ LAYERS = [
     ["store/delivery", "store/lifecycle"],
     ["store"],
     ["store/convert", "store/torch"],
-    ["store/torch/nn", "store/torch/staging", "tools/cli", "tools/python/bindings"],
+    ["store/torch/nn", "store/torch/staging", "tools/cli"],
+    ["tools/python/bindings"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 SOURCES = [

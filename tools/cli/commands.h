@@ -49,6 +49,7 @@ struct Arguments {
 
   std::string interval;
   std::string count;
+  std::string port;
 
   double atol = 0;
   double rtol = 0;

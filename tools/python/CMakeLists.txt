@@ -9,7 +9,7 @@ if(SKBUILD_SABI_VERSION)
   set(stable_abi BACKEND_MODULE nanobind_backend)
 endif()
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${stable_abi} ${binding_sources})
-target_link_libraries(_native PRIVATE tdstore::core tdstore_internal)
+target_link_libraries(_native PRIVATE tdstore_commands)
 install(TARGETS _native LIBRARY DESTINATION tdstore COMPONENT python)
 
 # An importable package in the build tree, which follows edits to the Python source.
@@ -23,3 +23,13 @@ foreach(source IN LISTS package_files)
   file(MAKE_DIRECTORY ${package_dir}/${folder})
   file(CREATE_LINK ${source} ${package_dir}/${name} SYMBOLIC)
 endforeach()
+
+# What pip makes of [project.scripts], for the build tree.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/bin/tdstore-python
+     CONTENT "#!${Python_EXECUTABLE}
+import os, sys
+sys.path.insert(0, os.path.join(os.path.dirname(__file__), os.pardir, 'python'))
+from tdstore._command import main
+sys.exit(main())
+"
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

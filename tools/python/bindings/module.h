@@ -18,5 +18,6 @@ void bind_staging(nb::module_& module);
 void bind_params(nb::module_& module);
 void bind_shards(nb::module_& module);
 void bind_conversions(nb::module_& module);
+void bind_command_line(nb::module_& module);
 
 }  // namespace tdstore::python
