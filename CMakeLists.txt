@@ -51,6 +51,8 @@ target_include_directories(tdstore_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tdstore_core PRIVATE tdstore_internal nlohmann_json::nlohmann_json
                                            PkgConfig::lmdb PkgConfig::libzip PkgConfig::zlib PkgConfig::zstd
                                            PkgConfig::turbojpeg Threads::Threads)
+set_source_files_properties(store/stats/summary.cc PROPERTIES COMPILE_OPTIONS
+                            "-fopenmp-simd;-fno-trapping-math")  # for its loops
 
 if(TDSTORE_TORCH)
   add_subdirectory(store/torch)

@@ -39,17 +39,20 @@ StoreState state_of(Session& session, const Window& window) {
 Description describe(const Path& path) {
   const Path resolved = os::resolve(path);
   if (!is_store(resolved)) return read_foreign(resolved, {.with_data = false}).description;
-  const std::unique_ptr<Session> session = attach(resolved, {});
-  const Window window = session->window();
-  Table* table = session->table();
+  return describe_session(*attach(resolved, {}));
+}
+
+Description describe_session(Session& session) {
+  const Window window = session.window();
+  Table* table = session.table();
   return {.kind = "store",
           .root = table == nullptr
                       ? Node{.shape = {0}}
                       : format::schema_tree(*table->with_late_keys()->schema, window.size()),
           .rows = window.size(),
-          .capacity = session->ring().capacity(),
-          .store = state_of(*session, window),
-          .warnings = session->home().options.warnings->take()};
+          .capacity = session.ring().capacity(),
+          .store = state_of(session, window),
+          .warnings = session.home().options.warnings->take()};
 }
 
 }  // namespace tdstore::core

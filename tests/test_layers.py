@@ -21,6 +21,7 @@ LAYERS = [
     ["store/delivery", "store/lifecycle"],
     ["store"],
     ["store/convert", "store/torch"],
+    ["store/view"],
     ["store/torch/nn", "store/torch/staging", "tools/cli"],
     ["tools/python/bindings"],
 ]

@@ -198,7 +198,7 @@ std::unique_ptr<Session> try_attach(const Path& path, const AttachOptions& optio
       home.folder, format::kCommitFile,
       options.writable ? os::LockFile::Open::write : os::LockFile::Open::read);
   for (const os::Deadline deadline(options.lock_timeout);
-       !locks->try_lock(kHandlesByte, LockKind::shared);) {
+       !options.is_onlooker && !locks->try_lock(kHandlesByte, LockKind::shared);) {
     if (!deadline.pause())
       fail<BusyError>("{} is being rebuilt by another handle; wait, or pass a longer lock_timeout",
                       home.name());

@@ -28,6 +28,7 @@ struct AttachOptions {
   std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
   std::optional<Seconds> write_timeout{};
   std::shared_ptr<std::atomic<Leaving>> leaving = std::make_shared<std::atomic<Leaving>>();
+  bool is_onlooker = false;  // see store/onlooker.h
 };
 
 // A file under .tdstore/ is written under one of these names and then renamed. Each name belongs to

@@ -4,8 +4,6 @@ list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(tdstore_commands STATIC ${cli_sources})
 target_link_libraries(tdstore_commands PUBLIC tdstore::core tdstore_internal
                                        PRIVATE CLI11::CLI11 PkgConfig::libpng)
-# For the loops of summary.cc.
-target_compile_options(tdstore_commands PRIVATE -fopenmp-simd -fno-trapping-math)
 
 add_executable(tdstore_cli main.cc)
 set_target_properties(tdstore_cli PROPERTIES OUTPUT_NAME tdstore

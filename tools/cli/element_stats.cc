@@ -5,6 +5,7 @@
 
 #include "format/shape.h"
 #include "format/text.h"
+#include "store/convert/leaf_numbers.h"
 #include "store/schema/numbers.h"
 
 namespace tdstore::cli {
@@ -31,11 +32,6 @@ std::string element_index(const Shape& shape, int64_t element) {
 }
 
 }  // namespace
-
-bool holds_numbers(const convert::Leaf& leaf) {
-  return (leaf.form == convert::Leaf::Form::dense || leaf.form == convert::Leaf::Form::ragged) &&
-         core::is_number(leaf.dtype);
-}
 
 std::string quantile_heading(double quantile) {
   return ">Q" + core::quantile_name(quantile).substr(1);

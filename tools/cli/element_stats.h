@@ -7,7 +7,6 @@
 
 namespace tdstore::cli {
 
-bool holds_numbers(const convert::Leaf& leaf);
 std::string quantile_heading(double quantile);
 
 // --per-element, --quantiles and --channel-axis, parsed.

@@ -1,25 +1,26 @@
-// The sums of episodes' rewards.
+// Episodes' returns, by --reward-key.
 #pragma once
 
-#include "store/convert/episodes.h"
+#include "store/convert/returns.h"
 #include "tools/cli/commands.h"
 
 namespace tdstore::cli {
 
-class Returns {
+class Returns : public convert::Returns {
  public:
-  // The key is --reward-key, or else "reward" or "rewards", under "next" or else at the root. Both
-  // must outlive it.
-  Returns(convert::Source& source, const convert::Episodes& episodes, const Arguments& arguments);
-
-  bool exist() const { return leaf_.has_value(); }
-  // Of its live rows, and of every element of each. None without a key, or if it has been evicted.
-  std::optional<double> of(const Episode& episode) const;
+  Returns(convert::Source& source, const convert::Episodes& episodes, const Arguments& arguments)
+      : convert::Returns(source, episodes, named_key(arguments)) {
+    const std::optional<Key> named = named_key(arguments);
+    if (exist() || !named || source.leaves().empty()) return;
+    convert::Source::open(arguments.path, {{*named}});  // which suggests a key for a mistyped one
+    fail<ArgumentError>("{} does not have real numbers for each row", quote_key(*named));
+  }
 
  private:
-  convert::Source& source_;
-  const convert::Episodes& episodes_;
-  std::optional<size_t> leaf_;
+  static std::optional<Key> named_key(const Arguments& arguments) {
+    if (arguments.reward_key.empty()) return std::nullopt;
+    return Key::parse(arguments.reward_key);
+  }
 };
 
 }  // namespace tdstore::cli

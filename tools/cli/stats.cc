@@ -3,16 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "format/shape.h"
+#include "store/convert/leaf_numbers.h"
 #include "store/convert/where.h"
 #include "store/schema/numbers.h"
+#include "store/stats/summary.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/element_stats.h"
 #include "tools/cli/output.h"
-#include "tools/cli/summary.h"
 
 namespace tdstore::cli {
 namespace {
+
+using core::Histogram;
+using core::Summary;
 
 struct KeyReport {
   std::string name;
@@ -35,14 +38,6 @@ struct KeyReport {
     return {.type = Json::Type::number, .text = end_text(value)};
   }
 };
-
-int64_t item_holding(const convert::Leaf& leaf, const convert::Items& items, int64_t element) {
-  if (leaf.form == convert::Leaf::Form::dense)
-    return element / format::byte_size(DType::uint8, leaf.item_shape());
-  int64_t piece = 0;
-  while ((element -= format::byte_size(DType::uint8, items.piece_shape(leaf, piece))) >= 0) ++piece;
-  return piece / leaf.pieces_in_item();
-}
 
 // With half as many bins, on the same edges.
 Histogram halved(const Histogram& fine) {

@@ -9,14 +9,15 @@ if(SKBUILD_SABI_VERSION)
   set(stable_abi BACKEND_MODULE nanobind_backend)
 endif()
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${stable_abi} ${binding_sources})
-target_link_libraries(_native PRIVATE tdstore_commands)
+target_link_libraries(_native PRIVATE tdstore_commands PkgConfig::libpng)
 install(TARGETS _native LIBRARY DESTINATION tdstore COMPONENT python)
 
 # An importable package in the build tree, which follows edits to the Python source.
 set(package_dir ${PROJECT_BINARY_DIR}/python/tdstore)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 file(MAKE_DIRECTORY ${package_dir})
-file(GLOB_RECURSE package_files CONFIGURE_DEPENDS tdstore/*.py tdstore/*.pyi tdstore/py.typed)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS tdstore/*.py tdstore/*.pyi tdstore/py.typed
+     tdstore/_view/page/*)
 foreach(source IN LISTS package_files)
   file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR}/tdstore ${source})
   cmake_path(GET name PARENT_PATH folder)

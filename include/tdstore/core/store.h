@@ -187,6 +187,7 @@ class Store {
 
  private:
   friend class Consumer;
+  friend class Onlooker;
   friend class Params;
   friend class Queue;
   friend class Sampler;

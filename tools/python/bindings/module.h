@@ -15,6 +15,7 @@ void bind_subsets(nb::module_& module);
 void bind_samplers(nb::module_& module);
 void bind_consumers(nb::module_& module);
 void bind_staging(nb::module_& module);
+void bind_view(nb::module_& module);
 void bind_params(nb::module_& module);
 void bind_shards(nb::module_& module);
 void bind_conversions(nb::module_& module);

@@ -1,4 +1,4 @@
-#include "tools/cli/summary.h"
+#include "store/stats/summary.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 #include "store/schema/numbers.h"
 
-namespace tdstore::cli {
+namespace tdstore::core {
 namespace {
 
 constexpr int64_t kBlockElements = 2048;  // as doubles, they stay in the first-level cache
@@ -86,8 +86,8 @@ int64_t bin_of(double value, int exponent) {
 Summary::Summary(DType dtype)
     : dtype_(dtype),
       is_wide_integer_(dtype == DType::int64 || dtype == DType::uint64),
-      exponent_(core::is_whole_number(dtype) ? 0 : kSmallestExponent),
-      byte_counts_(core::is_whole_number(dtype) && dtype_size(dtype) == 1 ? 256 : 0) {}
+      exponent_(is_whole_number(dtype) ? 0 : kSmallestExponent),
+      byte_counts_(is_whole_number(dtype) && dtype_size(dtype) == 1 ? 256 : 0) {}
 
 std::optional<int64_t> Summary::add(const std::byte* data, int64_t count) {
   if (!byte_counts_.empty()) {
@@ -100,7 +100,7 @@ std::optional<int64_t> Summary::add(const std::byte* data, int64_t count) {
   std::array<double, kBlockElements> block;
   for (int64_t done = 0; done < count; done += kBlockElements) {
     const std::span<double> values(block.data(), std::min(kBlockElements, count - done));
-    core::to_doubles(dtype_, data + done * dtype_size(dtype_), values);
+    to_doubles(dtype_, data + done * dtype_size(dtype_), values);
     if (const std::optional<int64_t> bad = add_block(values); bad && !first_bad)
       first_bad = done + *bad;
   }
@@ -205,7 +205,7 @@ void Summary::finish() {
     if (count == 0) continue;
     const auto byte = static_cast<std::byte>(code);
     double value = 0;
-    core::to_doubles(dtype_, &byte, {&value, 1});
+    to_doubles(dtype_, &byte, {&value, 1});
     cover(value, value);
     bins_[bin_of(value, exponent_) - first_bin_] += count;
     moments_.merge(count, value, 0);
@@ -218,4 +218,4 @@ Histogram Summary::histogram() const {
   return {first_bin_, std::ldexp(1.0, exponent_), {bins_.begin(), bins_.begin() + used}};
 }
 
-}  // namespace tdstore::cli
+}  // namespace tdstore::core

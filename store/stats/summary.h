@@ -11,7 +11,7 @@
 #include "store/stats/moments.h"
 #include "tdstore/dtype.h"
 
-namespace tdstore::cli {
+namespace tdstore::core {
 
 // Bin i counts the values in [(first + i) * width, (first + i + 1) * width).
 struct Histogram {
@@ -58,7 +58,7 @@ class Summary {
 
   DType dtype_;
   bool is_wide_integer_;
-  core::Moments moments_;
+  Moments moments_;
   int64_t nans_ = 0;
   int64_t infinities_ = 0;
   double minimum_ = std::numeric_limits<double>::infinity();
@@ -70,4 +70,4 @@ class Summary {
   std::vector<int64_t> byte_counts_;  // for one-byte integers, from which finish() gets the rest
 };
 
-}  // namespace tdstore::cli
+}  // namespace tdstore::core
