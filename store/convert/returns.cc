@@ -69,6 +69,8 @@ void Returns::sum(std::span<const Episode> episodes, std::span<std::optional<dou
   };
   for (size_t owner = 0; owner < episodes.size(); ++owner) {
     const RowList rows = episodes_.rows_of(episodes[owner], source_);
+    sums[owner].reset();
+    if (rows.count < episodes[owner].length) continue;
     if (is_late_ && filled_rows(source_, rows, {leaf.key}).count < rows.count) continue;
     sums[owner] = 0;
     for (int64_t i = 0; i < rows.count; ++i) {

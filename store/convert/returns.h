@@ -13,8 +13,8 @@ class Returns {
 
   bool exist() const { return leaf_.has_value(); }
   std::optional<size_t> leaf() const { return leaf_; }
-  // Of its live rows, and of every element of each. None without a key, if it has been evicted, or
-  // if a late reward is missing.
+  // Of its live rows, and of every element of each. None without a key, if a late reward is
+  // missing, or if a row has been evicted since the episode was listed.
   std::optional<double> of(const Episode& episode) const { return of({&episode, 1})[0]; }
   // Much faster for many short episodes.
   std::vector<std::optional<double>> of(std::span<const Episode> episodes) const;

@@ -74,6 +74,28 @@ def test_the_table_follows_writes_evictions_updates_and_hiding(path, monkeypatch
             np.testing.assert_equal(found, expected)
 
 
+def test_a_return_is_of_the_rows_that_its_length_counts_beside_a_fast_writer(path):
+    is_done = threading.Event()
+    rows = {"reward": np.ones((16, 50)), "done": np.random.default_rng(0).random((16, 50)) < 0.02}
+
+    def write():
+        while not is_done.is_set():
+            store.extend_streams(rows, valid=np.ones((16, 50), bool))
+
+    with create(path, capacity=20_000) as store:
+        writer = threading.Thread(target=write)
+        writer.start()
+        try:
+            store.wait(min_len=20_000, timeout=60)
+            ask = Asker(path)
+            listed = [row for _ in range(60) for row in ask.once("table", order="up")["rows"]]
+        finally:
+            is_done.set()
+            writer.join()
+    summed = [row for row in listed if row["return"] is not None]
+    assert summed and all(row["return"] == row["length"] for row in summed)
+
+
 def test_the_curves_sample_many_episodes_and_average_them_all(path):
     count = 60_000
     with create(path) as store:
