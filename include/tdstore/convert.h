@@ -37,7 +37,19 @@ class DataSource {
   std::optional<core::Subset> engine_;
 };
 
-enum class Format : uint8_t { memmap, tdz, npz, safetensors, jsonl, torchrl };
+// Only the Python package writes those from hdf5 on. In C++ they are an UnsupportedError.
+enum class Format : uint8_t {
+  memmap,
+  tdz,
+  npz,
+  safetensors,
+  jsonl,
+  torchrl,
+  hdf5,
+  zarr,
+  parquet,
+  lerobot,
+};
 
 struct ImportOptions {
   Keys keys{};  // all, if empty
@@ -53,6 +65,9 @@ struct ImportOptions {
   // From old names to new ones, in each source that has the old one. Each may name a subtree.
   // `keys`, `exclude` and `where` take either name.
   std::map<Key, Key> rename{};
+  // Frames that a source holds as JPEG files or as video become JPEG keys, unless `store` gives
+  // them another encoding. The JPEG keys of a source that is a store stay so in any case.
+  bool frames_as_jpeg = true;
 };
 
 struct ExportOptions {
@@ -77,6 +92,7 @@ struct ExportOptions {
   // that were not consecutive, {"collector", "traj_ids"} gets a label for each run of consecutive
   // steps. The same holds for the rows of a subset.
   std::vector<Condition> where{};
+  std::optional<double> fps{};  // for Format::lerobot; by default the attribute "fps"
 };
 
 struct ConvertReport {
@@ -86,9 +102,10 @@ struct ConvertReport {
 };
 
 // Makes a store from another store, a TorchRL checkpoint, a memmap directory, a .tdz archive, a
-// consolidated file, a .npz archive or a safetensors file. The rows of a store keep their episodes,
-// priorities and encodings. A key that a store cannot hold is a SchemaError, and conditions or a
-// subset that leave no row are an EmptyError.
+// consolidated file, a safetensors file, or NumPy's .npy and .npz files, alone or in a folder.
+// HDF5, Zarr, Parquet, JSON Lines and LeRobot need the Python package, and are an UnsupportedError
+// here. The rows of a store keep their episodes, priorities and encodings. A key that a store
+// cannot hold is a SchemaError, and conditions or a subset that leave no row are an EmptyError.
 ConvertReport import_data(const Path& source, const Path& dest, const ImportOptions& options = {});
 ConvertReport import_data(const Store& source, const Path& dest, const ImportOptions& options = {});
 ConvertReport import_data(const Subset& source, const Path& dest,

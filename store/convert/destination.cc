@@ -23,6 +23,22 @@ bool holds_only(const os::Directory& folder, const char* mark, const std::set<st
          std::ranges::all_of(folder.list(), [&](const auto& name) { return names.contains(name); });
 }
 
+// For the folders that other libraries make.
+std::optional<Destination::Kind> kind_by_files(const os::Directory& folder) {
+  using Kind = Destination::Kind;
+  if (holds_only(folder, format::kStorageMetadata,
+                 {"storage", "sampler", "writer", "rng_state", "transform.t",
+                  "buffer_metadata.json", "prefetch.pkl"}))
+    return Kind::checkpoint;
+  if (holds_only(folder, "data/metadata.json", {"data"})) return Kind::minari;
+  if (holds_only(folder, ".zgroup", {".zgroup", ".zattrs", "data", "meta"}) ||
+      holds_only(folder, "zarr.json", {"zarr.json", "data", "meta"}))
+    return Kind::zarr;
+  if (holds_only(folder, "meta/info.json", {"meta", "data", "videos", "images"}))
+    return Kind::lerobot;
+  return std::nullopt;
+}
+
 // Whether something of this kind is there. Anything else is refused.
 bool is_occupied(const Path& path, Destination::Kind kind) {
   using Kind = Destination::Kind;
@@ -35,21 +51,19 @@ bool is_occupied(const Path& path, Destination::Kind kind) {
     return status.has_value();
   }
   const os::Directory folder = os::Directory::find(path);
-  const bool is_checkpoint = holds_only(folder, format::kStorageMetadata,
-                                        {"storage", "sampler", "writer", "rng_state", "transform.t",
-                                         "buffer_metadata.json", "prefetch.pkl"});
-  const bool is_minari = holds_only(folder, "data/metadata.json", {"data"});
-  Kind found = is_checkpoint ? Kind::checkpoint : Kind::minari;
-  if (!is_checkpoint && !is_minari) {
+  std::optional<Kind> found = kind_by_files(folder);
+  if (!found) {
     const core::Contents contents = core::inspect_destination(path);
     if (contents == core::Contents::nothing) return false;
     found = contents == core::Contents::store ? Kind::store : Kind::save;
   }
   if (found != kind) {
-    constexpr std::array kNames{"a file", "a saved TensorDict", "a TorchRL checkpoint", "a store",
-                                "a Minari dataset"};
-    refuse_path(path, fmt::format("it is {}, not {}; choose another path",
-                                  kNames[static_cast<int>(found)], kNames[static_cast<int>(kind)]));
+    constexpr std::array kNames{"a file",           "a saved TensorDict", "a TorchRL checkpoint",
+                                "a store",          "a Minari dataset",   "a Zarr group",
+                                "a LeRobot dataset"};
+    refuse_path(
+        path, fmt::format("it is {}, not {}; choose another path", kNames[static_cast<int>(*found)],
+                          kNames[static_cast<int>(kind)]));
   }
   return true;
 }
@@ -85,6 +99,10 @@ Destination::Destination(const Path& path, Kind kind, bool overwrite)
       draft_(path_, true, kLongestOtherConversion) {}
 
 os::File Destination::create_file() const { return folder().create_file(kDraftFile); }
+
+Path Destination::draft_path() const {
+  return kind_ == Kind::file ? folder().path_of(kDraftFile) : folder().path();
+}
 
 void Destination::check_space(int64_t bytes) const {
   const std::optional<int64_t> free = folder().free_bytes();

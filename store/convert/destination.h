@@ -10,7 +10,7 @@ namespace tdstore::convert {
 
 class Destination {
  public:
-  enum class Kind : uint8_t { file, save, checkpoint, store, minari };
+  enum class Kind : uint8_t { file, save, checkpoint, store, minari, zarr, lerobot };
 
   // Throws IoError (EEXIST) unless `path` is free or, with `overwrite`, holds the same kind of
   // thing and nothing else.
@@ -19,6 +19,8 @@ class Destination {
   const Path& path() const { return path_; }
   const os::Directory& folder() const { return draft_.directory(); }
   os::File create_file() const;  // for Kind::file
+  // Where a library may make that file, or else the folder.
+  Path draft_path() const;
 
   // Throws NoSpaceError now, rather than after filling the disk.
   void check_space(int64_t bytes) const;

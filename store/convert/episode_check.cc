@@ -4,6 +4,7 @@
 
 #include "format/checksum.h"
 #include "store/convert/episodes.h"
+#include "store/convert/formats.h"
 #include "store/convert/usual_names.h"
 
 namespace tdstore::convert {
@@ -16,9 +17,13 @@ void EpisodeDigest::add(int64_t first, int64_t last, int64_t length) {
 }
 
 // The engine's rule needs a table, so this makes one, without data, of the keys that may be marks.
-MarkedEpisodes::MarkedEpisodes(const std::vector<Leaf>& leaves, bool is_loose) {
-  const EpisodeKeys keys{.end_keys = is_loose ? usual_end_keys(leaves) : std::nullopt};
+MarkedEpisodes::MarkedEpisodes(const std::vector<Leaf>& leaves, Format format) {
+  const bool is_loose =
+      format != Format::memmap && format != Format::tdz && format != Format::torchrl;
+  EpisodeKeys keys{.end_keys = is_loose ? usual_end_keys(leaves) : std::nullopt};
   const size_t start = is_loose ? usual_start_flag(leaves).value_or(leaves.size()) : leaves.size();
+  if (const auto label = usual_label(leaves, name_of(format)); label && start == leaves.size())
+    keys.episode_key = leaves[*label].key;
   core::Schema schema{{.is_group = true}};
   std::map<Key, int32_t> groups;
   for (size_t i = 0; i < leaves.size(); ++i) {
@@ -40,7 +45,8 @@ MarkedEpisodes::MarkedEpisodes(const std::vector<Leaf>& leaves, bool is_loose) {
   const std::vector<Bytes> no_data(schema.size());
   const core::WholeTable& table =
       table_.emplace(core::ColumnHome(), std::move(schema), no_data).whole();
-  rule_.emplace(table, format::Manifest{.end_keys = keys.end_keys});
+  rule_.emplace(table,
+                format::Manifest{.end_keys = keys.end_keys, .episode_key = keys.episode_key});
   if (start < leaves.size())
     start_flag_.emplace(table, std::ranges::find(leaves_, start) - leaves_.begin());
 }

@@ -30,8 +30,8 @@ class EpisodeDigest {
 // Finds the episodes that an import would, from rows that pass by in order.
 class MarkedEpisodes {
  public:
-  // With `is_loose`, the rows will be loose arrays, in which an import knows more names.
-  MarkedEpisodes(const std::vector<Leaf>& leaves, bool is_loose);
+  // The rows will be in `format`. In most, they are loose arrays, where an import knows more names.
+  MarkedEpisodes(const std::vector<Leaf>& leaves, Format format);
 
   bool has_flags() const { return !rule_->end_flags.empty() || start_flag_; }
   bool has_labels() const { return rule_->label_leaf.has_value(); }

@@ -17,6 +17,37 @@
 namespace tdstore::convert {
 namespace {
 
+bool is_label(const Key& key, const EpisodeKeys& given) {
+  return key == core::default_episode_key() || key == given.episode_key;
+}
+
+// The first end flag that is set before the last step of an episode.
+std::optional<Key> flag_within_episodes(Source& source, const EpisodeKeys& keys,
+                                        const std::vector<int64_t>& starts) {
+  const std::vector<Leaf>& leaves = source.leaves();
+  const auto is_flag = [&](size_t leaf) {
+    return may_mark_episodes(leaves[leaf], keys) && !is_label(leaves[leaf].key, keys);
+  };
+  std::vector<size_t> flags;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (is_flag(i)) flags.push_back(i);
+  }
+  std::optional<Key> found;
+  const auto look = [&](Positions rows, const std::vector<Items>& items) {
+    for (const size_t flag : flags) {
+      const int64_t width = items[flag].bytes / std::ssize(rows);
+      for (int64_t at = 0; !found && at < items[flag].bytes; ++at) {
+        if (items[flag].data.get()[at] == std::byte{0}) continue;
+        const int64_t next = rows[at / width] + 1;
+        if (next < source.rows() && !std::ranges::binary_search(starts, next))
+          found = leaves[flag].key;
+      }
+    }
+  };
+  if (!flags.empty()) source.scan_some(is_flag, {.count = source.rows()}, look, {});
+  return found;
+}
+
 // For each environment, a tree of just the keys that may mark episodes, oldest row first.
 std::vector<Node> read_episode_marks(Source& source, const EpisodeKeys& given) {
   const int64_t count = std::max<int64_t>(source.environments(), 1);
@@ -52,10 +83,10 @@ void mark_ends_before(const std::vector<int64_t>& starts, int64_t rows, std::vec
   if (starts.empty() || rows == 0) return;
   if (trees.empty()) trees.push_back({.shape = {rows}});
   if (!keys.end_keys) {
-    core::for_each_entry(trees[0],
-                         [&ends = keys.end_keys.emplace()](const Key& key, const Node& node) {
-                           if (node.kind == Node::Kind::tensor) ends.push_back(key);
-                         });
+    Keys& ends = keys.end_keys.emplace();
+    core::for_each_entry(trees[0], [&](const Key& key, const Node& node) {
+      if (node.kind == Node::Kind::tensor && !is_label(key, keys)) ends.push_back(key);
+    });
   }
   const Node& flag = trees[0].children.emplace_back(Node{.kind = Node::Kind::tensor,
                                                          .name = "before a start",
@@ -77,15 +108,34 @@ RowList positions_of(std::vector<int64_t> ids, const Source& source) {
 bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given) {
   const Key& key = leaf.key;
   return leaf.by_row && leaf.form == Leaf::Form::dense &&
-         (std::ranges::count(core::kEndFlagNames, key.names.back()) > 0 ||
-          key == core::default_episode_key() || key == given.episode_key ||
+         (std::ranges::count(core::kEndFlagNames, key.names.back()) > 0 || is_label(key, given) ||
           (given.end_keys && std::ranges::count(*given.end_keys, key) > 0));
 }
 
 EpisodeMarks::EpisodeMarks(Source& source, EpisodeKeys given) : keys(std::move(given)) {
+  EpisodeList listed = source.listed_episodes();
+  starts = std::move(listed.starts);
   if (!source.has_loose_arrays() || keys.end_keys || keys.episode_key) return;
   keys.end_keys = usual_end_keys(source.leaves());
-  starts = usual_starts(source);
+  if (starts.empty()) {
+    starts = usual_starts(source);
+    const std::optional<size_t> label = usual_label(source.leaves(), source.description().kind);
+    if (label && starts.empty()) {
+      starts = starts_of_labels(source, *label);
+      if (starts.empty()) keys.episode_key = source.leaves()[*label].key;
+    }
+    return;
+  }
+  // A flag may mean something else there. robomimic sets "dones" in every step after a success.
+  const std::optional<Key> flag = flag_within_episodes(source, keys, starts);
+  ignores_flags = flag.has_value();
+  if (flag) keys.end_keys.emplace();
+  if (flag && listed.are_files) {
+    warning = fmt::format(
+        "each file is one episode, although {} is set before the end of one; to end episodes "
+        "there too, name it with end_keys= (--end-keys)",
+        quote_key(*flag));
+  }
 }
 
 Episodes::Episodes(const DataSource& data, const EpisodeKeys& keys)

@@ -23,12 +23,15 @@ struct EpisodeKeys {
 bool may_mark_episodes(const Leaf& leaf, const EpisodeKeys& given);
 
 // What marks the episodes of a source that is not a store. In a file of loose arrays, other
-// libraries' names count too, unless the caller has named a key.
+// libraries' names count too, unless the caller has named a key. Where the format lists its
+// episodes, the usual flags count only if they split none.
 struct EpisodeMarks {
   EpisodeMarks(Source& source, EpisodeKeys given);
 
   EpisodeKeys keys;
-  std::vector<int64_t> starts;  // see usual_starts()
+  std::vector<int64_t> starts;  // see usual_starts() and Source::listed_episodes()
+  bool ignores_flags = false;
+  std::optional<std::string> warning;
 };
 
 // Holds a store open. For any other format it holds the end flags and a link for each row in

@@ -15,6 +15,8 @@
 #include "store/convert/episode_check.h"
 #include "store/convert/episodes.h"
 #include "store/convert/formats.h"
+#include "store/convert/libraries.h"
+#include "store/convert/read_any.h"
 #include "store/convert/runs.h"
 #include "store/convert/where.h"
 #include "store/convert/writers.h"
@@ -27,8 +29,37 @@ namespace {
 struct StaleChoice : std::exception {};
 
 Destination::Kind kind_for(Format format) {
-  if (format == Format::memmap) return Destination::Kind::save;
-  return format == Format::torchrl ? Destination::Kind::checkpoint : Destination::Kind::file;
+  switch (format) {
+    case Format::memmap: return Destination::Kind::save;
+    case Format::torchrl: return Destination::Kind::checkpoint;
+    case Format::zarr: return Destination::Kind::zarr;
+    case Format::lerobot: return Destination::Kind::lerobot;
+    default: return Destination::Kind::file;
+  }
+}
+
+bool needs_library(Format format) { return format >= Format::hdf5; }
+
+void require_one_environment(const Source& source) {
+  if (source.environments() > 0)
+    fail<ArgumentError>("each row holds several environments; import it, and export the store");
+}
+
+// For a format that lists its episodes. Puts each run of consecutive steps together, and returns
+// where each ends. Empty if the source has no episodes, and the format can do without.
+std::vector<int64_t> order_by_episode(const DataSource& data, ChosenRows& chosen, Format format) {
+  require_one_environment(*chosen.source);
+  const Episodes episodes(data);
+  if (!episodes.exist() && format != Format::lerobot) return {};
+  const Runs runs(episodes, *chosen.source, chosen.rows, false);
+  std::vector<int64_t> positions;
+  std::vector<int64_t> ends;
+  for (const Runs::Run& run : runs.all()) {
+    std::ranges::copy(runs.rows_of(run), std::back_inserter(positions));
+    ends.push_back(run.stop);
+  }
+  chosen.rows = RowList::of(std::move(positions));
+  return ends;
 }
 
 void require_choice_of_rows(const Source& source) {
@@ -48,13 +79,12 @@ bool leaves_marks_out(const ExportOptions& options, const MarkedEpisodes& marked
 
 // Whether a reader who goes by the exported keys would find other episodes than these runs.
 bool needs_labels(ChosenRows& chosen, const Runs& runs, const ExportOptions& options,
-                  bool is_flat) {
+                  Format format) {
   Source& source = *chosen.source;
-  MarkedEpisodes marked(source.leaves(), is_flat);
+  MarkedEpisodes marked(source.leaves(), format);
   if (leaves_marks_out(options, marked)) return false;
-  for (size_t i = 0; i < source.leaves().size(); ++i) source.skip(i, !marked.reads(i));
-  source.scan_rows(chosen.rows, std::bind_front(&MarkedEpisodes::add, &marked), {});
-  for (size_t i = 0; i < source.leaves().size(); ++i) source.skip(i, false);
+  source.scan_some(std::bind_front(&MarkedEpisodes::reads, &marked), chosen.rows,
+                   std::bind_front(&MarkedEpisodes::add, &marked), {});
   EpisodeDigest digest;
   for (const Runs::Run& run : runs.all()) {
     const Positions steps = runs.rows_of(run);
@@ -66,15 +96,14 @@ bool needs_labels(ChosenRows& chosen, const Runs& runs, const ExportOptions& opt
 // Orders and labels the rows, if an export by episode or by conditions needs that. Returns the
 // episodes that a reader should then find.
 std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chosen,
-                                        const ExportOptions& options, bool is_flat,
+                                        const ExportOptions& options, Format format,
                                         ConvertReport& report) {
   using Order = LabelledRows::Order;
-  if (chosen.source->environments() > 0)
-    fail<ArgumentError>("each row holds several environments; import it, and export the store");
+  require_one_environment(*chosen.source);
   const Episodes episodes(data);
   // Flags that mean nothing to the source, such as "terminals", mark episodes in a flat file.
   const bool goes_by_positions = !options.by_episode && !episodes.exist();
-  if (goes_by_positions && !MarkedEpisodes(chosen.source->leaves(), is_flat).has_flags())
+  if (goes_by_positions && !MarkedEpisodes(chosen.source->leaves(), format).has_flags())
     return std::nullopt;
   const Order order = options.by_episode      ? Order::by_episode
                       : options.rows.step < 0 ? Order::newest_first
@@ -84,7 +113,7 @@ std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chos
                         : Runs(episodes, *chosen.source, chosen.rows, order == Order::newest_first);
   const bool must_label = chosen.has_gaps && (options.by_episode || goes_by_positions
                                                   ? runs.has_gaps()
-                                                  : needs_labels(chosen, runs, options, is_flat));
+                                                  : needs_labels(chosen, runs, options, format));
   if (!must_label && !options.by_episode) return std::nullopt;
   const bool has_labels =
       std::ranges::count(chosen.source->leaves(), core::default_episode_key(), &Leaf::key) > 0;
@@ -108,7 +137,10 @@ std::optional<std::string> episode_warning(const Export& job, Format format, boo
   const ExportOptions& options = job.options;
   const bool is_checkpoint = format == Format::torchrl;
   const bool has_marks = marked.has_flags() || marked.has_labels();
-  const char* remedy = marked.has_labels() ? " and without collector/traj_ids (--exclude)" : "";
+  const bool has_own_labels =
+      !added_labels &&
+      std::ranges::count(job.source.leaves(), core::default_episode_key(), &Leaf::key) > 0;
+  const char* remedy = has_own_labels ? " and without collector/traj_ids (--exclude)" : "";
   if (has_marks && job.source.environments() > 1 && !is_checkpoint) {
     return "each row holds several environments, whose episodes an import of this export would "
            "not tell apart; import the source, and export that store by episode";
@@ -138,7 +170,8 @@ std::optional<std::string> episode_warning(const Export& job, Format format, boo
       remedy);
 }
 
-void write_rows(const Export& job, Format format) {
+void write_rows(const Export& job, Format format, const std::vector<int64_t>& episode_ends) {
+  if (needs_library(format)) return write_with_library(job, format, episode_ends);
   switch (format) {
     case Format::npz: return write_npz(job);
     case Format::safetensors: return write_safetensors(job);
@@ -152,7 +185,7 @@ void write_rows(const Export& job, Format format) {
   }
 }
 
-void check_exportable(const Export& job) {
+void check_exportable(const Export& job, Format format) {
   int64_t bytes = 0;
   for (const Leaf& leaf : job.source.leaves()) {
     if (leaf.form == Leaf::Form::opaque) refuse_key(leaf.key, "an export", leaf.why);
@@ -161,13 +194,13 @@ void check_exportable(const Export& job) {
   for_each_entry(job.source.layout(), [](const Key& key, const Node& /*node*/) {
     if (!format::is_utf8(key.to_string())) refuse_key(key, "an export", "it is not UTF-8");
   });
-  job.destination.check_space(bytes);
+  if (!needs_library(format)) job.destination.check_space(bytes);  // those may compress
 }
 
 void write_format(const DataSource& data, Format format, const Destination& destination,
                   const ExportOptions& options, ConvertReport& report) {
   const bool is_stock = format == Format::memmap || format == Format::tdz;
-  const bool is_flat = format == Format::npz || format == Format::safetensors;
+  const bool keeps_shapes = format == Format::npz || format == Format::safetensors;
   const bool has_filter = is_filtered(data, options.where);
   const bool is_whole = !options.rows.start && !options.rows.stop && options.rows.step == 1 &&
                         !options.by_episode && !has_filter;
@@ -175,7 +208,7 @@ void write_format(const DataSource& data, Format format, const Destination& dest
                     {.keys = options.keys,
                      .exclude = options.exclude,
                      .wants_rows = !is_stock || !is_whole,
-                     .keeps_shapes = is_flat && is_whole},
+                     .keeps_shapes = keeps_shapes && is_whole},
                     options.rows, options.where, {});
   const std::unique_ptr<Source>& source = chosen.source;
   const RowList& rows = chosen.rows;
@@ -186,20 +219,28 @@ void write_format(const DataSource& data, Format format, const Destination& dest
                      quote(data.path().native()));
   const size_t source_leaves = source->leaves().size();
   std::optional<EpisodeDigest> actual;
-  if (options.by_episode || chosen.has_gaps) {
-    actual = label_runs(data, chosen, options, is_flat, report);
-  } else if (source->description().store && rows.step == 1) {
+  std::vector<int64_t> episode_ends;
+  if (format == Format::zarr || format == Format::lerobot) {
+    require_rows(*source, "an export");
+    episode_ends = order_by_episode(data, chosen, format);
+  }
+  const bool knows_episodes =
+      source->description().store || !source->listed_episodes().starts.empty();
+  if (episode_ends.empty() && (options.by_episode || chosen.has_gaps)) {
+    actual = label_runs(data, chosen, options, format, report);
+  } else if (episode_ends.empty() && knows_episodes && rows.step == 1) {
     if (const Episodes episodes(data); episodes.exist())
       actual = digest_of(episodes, *source, rows);
   }
   if (source->has_rows()) report.rows = rows.count;
   std::ranges::copy(source->description().warnings, std::back_inserter(report.warnings));
   Export job{*source, rows, options, destination, report};
-  check_exportable(job);
-  MarkedEpisodes marked(source->leaves(), is_flat);
+  check_exportable(job, format);
+  MarkedEpisodes marked(source->leaves(), format);
   if (actual) job.observer = std::bind_front(&MarkedEpisodes::add, &marked);
-  write_rows(job, format);
+  write_rows(job, format, episode_ends);
   if (chosen.may_be_stale()) throw StaleChoice();
+  if (!episode_ends.empty()) return;
   const bool added_labels = source->leaves().size() > source_leaves;
   if (std::optional<std::string> text = episode_warning(job, format, added_labels, actual, marked))
     report.warnings.push_back(std::move(*text));
@@ -242,11 +283,11 @@ void Export::require_dense(std::string_view target) const {
     if (leaf.form == Leaf::Form::dense) continue;
     if (leaf.form == Leaf::Form::values && leaf.by_row) {
       // Before other formats are recommended, make sure that they would take it.
-      for (size_t other = 0; other < leaves.size(); ++other) source.skip(other, other != i);
       const auto look = [&](Positions /*rows*/, const std::vector<Items>& items) {
         refuse_bytes(leaf, items[i], target);
       };
-      source.scan_rows(rows, look, {.skips_evicted = true});
+      source.scan_some([&](size_t other) { return other == i; }, rows, look,
+                       {.skips_evicted = true});
     }
     const bool fits_tensordict = leaf.form == Leaf::Form::values || leaf.shape.size() == 1;
     refuse_key(leaf.key, target,
@@ -272,6 +313,10 @@ ConvertReport core::export_source(const DataSource& source, const Path& path,
   if (format != Format::torchrl &&
       (options.capacity || options.batch_size || options.alpha || options.beta))
     fail<ArgumentError>("a capacity, a batch size, alpha and beta are only for the torchrl format");
+  if (options.fps && format != Format::lerobot)
+    fail<ArgumentError>("a frame rate is only for the lerobot format");
+  if (needs_library(format)) require_library_to_write(name_of(format));
+  const RememberTrees remember;
   try {
     ConvertReport report;
     Destination destination(path, kind_for(format), options.overwrite);

@@ -9,8 +9,10 @@
 namespace tdstore::convert {
 namespace {
 
-constexpr std::array kFormatNames{"memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"};
-constexpr std::string_view kFormatList = "memmap, tdz, npz, safetensors, jsonl or torchrl";
+constexpr std::array kFormatNames{"memmap",  "tdz",  "npz",  "safetensors", "jsonl",
+                                  "torchrl", "hdf5", "zarr", "parquet",     "lerobot"};
+constexpr std::string_view kFormatList =
+    "memmap, tdz, npz, safetensors, jsonl, torchrl, hdf5, zarr, parquet or lerobot";
 
 }  // namespace
 
@@ -21,13 +23,17 @@ Format parse_format(std::string_view name) {
   return static_cast<Format>(found - kFormatNames.begin());
 }
 
+std::string_view name_of(Format format) { return kFormatNames.at(static_cast<size_t>(format)); }
+
 Format format_of(const Path& destination) {
   std::string extension = destination.extension();
   std::ranges::transform(extension, extension.begin(),
                          [](unsigned char c) { return std::tolower(c); });
   if (extension == ".ndjson") return Format::jsonl;
-  for (const Format format : {Format::tdz, Format::npz, Format::safetensors, Format::jsonl}) {
-    if (extension == fmt::format(".{}", kFormatNames[static_cast<size_t>(format)])) return format;
+  if (extension == ".h5") return Format::hdf5;
+  for (const Format format : {Format::tdz, Format::npz, Format::safetensors, Format::jsonl,
+                              Format::hdf5, Format::zarr, Format::parquet}) {
+    if (extension == fmt::format(".{}", name_of(format))) return format;
   }
   // "run-0.5" has no extension, and "rows.csv" must not become a folder.
   if (extension.size() < 2 || std::isalpha(static_cast<unsigned char>(extension[1])) == 0)

@@ -9,6 +9,7 @@
 
 #include "store/convert/destination.h"
 #include "store/convert/import_part.h"
+#include "store/convert/read_any.h"
 #include "store/convert/where.h"
 #include "store/os/waiting.h"
 
@@ -45,10 +46,11 @@ StoreOptions options_for(const ImportPart::Plan& first, StoreOptions options) {
   if (encodings.dedup.empty()) encodings.dedup = first.encodings.dedup;
   if (encodings.frame_stack.empty()) encodings.frame_stack = first.encodings.frame_stack;
   if (encodings.compress.empty()) encodings.compress = first.encodings.compress;
+  encodings.jpeg.insert(first.encodings.jpeg.begin(), first.encodings.jpeg.end());
   return options;
 }
 
-void copy_parts(std::vector<ImportPart>& parts, core::Store& store, const EpisodeKeys& marks,
+void copy_parts(std::vector<ImportPart>& parts, core::Store& store, const StoreOptions& options,
                 int64_t total, const Progress& progress) {
   RowWriter writer(store);
   int64_t before = 0;
@@ -59,7 +61,7 @@ void copy_parts(std::vector<ImportPart>& parts, core::Store& store, const Episod
       progress(before + std::min(share, done * std::max<int64_t>(share / count, 1)), total);
     };
     try {
-      part.copy_to(store, writer, marks, progress && parts.size() > 1 ? of_all : progress);
+      part.copy_to(store, writer, options, progress && parts.size() > 1 ? of_all : progress);
     } catch (const SchemaError& error) {
       if (&part == parts.data()) throw;
       fail<SchemaError>("cannot merge {} with the sources before it: {}", part.name(),
@@ -103,6 +105,7 @@ ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
                           const ImportOptions& options) {
   using namespace convert;
   os::before_long_work();
+  const RememberTrees remember;
   if (sources.empty()) fail<ArgumentError>("an import needs at least one source, but got none");
   for (const DataSource& source : sources) check_apart(source.path(), dest);
   const bool is_merge = sources.size() > 1;
@@ -133,13 +136,14 @@ ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
   }
 
   StoreOptions store_options = options_for(first.plan(), options.store);
+  if (std::ranges::any_of(parts, [](const ImportPart& part) { return part.plan().ignores_flags; }))
+    store_options.end_keys.emplace();
   store_options.capacity = report.capacity;
   Destination destination(dest, Destination::Kind::store, options.overwrite);
   if (store_options.encodings == Encodings() && store_options.dtypes.empty())
     destination.check_space(bytes);
   core::Store store = core::Store::open(destination.folder().path(), Mode::create, store_options);
-  copy_parts(parts, store, {store_options.end_keys, store_options.episode_key}, rows,
-             options.progress);
+  copy_parts(parts, store, store_options, rows, options.progress);
   copy_attrs(parts, store, report);
   report.rows = store.size();
   std::ranges::move(store.take_warnings(), std::back_inserter(report.warnings));

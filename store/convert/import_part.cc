@@ -1,5 +1,7 @@
 #include "store/convert/import_part.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "format/file_names.h"
@@ -76,10 +78,35 @@ ImportPart::ImportPart(DataSource data, SourceNames names, const ImportOptions& 
   plan_.attrs.merge(source_->attrs());
   plan_.max_priority = source_->max_priority();
   plan_.warnings = found.warnings;
+  if (marks_ && marks_->warning) plan_.warnings.push_back(*marks_->warning);
+  plan_.ignores_flags = marks_ && marks_->ignores_flags;
   std::ranges::move(leftovers.warnings, std::back_inserter(plan_.warnings));
   if (!source_->leaves().empty() && (is_merge || !marks_ || !names_.rename.empty()))
     plan_names(options);
+  if (options.frames_as_jpeg) plan_jpeg(options.store);
   if (is_merge) source_.reset();
+}
+
+void ImportPart::plan_jpeg(const StoreOptions& given) {
+  std::vector<std::string> videos;
+  for (const Leaf& leaf : source_->leaves()) {
+    const Key key = name_after(names_.rename, leaf.key);
+    const auto covers = [&](const Key& other) { return other.contains(key); };
+    if (leaf.origin == Leaf::Origin::plain || given.encodings.jpeg.contains(key) ||
+        std::ranges::any_of(given.encodings.compress, covers) ||
+        std::ranges::any_of(given.encodings.ragged, covers) ||
+        std::ranges::any_of(given.exclude, covers) ||
+        std::ranges::any_of(given.dtypes, [&](const auto& pair) { return covers(pair.first); }))
+      continue;
+    plan_.encodings.jpeg[key] = kDefaultJpegQuality;
+    if (leaf.origin == Leaf::Origin::video) videos.push_back(quote(key.to_string()));
+  }
+  if (videos.empty()) return;
+  plan_.warnings.push_back(fmt::format(
+      "the video frames of {} are stored as JPEG of quality {}, which is lossy; choose another "
+      "quality with jpeg= (--jpeg KEY=QUALITY), or keep the decoded pixels with jpeg=[] "
+      "(--no-jpeg)",
+      fmt::join(videos, ", "), kDefaultJpegQuality));
 }
 
 void ImportPart::plan_names(const ImportOptions& options) {
@@ -135,7 +162,7 @@ void ImportPart::copy_from_store(core::Store& store, const Source& source,
   store.extend_from(*source.store(), ids, options, where);
 }
 
-void ImportPart::copy_to(core::Store& store, RowWriter& writer, const EpisodeKeys& marks,
+void ImportPart::copy_to(core::Store& store, RowWriter& writer, const StoreOptions& options,
                          const Progress& progress) {
   const std::unique_ptr<Source> source =
       source_ ? std::move(source_) : Source::open(data_, opening_);
@@ -144,9 +171,13 @@ void ImportPart::copy_to(core::Store& store, RowWriter& writer, const EpisodeKey
     fail<BusyError>("{} has changed since the import began; import it again", name());
   if (!marks_) return copy_from_store(store, *source, progress);
 
+  for (size_t i = 0; i < source->leaves().size(); ++i) {
+    if (options.encodings.jpeg.contains(name_after(names_.rename, source->leaves()[i].key)))
+      source->keep_jpeg(i);
+  }
   const RowWriter::Job job{*source, renamed_, progress};
   const bool has_gaps = rows_.step != 1 || !rows_.list.empty();
-  const bool has_other_marks = plan_.marks != marks;
+  const bool has_other_marks = plan_.marks != EpisodeKeys{options.end_keys, options.episode_key};
   if (has_other_marks && source->environments() > 0) {
     fail<SchemaError>(
         "each row of {} holds every environment, and its episodes are marked by other keys than "

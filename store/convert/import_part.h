@@ -20,6 +20,7 @@ class ImportPart {
     // The options that give a new store this source's episode rule and encodings.
     EpisodeKeys marks{};
     Encodings encodings{};
+    bool ignores_flags = false;  // since they are set in the middle of its episodes
     Attrs attrs{};
     double max_priority = 1;
     std::vector<std::string> warnings{};
@@ -32,8 +33,8 @@ class ImportPart {
   const Plan& plan() const { return plan_; }
   std::string name() const { return quote(data_.path().native()); }
 
-  // `marks` are the options that `store` was created with.
-  void copy_to(core::Store& store, RowWriter& writer, const EpisodeKeys& marks,
+  // `store` was created with `options`.
+  void copy_to(core::Store& store, RowWriter& writer, const StoreOptions& options,
                const Progress& progress);
 
   // For a store that got no episodes. Nothing, if the caller left out the keys that mark them.
@@ -41,6 +42,7 @@ class ImportPart {
 
  private:
   void plan_names(const ImportOptions& options);
+  void plan_jpeg(const StoreOptions& given);
   void copy_from_store(core::Store& store, const Source& source, const Progress& progress) const;
 
   DataSource data_;

@@ -1,6 +1,7 @@
 #include "store/convert/items.h"
 
 #include "format/shape.h"
+#include "store/convert/supplied.h"
 #include "store/memory/buffer_pool.h"
 #include "store/tree/streamed.h"
 
@@ -67,6 +68,7 @@ int64_t ItemReader::index_at(size_t child, int64_t position) const {
 }
 
 Items ItemReader::read(Positions positions) {
+  if (const Supplier* supplier = supplier_of(node_)) return supplier->read(positions);
   index_items();
   Items items{.count = std::ssize(positions)};
   if (node_.kind == Node::Kind::value || node_.kind == Node::Kind::value_stack) {

@@ -8,6 +8,7 @@
 #include "format/shape.h"
 #include "store/convert/json_values.h"
 #include "store/convert/reshape_tree.h"
+#include "store/convert/supplied.h"
 #include "store/convert/usual_names.h"
 #include "store/tree/streamed.h"
 
@@ -74,6 +75,8 @@ class SharedRows {
 
 // All items but the last, and all but the first.
 std::array<Node, 2> before_and_after(const Node& array) {
+  if (supplier_of(array) != nullptr)
+    return {shifted(array, 0, array.shape[0] - 1), shifted(array, 1, array.shape[0] - 1)};
   std::array<Node, 2> halves{array, array};
   for (Node& half : halves) --half.shape[0];
   if (array.kind == Node::Kind::value_stack) {
@@ -169,36 +172,57 @@ std::optional<int64_t> steps_by_name(const Node& root) {
   return has_one_more ? *longest - 1 : *longest;
 }
 
-void arrange_as_steps(core::Description& found) {
-  std::optional<int64_t> steps = steps_by_name(found.root);
-  if (!steps) steps = steps_by_size(found.root);
-  if (!steps) return;
-  std::vector<std::pair<Key, Node>> entries;
-  for_each_entry(found.root,
-                 [&](const Key& key, const Node& node) { entries.emplace_back(key, node); });
-  std::vector<std::pair<Key, Node>> added;
+std::optional<int64_t> steps_of(const Node& root) {
+  const std::optional<int64_t> steps = steps_by_name(root);
+  return steps ? steps : steps_by_size(root);
+}
+
+std::optional<Key> next_of(const Key& key, const Keys& taken) {
+  Key next = key;
+  next.names.insert(next.names.begin(), "next");
+  const auto collides = [&](const Key& other) {
+    return other.contains(next) || next.contains(other);
+  };
+  if (key.names[0] == "next" || std::ranges::any_of(taken, collides)) return std::nullopt;
+  return next;
+}
+
+void warn_of_guessed_next(const Keys& keys, std::string_view steps,
+                          std::vector<std::string>& warnings) {
   std::vector<std::string> guessed;
+  for (const Key& key : keys) {
+    if (role_of(key) != Role::observation) guessed.push_back(quote(key.to_string()));
+  }
+  if (guessed.empty()) return;
+  warnings.push_back(
+      fmt::format("these arrays have one more item than {}, so each step's following item is put "
+                  "under 'next': {}",
+                  steps, list_of(guessed)));
+}
+
+void arrange_as_steps(core::Description& found) {
+  const std::optional<int64_t> steps = steps_of(found.root);
+  if (!steps) return;
+  Keys keys;
+  std::vector<std::pair<Key, Node>> entries;
+  for_each_entry(found.root, [&](const Key& key, const Node& node) {
+    keys.push_back(key);
+    entries.emplace_back(key, node);
+  });
+  std::vector<std::pair<Key, Node>> added;
+  Keys guessed;
   for (auto& [key, node] : entries) {
-    const bool is_array = node.kind == Node::Kind::tensor ||
+    const bool is_array = node.kind == Node::Kind::tensor || supplier_of(node) != nullptr ||
                           (node.kind == Node::Kind::value_stack && !node.is_pickled);
     if (!is_array || node.shape.empty() || node.shape[0] != *steps + 1 || *steps == 0) continue;
-    Key next = key;
-    next.names.insert(next.names.begin(), "next");
-    const auto collides = [&](const auto& entry) {
-      return entry.first.contains(next) || next.contains(entry.first);
-    };
-    if (key.names[0] == "next" || std::ranges::any_of(entries, collides)) continue;
-    if (role_of(key) != Role::observation) guessed.push_back(quote(key.to_string()));
+    std::optional<Key> next = next_of(key, keys);
+    if (!next) continue;
+    guessed.push_back(key);
     std::array<Node, 2> halves = before_and_after(node);
     node = std::move(halves[0]);
-    added.emplace_back(std::move(next), std::move(halves[1]));
+    added.emplace_back(std::move(*next), std::move(halves[1]));
   }
-  if (!guessed.empty()) {
-    found.warnings.push_back(
-        fmt::format("these arrays have one more item than the {} steps, so each step's following "
-                    "item is put under 'next': {}",
-                    *steps, list_of(guessed)));
-  }
+  warn_of_guessed_next(guessed, fmt::format("the {} steps", *steps), found.warnings);
   std::ranges::move(added, std::back_inserter(entries));
   found.root = format::parse_file("the source", [&] { return core::nest(std::move(entries)); });
   give_rows(found.root, *steps);

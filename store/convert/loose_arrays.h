@@ -15,6 +15,14 @@ bool is_loose(const Node& root);
 // The number of steps, if an array has a name that is usual for observations, actions, rewards or
 // end flags.
 std::optional<int64_t> steps_by_name(const Node& root);
+// The same, or else the length that most of the data has.
+std::optional<int64_t> steps_of(const Node& root);
+
+// The name under "next" for an array with one more item than there are steps, unless it is taken.
+std::optional<Key> next_of(const Key& key, const Keys& taken);
+// Of such arrays, names those that are no observations. `steps` is as in "the 10 steps".
+void warn_of_guessed_next(const Keys& keys, std::string_view steps,
+                          std::vector<std::string>& warnings);
 
 // Gives a loose tree a row for each step. An array with one more item than there are steps becomes
 // two: its own key, and the same under "next". Arrays of any other length stay, but are not by row.

@@ -4,11 +4,12 @@
 #include "format/store_files.h"
 #include "store/convert/items.h"
 #include "store/convert/loose_arrays.h"
+#include "store/convert/read_any.h"
 #include "store/convert/reshape_tree.h"
 #include "store/convert/store_source.h"
+#include "store/convert/supplied.h"
 #include "store/lifecycle/attach.h"
 #include "store/os/waiting.h"
-#include "store/tree/tree_reader.h"
 
 namespace tdstore::convert {
 namespace {
@@ -24,21 +25,38 @@ std::vector<const Node*> leaf_nodes(const Node& root) {
 
 class TreeSource final : public Source {
  public:
-  TreeSource(core::Foreign tree, bool is_loose)
-      : Source(std::move(tree.description)), tree_(std::move(tree)), is_loose_(is_loose) {
+  TreeSource(Tree tree, bool is_loose)
+      : Source(std::move(tree.foreign.description)),
+        tree_(std::move(tree.foreign)),
+        episodes_(std::move(tree.episodes)),
+        is_joined_(tree.is_joined),
+        is_loose_(is_loose),
+        keeps_jpeg_(leaves().size()) {
     for (const Node* node : leaf_nodes(layout())) readers_.emplace_back(*node);
   }
 
+  // Joined episodes are read one after another, so that each is opened once for all of its keys.
   std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
-    const std::vector<int64_t> slots = slots_of(positions);
+    std::vector<std::vector<Items>> parts(chosen.size());
+    do {
+      const Positions some = positions.first(count_together(positions));
+      const std::vector<int64_t> slots = slots_of(some);
+      for (size_t i = 0; i < chosen.size(); ++i)
+        parts[i].push_back(readers_[chosen[i]].read(leaves()[chosen[i]].by_row ? slots : some));
+      positions = positions.subspan(some.size());
+    } while (!positions.empty());
     std::vector<Items> items;
     items.reserve(chosen.size());
-    for (const size_t leaf : chosen)
-      items.push_back(readers_[leaf].read(leaves()[leaf].by_row ? slots : positions));
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      Items& read = items.emplace_back(concatenate(std::move(parts[i])));
+      if (read.is_jpeg && !keeps_jpeg_[chosen[i]]) read = decoded(leaves()[chosen[i]], read);
+    }
     return items;
   }
 
+  void keep_jpeg(size_t leaf) override { keeps_jpeg_[leaf] = true; }
   bool has_loose_arrays() const override { return is_loose_; }
+  EpisodeList listed_episodes() const override { return episodes_; }
   int64_t environments() const override { return tree_.environments; }
   int64_t first_id() const override { return tree_.first_id; }
   Attrs attrs() const override { return tree_.attrs; }
@@ -57,6 +75,18 @@ class TreeSource final : public Source {
   double max_priority() const override { return tree_.priorities ? tree_.priorities->largest : 1; }
 
  private:
+  // How many of the first positions can be read in one call.
+  size_t count_together(Positions positions) const {
+    if (!is_joined_ || positions.empty() || episodes_.starts.empty()) return positions.size();
+    const auto next = std::ranges::upper_bound(episodes_.starts, positions[0]);
+    const int64_t stop = next == episodes_.starts.end() ? rows() : *next;
+    const auto is_outside = [&](int64_t position) {
+      return position < *(next - 1) || position >= stop;
+    };
+    return std::ranges::find_if(positions.subspan(1), is_outside) - positions.subspan(1).begin() +
+           1;
+  }
+
   std::vector<int64_t> slots_of(Positions positions) const {
     std::vector<int64_t> slots(positions.begin(), positions.end());
     for (int64_t& slot : slots)
@@ -65,14 +95,16 @@ class TreeSource final : public Source {
   }
 
   core::Foreign tree_;
+  EpisodeList episodes_;
+  bool is_joined_;
   bool is_loose_;
+  std::vector<bool> keeps_jpeg_;
   std::vector<ItemReader> readers_;
 };
 
-core::Foreign read_with_keys(const Path& path, const Keys& keys) {
+Tree read_with_keys(const Path& path, const Keys& keys) {
   try {
-    return core::read_foreign(path,
-                              {.options = {keys}, .with_priorities = true, .may_stream = true});
+    return read_any(path, {.options = {keys}, .with_priorities = true, .may_stream = true});
   } catch (const MissingKeyError&) {
     if (keys.empty()) throw;
     return read_with_keys(path, {});  // so that choose_keys() can suggest another key
@@ -87,7 +119,8 @@ void keep_written_rows(core::Description& found) {
 }
 
 void settle_rows(core::Description& found, bool infers) {
-  if (infers || found.kind == "npz" || found.kind == "safetensors") infer_rows(found.root);
+  constexpr std::array kFlatKinds{"npz", "npy", "safetensors", "hdf5", "zarr"};
+  if (infers || std::ranges::count(kFlatKinds, found.kind) > 0) infer_rows(found.root);
   if (!found.rows && !found.root.shape.empty()) found.rows = found.root.shape[0];
 }
 
@@ -99,7 +132,8 @@ std::unique_ptr<Source> Source::open(const DataSource& data, const SourceOptions
   if (data.engine() || core::is_store(path)) return open_store(path, data.engine(), options);
   Keys named = options.keys;  // with the excluded ones, so that those are known to exist
   if (!named.empty()) named.insert(named.end(), options.exclude.begin(), options.exclude.end());
-  core::Foreign tree = read_with_keys(path, named);
+  Tree read = read_with_keys(path, named);
+  core::Foreign& tree = read.foreign;
   keep_written_rows(tree.description);
   Keys exclude = options.exclude;
   if (tree.had_slot_numbers) {  // which `tdstore ls` lists
@@ -114,7 +148,8 @@ std::unique_ptr<Source> Source::open(const DataSource& data, const SourceOptions
   if (was_loose && options.wants_rows && !options.keeps_shapes) arrange_as_steps(tree.description);
   if (options.wants_rows) restack(tree.description.root);
   settle_rows(tree.description, options.wants_rows);
-  return std::make_unique<TreeSource>(std::move(tree), was_loose);
+  const bool has_loose_arrays = was_loose || read.has_known_steps;
+  return std::make_unique<TreeSource>(std::move(read), has_loose_arrays);
 }
 
 core::Store open_for_snapshot(const Path& path, std::vector<std::string>& warnings) {
@@ -132,7 +167,7 @@ core::Description describe(const Path& given_path) {
   const Path path = os::resolve(given_path);
   if (core::is_store(path)) return core::describe(path);
   core::Description found =
-      core::read_foreign(path, {.with_data = false, .may_stream = true}).description;
+      read_any(path, {.with_data = false, .may_stream = true}).foreign.description;
   if (found.capacity) set_rows(found.root, found.rows.value_or(0));
   settle_rows(found, false);
   if (is_loose(found.root)) found.rows = steps_by_name(found.root);

@@ -1,6 +1,7 @@
 #include "store/convert/row_writer.h"
 
 #include <algorithm>
+#include <boost/algorithm/hex.hpp>
 #include <deque>
 
 #include "format/encoded.h"
@@ -56,25 +57,29 @@ class ImportBatch {
   // One piece for each element of `lists`. The value has `depth` of those levels, and is repeated
   // for the rest.
   static void add_pieces(const format::Json& value, std::span<const int64_t> lists, size_t depth,
-                         Values& values) {
+                         bool has_bytes, Values& values) {
     for (int64_t i = 0; !lists.empty() && i < lists[0]; ++i)
       add_pieces(depth > 0 ? value.items.at(i) : value, lists.subspan(1),
-                 depth - (depth > 0 ? 1 : 0), values);
+                 depth - (depth > 0 ? 1 : 0), has_bytes, values);
     if (!lists.empty()) return;
-    const std::string stored = format::value_of_json(value);
+    std::string stored = format::value_of_json(value);
+    if (has_bytes && value.is(format::Json::Type::object)) {
+      stored = format::kBytesTag;
+      boost::algorithm::unhex(value.at("bytes").as_string(), std::back_inserter(stored));
+    }
     values.bytes += stored;
     values.sizes.push_back(std::ssize(stored));
   }
 
   void add_values(size_t index, const Shape& batch_size, core::Field& field) {
     const Leaf& leaf = source_.leaves()[index];
-    const format::Json shared =
-        leaf.by_row ? format::Json()
-                    : format::Json::parse(source_.read_leaf(index, Shape{0}).values[0]);
+    const Items one = leaf.by_row ? Items() : source_.read_leaf(index, Shape{0});
+    const format::Json shared = leaf.by_row ? format::Json() : format::Json::parse(one.values[0]);
     Values& values = values_.emplace_back();
     for (int64_t row = 0; row < rows_; ++row) {
       add_pieces(leaf.by_row ? format::Json::parse(items_[index].values[row]) : shared,
-                 std::span(batch_size).subspan(1), leaf.item_shape().size(), values);
+                 std::span(batch_size).subspan(1), leaf.item_shape().size(),
+                 one.has_bytes || items_[index].has_bytes, values);
     }
     field.kind = core::Field::Kind::values;
     field.shape = batch_shape(batch_size);
@@ -98,6 +103,12 @@ class ImportBatch {
     field.dtype = leaf.dtype;
     field.shape = batch_shape(leaf.shape);
     field.data = items_[index].data.get();
+    if (items_[index].is_jpeg) {
+      field.kind = core::Field::Kind::values;
+      field.shape = batch_shape(batch_size);
+      field.sizes = items_[index].sizes.data();
+      field.rank = 1;
+    }
     if (leaf.form == Leaf::Form::dense) return;
     field.kind = core::Field::Kind::ragged;
     field.sizes = items_[index].sizes.data();

@@ -63,6 +63,7 @@ class LabelledSource final : public Source {
   }
 
   double max_priority() const override { return inner_->max_priority(); }
+  Attrs attrs() const override { return inner_->attrs(); }
 
  private:
   std::vector<int64_t> look_up(Positions rows) const {

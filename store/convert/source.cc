@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "format/shape.h"
+#include "store/convert/supplied.h"
 #include "store/os/waiting.h"
 #include "store/rows/positions.h"
 
@@ -168,6 +169,14 @@ int64_t Source::scan_rows(const RowList& rows, const RowVisitor& visit,
   return visited;
 }
 
+void Source::scan_some(const std::function<bool(size_t leaf)>& wants, const RowList& rows,
+                       const RowVisitor& visit, const ScanOptions& options) {
+  const std::vector<bool> before = skipped_;
+  for (size_t i = 0; i < leaves_.size(); ++i) skipped_[i] = !wants(i);
+  scan_rows(rows, visit, options);
+  skipped_ = before;
+}
+
 int64_t Source::scan_leaves(const RowList& rows, const LeafVisitor& visit,
                             const ScanOptions& options) {
   const auto visit_each = [&](Positions positions, const std::vector<Items>& items) {
@@ -202,7 +211,11 @@ Leaf leaf_of(const Key& key, const Node& node) {
   if (node.is_pickled)
     return {.key = key, .form = Form::opaque, .why = "it is a pickle, which is never opened"};
   switch (node.kind) {
-    case Node::Kind::tensor: return {key, Form::dense, node.dtype, node.shape};
+    case Node::Kind::tensor: {
+      Leaf leaf{key, Form::dense, node.dtype, node.shape};
+      if (const Supplier* supplier = supplier_of(node)) leaf.origin = supplier->origin;
+      return leaf;
+    }
     case Node::Kind::ragged:
       return {key, Form::ragged, node.dtype, node.shape, node.children.at(1).shape.at(1)};
     case Node::Kind::jagged:

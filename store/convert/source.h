@@ -28,6 +28,9 @@ struct Leaf {
     opaque,  // cannot be read; `why` says why
   };
 
+  // What the file holds in place of a dense key's uint8 images.
+  enum class Origin : uint8_t { plain, jpeg, video };
+
   int64_t items() const { return shape.empty() ? 1 : shape[0]; }
   std::span<const int64_t> item_shape() const {
     return std::span(shape).subspan(shape.empty() ? 0 : 1);
@@ -44,6 +47,7 @@ struct Leaf {
   bool by_row = false;  // item i belongs to row i of the source
   bool in_stack = false;
   std::string why{};
+  Origin origin = Origin::plain;
 };
 
 // Some items of one key.
@@ -58,6 +62,8 @@ struct Items {
   std::vector<int64_t> sizes{};       // of ragged pieces: one shape after another
   std::vector<std::string> values{};  // JSON
   bool has_bytes = false;             // which JSON lacks, so each is {"bytes": "<in hexadecimal>"}
+  // In place of pixels, `data` has a JPEG file for each item, as a bytes value of a core::Field.
+  bool is_jpeg = false;
 };
 
 using Positions = std::span<const int64_t>;
@@ -76,6 +82,12 @@ struct RowList {
   int64_t count = 0;
   int64_t step = 1;
   std::vector<int64_t> list{};
+};
+
+// The episodes that a format itself lists, with a group, a file or an entry for each.
+struct EpisodeList {
+  std::vector<int64_t> starts{};
+  bool are_files = false;
 };
 
 struct SourceOptions {
@@ -114,6 +126,8 @@ class Source {
   // One Items for each of `chosen`. In a store that is being written, they are of the same moment.
   virtual std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions items) = 0;
   void skip(size_t leaf, bool is_skipped = true) { skipped_[leaf] = is_skipped; }
+  // From now on, a leaf whose origin is JPEG comes undecoded.
+  virtual void keep_jpeg(size_t /*leaf*/) {}
 
   using RowVisitor = std::function<void(Positions rows, const std::vector<Items>& items)>;
   struct ScanOptions {
@@ -125,6 +139,9 @@ class Source {
   // Reads one row, then chunks that grow to a few megabytes, and yields to Ctrl-C. Returns how many
   // rows it read.
   int64_t scan_rows(const RowList& rows, const RowVisitor& visit, const ScanOptions& options);
+  // The same, of only the leaves for which `wants` is true.
+  void scan_some(const std::function<bool(size_t leaf)>& wants, const RowList& rows,
+                 const RowVisitor& visit, const ScanOptions& options);
   // The same rows, and then the whole of every other leaf.
   int64_t scan_leaves(const RowList& rows, const LeafVisitor& visit, const ScanOptions& options);
   void scan_leaf(size_t leaf, const LeafVisitor& visit);
@@ -133,6 +150,7 @@ class Source {
   virtual int64_t environments() const { return 0; }
   // Whether the file gave its tensors no batch size.
   virtual bool has_loose_arrays() const { return false; }
+  virtual EpisodeList listed_episodes() const { return {}; }
   // The id of the row at position 0. Above zero, earlier rows have been lost.
   virtual int64_t first_id() const { return 0; }
   // The position of the oldest row that writers have not evicted since.

@@ -31,6 +31,12 @@ Key name_before(const std::map<Key, Key>& rename, const Key& key) {
   return found;
 }
 
+Key name_after(const std::map<Key, Key>& rename, const Key& key) {
+  std::map<Key, Key> back;
+  for (const auto& [old_key, new_key] : rename) back.emplace(new_key, old_key);
+  return name_before(back, key);
+}
+
 std::vector<SourceNames> names_in(std::span<const DataSource> sources,
                                   const ImportOptions& options) {
   std::vector<SourceNames> all(sources.size(), as_given(options));

@@ -21,5 +21,7 @@ std::vector<SourceNames> names_in(std::span<const DataSource> sources,
 
 // The key that `rename` would give this name, or else `key` itself.
 Key name_before(const std::map<Key, Key>& rename, const Key& key);
+// The name that `rename` gives this key.
+Key name_after(const std::map<Key, Key>& rename, const Key& key);
 
 }  // namespace tdstore::convert

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "format/shape.h"
@@ -25,6 +26,8 @@ constexpr std::array kSomeEndsNames{
     "terminateds", "is_terminal", "episode_ends",        "timeouts",
     "truncations", "truncateds",  core::kTerminatedName, core::kTruncatedName};
 constexpr std::array kStartNames{"episode_starts", "episode_start", "is_first"};
+constexpr std::array kLabelNames{"episode", "episode_id", "episode_index", "episode_idx"};
+constexpr std::array kFormatsWithLabels{"hdf5", "zarr", "parquet", "jsonl"};
 constexpr std::array kEndListNames{"episode_ends"};
 constexpr std::array kLengthListNames{"episode_lengths", "traj_lengths", "ep_lengths"};
 
@@ -162,6 +165,33 @@ std::vector<int64_t> usual_starts(Source& source) {
     if (std::vector<int64_t> starts = starts_in_list(source, i); !starts.empty()) return starts;
   }
   return {};
+}
+
+std::optional<size_t> usual_label(const std::vector<Leaf>& leaves, std::string_view format) {
+  if (!is_among(kFormatsWithLabels, format) || has_key(leaves, core::default_episode_key()))
+    return std::nullopt;
+  for (const size_t leaf : flags_named(leaves, {}, kLabelNames)) {
+    if (core::can_cast(leaves[leaf].dtype, DType::int64)) return leaf;
+  }
+  return std::nullopt;
+}
+
+std::vector<int64_t> starts_of_labels(Source& source, size_t label) {
+  const int64_t width = dtype_size(source.leaves()[label].dtype);
+  std::vector<int64_t> starts;
+  std::vector<uint64_t> numbers;  // as bits, since a double would not tell large ones apart
+  source.scan_leaf(label, [&](size_t /*leaf*/, Positions rows, const Items& items) {
+    for (int64_t i = 0; i < items.count; ++i) {
+      uint64_t number = 0;
+      std::memcpy(&number, items.data.get() + i * width, width);
+      if (!numbers.empty() && number == numbers.back()) continue;
+      numbers.push_back(number);
+      starts.push_back(rows[i]);
+    }
+  });
+  std::ranges::sort(numbers);
+  if (std::ranges::adjacent_find(numbers) != numbers.end()) starts.clear();
+  return starts;
 }
 
 std::string episode_hint(const std::vector<Leaf>& leaves) {

@@ -23,6 +23,11 @@ std::optional<size_t> usual_start_flag(const std::vector<Leaf>& leaves);
 // starts, ends or lengths. Empty if the source has none of these.
 std::vector<int64_t> usual_starts(Source& source);
 
+// The leaf that numbers each row's episode, if `format` is one in which that counts.
+std::optional<size_t> usual_label(const std::vector<Leaf>& leaves, std::string_view format);
+// Where its number changes. Empty if a number comes back later, as when episodes are interleaved.
+std::vector<int64_t> starts_of_labels(Source& source, size_t label);
+
 // For a source in which no episodes were found: what its keys suggest, to end a message with.
 std::string episode_hint(const std::vector<Leaf>& leaves);
 

@@ -35,5 +35,7 @@ void write_checkpoint(const Export& job);
 void write_npz(const Export& job);
 void write_safetensors(const Export& job);
 void write_json_lines(const Export& job);
+// `episode_ends` count the written rows, for a format that lists its episodes.
+void write_with_library(const Export& job, Format format, std::vector<int64_t> episode_ends);
 
 }  // namespace tdstore::convert

@@ -86,22 +86,8 @@ format::CheckpointPriorities read_saved_priorities(Source& files, const SavedSto
 
 }  // namespace
 
-Foreign read_checkpoint(Source& files, const ReadRequest& request) {
-  const bool is_compact = files.has_folder("storage/_storage_shape");
-  if (is_compact && !request.may_stream)
-    fail_needs_import(files.path_of(""), "a checkpoint in TorchRL's flat or nested form");
-  if (files.has_file("storage/checkpoint.h5")) {
-    fail<UnsupportedError>(
-        "{} is a checkpoint in HDF5; load it with TorchRL and dump it with the default "
-        "checkpointer",
-        quote(files.path_of("")));
-  }
-  format::WriterMetadata writer;
-  if (files.has_file(format::kWriterMetadata))
-    writer = parse_metadata(files, format::kWriterMetadata, format::parse_writer_metadata);
-  SavedStorage saved =
-      is_compact ? read_compact_storage(files) : read_plain_storage(files, writer, request);
-
+Foreign describe_storage(SavedStorage saved, const format::WriterMetadata& writer,
+                         const ReadRequest& request) {
   Foreign found{{"torchrl", std::move(saved.root)}};
   Node& root = found.description.root;
   if (root.shape.empty()) return found;
@@ -112,14 +98,34 @@ Foreign read_checkpoint(Source& files, const ReadRequest& request) {
     found.first_slot = saved.cursor.value_or(0) % saved.rows;
   // Ids are TorchRL's counts of writes, which its older releases did not save.
   found.first_id = std::max(found.first_slot, writer.write_count.value_or(0) - saved.rows);
-  if (root.kind != Node::Kind::dict && !request.may_stream)
-    fail_needs_import(files.path_of(""), "a checkpoint of a lazy stack");
-  if (request.with_data || is_compact) {
+  if (request.with_data || saved.has_data) {
     const auto is_slots = [&](const Node& child) { return holds_slot_numbers(child, saved.rows); };
     found.had_slot_numbers = std::erase_if(root.children, is_slots) > 0;
   }
+  return found;
+}
+
+Foreign read_checkpoint(Source& files, const ReadRequest& request) {
+  const bool is_compact = files.has_folder("storage/_storage_shape");
+  if (is_compact && !request.may_stream)
+    fail_needs_import(files.path_of(""), "a checkpoint in TorchRL's flat or nested form");
+  const bool is_hdf5 = files.has_file(kHdf5Storage);
+  if (is_hdf5 && request.hdf5_storage == nullptr)
+    fail_needs_import(files.path_of(""), "a checkpoint in HDF5", "hdf5");
+  format::WriterMetadata writer;
+  if (files.has_file(format::kWriterMetadata))
+    writer = parse_metadata(files, format::kWriterMetadata, format::parse_writer_metadata);
+  SavedStorage saved = is_hdf5
+                           ? expand_hdf5_storage(*request.hdf5_storage, files.path_of(kHdf5Storage))
+                       : is_compact ? read_compact_storage(files)
+                                    : read_plain_storage(files, writer, request);
+  if (!saved.root.shape.empty() && saved.root.kind != Node::Kind::dict && !request.may_stream)
+    fail_needs_import(files.path_of(""), "a checkpoint of a lazy stack");
+  std::optional<format::CheckpointPriorities> priorities;
   if (request.with_priorities && saved.rows > 0 && files.has_file(format::kSumTreeLeaves))
-    found.priorities = read_saved_priorities(files, saved);
+    priorities = read_saved_priorities(files, saved);
+  Foreign found = describe_storage(std::move(saved), writer, request);
+  found.priorities = std::move(priorities);
   return found;
 }
 

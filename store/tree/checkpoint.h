@@ -16,9 +16,16 @@ struct SavedStorage {
   int64_t capacity = 0;             // in rows
   std::optional<int64_t> cursor{};  // the slot that would be written next
   int64_t environments = 0;         // as in Foreign
+  bool has_data = false;            // even if the request was for none
 };
+
+Foreign describe_storage(SavedStorage saved, const format::WriterMetadata& writer,
+                         const ReadRequest& request);
 
 // For the flat and nested checkpointers. Its tensors are streamed.
 SavedStorage read_compact_storage(Source& files);
+// For the HDF5 checkpointer, whose episodes, one after another, are the `flat` form.
+inline constexpr const char* kHdf5Storage = "storage/checkpoint.h5";
+SavedStorage expand_hdf5_storage(Node flat, const std::string& path);
 
 }  // namespace tdstore::core

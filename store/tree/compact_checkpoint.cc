@@ -57,8 +57,9 @@ void find_ends(const Node& done, CompactLayout& layout) {
   if (format::byte_size(done.dtype, done.shape) != total || done.shape[0] != total)
     fail<format::Malformed>("key 'done' does not have one flag for each of {} steps", total);
   for (int64_t i = 0; i < total; ++i) {
-    if (done.data.get()[i] != std::byte{0} || i % layout.steps == layout.rows - 1)
-      layout.ends.push_back(i);
+    std::byte flag{};
+    read_bytes(done.data, i, &flag, 1);
+    if (flag != std::byte{0} || i % layout.steps == layout.rows - 1) layout.ends.push_back(i);
   }
 }
 
@@ -94,7 +95,7 @@ Node expand(const Node& flat, const std::shared_ptr<const CompactLayout>& layout
       if (placement != Placement::plain)
         entry += std::ranges::lower_bound(layout->ends, entry) - layout->ends.begin();
       if (placement == Placement::after_step) ++entry;
-      std::memcpy(static_cast<std::byte*>(out) + done, data.get() + entry * width, width);
+      read_bytes(data, entry * width, static_cast<std::byte*>(out) + done, width);
     }
   });
   return column;
@@ -106,7 +107,8 @@ void set_batch_size(Node& group, const Shape& batch_size) {
   for (Node& child : group.children) set_batch_size(child, batch_size);
 }
 
-SavedStorage expand_storage(Node flat, Source& files) {
+// `files` is null for HDF5.
+SavedStorage expand_storage(Node flat, Source* files) {
   const auto layout = std::make_shared<CompactLayout>();
   const int64_t shift = take_setting(flat, "shift").as_count();
   const bool is_full = take_setting(flat, "is_full").as_bool();
@@ -132,7 +134,8 @@ SavedStorage expand_storage(Node flat, Source& files) {
   if (done == stored.end()) fail<format::Malformed>("it has no key 'done'");
   find_ends(done->second, *layout);
   for (auto& [key, node] : stored) {
-    if (node.shape[0] != total) map_uncounted_entries(files, key, *layout, node);
+    if (files != nullptr && node.shape[0] != total)
+      map_uncounted_entries(*files, key, *layout, node);
   }
 
   std::vector<std::pair<Key, Node>> leaves;
@@ -160,8 +163,12 @@ SavedStorage expand_storage(Node flat, Source& files) {
     }
   }
   std::ranges::move(next_leaves, std::back_inserter(leaves));
-  SavedStorage saved{nest(std::move(leaves)), layout->rows, layout->steps, shift,
-                     batch_size.size() > 1 ? batch_size[1] : 0};
+  SavedStorage saved{nest(std::move(leaves)),
+                     layout->rows,
+                     layout->steps,
+                     shift,
+                     batch_size.size() > 1 ? batch_size[1] : 0,
+                     true};
   set_batch_size(saved.root, batch_size);
   return saved;
 }
@@ -171,7 +178,11 @@ SavedStorage expand_storage(Node flat, Source& files) {
 SavedStorage read_compact_storage(Source& files) {
   Node flat = read_tree(files, format::kStorageFolder, {});
   return format::parse_file(files.path_of(format::kStorageFolder),
-                            [&] { return expand_storage(std::move(flat), files); });
+                            [&] { return expand_storage(std::move(flat), &files); });
+}
+
+SavedStorage expand_hdf5_storage(Node flat, const std::string& path) {
+  return format::parse_file(path, [&] { return expand_storage(std::move(flat), nullptr); });
 }
 
 }  // namespace tdstore::core

@@ -1,6 +1,8 @@
 // Telling the kinds of foreign data apart.
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "format/consolidated.h"
 #include "format/file_names.h"
@@ -26,10 +28,7 @@ void refuse_other_formats(const Path& path, std::string_view bytes) {
     std::string_view reader;
   };
   constexpr auto kOthers = std::to_array<Other>({
-      {"\x89HDF\r\n", "an HDF5 file", "h5py"},
       {"MATLAB ", "a MATLAB file", "scipy.io.loadmat or h5py"},
-      {"\x93NUMPY", "a single NumPy array", "numpy.load"},
-      {"PAR1", "a Parquet file", "pyarrow"},
       {"ARROW1", "an Arrow file", "pyarrow"},
       {"\x1f\x8b\x08", "a gzip file", "gzip.open"},
       {"\x80\x02", "a pickle", "pickle.load or torch.load, if you trust it"},
@@ -50,9 +49,17 @@ void refuse_other_formats(const Path& path, std::string_view bytes) {
     fail<UnsupportedError>("{} is only a Git LFS pointer; `git lfs pull` fetches the data",
                            quote(path.native()));
   }
-  const std::string extension = path.extension();
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
+  // An extension lets the format's library say what is wrong with a damaged file.
+  if (bytes.starts_with("\x89HDF\r\n") || extension == ".hdf5" || extension == ".h5")
+    fail_needs_import(path, "an HDF5 file", "hdf5");
+  if (bytes.starts_with("PAR1") || extension == ".parquet")
+    fail_needs_import(path, "a Parquet file", "parquet");
+  if (bytes.starts_with("\x93NUMPY")) fail_needs_import(path, "a NumPy array", "npy");
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
-    refuse("JSON text", "Python's json module");
+    fail_needs_import(path, "JSON text", "jsonl");
   if (extension == ".csv" || extension == ".tsv") refuse("a table of text", "pandas.read_csv");
 }
 
@@ -69,6 +76,8 @@ Foreign read_archive(const os::File& file, ReadRequest request) {
 }
 
 Foreign read_file(const Path& path, const ReadRequest& request) {
+  if (request.hdf5_storage != nullptr)
+    return describe_storage(expand_hdf5_storage(*request.hdf5_storage, path), {}, request);
   const bool write_through = request.options.write_through;
   const os::File file =
       os::Directory::open(path.parent_path()).open_file(path.filename(), write_through);
@@ -127,7 +136,8 @@ Foreign read_directory(const os::Directory& root, const ReadRequest& request) {
     }
     return found;
   }
-  if (source->has_file(format::kStorageMetadata)) return read_checkpoint(*source, request);
+  if (source->has_file(format::kStorageMetadata) || source->has_file(kHdf5Storage))
+    return read_checkpoint(*source, request);
   throw IoError(
       ENOENT,
       fmt::format(
@@ -156,9 +166,10 @@ Foreign read_any(const Path& path, const ReadRequest& request) {
 
 }  // namespace
 
-void fail_needs_import(const std::string& path, std::string_view what) {
-  fail<UnsupportedError>("{} is {}; import_data() or `tdstore import` makes a store of it",
-                         quote(path), what);
+void fail_needs_import(const std::string& path, std::string_view what, const char* format) {
+  throw NeedsImport(fmt::format("{} is {}; import_data() or `tdstore import` makes a store of it",
+                                quote(path), what),
+                    format);
 }
 
 bool has_store_marker(const os::Directory& root) {

@@ -15,6 +15,8 @@ struct ReadRequest {
   // The caller reads tensors through read_bytes() of streamed.h. That admits the formats that
   // cannot be mapped as a store, for which `options.keys` is only a hint.
   bool may_stream = false;
+  // The flat form of a TorchRL storage that is in HDF5, which the caller has read by other means.
+  const Node* hdf5_storage = nullptr;
 };
 
 // A memmap tree whose root is `folder`.
@@ -42,7 +44,14 @@ Foreign read_foreign(const Path& path, const ReadRequest& request);
 // Whether the folder's meta.json is one that a store wrote.
 bool has_store_marker(const os::Directory& root);
 
-// Throws UnsupportedError for data that only `may_stream` reads. `what` names its format.
-[[noreturn]] void fail_needs_import(const std::string& path, std::string_view what);
+// For data that only a conversion reads.
+struct NeedsImport : UnsupportedError {
+  NeedsImport(const std::string& message, std::string_view name)
+      : UnsupportedError(message), format(name) {}
+  std::string_view format;  // such as "hdf5"; empty if `may_stream` is enough
+};
+// `what` describes the data.
+[[noreturn]] void fail_needs_import(const std::string& path, std::string_view what,
+                                    const char* format = "");
 
 }  // namespace tdstore::core

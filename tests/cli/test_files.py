@@ -244,15 +244,10 @@ def test_other_zip_files_are_named_for_what_they_are(tmp_path, path):
     assert "torch.save" in refusal("import", tmp_path / "rows.pt", path)
 
 
-def test_sound_files_of_other_formats_are_not_called_damaged(ring, tmp_path):
-    with h5py.File(tmp_path / "rows.hdf5", "w") as file:
-        file["x"] = np.ones(3)
-    np.save(tmp_path / "rows.npy", np.ones(3))
+def test_sound_files_of_other_formats_are_not_called_damaged(tmp_path):
     (tmp_path / "rows.pkl").write_bytes(pickle.dumps({"x": np.ones(3)}))
     (tmp_path / "rows.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    cli("export", ring.path, tmp_path / "rows.jsonl")
-    advice = {"hdf5": "h5py", "npy": "numpy.load", "pkl": "pickle.load", "jsonl": "json module"}
-    for suffix, named in (advice | {"safetensors": "git lfs pull"}).items():
+    for suffix, named in {"pkl": "pickle.load", "safetensors": "git lfs pull"}.items():
         file = tmp_path / f"rows.{suffix}"
         assert named in refusal("info", file)
         for read in (
@@ -262,6 +257,17 @@ def test_sound_files_of_other_formats_are_not_called_damaged(ring, tmp_path):
         ):
             with pytest.raises(tdstore.UnsupportedError, match=named):
                 read(file)
+
+
+def test_formats_that_only_an_import_reads_say_so(ring, tmp_path):
+    with h5py.File(tmp_path / "rows.hdf5", "w") as file:
+        file["x"] = np.ones(3)
+    np.save(tmp_path / "rows.npy", np.ones(3))
+    cli("export", ring.path, tmp_path / "rows.jsonl")
+    for suffix in ("hdf5", "npy", "jsonl"):
+        for read in (tdstore.open, tdstore.load):
+            with pytest.raises(tdstore.UnsupportedError, match="import_data"):
+                read(tmp_path / f"rows.{suffix}")
 
 
 @pytest.mark.skipif(not hasattr(tensordict, "to_safetensors"), reason="tensordict is too old")

@@ -13,7 +13,7 @@ def shell(script):
     ).stdout
 
 
-@pytest.mark.parametrize("page", ["cli.md", "moving-data.md"])
+@pytest.mark.parametrize("page", ["cli.md", "moving-data.md", "formats.md"])
 def test_a_pages_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

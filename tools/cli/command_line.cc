@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "store/convert/read_any.h"
 #include "store/convert/suggest.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
@@ -43,9 +44,11 @@ class CommandLine {
       return kFailed;
     }
     if (chosen_ == import_rows ||
-        (chosen_ != diff && !(arguments_.destination + arguments_.png).empty()))
+        (chosen_ != diff && !(arguments_.destination + arguments_.png + arguments_.video).empty()))
       program.before_writing();
-    const int status = chosen_ == nullptr ? view(arguments_, program) : chosen_(arguments_);
+    if (chosen_ == nullptr) return view(arguments_, program);
+    const convert::RememberTrees remember;
+    const int status = chosen_(arguments_);
     flush_output();
     return status;
   }
@@ -134,11 +137,17 @@ class CommandLine {
 
     verb("show", show, "Values of chosen keys and rows, or their images",
          {"buffer --keys action next/reward --rows=-3:", "buffer --where 'next/reward > 0'",
-          "buffer --episode 12 --png episode.png"});
+          "buffer --episode 12 --png episode.png", "buffer --episode 12 --video episode.mp4"});
     subset_or_episode();
     flag("--full", arguments_.full, "Print every value of a row, not just the first few");
-    text("--png", arguments_.png, "FILE", "Draw the image keys as a contact sheet");
-    flag("-f,--force", arguments_.force, "Replace the PNG if it exists");
+    CLI::Option* png =
+        text("--png", arguments_.png, "FILE", "Draw the image keys as a contact sheet");
+    CLI::Option* video =
+        text("--video", arguments_.video, "FILE", "Write an episode's image keys as an MP4 video")
+            ->excludes(png);
+    text("--fps", arguments_.fps, "RATE", "Of the video; by default the attribute fps, or 30")
+        ->needs(video);
+    flag("-f,--force", arguments_.force, "Replace the PNG or the video if it exists");
 
     verb("stats", stats, "Range, mean, deviation, NaNs and histogram by key",
          {"buffer", "buffer --keys next/reward --rows=-10000: --histograms",
@@ -211,19 +220,29 @@ class CommandLine {
     keys("--frame-stack", arguments_.frame_stack, "Share the frames of a row's first dimension")
         ->type_name("KEY=FRAMES");
     keys("--compress", arguments_.compress, "Store these with zstd");
+    CLI::Option* jpeg =
+        keys("--jpeg", arguments_.jpeg,
+             "Store these images as JPEG, which is lossy;\nthe quality is 90 by default")
+            ->type_name("KEY[=QUALITY]");
+    flag("--no-jpeg", arguments_.no_jpeg, "Store the frames of videos and JPEG files as pixels")
+        ->excludes(jpeg);
+    keys("--dtypes", arguments_.dtypes, "Store these as other dtypes, such as obs=float32")
+        ->type_name("KEY=DTYPE");
 
     verb("export", export_rows, "Write rows in another format",
          {"buffer rows.npz --keys action next/reward --rows=-1000:",
-          "buffer checkpoint --format torchrl --batch-size 256"},
+          "buffer checkpoint --format torchrl --batch-size 256",
+          "demos shared --format lerobot --fps 30"},
          "SOURCE");
     destination("The new file or folder", "Replace a file, or a folder of the same format");
     subset();
     where();
     flag("--by-episode", arguments_.by_episode,
          "Keep each episode's rows together, and label them");
-    text(
-        "--format", arguments_.format, "NAME",
-        "memmap, tdz, npz, safetensors, jsonl or torchrl;\nby default DEST's extension, or memmap");
+    text("--format", arguments_.format, "NAME",
+         "memmap, tdz, npz, safetensors, jsonl, torchrl,\nhdf5, zarr, parquet or lerobot; by "
+         "default\nDEST's extension, or memmap");
+    text("--fps", arguments_.fps, "RATE", "For lerobot: by default the attribute fps");
     text("--capacity", arguments_.capacity, "ROWS",
          "For torchrl: that of the buffer that will load it");
     text("--batch-size", arguments_.batch_size, "ROWS", "For torchrl: the buffer's batch size");
@@ -261,7 +280,8 @@ class CommandLine {
   CLI::App app_{
       "See what is in a replay buffer, and move data in and out. Reads tdstore stores,\n"
       "tensordict's memmap directories, .tdz archives and consolidated files, TorchRL\n"
-      "checkpoints, .npz archives and safetensors files.",
+      "checkpoints, NumPy and safetensors files, HDF5, Zarr, Parquet, JSON Lines and\n"
+      "LeRobot datasets.",
       "tdstore"};
   CLI::App* verb_ = nullptr;
   std::vector<std::string> verbs_;

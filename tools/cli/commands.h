@@ -33,6 +33,8 @@ struct Arguments {
 
   bool full = false;
   std::string png;
+  std::string video;
+  std::string fps;
   bool histograms = false;
   bool per_element = false;
   std::vector<std::string> quantiles;
@@ -66,6 +68,9 @@ struct Arguments {
   std::vector<std::string> dedup;
   std::vector<std::string> frame_stack;
   std::vector<std::string> compress;
+  std::vector<std::string> jpeg;
+  bool no_jpeg = false;
+  std::vector<std::string> dtypes;
   std::vector<std::string> rename;
 };
 

@@ -46,7 +46,9 @@ class Sizes {
     if (!schema || std::ranges::none_of(*schema, &core::Entry::is_encoded)) return;
     std::set<Key> keys;
     for (size_t i = 0; i < schema->size(); ++i) {
-      if ((*schema)[i].is_encoded()) keys.insert(core::key_of(*schema, i));
+      const core::Entry& entry = (*schema)[i];
+      if (entry.is_encoded()) keys.insert(core::key_of(*schema, i));
+      if (entry.jpeg) qualities_[core::key_of(*schema, i)] = entry.jpeg->quality;
     }
     for (const Usage& usage : store.usage()) {
       if (keys.contains(usage.key)) encoded_.emplace(usage.key, usage);
@@ -54,6 +56,11 @@ class Sizes {
   }
 
   const std::map<Key, Usage>& encoded() const { return encoded_; }
+
+  std::optional<int64_t> jpeg_quality(const Key& key) const {
+    const auto found = qualities_.find(key);
+    return found == qualities_.end() ? std::nullopt : std::optional(found->second);
+  }
 
   Usage of(const Key& key, const Node& leaf) const {
     if (const auto known = encoded_.find(key); known != encoded_.end()) return known->second;
@@ -64,6 +71,7 @@ class Sizes {
 
  private:
   std::map<Key, Usage> encoded_;
+  std::map<Key, int64_t> qualities_;
 };
 
 std::string usage_text(int64_t bytes, bool is_estimate) {
@@ -78,7 +86,7 @@ Json keys_json(const Node& root, const Sizes& sizes) {
   Json keys = Json::array();
   for_each_entry(root, [&](const Key& key, const Node& leaf) {
     const Usage usage = sizes.of(key, leaf);
-    keys.items.push_back(
+    Json& entry = keys.items.emplace_back(
         Json::object()
             .add("key", json_text(key.to_string()))
             .add("kind", Json::of_string(kind_of(leaf)))
@@ -87,6 +95,8 @@ Json keys_json(const Node& root, const Sizes& sizes) {
             .add("bytes", Json::of_int(usage.logical_bytes))
             .add("stored_bytes", Json::of_int(usage.stored_bytes))
             .add("is_estimate", Json::of_bool(usage.is_estimate)));
+    if (const auto quality = sizes.jpeg_quality(key))
+      entry.add("jpeg_quality", Json::of_int(*quality));
   });
   return keys;
 }
@@ -301,8 +311,11 @@ int info(const Arguments& arguments) {
                        usage_text(usage.stored_bytes, usage.is_estimate));
   };
   add("data", sizes.encoded().empty() ? usage_text(total.logical_bytes, false) : stored_as(total));
-  for (const auto& [key, usage] : sizes.encoded())
-    table.add({"  " + key.to_string(), stored_as(usage)});
+  for (const auto& [key, usage] : sizes.encoded()) {
+    const std::optional<int64_t> quality = sizes.jpeg_quality(key);
+    table.add({"  " + key.to_string(),
+               stored_as(usage) + (quality ? fmt::format(" (JPEG of quality {})", *quality) : "")});
+  }
   if (on_disk) add("on disk", size_text(static_cast<double>(*on_disk)));
   if (const auto& store = found.store) {
     add("ids", ids_text(store->ids));

@@ -77,7 +77,28 @@ Encodings encodings_of(const Arguments& arguments) {
     encodings.frame_stack[Key::parse(text.substr(0, equals))] =
         *parse_integer(text.substr(equals + 1), "--frame-stack");
   }
+  for (const std::string& text : arguments.jpeg) {
+    const size_t equals = text.rfind('=');
+    const std::string quality = equals == std::string::npos ? "" : text.substr(equals + 1);
+    const int64_t number = parse_integer(quality, "--jpeg").value_or(kDefaultJpegQuality);
+    if (number < 1 || number > 100)
+      fail<ArgumentError>("--jpeg takes a quality from 1 to 100, not {}", quote(text));
+    encodings.jpeg[Key::parse(text.substr(0, equals))] = static_cast<int>(number);
+  }
   return encodings;
+}
+
+std::map<Key, DType> dtypes_of(const Arguments& arguments) {
+  std::map<Key, DType> dtypes;
+  for (const std::string& text : arguments.dtypes) {
+    const size_t equals = text.rfind('=');
+    const std::optional<DType> dtype =
+        equals == std::string::npos ? std::nullopt : parse_dtype(text.substr(equals + 1));
+    if (!dtype)
+      fail<ArgumentError>("--dtypes takes KEY=DTYPE, such as obs=float32, not {}", quote(text));
+    dtypes[Key::parse(text.substr(0, equals))] = *dtype;
+  }
+  return dtypes;
 }
 
 int print_conversion(const Arguments& arguments, const std::string& destination,
@@ -109,6 +130,8 @@ int import_rows(const Arguments& arguments) {
   options.store.capacity = parse_integer(arguments.capacity, "--capacity");
   const convert::EpisodeKeys marks = episode_keys(arguments);
   options.store.encodings = encodings_of(arguments);
+  options.store.dtypes = dtypes_of(arguments);
+  options.frames_as_jpeg = !arguments.no_jpeg;
   options.store.end_keys = marks.end_keys;
   options.store.episode_key = marks.episode_key;
   const ConvertReport report = [&] {
@@ -128,6 +151,7 @@ int export_rows(const Arguments& arguments) {
   options.batch_size = parse_integer(arguments.batch_size, "--batch-size");
   options.alpha = parse_real(arguments.alpha, "--alpha");
   options.beta = parse_real(arguments.beta, "--beta");
+  options.fps = parse_real(arguments.fps, "--fps");
   if (!arguments.format.empty()) options.format = convert::parse_format(arguments.format);
   const ConvertReport report = [&] {
     ProgressLine line("exporting");

@@ -7,6 +7,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/contact_sheet.h"
 #include "tools/cli/output.h"
+#include "tools/cli/video.h"
 
 namespace tdstore::cli {
 namespace {
@@ -169,6 +170,7 @@ void show_matches(convert::Source& source, convert::RowList rows, int64_t most,
 }  // namespace
 
 int show(const Arguments& arguments) {
+  if (!arguments.video.empty()) return write_video(arguments);
   const bool has_where = !arguments.where.empty();
   const auto source = open_source(arguments.path, arguments,
                                   {.wants_rows = chooses_rows(arguments),

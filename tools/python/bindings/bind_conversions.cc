@@ -99,6 +99,7 @@ void bind_conversions(nb::module_& module) {
     const ConvertRequest request(given);
     auto options = request.common<ImportOptions>();
     options.store = to_options(store_options);
+    options.frames_as_jpeg = *request.get<bool>("frames_as_jpeg");
     for (const nb::handle pair : given.attr("rename")) {
       const Keys keys = to_keys(pair);
       options.rename[keys.at(0)] = keys.at(1);
@@ -118,6 +119,7 @@ void bind_conversions(nb::module_& module) {
     options.batch_size = request.get<int64_t>("batch_size");
     options.alpha = request.get<double>("alpha");
     options.beta = request.get<double>("beta");
+    options.fps = request.get<double>("fps");
     return conversion_result(
         call_engine([&] { return core::export_source(source, path, options); }));
   });

@@ -48,6 +48,7 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_params(module);
   tdstore::python::bind_shards(module);
   tdstore::python::bind_conversions(module);
+  tdstore::python::bind_formats(module);
   tdstore::python::bind_command_line(module);
   module.def("set_num_threads", tdstore::set_num_threads);
   module.def("get_num_threads", tdstore::get_num_threads);

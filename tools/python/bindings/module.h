@@ -19,6 +19,7 @@ void bind_view(nb::module_& module);
 void bind_params(nb::module_& module);
 void bind_shards(nb::module_& module);
 void bind_conversions(nb::module_& module);
+void bind_formats(nb::module_& module);
 void bind_command_line(nb::module_& module);
 
 }  // namespace tdstore::python

@@ -11,7 +11,9 @@ from tdstore._reports import ConvertReport
 from tdstore._store import Store
 from tdstore._subset import Subset
 
-Format: TypeAlias = Literal["memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl"]
+Format: TypeAlias = Literal[
+    "memmap", "tdz", "npz", "safetensors", "jsonl", "torchrl", "hdf5", "zarr", "parquet", "lerobot"
+]
 Source: TypeAlias = PathLike | Store | Subset
 
 
@@ -30,6 +32,8 @@ class Request(NamedTuple):
     alpha: float | None = None
     beta: float | None = None
     rename: Sequence[tuple[tuple[str, ...], tuple[str, ...]]] = ()
+    frames_as_jpeg: bool = True
+    fps: float | None = None
 
 
 def import_data(
@@ -48,6 +52,7 @@ def import_data(
     dedup: Iterable[Key] | Mapping[Key, Key] = (),
     frame_stack: Mapping[Key, int] | None = None,
     compress: Iterable[Key] = (),
+    jpeg: Iterable[Key] | Mapping[Key, int] | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
@@ -56,25 +61,25 @@ def import_data(
     The rows of a store or a subset keep their episodes, priorities and encodings. An episode is
     split wherever one of its steps is left out, and never runs from one source into the next.
 
-    In a .npz or safetensors file, arrays that are not per step go to `attrs` if they are small, one
-    more observation than actions gives `("next", key)`, and the usual flags of D4RL,
-    Stable-Baselines and d3rlpy mark episodes. It warns if it finds no episodes.
+    In a file of named arrays, those that are not per step go to `attrs` if they are small, and one
+    more observation than actions gives `("next", key)`. Episodes come from a file or a group for
+    each, or from the usual flags of D4RL and its like. It warns if it finds no episodes.
 
     Args:
-        source: A store, a subset, a TorchRL checkpoint, a memmap directory, a .tdz archive, a
-            consolidated file, a .npz archive or a safetensors file. A list of these is merged.
+        source: A store, a subset, a TorchRL checkpoint, one of tensordict's formats, a LeRobot
+            dataset, or data in HDF5, Zarr, Parquet, JSON Lines, NumPy or safetensors files. A list
+            of these is merged.
         keys, exclude: The keys to read, by default all, and those to leave out.
         rows: The positions to read from each source; by default all.
         rename: New names for keys or subtrees, in each source that has the old name.
         capacity: By default that of a single source that has one, and otherwise unbounded.
         dtypes, end_keys, episode_key, ragged, dedup, frame_stack, compress: As for `open`. They
             take the new names.
+        jpeg: As for `open`. Frames that the source holds as JPEG files or as video become JPEG keys
+            too, unless this is an empty list. For video that loses bits, so it warns.
         overwrite: Replace a store that is at `dest` and not in use.
         progress: Called with the rows done and their total. It may raise to cancel.
     """
-    request = _request(keys, exclude, rows, capacity, overwrite, progress)._replace(
-        rename=_convert.renames(rename)
-    )
     given = source if isinstance(source, list | tuple) else [source]
     sources = [_native_source(each) for each in given]
     options = checked_options(
@@ -86,6 +91,11 @@ def import_data(
         dedup=dedup,
         frame_stack=frame_stack,
         compress=compress,
+        jpeg=() if jpeg is None else jpeg,
+    )
+    request = _request(keys, exclude, rows, capacity, overwrite, progress)._replace(
+        rename=_convert.renames(rename),
+        frames_as_jpeg=jpeg is None or bool(options.encodings.jpeg),
     )
     return _report(_native.import_data(sources, path_text(dest), request, options))
 
@@ -111,6 +121,7 @@ def export_data(
     batch_size: int | None = None,
     alpha: float | None = None,
     beta: float | None = None,
+    fps: float | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ConvertReport:
@@ -126,6 +137,7 @@ def export_data(
         by_episode: Write episode after episode, instead of oldest first. A stock directory's are
             found by the default keys, whatever it was opened with; for others, export a snapshot.
         capacity, batch_size, alpha, beta: What a "torchrl" checkpoint records.
+        fps: The frame rate of a "lerobot" dataset; by default the attribute "fps".
         overwrite: Replace a file, or a folder of the same format.
     """
     request = _request(keys, exclude, rows, capacity, overwrite, progress)._replace(
@@ -134,6 +146,7 @@ def export_data(
         batch_size=optional_integer(batch_size, "batch_size"),
         alpha=None if alpha is None else real(alpha, "alpha"),
         beta=None if beta is None else real(beta, "beta"),
+        fps=None if fps is None else real(fps, "fps"),
     )
     # A handle on a stock directory lacks the keys that are not dense, but its path has them.
     whole = source.path if isinstance(source, Store) else source

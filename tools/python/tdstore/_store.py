@@ -196,6 +196,10 @@ class Store:
         """Figures for each element of each key, over the visible rows. See `Subset.stats`."""
         return Subset(self).stats(keys, quantiles, channel_axis)
 
+    def to_arrow(self, keys: Iterable[Key] | None = None) -> Any:
+        """The visible rows, as a stream that DuckDB and Polars query. See `Subset.to_arrow`."""
+        return Subset(self).to_arrow(keys)
+
     def update_priority(self, ids: int | Indices, priority: Numbers) -> None:
         """Sets the priorities of these rows, for every process. Evicted rows and -1 are skipped.
 

@@ -201,6 +201,16 @@ class Subset:
         wanted = [] if quantiles is None else _reals(quantiles, "quantiles")
         return self._native.stats(selection(keys), wanted, axes)
 
+    def to_arrow(self, keys: Iterable[Key] | None = None) -> Any:
+        """A `pyarrow.RecordBatchReader` that streams these rows once, for DuckDB or Polars.
+
+        Its columns are "index", "episode" and "step", and then one for each key, with a name such
+        as "next/reward". Needs `pip install "tdstore[parquet]"`.
+        """
+        from tdstore._formats import to_arrow
+
+        return to_arrow(_native.RowStream(self._native, selection(keys)))
+
     def __reduce__(self) -> tuple[Callable[..., Subset], tuple[Any, tuple[_Options, ...]]]:
         return _with_rule, (self._store, self._rule)
 

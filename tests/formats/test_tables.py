@@ -1,0 +1,195 @@
+"""Parquet, JSON Lines and to_arrow."""
+
+import datetime
+import json
+
+import duckdb
+import numpy as np
+import polars
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from command import cli, refusal
+from samples import assert_same, contents, imported
+
+import tdstore
+
+RECORDS = [
+    {
+        "episode": i // 2,
+        "obs": [i, 0.5],
+        "tokens": list(range(i)),
+        "boxes": [[i, 1]] * (i % 3),
+        "next": {"reward": i / 4, "won": i == 3},
+        "said": f"2020-01-0{i + 1}",
+        "chat": [{"role": "user", "turn": i}],
+    }
+    for i in range(5)
+]
+COLUMNS = {
+    "episode": np.arange(5) // 2,
+    "obs": np.array([record["obs"] for record in RECORDS]),
+    "tokens": [np.arange(i) for i in range(5)],
+    "boxes": [np.array(r["boxes"] or np.zeros((0, 0)), np.int64) for r in RECORDS],
+    "next": {"reward": np.arange(5) / 4, "won": np.arange(5) == 3},
+    "said": [record["said"] for record in RECORDS],
+    "chat": [record["chat"] for record in RECORDS],
+}
+
+
+def write(path, records):
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    else:
+        pq.write_table(pa.Table.from_pylist(records), path, row_group_size=2 + len(records) // 3)
+    return path
+
+
+@pytest.fixture(params=["parquet", "jsonl"])
+def table(request, tmp_path):
+    return tmp_path / f"rows.{request.param}"
+
+
+def test_lists_of_one_shape_are_dense_and_others_ragged(table):
+    found = imported(write(table, RECORDS))
+    assert_same(found.rows, COLUMNS)
+    assert found.lengths == [2, 2, 1]
+    assert_same(
+        imported(table, keys=["obs"], ragged=["obs"], end_keys=[]).rows, {"obs": [*COLUMNS["obs"]]}
+    )
+
+
+def test_what_shows_only_late_in_a_long_file_counts(table):
+    count = 70_000
+    records = [{"x": 1, "ids": [], "episode": i % 2, "text": "a" * (i % 7)} for i in range(count)]
+    records[-1] |= {"x": 0.5, "ids": [[7]]}
+    found = imported(write(table, records))
+    assert found.rows["x"].tolist() == [record["x"] for record in records]
+    assert found.rows["text"] == [record["text"] for record in records]
+    assert [piece.shape for piece in found.rows["ids"][-2:]] == [(0, 0), (1, 1)]
+    assert found.lengths == [count // 2] * 2  # whose rows are interleaved
+
+
+def test_nulls_and_uneven_lists_lose_nothing(table):
+    columns = {"f": [0.5, None], "i": [2**62 + 1, None], "l": [[[1], [2, 3]], []], "s": ["a", None]}
+    write(table, [{name: values[i] for name, values in columns.items()} for i in range(2)])
+    with pytest.warns(tdstore.StoreWarning) as caught:
+        found = imported(table, end_keys=[])
+    assert [str(warning.message).split("'")[1] for warning in caught] == ["f", "i", "l"]
+    assert_same(found.rows, columns | {"f": np.array([0.5, np.nan])})
+
+
+def test_other_libraries_parquet_files_and_a_folder_of_them(tmp_path):
+    folder = tmp_path / "shards"
+    folder.mkdir()
+    columns = {"kind": ["b", "a"], "raw": [b"\xff", b""], "day": [datetime.date(2020, 1, 2)] * 2}
+    types = {"kind": polars.Categorical, "v": polars.Array(polars.Float32, 2), "a.b": polars.UInt8}
+    for shard in (2, 10):
+        numbers = {"v": [[shard, 0], [shard, 1]], "a.b": [1, 2], "a": [{"b": 7}] * 2}
+        frame = polars.DataFrame(columns | numbers, schema_overrides=types)
+        frame.write_parquet(folder / f"part-{shard}.parquet")
+    expected = {name: 2 * values for name, values in columns.items()} | {"day": ["2020-01-02"] * 4}
+    expected["v"] = np.float32([[2, 0], [2, 1], [10, 0], [10, 1]])
+    expected |= {"a.b": np.uint8([1, 2, 1, 2]), "a": {"b": np.full(4, 7)}}
+    assert_same(imported(folder, end_keys=[]).rows, expected)
+    duckdb.sql("SELECT 1 AS other").write_parquet(str(folder / "part-11.parquet"))
+    with pytest.raises(tdstore.SchemaError, match=r"part-11.*differ in the column"):
+        imported(folder)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\n \n").rstrip(),
+    ],
+)
+def test_json_lines_as_people_save_them(tmp_path, save):
+    file = write(tmp_path / "rows.jsonl", RECORDS)
+    file.write_bytes(save(file.read_bytes()))
+    assert_same(imported(file).rows, COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b'{"a": 1}\n\n{"a": ', "line 3 .*Expecting value"),
+        (b'[{"a": 1}]', "line 1 .*not a JSON object"),
+        (b'{"a": 1, "b": 2, "a": 3}', "has 'a' twice"),
+        ('{"a": 1}'.encode("utf-16"), "not UTF-8"),
+        (b'{"a": "\\ud800"}', "surrogates"),
+        (b'{"a": ' + b"[" * 100_000, "line 1"),
+        (b"", "no row"),
+    ],
+)
+def test_bad_json_lines_are_named(tmp_path, text, message):
+    (tmp_path / "rows.jsonl").write_bytes(text)
+    with pytest.raises(tdstore.Error, match=message):
+        imported(tmp_path / "rows.jsonl")
+    assert not (tmp_path / "imported").exists()
+
+
+def test_json_numbers_that_no_tensor_holds_exactly_stay_values(tmp_path):
+    columns = {"big": [2**53 + 1, 0.5], "typed": [1, "2"], "flag": [True, 0], "u": [2**64 - 1, 0]}
+    records = [{name: values[i] for name, values in columns.items()} for i in range(2)]
+    records[0]["info"], records[1]["info"] = infos = [{"lives": 1}, {"score": 2}]
+    with pytest.warns(tdstore.StoreWarning, match="is no tensor"):
+        found = imported(write(tmp_path / "rows.jsonl", records), end_keys=[])
+    assert_same(found.rows, columns | {"u": np.uint64(columns["u"]), "info": infos})
+
+
+def test_our_json_lines_come_back(path, tmp_path):
+    values = np.float32([[0.1, np.nan], [-np.inf, -0.0], [1e-30, 3]])
+    rows = {
+        "x": values,
+        "tokens": [np.arange(i) for i in range(3)],
+        "said": ["NaN", "\n", "\u2028"],
+    }
+    rows["next"] = {"done": np.array([[False], [True], [True]])}
+    with tdstore.open(path, "x", ragged=["tokens"], output="numpy") as store:
+        store.extend(rows)
+    cli("export", path, tmp_path / "out.jsonl")
+    cli("import", tmp_path / "out.jsonl", tmp_path / "back", "--dtypes", "x=float32")
+    assert_same(contents(tmp_path / "back").rows, rows)
+    assert contents(tmp_path / "back").lengths == [2, 1]
+    assert "KEY=DTYPE" in refusal("import", path, tmp_path / "no", "--dtypes", "x=real")
+
+
+def test_duckdb_and_polars_query_a_store_and_a_subset(robot):
+    path, rows = robot
+    with tdstore.open(path, "r+", output="numpy") as store:
+        steps = store.to_arrow(["action", "task"])
+        assert steps.schema.names == ["index", "episode", "step", "action", "task"]
+        query = "SELECT episode, max(step), sum(action), min(task) FROM steps GROUP BY 1 ORDER BY 1"
+        wipe = rows["task"][-1]
+        assert duckdb.sql(query).fetchall() == [
+            (0, 3, 6, "pick"),
+            (1, 5, 7, wipe),
+            (10, 4, 8, wipe),
+        ]
+
+        store.hide(ids=[12])
+        subset = store.subset(where=[("action", "==", 0)])
+        frame = polars.DataFrame(subset.to_arrow())
+        assert frame["index"].to_list() == subset.ids.tolist() == [0, 1, 8]
+        images = rows["observation"]["image"][[0, 4, 8]]
+        assert np.array_equal(frame["observation/image"].to_numpy(), images)
+        assert store.to_arrow(["action"]).read_all().num_rows == 14
+        with pytest.raises(tdstore.MissingKeyError, match="did you mean 'action'"):
+            store.to_arrow(["actions"])
+
+
+def test_to_arrow_leaves_out_rows_that_are_evicted_meanwhile(path):
+    with tdstore.open(path, "x", capacity=100, output="numpy") as store:
+        assert store.to_arrow().read_all().num_rows == 0
+        store.extend({"index": np.arange(100), "reward": np.ones((100, 1), np.float16)})
+        reader = store.to_arrow()
+        first = reader.read_next_batch().to_pydict()
+        assert first == {"index_": [0], "index": [0], "reward": [1.0]}
+        store.extend({"index": np.arange(100, 130), "reward": np.ones((30, 1), np.float16)})
+        rest = reader.read_all()
+        assert rest["index"].to_pylist() == rest["index_"].to_pylist() == list(range(30, 100))
+        unread = store.to_arrow()
+    with pytest.raises(tdstore.ClosedError):
+        unread.read_all()
