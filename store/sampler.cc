@@ -8,6 +8,7 @@
 #include "store/handle.h"
 #include "store/per_process.h"
 #include "store/samplers/check_options.h"
+#include "store/samplers/encoded_frames.h"
 #include "store/samplers/epochs.h"
 #include "store/samplers/policies.h"
 
@@ -116,6 +117,19 @@ class Sampler::Impl {
     return batch;
   }
 
+  Policy& policy(Session& session) {
+    if (by_epochs() != nullptr) fail<ArgumentError>("this call needs a sampler with replacement");
+    prepare(session);
+    return *local().policy;
+  }
+
+  Batch read(Session& session, std::span<const int64_t> ids, Draws draws,
+             std::vector<int64_t>& kept) {
+    if (by_epochs() == nullptr) fail<ArgumentError>("only epochs read rows by their ids");
+    prepare(session);
+    return epochs(session, batch_size).read(*local().format, ids, draws, kept);
+  }
+
   // Runs `draw(session)` in its turn under the rate limit.
   template <class Draw>
   std::optional<Batch> paced(std::optional<Seconds> timeout, const std::atomic<bool>* is_stopped,
@@ -136,8 +150,7 @@ class Sampler::Impl {
     if (session.table() == nullptr) return {};
     prepare(session);
     if (by_epochs() != nullptr) return uniform_mass(session, members(session));
-    const Mass found = local().policy->mass(session);
-    return found.total > 0 ? found : Mass();
+    return local().policy->mass(session);
   }
 
   const std::weak_ptr<Handle> handle;
@@ -270,6 +283,25 @@ std::optional<int64_t> Sampler::batches_per_epoch() const {
   if (impl_->by_epochs() == nullptr) return std::nullopt;
   return impl_->with_session(
       [&](Session& session) { return impl_->epochs(session, impl_->batch_size).batch_count(); });
+}
+
+Batch Sampler::sample_encoded(int64_t count, uint64_t seed) {
+  impl_->check_batch_size(count);
+  return impl_->with_session([&](Session& session) {
+    return draw_encoded(session, impl_->policy(session), Draws(seed, 0), count);
+  });
+}
+
+double Sampler::usable_share(uint64_t seed) const {
+  return impl_->with_session([&](Session& session) {
+    return impl_->policy(session).usable_share(session, Draws(seed, 1));
+  });
+}
+
+Batch Sampler::read_encoded(std::span<const int64_t> ids, uint64_t seed,
+                            std::vector<int64_t>& kept) {
+  return impl_->with_session(
+      [&](Session& session) { return impl_->read(session, ids, Draws(seed, 0), kept); });
 }
 
 std::vector<std::string> Sampler::take_warnings() const { return impl_->warnings->take(); }

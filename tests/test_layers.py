@@ -20,7 +20,7 @@ LAYERS = [
     ["store/samplers"],
     ["store/delivery", "store/lifecycle"],
     ["store"],
-    ["store/convert", "store/torch"],
+    ["store/convert", "store/shards", "store/torch"],
     ["store/view"],
     ["store/torch/nn", "store/torch/staging", "tools/cli"],
     ["tools/python/bindings"],

@@ -11,15 +11,16 @@ from unittest import mock
 import ray
 from ray.cluster_utils import Cluster
 
+NODE_OPTIONS = {
+    "node_ip_address": "127.0.0.1",
+    "num_gpus": 0,
+    "resources": {"TPU": 0},  # a TPU that Ray detects makes it ask the cloud's metadata server
+    "include_log_monitor": False,
+}
+
 
 def add_node(cluster: Cluster, **options: Any) -> Any:
-    defaults = {
-        "node_ip_address": "127.0.0.1",
-        "num_gpus": 0,
-        "resources": {"TPU": 0},  # a TPU that Ray detects makes it ask the cloud's metadata server
-        "include_log_monitor": False,
-    }
-    return cluster.add_node(**defaults | options)
+    return cluster.add_node(**NODE_OPTIONS | options)
 
 
 @contextmanager
@@ -50,5 +51,5 @@ def local_cluster(
         for _ in range(nodes - 1):
             add_node(cluster, **options)
         stack.callback(ray.shutdown)
-        ray.init(address=cluster.address, _node_ip_address="127.0.0.1")
+        ray.init(address=cluster.address, _node_ip_address=cluster.head_node.node_ip_address)
         yield cluster

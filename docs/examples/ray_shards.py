@@ -52,7 +52,8 @@ def train(folder: Path, rounds: int) -> None:
     network = q_network()
     target = copy.deepcopy(network)
     optimizer = torch.optim.Adam(network.parameters(), lr=1e-2)
-    with ShardedStore(folder / "buffer", capacity=100_000) as store, Params(folder / "q") as params:
+    store = ShardedStore(folder / "buffer", capacity=100_000, pool=16)
+    with store, Params(folder / "q") as params:
         params.publish(network)
         players = [
             Player.options(

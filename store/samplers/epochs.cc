@@ -1,6 +1,6 @@
 #include "store/samplers/epochs.h"
 
-#include "store/samplers/policy.h"
+#include "store/samplers/encoded_frames.h"
 
 namespace tdstore::core {
 namespace {
@@ -142,6 +142,25 @@ std::optional<Batch> Epochs::next(RowFormat& format, const Allocator& allocator)
   state_.epoch_rows_done = *reached;
   if (is_lone ? order.size() - *reached < least : later_batches == 0) end();
   return batch;
+}
+
+Batch Epochs::read(RowFormat& format, std::span<const int64_t> ids, Draws draws,
+                   std::vector<int64_t>& kept) {
+  EncodedFrames frames;
+  const auto plan = [&](Reading& reading, const Retries& /*retries*/) -> std::optional<Plan> {
+    kept.clear();
+    const std::optional<Candidates> candidates = Candidates::find(reading, members_);
+    if (!candidates) return std::nullopt;
+    const Window& window = reading.window();
+    if (window.size() == 0) return frames.keep(Plan(format.layout.selection->schema, 0));
+    RowPlanner rows(format, session_, reading, candidates->hidden(), std::ssize(ids));
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      const int64_t id = options_.world_size == 1 ? ids[i] : heir_of(window, ids[i]);
+      if (candidates->contains(id) && rows.choose(std::ssize(kept), id)) kept.push_back(i);
+    }
+    return frames.keep(rows.plan(std::ssize(kept), draws, {}));
+  };
+  return frames.describe(read_rows(session_, std::cref(plan)));
 }
 
 }  // namespace tdstore::core

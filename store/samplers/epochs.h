@@ -25,6 +25,9 @@ class Epochs {
   // None, with the epoch over, if it has no batch left.
   std::optional<Batch> next(RowFormat& format, const Allocator& allocator);
   int64_t batch_count() const;
+  // See Sampler::read_encoded.
+  Batch read(RowFormat& format, std::span<const int64_t> ids, Draws draws,
+             std::vector<int64_t>& kept);
 
  private:
   void resume();

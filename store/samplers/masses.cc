@@ -111,7 +111,19 @@ bool Masses::draw_another(Draws& draws, int64_t& id) {
 void Masses::draw(Draws& draws, std::span<int64_t> ids) const {
   boost::container::small_vector<double, 512> fractions(ids.size(), boost::container::default_init);
   for (double& fraction : fractions) fraction = draws.fraction();
-  tree_->find(ids_.start & mask(), {fractions.data(), fractions.size()}, ids);
+  find({fractions.data(), fractions.size()}, ids);
+}
+
+void Masses::draw_evenly(Draws& draws, std::span<int64_t> ids) const {
+  const auto parts = static_cast<double>(ids.size());
+  std::vector<double> fractions(ids.size());
+  for (double part = 0; double& fraction : fractions)
+    fraction = std::min((part++ + draws.fraction()) / parts, std::nextafter(1.0, 0));
+  find(fractions, ids);
+}
+
+void Masses::find(std::span<double> fractions, std::span<int64_t> ids) const {
+  tree_->find(ids_.start & mask(), fractions, ids);
   for (int64_t& id : ids) id = ids_.start + ((id - ids_.start) & mask());
 }
 

@@ -31,6 +31,8 @@ class Masses {
   void require_some(const Session& session) const;
   // The total must be above zero.
   void draw(Draws& draws, std::span<int64_t> ids) const;
+  // Likewise, but each id is from its own equal part of the total.
+  void draw_evenly(Draws& draws, std::span<int64_t> ids) const;
   // Rules row `id` out until the next follow(), unless it is kNoRow, and replaces it. False if no
   // row is left. So even where unusable rows have nearly all the mass, each costs one try.
   bool draw_another(Draws& draws, int64_t& id);
@@ -39,6 +41,7 @@ class Masses {
 
  private:
   int64_t mask() const { return tree_->leaves() - 1; }
+  void find(std::span<double> fractions, std::span<int64_t> ids) const;
   double mass_of(const Priorities::Reader& priorities, int64_t id);
   void add_rows(Session& session, const Reading& reading);
 

@@ -29,6 +29,8 @@ class Policy {
   // Refreshes the reading. Returns nothing if the read must start again.
   virtual std::optional<Plan> plan(const Request& request) = 0;
   virtual Mass mass(Session& session) = 0;
+  // The share of that mass which is in rows that it would not refuse. It is never quite 0.
+  virtual double usable_share(Session& /*session*/, Draws /*draws*/) { return 1; }
   // How many rows a batch that it has just planned has, without padding or burn-in.
   virtual int64_t rows_drawn(const Batch& batch) const { return batch.rows; }
 };

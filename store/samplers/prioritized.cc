@@ -40,6 +40,19 @@ class PrioritizedPolicy : public Policy {
 
   Mass mass(Session& session) override { return masses_.total(session); }
 
+  double usable_share(Session& session, Draws draws) override {
+    return retry(session, [&](Reading& reading, const Retries&) -> std::optional<double> {
+      const std::optional<Candidates> candidates = masses_.follow(session, reading);
+      if (!candidates) return std::nullopt;
+      if (!masses_.has_some()) return 1;
+      RowPlanner rows(format_, session, reading, candidates->hidden(), 1);
+      if (!rows.can_refuse()) return 1;
+      std::vector<int64_t> tried(RowPlanner::kMostTried);
+      masses_.draw_evenly(draws, tried);
+      return rows.share_chosen(tried);
+    });
+  }
+
  private:
   RowFormat format_;
   Masses masses_;

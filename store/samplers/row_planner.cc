@@ -90,6 +90,16 @@ std::optional<Plan> RowPlanner::plan(int64_t count, Draws& draws, const Allocato
   return plan;
 }
 
+double RowPlanner::share_chosen(std::span<const int64_t> tried) {
+  constexpr size_t kRowsAhead = 16;
+  double chosen = 0;
+  for (size_t i = 0; i < tried.size(); ++i) {
+    if (i + kRowsAhead < tried.size()) prefetch(tried[i + kRowsAhead]);
+    if (choose(0, tried[i])) ++chosen;
+  }
+  return std::max(chosen, 0.5) / static_cast<double>(tried.size());
+}
+
 void RowPlanner::fail_all_refused() const {
   if (hidden_ != nullptr) {
     fail<EmptyError>(

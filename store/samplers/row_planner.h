@@ -60,6 +60,11 @@ class RowPlanner {
   // nothing if the read must start again.
   std::optional<Plan> plan(int64_t count, Draws& draws, const Allocator& allocator);
 
+  // To judge which share of its mass a sampler can use, it tries this many rows, each from an equal
+  // part of that mass. This gives the share of `tried` that choose() takes, but never 0.
+  static constexpr int64_t kMostTried = 2048;
+  double share_chosen(std::span<const int64_t> tried);
+
   [[noreturn]] void fail_all_refused() const;
 
   std::vector<int64_t> ids;

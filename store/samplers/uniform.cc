@@ -24,6 +24,21 @@ class UniformPolicy : public Policy {
 
   Mass mass(Session& session) override { return uniform_mass(session, members_); }
 
+  double usable_share(Session& session, Draws draws) override {
+    return retry(session, [&](Reading& reading, const Retries&) -> std::optional<double> {
+      const std::optional<Candidates> candidates = Candidates::find(reading, members_);
+      if (!candidates) return std::nullopt;
+      const int64_t size = candidates->size();
+      if (size == 0) return 1;
+      RowPlanner rows(format_, session, reading, candidates->hidden(), 1);
+      if (!rows.can_refuse()) return 1;
+      std::vector<int64_t> tried(std::min(size, RowPlanner::kMostTried));
+      for (int64_t i = 0; i < std::ssize(tried); ++i)
+        tried[i] = candidates->at((i * size + draws.below(size)) / std::ssize(tried));
+      return rows.share_chosen(tried);
+    });
+  }
+
  private:
   // Only the newest rows of open episodes are refused, the oldest of partly evicted ones, and
   // those near a hidden row. If they are most of the candidates, it lists the others.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <atomic>
+#include <limits>
 #include <memory>
 #include <optional>
 
@@ -14,8 +15,8 @@ namespace tdstore::core {
 
 // How much a sampler has to draw from. Draws over several stores are split by these.
 struct Mass {
-  double total = 0;     // rows, valid starts, episodes, or the sum of q
-  double smallest = 1;  // min q
+  double total = 0;  // rows, valid starts, episodes, or the sum of q
+  double smallest = std::numeric_limits<double>::infinity();  // min q, even of rows not drawn
 };
 
 // Thread-safe, though calls take turns, and it survives fork. It does not keep its store open:
@@ -50,6 +51,17 @@ class Sampler {
                             const std::atomic<bool>* is_stopped = nullptr);
   // Of the epoch that is under way or else the next. None with replacement.
   std::optional<int64_t> batches_per_epoch() const;
+
+  // These serve a caller that joins the batches of several stores. They leave the state alone, and
+  // JPEG and zstd frames encoded. Each throws ArgumentError for the wrong kind of sampler.
+  //
+  // With replacement: a batch with weights for a beta of 1, and the share of mass() that is not in
+  // rows which n_step or windows would skip. That share is an estimate if there are many rows.
+  Batch sample_encoded(int64_t count, uint64_t seed);
+  double usable_share(uint64_t seed) const;
+  // Without: the items of these rows, less those that an epoch would skip. `kept` receives their
+  // positions in `ids`.
+  Batch read_encoded(std::span<const int64_t> ids, uint64_t seed, std::vector<int64_t>& kept);
 
   double beta() const;
   void set_beta(double beta);

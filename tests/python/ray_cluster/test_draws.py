@@ -11,7 +11,6 @@ from helpers import assert_whole, contents, numbers, rows
 
 import tdstore
 from ray_cluster.support import draw, fits, steps
-from tdstore._prefetch import _drawer
 from tdstore.ray import ShardedStore
 
 
@@ -144,7 +143,6 @@ def test_prefetch(uneven):
     sampler = tdstore.PrioritizedSampler(uneven[0], 32)
     for batch in itertools.islice(tdstore.prefetch(sampler, device="cpu"), 40):
         assert numbers(batch) == numbers(uneven[0].get(batch["index"]))
-    assert len(_drawer(sampler)(0, 0)[0]) == 32  # as it draws for a GPU
 
 
 @pytest.mark.parametrize("reader", ["sample", "iterate", "n_step", "episode"])

@@ -1,5 +1,7 @@
 """Ragged, text and shared keys in shards."""
 
+import pickle
+
 import pytest
 import torch
 from helpers import contents
@@ -7,7 +9,7 @@ from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack, te
 
 import tdstore
 from ray_cluster.support import everything
-from tdstore.ray import ShardedStore
+from tdstore.ray import ShardedStore, _calls
 
 RAGGED = {"ragged": ["tokens", "grid", ("agents", "seen")], "end_keys": ["done"]}
 FORMS = ["jagged", "padded", "lazy"]
@@ -112,3 +114,64 @@ def test_shared_frames(nodes, path):
         assert contents(store.get(ids)) == contents(batch)
         drawn = store.sample(20)
         assert drawn["next", "pixels"].equal(store.get(drawn["index"])["next", "pixels"])
+
+
+FRAMES = {
+    "jpeg": {"jpeg": {"image": 80}},
+    "zstd": {"compress": ["image"]},
+    "stacks": {"compress": ["image"], "frame_stack": {"image": 2}},
+}
+
+
+@pytest.fixture(params=FRAMES)
+def frames(request, nodes, tmp_path):
+    """Episodes of 5, 3 and 4 steps in two other nodes' shards, and in one store."""
+    ramp = torch.arange(64)[:, None] + torch.arange(64)
+    images = (ramp + 5 * torch.arange(24).reshape(12, 2, 1, 1)).to(torch.uint8)
+    options = FRAMES[request.param]
+    with (
+        ShardedStore(tmp_path / "shards", nodes=nodes[1:], **options) as store,
+        tdstore.open(tmp_path / "one", "x", **options) as one,
+    ):
+        for shard, number in zip([0, 0, 1], torch.arange(12).split([5, 3, 4]), strict=True):
+            with store.writer(shard) as writer:
+                for target in (writer, one):
+                    target.add_episode({"number": number, "image": images[number]})
+        yield store, one
+
+
+def test_frames_cross_the_network_encoded(frames, monkeypatch):
+    def measured(call, *arguments):
+        sizes.append(len(pickle.dumps(reply := result(call, *arguments))))
+        return reply
+
+    store, one = frames
+    sizes, result, images = [], _calls.Call.result, one[:]["image"]
+    monkeypatch.setattr(_calls.Call, "result", measured)
+    around = {"windows": {"number": [-1, 1], "image": [-1, 1]}}
+    goals = {"future": ["number", "image"]}
+    for read in (
+        lambda: store.sample(40),
+        lambda: store.get([1 << 52, 3, 0] * 9),
+        lambda: store.get([[1 << 52, 3, 0]] * 9, keep_shape=True),
+        lambda: store.episode(0),
+        tdstore.PrioritizedSampler(store, 40, **around).sample,
+        tdstore.UniformSampler(store, 12, replacement=False, **around).sample,
+        lambda: tdstore.UniformSampler(store, 40, **goals).sample()["future"],
+        tdstore.SliceSampler(store, 9, 3).sample,
+        tdstore.SliceSampler(store, 4, [3, 1, 4, 3]).sample,
+        tdstore.SliceSampler(store, 9, None).sample,
+    ):
+        sizes.clear()
+        batch = read()
+        assert batch["image"].equal(images[batch["number"]])
+        assert 0 < sum(sizes) < batch["image"].numel() / 3
+    assert contents(store.get([])) == contents(one.get([]))
+
+
+def test_a_restore_encodes_no_frame_again(frames, nodes, tmp_path):
+    store, one = frames
+    store.snapshot(tmp_path / "saved")
+    with ShardedStore.restore(tmp_path / "saved", tmp_path / "new", nodes=nodes[1:2]) as restored:
+        batch = restored.get(range(12), decode=False)
+        assert contents(batch) == contents(one.get(batch["number"], decode=False))

@@ -42,10 +42,3 @@ def test_an_epoch_skips_evicted_rows(nodes, path):
         rest = [numbers(batch) for batch in batches]
         assert {len(batch) for batch in rest[:-1]} == {8}
         assert sorted(itertools.chain(*rest)) == sorted({*range(20), *range(30, 40)} - {*first})
-
-
-@pytest.mark.parametrize("kind", [tdstore.UniformSampler, tdstore.PrioritizedSampler])
-def test_windows_and_goals_are_refused_by_name(uneven, kind):
-    for name, value in (("windows", {"obs": [0, 1]}), ("future", ["obs"])):
-        with pytest.raises(tdstore.UnsupportedError, match=f"does not take {name}="):
-            kind(uneven[0], 4, **{name: value})

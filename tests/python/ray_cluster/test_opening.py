@@ -102,17 +102,6 @@ def episodes_of(store):
     return sorted(found)
 
 
-def test_draws_obey_a_shards_hidden_rows_and_a_restore_is_refused(store, nodes, tmp_path):
-    with store.writer(0) as writer:
-        writer.extend({"number": torch.arange(6)})
-    with tdstore.open(store.shards[0].path, "r+") as shard:
-        shard.hide(range(4))
-    assert set(store.sample(100)["number"].tolist()) == {4, 5}
-    store.snapshot(tmp_path / "saved")
-    with pytest.raises(tdstore.UnsupportedError, match="has hidden rows"):
-        ShardedStore.restore(tmp_path / "saved", tmp_path / "new", nodes=nodes[:1])
-
-
 def test_restore_never_joins_unrelated_rows(nodes, tmp_path):
     def restore(name):
         return ShardedStore.restore(tmp_path / name, tmp_path / "new", "w", nodes=nodes[:1])

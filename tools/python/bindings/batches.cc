@@ -177,7 +177,7 @@ class BatchMaker {
 }  // namespace
 
 nb::object Output::batch(core::Batch batch, bool as_row, RaggedAs ragged_as) const {
-  if (ragged_as == RaggedAs::packed) return to_columns(std::move(batch));
+  if (ragged_as == RaggedAs::packed) return to_packed(std::move(batch));
   if (ragged_as == RaggedAs::padded) batch = core::pad_ragged(std::move(batch));
   return BatchMaker(*this, batch, as_row, ragged_as).make();
 }

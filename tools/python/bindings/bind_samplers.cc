@@ -7,7 +7,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "format/limits.h"
-#include "store/encoded/padding.h"
 #include "tdstore/core/sampler.h"
 #include "tools/python/bindings/module.h"
 #include "tools/python/bindings/store_object.h"
@@ -61,16 +60,6 @@ Options item_options_of(const nb::dict& given) {
   return options;
 }
 
-SliceOptions slices_of(const nb::dict& given) {
-  SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
-  read_option(given, "length", slices.length);
-  read_option(given, "pad", slices.pad);
-  read_option(given, "complete_only", slices.complete_only);
-  read_option(given, "stride", slices.stride);
-  read_option(given, "burn_in", slices.burn_in);
-  return slices;
-}
-
 // `subset` is null for the whole store.
 core::Sampler make_sampler(Store& store, const core::Subset* subset, const std::string& kind,
                            int64_t size, const nb::dict& given) {
@@ -121,10 +110,18 @@ std::pair<StateTuple, uint64_t> state_and_digest(Sampler& self) {
 
 }  // namespace
 
+SliceOptions slices_of(const nb::dict& given) {
+  SliceOptions slices{.by = static_cast<SliceBy>(nb::cast<int>(given["by"]))};
+  read_option(given, "length", slices.length);
+  read_option(given, "pad", slices.pad);
+  read_option(given, "complete_only", slices.complete_only);
+  read_option(given, "stride", slices.stride);
+  read_option(given, "burn_in", slices.burn_in);
+  return slices;
+}
+
 void bind_samplers(nb::module_& module) {
   module.attr("max_window_offsets") = format::kMaxNStep;
-  module.def("can_have_padding",
-             [](const nb::dict& options) { return core::can_have_padding(slices_of(options)); });
   nb::class_<Sampler>(module, "Sampler")
       .def("__init__",
            [](Sampler* self, Store& store, const std::string& kind, int64_t size,

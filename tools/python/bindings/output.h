@@ -58,7 +58,7 @@ class Output {
 bool is_numpys_own(DType dtype);
 DType unsigned_of_size(DType dtype);
 
-// What a read gives for RaggedAs::packed. bind_shards.cc has it, and describes the columns.
-nb::list to_columns(core::Batch batch);
+// What a read gives for RaggedAs::packed. bind_shards.cc has it.
+nb::object to_packed(core::Batch batch);
 
 }  // namespace tdstore::python

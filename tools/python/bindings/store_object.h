@@ -85,6 +85,9 @@ struct Sampler {
   Output output;
 };
 
+// From the options of a tdstore.SliceSampler.
+SliceOptions slices_of(const nb::dict& given);
+
 // The Python object that holds a core::Consumer.
 struct Consumer {
   // Closing may wait for another thread, which may need the GIL.

@@ -6,8 +6,20 @@ from typing import Any, NamedTuple
 from tdstore._dtypes import NDArray
 from tdstore._native import Kind
 
-# As `ragged_as`, it makes a read give plain columns, for tdstore.ray. See bindings/bind_shards.cc.
+# As `ragged_as`, it makes a read give a `Packed`.
 PACKED: Any = object()
+
+
+class Packed(NamedTuple):
+    """A batch as plain bytes, which tdstore.ray sends between nodes. See bind_shards.cc."""
+
+    entries: list[tuple[Any, ...]]
+    rows: int
+    buffers: list[NDArray]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(map(len, self.buffers)) // max(self.rows, 1)
 
 
 class Group(NamedTuple):

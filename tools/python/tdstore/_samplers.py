@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from tdstore import _convert, _native
 from tdstore._convert import Indices, Key, RaggedAs, added_keys, integer, real
-from tdstore._errors import ArgumentError, UnsupportedError
+from tdstore._errors import ArgumentError
 from tdstore._output import Batch
 from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
@@ -28,7 +28,7 @@ _MOST_OFFSETS = _native.max_window_offsets
 
 @runtime_checkable
 class Sharded(Protocol):
-    """`tdstore.ray.ShardedStore`, which gives a stand-in for the engine's sampler."""
+    """A sharded store or its subset, which gives a stand-in for the engine's sampler."""
 
     def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Any: ...
 
@@ -66,12 +66,6 @@ class Sampler:
         elif isinstance(store, Subset):
             self._native = _native.Sampler(store.store._native, kind, size, options, store._native)
         elif isinstance(store, Sharded):
-            for name in ("windows", "future"):
-                if name in options:
-                    raise UnsupportedError(
-                        f"a sampler on a ShardedStore does not take {name}=; "
-                        "draw slices with a SliceSampler instead"
-                    )
             self._native = store._stand_in_sampler(kind, size, options)
         else:
             raise ArgumentError(
@@ -120,10 +114,11 @@ class Sampler:
 
     def state_dict(self) -> dict[str, int | float]:
         """Plain numbers, with which another sampler of the same options goes on as this would."""
-        if isinstance(self.store, Subset):
-            values, digest = self._native.state_and_digest()
-            return {"version": VERSION, **dict(zip(_STATE, values, strict=True)), _DIGEST: digest}
-        return {"version": VERSION, **dict(zip(_STATE, self._native.state(), strict=True))}
+        values, digest = self._native.state_and_digest()
+        state = {"version": VERSION, **dict(zip(_STATE, values, strict=True))}
+        is_local = isinstance(self.store, Store | Subset)
+        has_digest = isinstance(self.store, Subset) if is_local else digest != 0
+        return state | {_DIGEST: digest} if has_digest else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from what `state_dict` gave, in any process or on a snapshot.
@@ -144,10 +139,7 @@ class Sampler:
             real(state["beta"], "beta"),
             *(state[name] if name in listed else integer(state[name], name) for name in _STATE[3:]),
         )
-        if is_local:
-            self._native.set_state(values, _convert.seed_bits(state.get(_DIGEST)) or 0)
-        else:
-            self._native.set_state(values)
+        self._native.set_state(values, _convert.seed_bits(state.get(_DIGEST)) or 0)
 
     def __getstate__(self) -> tuple[Source, tuple[str, int, dict[str, Any]], dict[str, Any]]:
         return self.store, self._arguments, self.state_dict()

@@ -151,13 +151,7 @@ class Subset:
             ids: Row ids. Those that are evicted or not yet written are passed over.
             newest: Keeps this many of the newest rows of the store or subset that it is called on.
         """
-        options = _Options(
-            where=() if where is None else _conditions(where, "where"),
-            last_step=None if last_step is None else _conditions(last_step, "last_step"),
-            episodes=id_array(episodes, "episodes"),
-            ids=id_array(ids, "ids"),
-            newest=_convert.optional_integer(newest, "newest"),
-        )
+        options = subset_options(where, last_step, episodes, ids, newest)
         return _with_rule(self._store, (*self._rule, options))
 
     def split(self, fractions: Iterable[float], seed: int = 0) -> list[Subset]:
@@ -218,6 +212,16 @@ class Subset:
         """Reads no rows, so it is as quick for any size."""
         rule = "; ".join(filter(None, map(_describe, self._rule))) or "every row"
         return f"<tdstore.Subset of {str(self._store.path)!r}: {rule}>"
+
+
+def subset_options(where: Any, last_step: Any, episodes: Any, ids: Any, newest: Any) -> _Options:
+    return _Options(
+        where=() if where is None else _conditions(where, "where"),
+        last_step=None if last_step is None else _conditions(last_step, "last_step"),
+        episodes=id_array(episodes, "episodes"),
+        ids=id_array(ids, "ids"),
+        newest=_convert.optional_integer(newest, "newest"),
+    )
 
 
 def _with_rule(

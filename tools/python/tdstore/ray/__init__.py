@@ -10,5 +10,6 @@ except ModuleNotFoundError as error:
 from tdstore.ray._calls import ShardLostError, ShardTimeout
 from tdstore.ray._params import Params
 from tdstore.ray._store import ShardedStore, ShardInfo
+from tdstore.ray._subset import ShardedSubset
 
-__all__ = ["Params", "ShardInfo", "ShardLostError", "ShardTimeout", "ShardedStore"]
+__all__ = ["Params", "ShardInfo", "ShardLostError", "ShardTimeout", "ShardedStore", "ShardedSubset"]

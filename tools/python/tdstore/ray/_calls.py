@@ -62,12 +62,15 @@ class _Actor:
 
     def call(self, target: Target, method: str | Callable[..., Any], *arguments: Any) -> Any:
         """A function runs without the target's object, which it may be about to create."""
-        if callable(method):
-            return method(target, *arguments)
-        if target not in self._served:
-            self._served[target] = target.serve()
-        served = self._served.pop(target) if method == "close" else self._served[target]
-        return getattr(served, method)(*arguments)
+        try:
+            if callable(method):
+                return method(target, *arguments)
+            if target not in self._served:
+                self._served[target] = target.serve()
+            served = self._served.pop(target) if method == "close" else self._served[target]
+            return getattr(served, method)(*arguments)
+        except Error as error:
+            return error  # since Ray would log a raised one that nobody waits for
 
     def call_for_packets(
         self, token: bytes, count: int, calls_left: int, *message: Any
@@ -140,6 +143,7 @@ class Call:
         self.send()
 
     def send(self) -> None:
+        _require_ray()
         self.attempts += 1
         actor = self._server.actor
         if not PACKET_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PACKETS:
@@ -176,12 +180,12 @@ class Call:
         deaths, pause = 0, 0.02
         while True:
             try:
-                if len(self._replies) == 1:
-                    return next(self._arrivals(deadline))
-                return from_packets(self._arrivals(deadline), len(self._replies))
+                arrivals, count = self._arrivals(deadline), len(self._replies)
+                reply = next(arrivals) if count == 1 else from_packets(arrivals, count)
+                if isinstance(reply, Error):
+                    raise reply
+                return reply
             except exceptions.RayTaskError as error:
-                if isinstance(error.cause, Error):
-                    raise error.cause from None
                 if not isinstance(error.cause, _ReplyGone):
                     raise
             except exceptions.RayError as error:

@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tdstore import _dtypes, _saved
+import numpy as np
+
+from tdstore import _dtypes, _native, _saved
 from tdstore._errors import ArgumentError, CorruptError
-from tdstore._forms import PACKED
+from tdstore._forms import PACKED, Packed
 from tdstore._open import temporary
 from tdstore._store import Store
-from tdstore.ray._columns import Columns
 
 # An id is the shard's number, followed by this many bits of the row's id in that shard.
-ID_BITS = 52
+ID_BITS = _native.shard_id_bits
 MAX_SHARDS = 2 ** (63 - ID_BITS)
 
 ATTRIBUTE = "tdstore.ray"
@@ -22,6 +23,22 @@ ATTRIBUTE = "tdstore.ray"
 
 def with_shard(ids: range, number: int) -> range:
     return range(ids.start + (number << ID_BITS), ids.stop + (number << ID_BITS))
+
+
+def own_rule(rule: tuple[Any, ...], number: int, count: int) -> tuple[Any, ...]:
+    """A subset's rule for one shard. A negative number stays so, for the engine to refuse."""
+
+    def own(one: Any) -> Any:
+        for name in ("ids", "episodes"):
+            if (ids := getattr(one, name)) is not None:
+                ids = np.append(ids[ids >> ID_BITS == number] - (number << ID_BITS), ids[ids < 0])
+                one = one._replace(**{name: ids})
+        if (one.newest or 0) > 0:
+            one = one._replace(newest=(one.newest + count - 1 - number) // count)
+        # Every shard has an episode 0, and those must not all fall on one side of a split.
+        return one._replace(side=one.side and (one.side[0] ^ number << ID_BITS, *one.side[1:]))
+
+    return tuple(map(own, rule))
 
 
 def shard_path(folder: str, number: int, count: int) -> str:
@@ -96,6 +113,6 @@ def _from_json(value: Any) -> Any:
     return value
 
 
-def no_rows(store: Store) -> Columns | None:
+def no_rows(store: Store) -> Packed | None:
     """The store's schema, if it has one, in a form that gives an example."""
-    return None if store._native.schema() is None else Columns.of(store.get([], ragged_as=PACKED))
+    return None if store._native.schema() is None else store.get([], ragged_as=PACKED)

@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     timeout: float
     raises_on_loss: bool
     ahead: int
+    pool: int
     lock_timeout: float
     flush_interval: float | None
     output: OutputName
@@ -142,7 +143,9 @@ def open_shards(
                 Call(present[number], addresses[number], "close").result(settings.timeout)
         raise
     capacities = [opened[n].capacity if n in opened else 0 for n in range(len(places))]
-    return Plan(folder, addresses, servers, capacities, label, *settings[:3], settings.output)
+    # A round has a pool from each shard, and is asked for half a round before it is used.
+    settings = settings._replace(ahead=-(-3 * settings.pool * len(places) // 2) or settings.ahead)
+    return Plan(folder, addresses, servers, capacities, label, *settings[:4], settings.output)
 
 
 def split_capacity(capacity: int | Sequence[int | None] | None, count: int) -> list[int | None]:

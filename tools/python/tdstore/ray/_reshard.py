@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tdstore
+from tdstore import _native
 from tdstore._errors import CorruptError, Error, NotFoundError, warn
-from tdstore._forms import PACKED
+from tdstore._forms import PACKED, Packed
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server, ShardLostError
-from tdstore.ray._columns import Columns
-from tdstore.ray._layout import Label, no_rows, shard_path
+from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, shard_path
 from tdstore.ray._opening import default_nodes, split_capacity
 from tdstore.ray._shard import Address
 from tdstore.ray._shards import Shards
@@ -39,7 +39,8 @@ class Unit(NamedTuple):
 class _Contents(NamedTuple):
     label: Label
     capacity: int | None
-    schema: Columns | None
+    schema: Packed | None
+    attrs: dict[str, str]
     rows_in_chunk: int
     max_priority: float
     has_episodes: bool
@@ -59,14 +60,10 @@ class _Source(NamedTuple):
 class _Reader:
     def __init__(self, path: str) -> None:
         self._store = tdstore.open(path, output="numpy")
+        self._hidden = self._store.hidden_ids
 
     def contents(self) -> _Contents:
         store = self._store
-        if len(store.hidden_ids):
-            raise tdstore.UnsupportedError(
-                f"{str(store.path)!r} has hidden rows, which a restore would bring back; open it "
-                "and unhide() them, or replace it with a copy that lacks them"
-            )
         schema = no_rows(store)
         total_bytes = sum(key.logical_bytes for key in store.usage().values()) if schema else 0
         in_chunk = max(1, _CHUNK_BYTES * len(store) // (1 + total_bytes))
@@ -75,12 +72,13 @@ class _Reader:
         else:
             ids, block = store.ids, max(1, min(len(store) // _BLOCKS, in_chunk))
             units = [Unit(first, min(block, ids.stop - first), None) for first in ids[::block]]
-        label = Label.of(store)
+        label, attrs, largest = Label.of(store), store._native.attrs(), store.max_priority
         return _Contents(
-            label, store.capacity, schema, in_chunk, store.max_priority, has_episodes, units
+            label, store.capacity, schema, attrs, in_chunk, largest, has_episodes, units
         )
 
-    def read(self, units: list[Unit]) -> tuple[Columns, Array]:
+    def read(self, units: list[Unit]) -> tuple[Packed, Array, Array]:
+        """The rows, their priorities, and the positions of those that are hidden."""
         ids = np.concatenate(
             [
                 np.arange(first, first + rows)
@@ -89,8 +87,8 @@ class _Reader:
                 for first, rows, complete in units
             ]
         )
-        rows = self._store.get(ids, ragged_as=PACKED)
-        return Columns.of(rows), self._store.priorities(ids)
+        rows = self._store.get(ids, ragged_as=PACKED, decode=False)  # or JPEG would lose more
+        return rows, self._store.priorities(ids), np.flatnonzero(np.isin(ids, self._hidden))
 
     def close(self) -> None:
         self._store.close()
@@ -165,6 +163,9 @@ class Snapshot:
             )
 
     def copy_to(self, shards: Shards) -> None:
+        for name, text in self._contents[min(self._contents)].attrs.items():
+            if name != ATTRIBUTE:
+                shards.ask_actors("_native.set_attr", name, text)
         schema = next((shard.schema for shard in self._contents.values() if shard.schema), None)
         if schema is None:
             return
@@ -177,18 +178,16 @@ class Snapshot:
             ]
             writes: dict[int, Call] = {}
             for ((_, dest), units), read in zip(chunk.items(), reads, strict=True):
-                rows, priorities = read.result(self._timeout)
+                rows, *rest = read.result(self._timeout)
                 if dest in writes:
                     writes[dest].result(self._timeout)  # one at a time, or a repeat comes too late
-                writes[dest] = shards.to_actor(
-                    dest, _append, written[dest], units, rows, priorities
-                )
+                writes[dest] = shards.to_actor(dest, _append, written[dest], units, rows, *rest)
                 written[dest] += rows.rows
             for call in writes.values():
                 call.result(self._timeout)
         shards.share_episodes()
         largest = max(shard.max_priority for shard in self._contents.values())
-        shards.ask_actors("raise_max_priority", largest)
+        shards.ask_actors("_native.raise_max_priority", largest)
 
     def close(self) -> None:
         for source in self._sources.values():
@@ -239,17 +238,19 @@ def _chunks(moves: list[Move], most_rows: int) -> Iterator[dict[tuple[int, int],
 
 
 def _append(
-    address: Address, first: int, units: list[Unit], rows: Columns, priorities: Array
+    address: Address, first: int, units: list[Unit], rows: Packed, priorities: Array, hidden: Array
 ) -> None:
     """The shard has no other writer yet, so its write count tells what an earlier try stored."""
     with address.open(flush_interval=None) as store:
+        joined = _native.join([(range(rows.rows), rows, 0)], {})
         stops = np.cumsum([unit.rows for unit in units]).tolist()
         for unit, stop in zip(units, stops, strict=True):
             if first + stop > store.write_count:
                 start = stop - unit.rows
-                batch, priority = rows.cut(start, stop).for_store(), priorities[start:stop]
+                batch, priority = joined.for_store(start, stop), priorities[start:stop]
                 if unit.complete is None:
                     # Neighbours may come from different streams, so none may be linked.
                     store.extend(batch, stream=np.arange(start, stop), priority=priority)
                 else:
                     store.add_episode(batch, priority=priority, complete=unit.complete)
+        store.hide(first + hidden)

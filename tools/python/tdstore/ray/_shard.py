@@ -1,31 +1,23 @@
 """One shard, on its own node: as any process there uses it, and as its actor serves it."""
 
-import math
 import os
+import pickle
 import shutil
-import threading
 import warnings
 from collections import OrderedDict, deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
-
-import numpy as np
 
 import tdstore
 from tdstore import _native
-from tdstore._errors import (
-    ArgumentError,
-    EmptyError,
-    EvictedError,
-    ExistsError,
-    OutOfRangeError,
-    StoreWarning,
-)
-from tdstore._forms import PACKED
-from tdstore._reports import RowReport
+from tdstore._errors import ArgumentError, ExistsError, OutOfRangeError, StoreWarning
+from tdstore._forms import Packed
 from tdstore._store import Store
-from tdstore.ray._columns import Columns
+from tdstore._subset import _with_rule
 from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, parse_shard_name
 from tdstore.ray._receipts import NO_SESSION, Receipts, check_session, receipts_path
 from tdstore.ray._wire import Array, from_packets
@@ -73,17 +65,8 @@ class Recipe(NamedTuple):
     """Makes a sampler."""
 
     kind: str
-    options: dict[str, Any]
-    is_by_priority: bool
-
-
-class Draw(NamedTuple):
-    """Rows with their shard's own ids, and importance weights as for a beta of 1."""
-
-    total: float
-    smallest: float  # of all rows, even if none can be drawn; infinite if there is none
-    largest: float  # the store's `max_priority`
-    columns: Columns | None
+    options: bytes  # pickled
+    rule: bytes  # of a subset, pickled; empty for the whole store
 
 
 class Shard:
@@ -91,95 +74,56 @@ class Shard:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._samplers: OrderedDict[str, _native.Sampler] = OrderedDict()
-        self._sampling = threading.Lock()
+        self._rows = lru_cache(_MOST_SAMPLERS)(partial(_rows, store))
+        self._sampler = lru_cache(_MOST_SAMPLERS)(partial(_sampler, store))
 
-    def ids(self) -> range:
-        return self.store.ids
+    def __getattr__(self, name: str) -> Any:
+        """Any other name is that of a method or property of the store, such as "_native.schema"."""
+        return partial(self.of_rows, b"", name)
 
-    def schema(self) -> "_native.Leaves | None":
-        return self.store._native.schema()
+    def of_rows(self, rule: bytes, name: str, *arguments: Any) -> Any:
+        found = attrgetter(name)(self._rows(rule))
+        return found(*arguments) if callable(found) else found
 
-    def has_episodes(self) -> bool:
-        return self.store._native.has_episodes()
+    def members(self, rule: bytes, within: range | None) -> range | Array:
+        if not rule and not len(self.store.hidden_ids):
+            return self.store.ids if within is None else within
+        ids: Array = self._rows(rule or pickle.dumps(())).ids
+        return ids if within is None else ids[(ids >= within.start) & (ids < within.stop)]
 
-    def turn_on_episodes(self) -> None:
-        self.store.end_episode()  # which ends none, since this handle never appends
+    def draw(self, recipes: Sequence[Recipe], requests: Sequence[tuple[int, int]]) -> list[Any]:
+        """A pool for each count and seed."""
+        return [
+            _native.draw_pool(self.store._native, self._sampler(recipe), *request)
+            for recipe, request in zip(recipes, requests, strict=True)
+        ]
 
-    def draw(self, recipe: Recipe, count: int, seed: int) -> Draw:
-        with self._sampling:
-            sampler, largest = self._sampler(recipe), self.store.max_priority
-            state = (seed, 0, *sampler.state()[2:])
-            # Importance weights must come with the smallest priority that they were made from.
-            # Writers seldom change that, so they are kept out only once they have.
-            for needs_lock in (False, True):
-                with ExitStack() as stack:
-                    if needs_lock:
-                        stack.enter_context(self.store.lock())
-                    total, smallest = sampler.mass()
-                    if total == 0:
-                        return Draw(0, self._smallest_of_rows(recipe), largest, None)
-                    if count == 0:
-                        return Draw(total, smallest, largest, None)
-                    sampler.set_state(state)
-                    try:
-                        batch = sampler.sample(count, PACKED)
-                    except EmptyError:
-                        return Draw(0, smallest, largest, None)
-                    if not recipe.is_by_priority or sampler.mass()[1] == smallest:
-                        break
-        return Draw(total, smallest, largest, Columns.of(batch))
+    def read(self, recipe: Recipe, ids: Array, seed: int) -> tuple[Array, Packed]:
+        return _native.read_for_epoch(self._sampler(recipe), ids, seed)
 
-    def _smallest_of_rows(self, recipe: Recipe) -> float:
-        """Rows that start no slice still count in importance weights. A mass of 0 omits them."""
-        if not recipe.is_by_priority:
-            return math.inf
-        total, smallest = self._sampler(recipe._replace(kind="prioritized")).mass()
-        return smallest if total else math.inf
+    def get(self, ids: Array, keys: Any, decodes: bool = True) -> Packed:
+        return _native.get_packed(self.store._native, ids, keys, decodes)
 
-    def _sampler(self, recipe: Recipe) -> _native.Sampler:
-        key = repr(recipe)
-        if key not in self._samplers:
-            self._samplers[key] = _native.Sampler(
-                self.store._native, recipe.kind, 1, recipe.options
-            )
-            if len(self._samplers) > _MOST_SAMPLERS:
-                self._samplers.popitem(last=False)
-        self._samplers.move_to_end(key)
-        return self._samplers[key]
+    def episode(self, episode_id: int, keys: Any) -> Packed:
+        return _native.episode_packed(self.store._native, episode_id, keys)
 
-    def get(self, ids: Array, keys: Any) -> Columns:
-        return Columns.of(self.store.get(ids, keys, ragged_as=PACKED))
+    def update_priority(self, ids: Array, priorities: Array, largest: float) -> float:
+        """Takes the largest priority of all shards. Returns its own, which skips evicted rows."""
+        self.store._native.raise_max_priority(largest)
+        self._set_priorities(ids, priorities)
+        return self.store.max_priority
 
-    def get_live(self, ids: Array, keys: Any, takes_heirs: bool) -> tuple[Array, Columns]:
-        """The ids that were read, with -1 for an evicted row, or else the row now in its slot."""
-        while True:
-            live, capacity = self.store.ids, self.store.capacity
-            if takes_heirs and capacity:
-                ids = ids + np.maximum(-((ids - live.start) // capacity), 0) * capacity
-            is_live = (ids >= live.start) & (ids < live.stop)
-            try:
-                return np.where(is_live, ids, -1), self.get(ids[is_live], keys)
-            except EvictedError:
-                continue
-
-    def episode(self, episode_id: int, keys: Any) -> Columns:
-        return Columns.of(self.store.episode(episode_id, keys, ragged_as=PACKED))
-
-    def priorities(self, ids: Array) -> Array | None:
-        found: Array = self.store.priorities(ids)
-        return found
-
-    def update_priority(self, ids: Array, priorities: Array) -> float:
-        """Returns `max_priority`, which evicted rows do not raise."""
+    def _set_priorities(self, ids: Array, priorities: Array) -> None:
         self.store.update_priority(ids, priorities)
-        return self.store.max_priority
 
-    def max_priority(self) -> float:
-        return self.store.max_priority
 
-    def raise_max_priority(self, priority: float) -> None:
-        self.store._native.raise_max_priority(priority)
+def _rows(store: Store, rule: bytes) -> Any:
+    return _with_rule(store, pickle.loads(rule)) if rule else store
+
+
+def _sampler(store: Store, recipe: Recipe) -> _native.Sampler:
+    subset = [_rows(store, recipe.rule)._native] if recipe.rule else []
+    return _native.Sampler(store._native, recipe.kind, 1, pickle.loads(recipe.options), *subset)
 
 
 class ServedShard(Shard):
@@ -194,29 +138,28 @@ class ServedShard(Shard):
         self._address = address
         self._writers: OrderedDict[bytes, Store] = OrderedDict()
         self._tickets = 0
-        self._jobs: dict[bytes, Future[RowReport | None]] = {}
+        self._jobs: dict[bytes, Future[Any]] = {}
         self._flusher = ThreadPoolExecutor()
         # Runs snapshots in turn, each followed by the priority updates that came during it.
         self._copier = ThreadPoolExecutor(1)
-        self._snapshot: Future[RowReport | None] | None = None  # the latest
+        self._snapshot: Future[Any] | None = None  # the latest
         self._deferred: deque[Future[None]] = deque()
 
-    def update_priority(self, ids: Array, priorities: Array) -> float:
+    def _set_priorities(self, ids: Array, priorities: Array) -> None:
         """The engine would wait for a snapshot to pass these rows, and every caller with it."""
         if not self._has_deferred() and (self._snapshot is None or self._snapshot.done()):
-            return super().update_priority(ids, priorities)
+            return super()._set_priorities(ids, priorities)
         live = self.store.ids
-        if (newest := ids.max()) >= live.stop:
+        if (newest := ids.max(initial=-1)) >= live.stop:
             raise OutOfRangeError(f"{self._address.path!r} has not given out the id {newest}")
-        self.raise_max_priority(float(priorities[ids >= live.start].max(initial=0)))
+        self.store._native.raise_max_priority(float(priorities[ids >= live.start].max(initial=0)))
         # Copies, so that Ray's buffers are not held for so long.
         update = self._copier.submit(self.store.update_priority, ids.copy(), priorities.copy())
         self._deferred.append(update)
-        return self.store.max_priority
 
-    def priorities(self, ids: Array) -> Array | None:
+    def priorities(self, ids: Array) -> Any:
         """None while updates wait for a snapshot. Ask again."""
-        return None if self._has_deferred() else super().priorities(ids)
+        return None if self._has_deferred() else self.store.priorities(ids)
 
     def _has_deferred(self) -> bool:
         """Raises the errors of those that are done."""
@@ -228,11 +171,11 @@ class ServedShard(Shard):
         self._tickets += 1
         return self._tickets - 1
 
-    def fix_schema(self, schema: Columns) -> Columns | None:
+    def fix_schema(self, schema: Packed) -> Packed | None:
         """Returns the schema that the shard has now, which may be an earlier one."""
         with self.store.lock():
-            if self.schema() is None:
-                self._address.open(example=schema.example()).close()
+            if self.store._native.schema() is None:
+                self._address.open(example=_native.blank_row(schema)).close()
         return no_rows(self.store)
 
     def write(self, writer: bytes, number: int, *packets: bytes) -> range:
@@ -255,24 +198,19 @@ class ServedShard(Shard):
         if (store := self._writers.pop(writer, None)) is not None:
             store.close()
 
-    def job(self, token: bytes, dest: str | None) -> tuple[bool, RowReport | None]:
-        """Flushes, or takes a snapshot, beside other calls. Repeat it until it says it is done."""
-        if token not in self._jobs:
-            pool = self._copier if self._has_deferred() or dest is not None else self._flusher
-            self._jobs[token] = pool.submit(self._work, dest)
-            if dest is not None:
-                self._snapshot = self._jobs[token]
+    def job(self, token: bytes, name: str, dest: str | None) -> tuple[bool, Any]:
+        """Runs a long method of the store beside other calls. Repeat it until it is done."""
+        if token not in self._jobs and dest is not None:
+            os.makedirs(os.path.dirname(dest), exist_ok=True)
+            self._snapshot = self._copier.submit(self.store.snapshot, dest, overwrite=True)
+            self._jobs[token] = self._snapshot
+        elif token not in self._jobs:
+            pool = self._copier if self._has_deferred() else self._flusher
+            self._jobs[token] = pool.submit(getattr(self.store, name))
         if not wait([self._jobs[token]], _JOB_WAIT_SECONDS).done:
             return False, None
         self._has_deferred()
         return True, self._jobs.pop(token).result()
-
-    def _work(self, dest: str | None) -> RowReport | None:
-        if dest is None:
-            self.store.flush()
-            return None
-        os.makedirs(os.path.dirname(dest), exist_ok=True)
-        return self.store.snapshot(dest, overwrite=True)
 
     def close(self) -> None:
         self._copier.shutdown()

@@ -4,16 +4,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tdstore._errors import ClosedError, OutOfRangeError, warn
-from tdstore._output import OutputName
+from tdstore._errors import ClosedError, OutOfRangeError, SchemaError, warn
+from tdstore._output import OutputName, output_of
 from tdstore.ray._calls import Call, Server, ShardLostError, this_node
 from tdstore.ray._layout import ID_BITS, Label
 from tdstore.ray._shard import Address, Shard
 from tdstore.ray._wire import Array
+
+Result = TypeVar("Result")
 
 
 class Plan(NamedTuple):
@@ -27,6 +29,7 @@ class Plan(NamedTuple):
     timeout: float
     raises_on_loss: bool
     ahead: int
+    pool: int  # 0 for none
     output: OutputName
 
 
@@ -119,31 +122,68 @@ class Shards:
     def ask_all(self, method: str, *arguments: Any) -> dict[int, Any]:
         return self.collect({n: self.send(n, method, *arguments) for n in self.live()})
 
+    def ask_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> dict[int, Any]:
+        return self.collect({n: self.send(n, method, *arguments[n]) for n in self.live()})
+
+    def ask_first(self, method: str, *arguments: Any) -> Any:
+        while True:
+            first = self.live()[0]
+            for answer in self.collect({first: self.send(first, method, *arguments)}).values():
+                return answer
+
     def ask_actors(self, method: str | Callable[..., Any], *arguments: Any) -> dict[int, Any]:
         return self.collect({n: self.to_actor(n, method, *arguments) for n in self.live()})
 
+    def schema(self) -> Any:
+        return next(filter(None, self.ask_all("_native.schema").values()), None)
+
     def share_episodes(self) -> bool:
         """Whether any shard has episodes. Then all do, as `add_episode` means for one store."""
-        found = self.ask_all("has_episodes")
+        found = self.ask_all("_native.has_episodes")
         if has_some := any(found.values()):
-            lacking = [n for n in self.live() if not found[n]]
-            self.collect({n: self.send(n, "turn_on_episodes") for n in lacking})
+            # This ends no episode, since that handle never appends.
+            self.collect({n: self.send(n, "_native.end_episode", 0) for n in found if not found[n]})
         return has_some
 
-    def split(self, ids: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Each shard that `ids` name, with their positions and its own ids."""
-        numbers = ids >> ID_BITS
-        if (unknown := ids[(numbers < 0) | (numbers >= len(self.plan.servers))]).size:
-            raise OutOfRangeError(f"{unknown[0]} is not an id of {self.plan.path!r}")
-        for number, positions in positions_by_shard(numbers).items():
-            yield number, positions, ids[positions] - (number << ID_BITS)
+    def with_episodes(self, read: Callable[[], Result]) -> Result:
+        """A shard refuses whatever needs episodes until it hears that another has some."""
+        try:
+            return read()
+        except SchemaError:
+            if not self.share_episodes():
+                raise
+        return read()
 
-    def ask_owners(self, method: str, ids: Array, *arguments: Any) -> Sequence[tuple[Array, Any]]:
+    def check_ids(self, ids: Array) -> None:
+        self.check_open()
+        if (unknown := ids[(ids < -1) | (ids >> ID_BITS >= len(self.plan.servers))]).size:
+            raise OutOfRangeError(f"{unknown[0]} is not an id of {self.plan.path!r}")
+
+    def split(self, ids: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each shard that `ids` name, with their positions and its own ids. There is at least one.
+
+        That of the largest id also gets every -1, which the engine skips or refuses.
+        """
+        self.check_ids(ids)
+        if (last := int(ids.max(initial=-1)) >> ID_BITS) < 0:
+            yield self.live()[0], np.arange(len(ids)), ids
+            return
+        numbers = np.where(ids < 0, last, ids >> ID_BITS).astype(np.int16)  # which sorts by radix
+        order = np.argsort(numbers, kind="stable")
+        for number, at in enumerate(np.split(order, np.bincount(numbers).cumsum()[:-1])):
+            if len(at):
+                yield number, at, np.maximum(ids[at] - (number << ID_BITS), -1)
+
+    def ask_owners(
+        self, method: str, ids: Array, arguments: Callable[[Array, Array], tuple[Any, ...]]
+    ) -> Sequence[tuple[Array, Any]]:
         """Each part's positions and result. A lost shard is an error, since no other will do."""
-        calls = [(at, self.send(n, method, own, *arguments)) for n, at, own in self.split(ids)]
-        if not calls:
-            calls = [(ids, self.send(self.live()[0], method, ids, *arguments))]
+        parts = self.split(ids.reshape(-1))
+        calls = [(at, self.send(n, method, *arguments(own, at))) for n, at, own in parts]
         return [(positions, call.result(self.plan.timeout)) for positions, call in calls]
+
+    def array(self, values: Array) -> Any:
+        return output_of(self.plan.output).array(np.asarray(values), values.dtype.name)
 
     def close_actors(self) -> None:
         numbers = [n for n in range(len(self.plan.servers)) if not self.is_lost(n)]
@@ -158,10 +198,3 @@ class Shards:
             for shard in self._attached.values():
                 shard.store.close()
         self.plan = self.plan._replace(servers=[None] * len(self.plan.servers))  # frees the actors
-
-
-def positions_by_shard(numbers: Array) -> dict[int, Array]:
-    order = np.argsort(numbers.astype(np.int16), kind="stable")
-    counts = np.bincount(numbers)
-    stops = counts.cumsum()
-    return {int(n): order[stops[n] - counts[n] : stops[n]] for n in counts.nonzero()[0]}

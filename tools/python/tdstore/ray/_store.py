@@ -4,36 +4,22 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, MutableMapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any, Literal, cast
 
 from tdstore import _convert, _native, _reports
-from tdstore._convert import (
-    Indices,
-    Key,
-    Numbers,
-    PathLike,
-    RaggedAs,
-    integer,
-    path_text,
-    seconds,
-    selection,
-)
-from tdstore._errors import ArgumentError, SchemaError
-from tdstore._output import Array, Batch, OutputName, output_of
-from tdstore._reports import ColumnSpec, RowReport
-from tdstore._samplers import UniformSampler
+from tdstore._attrs import Attrs
+from tdstore._convert import Indices, Key, Numbers, PathLike, integer, path_text, seconds
+from tdstore._errors import ArgumentError, UnsupportedError
+from tdstore._output import OutputName
+from tdstore._reports import ColumnSpec, RowReport, VerifyReport
 from tdstore.ray import _calls
+from tdstore.ray._by_id import RowsById
 from tdstore.ray._calls import ShardLostError
-from tdstore.ray._columns import merge
-from tdstore.ray._draws import Draws
-from tdstore.ray._epochs import Epochs
-from tdstore.ray._layout import ID_BITS, shard_path, with_shard
+from tdstore.ray._layout import ATTRIBUTE, ID_BITS, shard_path, with_shard
 from tdstore.ray._opening import Settings, forget_creator, note_creator, open_shards
 from tdstore.ray._reshard import Snapshot
 from tdstore.ray._shard import check_destination
@@ -53,7 +39,29 @@ class ShardInfo:
     lost: bool
 
 
-class ShardedStore:
+class _SharedAttrs:
+    """Every shard has a copy, and the first one that is not lost answers."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def path(self) -> str:
+        return self._shards.plan.path
+
+    def attrs(self) -> dict[str, str]:
+        return {k: v for k, v in self._shards.ask_first("_native.attrs").items() if k != ATTRIBUTE}
+
+    def set_attr(self, name: str, text: str | None) -> None:
+        if name == ATTRIBUTE:
+            raise ArgumentError(f"the attribute {name!r} is the shards' own; choose another name")
+        self._shards.ask_all("_native.set_attr", name, text)
+
+
+def _refuse(name: str) -> None:
+    raise UnsupportedError(f"a ShardedStore does not support {name}; use one store on one node")
+
+
+class ShardedStore(RowsById):
     """Rows on the local disks of several Ray nodes, which sample as one store's would.
 
     Pass it to tasks and actors, and to any of the samplers. Each copy is a handle of its own, and
@@ -69,6 +77,8 @@ class ShardedStore:
         timeout: Seconds to wait for a shard, across its actor's restart, before `ShardTimeout`.
         on_lost: "warn" goes on without a lost node's shard. "raise" makes it a `ShardLostError`.
         ahead: The most batches that iterating over a sampler draws before they are wanted.
+        pool: Makes a learner's cost the same for any number of shards. One call draws about this
+            many batches from a shard, and priority updates wait for those calls. It sets `ahead`.
         seed: For `sample`, on this handle.
         lock_timeout, flush_interval: As for `tdstore.open`, on each shard.
         output: As for `tdstore.open`, on this handle and its copies. The actors never need torch.
@@ -85,6 +95,7 @@ class ShardedStore:
         timeout: float | None = _calls.DEFAULT_TIMEOUT,
         on_lost: Literal["warn", "raise"] = "warn",
         ahead: int = 48,
+        pool: int = 0,
         seed: int | None = None,
         lock_timeout: float = 30,
         flush_interval: float | None = 5,
@@ -93,12 +104,15 @@ class ShardedStore:
     ) -> None:
         if on_lost not in ("warn", "raise"):
             raise ArgumentError(f"on_lost must be 'warn' or 'raise', not {on_lost!r}")
-        if (ahead := integer(ahead, "ahead")) < 0:
-            raise ArgumentError(f"ahead must be 0 or more, not {ahead}")
+        if min(ahead := integer(ahead, "ahead"), pool := integer(pool, "pool")) < 0:
+            raise ArgumentError(f"ahead and pool must be 0 or more, not {ahead} and {pool}")
+        for name in filter(options.get, ("consumers", "rate_limit")):
+            _refuse(f"{name}=")
         seed = _convert.seed_bits(seed)
         limit = _calls.checked_timeout(timeout)
         output = _native.check_output(output)
-        settings = Settings(limit, on_lost == "raise", ahead, lock_timeout, flush_interval, output)
+        raises = on_lost == "raise"
+        settings = Settings(limit, raises, ahead, pool, lock_timeout, flush_interval, output)
         folder = os.path.abspath(path_text(path))
         self.__setstate__((open_shards(folder, mode, capacity, nodes, settings, options), None))
         self._is_creator, self._seed = True, seed
@@ -149,11 +163,8 @@ class ShardedStore:
 
     def __setstate__(self, state: tuple[Plan, int | None]) -> None:
         plan, self._home = state
-        self._shards = Shards(plan)
-        self._writer = Writer(self._shards, self._home)
-        self._updates = PriorityUpdates(self._shards)
-        self._samplers: dict[str, UniformSampler] = {}
-        self._is_creator, self._seed = False, None
+        self._start(shards := Shards(plan), PriorityUpdates(shards), ())
+        self._writer, self._is_creator = Writer(shards, self._home), False
 
     def writer(self, shard: int) -> ShardedStore:
         """A new handle, with streams of its own, that writes to this shard from any node."""
@@ -208,68 +219,17 @@ class ShardedStore:
         """
         self._updates.update(ids, priority)
 
-    def priorities(self, ids: int | Indices) -> Array:
-        """The raw priorities of these rows, after this handle's updates."""
-        self._updates.settle()
-        wanted = _convert.numbers(ids, "ids", "int64")
-        result = np.empty(wanted.size, np.float32)
-        while True:
-            parts = self._shards.ask_owners("priorities", wanted.reshape(-1))
-            if all(part is not None for _, part in parts):
-                break
-            time.sleep(0.02)  # updates are waiting for a snapshot
-        for positions, part in parts:
-            result[positions] = part
-        return output_of(self.output).array(result.reshape(wanted.shape), "float32")
+    def add_late_keys(self, example: Any, **options: Any) -> None:
+        """Raises `UnsupportedError`. Late keys need one store on one node."""
+        _refuse("late keys")
 
-    def sample(
-        self,
-        batch_size: int,
-        keys: Iterable[Key] | None = None,
-        *,
-        index_key: str | None = "index",
-        ragged_as: RaggedAs = "jagged",
-    ) -> Batch:
-        """Draws rows uniformly, with replacement, from all shards as they are now."""
-        options: Any = {"keys": selection(keys), "index_key": index_key, "ragged_as": ragged_as}
-        if (name := repr(options)) not in self._samplers:
-            sampler = UniformSampler(self, 1, seed=self._seed, **options)
-            if self._seed is not None:
-                self._seed += 1
-            self._samplers[name] = sampler
-        return self._samplers[name].sample(batch_size)
+    def fill(self, ids: Indices, batch: Any) -> None:
+        """Raises `UnsupportedError`."""
+        _refuse("late keys")
 
-    def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Draws | Epochs:
-        if options.get("replacement", True):
-            return Draws(self._shards, self._updates, kind, size, options)
-        return Epochs(self._shards, size, options)
-
-    def get(
-        self, ids: Indices, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> Batch:
-        """A copy of the rows with these ids. `EvictedError` or `ShardLostError` if one is gone."""
-        wanted = _native.one_id_per_row(ids, self._batch_size_of_row)
-        parts = self._shards.ask_owners("get", wanted, selection(keys))
-        return merge(parts, len(wanted)).batch(self.output, ragged_as)
-
-    def _batch_size_of_row(self) -> tuple[int, ...]:
-        ((_, no_rows), *_) = self._shards.ask_owners("get", np.empty(0, np.int64), None)
-        batch_size: tuple[int, ...] = no_rows.arrays[0].shape[1:-1]
-        return batch_size
-
-    def episode(
-        self, episode_id: int, keys: Iterable[Key] | None = None, *, ragged_as: RaggedAs = "jagged"
-    ) -> Batch:
-        """A copy of the live rows of the episode whose first row had this id."""
-        ((shard, _, own),) = self._shards.split(np.array([integer(episode_id, "episode_id")]))
-        message = "episode", int(own[0]), selection(keys)
-        try:
-            rows = self._shards.send(shard, *message).result(self._shards.plan.timeout)
-        except SchemaError:
-            if not self._shards.share_episodes():
-                raise
-            rows = self._shards.send(shard, *message).result(self._shards.plan.timeout)
-        return merge([(np.arange(rows.rows), rows)], rows.rows).batch(self.output, ragged_as)
+    def finish(self) -> None:
+        """Raises `UnsupportedError`. Consumers need one store on one node."""
+        _refuse("finish(), which is for consumers")
 
     @staticmethod
     def shard_of(ids: Any) -> Any:
@@ -289,14 +249,15 @@ class ShardedStore:
             time.sleep(min(pause, left))
             pause = min(2 * pause, 0.1)
 
-    def __len__(self) -> int:
-        """The live rows of the shards that are not lost."""
-        return sum(map(len, self._shards.ask_all("ids").values()))
-
     @property
     def write_count(self) -> int:
         """The rows ever written to the shards that are not lost."""
         return sum(ids.stop for ids in self._shards.ask_all("ids").values())
+
+    @property
+    def episode_count(self) -> int:
+        """The length of `episodes`, found without making that list."""
+        return sum(self._ask("episode_count").values())
 
     @property
     def max_priority(self) -> float:
@@ -313,8 +274,17 @@ class ShardedStore:
     @property
     def schema(self) -> dict[Key, ColumnSpec] | None:
         """None until the first write."""
-        leaves = next(filter(None, self._shards.ask_all("schema").values()), None)
-        return _reports.schema(leaves, self.output)
+        return _reports.schema(self._shards.schema(), self.output)
+
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """Like `Store.attrs`. An assignment goes to every shard."""
+        return Attrs(cast(Any, _SharedAttrs(self._shards)))
+
+    @property
+    def ahead(self) -> int:
+        """The most batches by which what iteration gives is behind the shards."""
+        return self._shards.plan.ahead
 
     @property
     def output(self) -> OutputName:
@@ -353,7 +323,18 @@ class ShardedStore:
 
     def flush(self) -> None:
         """Makes every write that has returned, on any node, safe from power loss."""
-        self._run_everywhere(None)
+        self._run_everywhere("flush")
+
+    def verify(self) -> VerifyReport:
+        """Like `Store.verify`, on each shard's own node and all at once."""
+        reports = self._run_everywhere("verify")
+        problems = [
+            replace(one, message=f"shard {n}: {one}", ids=with_shard(one.ids, n))
+            for n, report in reports.items()
+            for one in report.problems
+        ]
+        checked = sum(report.rows_checked for report in reports.values())
+        return VerifyReport(checked, sum(r.rows_unflushed for r in reports.values()), problems)
 
     def snapshot(self, dest: PathLike, *, overwrite: bool = False) -> RowReport:
         """Copies each shard, as of one point in its own time, into `dest` on its node.
@@ -364,19 +345,19 @@ class ShardedStore:
         count = len(self._shards.plan.servers)
         self._shards.ask_actors(check_destination, folder, count, bool(overwrite))
         self._shards.share_episodes()  # for `restore`, which only reads
-        reports = self._run_everywhere(folder)
+        reports = self._run_everywhere("snapshot", folder)
         dropped = [with_shard(ids, n) for n, report in reports.items() for ids in report.dropped]
         return RowReport(sum(report.rows for report in reports.values()), dropped)
 
-    def _run_everywhere(self, folder: str | None) -> dict[int, RowReport]:
+    def _run_everywhere(self, name: str, folder: str | None = None) -> dict[int, Any]:
         """The job may take any time, as long as its shards answer."""
         self._updates.settle()
         shards, token = self._shards, os.urandom(16)
-        results: dict[int, RowReport] = {}
+        results: dict[int, Any] = {}
         count = len(shards.plan.servers)
         while waiting := [number for number in shards.live() if number not in results]:
             calls = {
-                n: shards.to_actor(n, "job", token, folder and shard_path(folder, n, count))
+                n: shards.to_actor(n, "job", token, name, folder and shard_path(folder, n, count))
                 for n in waiting
             }
             answers = shards.collect(calls)

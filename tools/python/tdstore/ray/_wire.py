@@ -16,6 +16,7 @@ import numpy as np
 
 from tdstore._dense import dense_array, from_other_library
 from tdstore._dtypes import NDArray, plain_dtype, stored_name
+from tdstore._errors import SchemaError
 from tdstore._forms import Dense, Group, Refused, Unset
 from tdstore._imported import is_from_tensordict, is_named_tuple, is_tensor
 from tdstore._input import for_store
@@ -58,6 +59,20 @@ def freeze(value: Any, batch_rank: int = 0, reads_named_tuples: bool = False) ->
 def freeze_rows(rows: Any, batch_rank: int, output: OutputName) -> Any:
     """Named tuples are read as by a `Store` with this output."""
     return freeze(rows, batch_rank, output == "numpy" or is_named_tuple(rows))
+
+
+def some_rows(value: Any, rows: Array, count: int) -> Any:
+    """Cuts frozen data of `count` rows. One number serves any rows, and stays as it is."""
+    if isinstance(value, Mapping):
+        return {key: some_rows(item, rows, count) for key, item in value.items()}
+    if isinstance(value, Group):
+        size = value.batch_size and (len(rows), *value.batch_size[1:])
+        return Group(some_rows(value.entries, rows, count), size)
+    if type(value) not in (list, tuple) and not getattr(value, "ndim", 0):
+        return value
+    if len(value) != count:
+        raise SchemaError(f"the update has {count} ids, but one of its keys has {len(value)} rows")
+    return value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
 
 
 def digest(value: Any) -> bytes:

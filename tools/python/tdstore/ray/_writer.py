@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tdstore._errors import ClosedError, Error
+from tdstore._forms import Packed
 from tdstore._store import Store
 from tdstore.ray._calls import Call, ShardLostError, ShardTimeout
-from tdstore.ray._columns import Columns
 from tdstore.ray._layout import ID_BITS, no_rows, with_shard
 from tdstore.ray._shard import Write
 from tdstore.ray._shards import Shards
@@ -86,7 +86,7 @@ class Writer:
         if self.attached is not None:
             return True
         if not self._has_schema:
-            found = shards.collect({self._home: shards.send(self._home, "schema")})
+            found = shards.collect({self._home: shards.send(self._home, "_native.schema")})
             if not found:
                 return self._prepare(write)
             self._has_schema = found[self._home] is not None or self._agree_on_schema(write)
@@ -132,7 +132,7 @@ class Writer:
                     self._tell_actor("release")
 
 
-def share_schema(shards: Shards, schema: Columns) -> None:
+def share_schema(shards: Shards, schema: Packed) -> None:
     for number in shards.live():
         call = shards.to_actor(number, "fix_schema", schema)
         schema = shards.collect({number: call}).get(number, schema)
