@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-MODULES = ("tdstore", "tdstore.torchrl", "tdstore.sb3", "tdstore.ray", "tdstore.minari")
+MODULES = (
+    "tdstore",
+    "tdstore.torchrl",
+    "tdstore.sb3",
+    "tdstore.ray",
+    "tdstore.minari",
+    "tdstore.lerobot",
+)
 WIDTH = 88
 
 INTRODUCTION = """\

@@ -5,7 +5,14 @@ import importlib
 import inspect
 from inspect import Parameter
 
-MODULES = ["tdstore", "tdstore.minari", "tdstore.ray", "tdstore.sb3", "tdstore.torchrl"]
+MODULES = [
+    "tdstore",
+    "tdstore.lerobot",
+    "tdstore.minari",
+    "tdstore.ray",
+    "tdstore.sb3",
+    "tdstore.torchrl",
+]
 # Operators and protocols. Printing and the means of pickling are not promised.
 SPECIAL = "bool call delitem enter exit getitem getitems iter len next setitem"
 SPECIAL_NAMES = {f"__{name}__" for name in SPECIAL.split()}

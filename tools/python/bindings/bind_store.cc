@@ -299,6 +299,7 @@ void bind_store(nb::module_& module) {
   nb::class_<Store> type(module, "Store");
   bind_appends(type);
   bind_steps(type);
+  bind_frames(type);
   bind_edits(type);
   bind_pipelines(type);
   bind_writes(type);

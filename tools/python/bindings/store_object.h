@@ -150,6 +150,7 @@ nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record
 void bind_appends(nb::class_<Store>& type);
 // shift, locate, and reads in the shape of their ids.
 void bind_steps(nb::class_<Store>& type);
+void bind_frames(nb::class_<Store>& type);
 // extend_from, hiding, and changes to the keys.
 void bind_edits(nb::class_<Store>& type);
 // Late keys, the names of consumers, and the rate limit.

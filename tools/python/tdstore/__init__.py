@@ -113,6 +113,6 @@ for _error in map(globals().get, __all__):
 
 def __getattr__(name: str) -> _types.ModuleType:
     """Imports an adapter, and with it the library that it adapts, on first use."""
-    if name not in ("minari", "ray", "sb3", "torchrl"):
+    if name not in ("lerobot", "minari", "ray", "sb3", "torchrl"):
         raise AttributeError(f"module 'tdstore' has no attribute {name!r}")
     return _importlib.import_module(f"tdstore.{name}")

@@ -1,0 +1,81 @@
+"""A store's rows in LeRobot's order and under its names."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tdstore._convert import Key, key_names
+from tdstore._errors import EmptyError, SchemaError
+from tdstore._store import Store
+
+Integers = npt.NDArray[np.int64]
+
+
+class Frames:
+    """The visible rows of the episodes that have ended, episode by episode.
+
+    LeRobot calls such a row a frame, and its place in this order its index. Hidden steps split an
+    episode, as they do in an export, so that no window reaches across them.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.schema: dict[str, tuple[Key, Any, tuple[int, ...]]] = {}
+        late_keys = store._native.late_keys()
+        for key, (dtype, shape) in (store.schema or {}).items():
+            if key_names(key) in late_keys:
+                continue
+            if (
+                self.schema.setdefault(name := ".".join(key_names(key)), (key, dtype, shape))[0]
+                != key
+            ):
+                raise SchemaError(f"two keys of {store.path} have the name {name!r}; rename one")
+        ended = (
+            [episode.id for episode in store.iter_episodes() if episode.ended]
+            if self.schema
+            else []
+        )
+        ids = np.asarray(store.subset(episodes=ended).ids) if ended else np.empty(0, np.int64)
+        if len(ids) == 0:
+            raise EmptyError(
+                f"{store.path} has no visible episode that has ended; record one first"
+            )
+        episodes, steps = map(np.asarray, store.locate(ids))
+        order = np.argsort(episodes, kind="stable")
+        self.ids: Integers = ids[order]
+        is_new = (np.diff(episodes[order]) != 0) | (np.diff(steps[order]) != 1)
+        # The indices at which episodes start, and then the number of frames.
+        self.bounds: Integers = np.flatnonzero(np.r_[True, is_new, True])
+        self.episode_numbers: Integers = (
+            np.ravel(self.read("episode_index", self.bounds[:-1]))
+            if "episode_index" in self.schema
+            else np.arange(len(self.bounds) - 1)
+        )
+
+    def read(self, name: str, indices: Integers) -> Any:
+        """One key of these frames, in the shape of the indices."""
+        key = self.schema[name][0]
+        value: Any = self.store.get(self.ids[indices], [key], keep_shape=True, ragged_as="padded")
+        for part in key_names(key):
+            value = value[part]
+        return value
+
+    def read_camera(self, name: str, indices: Integers) -> npt.NDArray[np.uint8]:
+        """The same, with each image's channels first."""
+        key = self.schema[name][0]
+        images = self.store._native.get_channels_first(self.ids[indices], [key_names(key)])
+        if images is None:
+            images = np.moveaxis(self.read(name, indices), self.channel_axis(name), -3)
+        return np.ascontiguousarray(images)
+
+    def channel_axis(self, name: str) -> int:
+        """Counted from the end. It is 0 for a key that is no camera."""
+        _, dtype, shape = self.schema[name]
+        if dtype != np.uint8 or len(shape) != 3 or min(shape) < 1:
+            return 0
+        return -1 if shape[-1] in (1, 3) else -3 if shape[0] in (1, 3) else 0
+
+    def episodes_of(self, indices: Integers) -> Integers:
+        """For each frame, the place in `bounds` at which its episode starts."""
+        return np.searchsorted(self.bounds, indices, side="right") - 1

@@ -1,0 +1,107 @@
+"""What LeRobot's policies ask about a data set before they train on it."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tdstore._convert import key_names
+from tdstore._errors import SchemaError
+from tdstore.lerobot._frames import Frames
+
+_QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+# Cameras get their statistics from this many frames, spread evenly.
+_SAMPLED_FRAMES = 200
+_ROWS_PER_READ = 1 << 16
+_ADDED = ("frame_index", "episode_index", "index", "task_index")
+
+
+class Metadata:
+    """Stands in for `LeRobotDatasetMetadata`, as `make_policy(config, ds_meta=)` reads it.
+
+    It describes all the episodes, whichever of them the data set was opened with.
+
+    Attributes:
+        fps: From the store's `attrs["fps"]`.
+        robot_type: That of an imported data set, or None.
+        features: The "dtype", "shape" and "names" of each key of an item, but for "task".
+        camera_keys: The keys that hold uint8 images with one or three channels.
+        total_frames, total_episodes: Those that were visible and had ended at opening.
+        episodes: Arrays of each episode's "episode_index", "length", "dataset_from_index" and
+            "dataset_to_index".
+    """
+
+    def __init__(self, frames: Frames) -> None:
+        self._frames = frames
+        fps = frames.store.attrs.get("fps")
+        if type(fps) not in (int, float) or not 0 < fps < math.inf:
+            raise SchemaError(
+                f"{frames.store.path} needs its frames a second, but attrs['fps'] is {fps!r:.80}; "
+                "set it on a writable handle, as in store.attrs['fps'] = 30"
+            )
+        imported = frames.store.attrs.get("lerobot") or {}
+        self.fps: float = fps
+        self.robot_type: str | None = imported.get("robot_type")
+        self.camera_keys = [name for name in frames.schema if frames.channel_axis(name)]
+        self.features: dict[str, dict[str, Any]] = {
+            name: self._feature(name, imported.get("features", {}).get(name, {}))
+            for name in frames.schema
+            if name != "task"
+        }
+        for name, dtype in {"timestamp": "float32", **dict.fromkeys(_ADDED, "int64")}.items():
+            self.features.setdefault(name, {"dtype": dtype, "shape": (1,), "names": None})
+        self.total_frames = len(frames.ids)
+        self.total_episodes = len(frames.episode_numbers)
+        self.episodes = {
+            "episode_index": frames.episode_numbers,
+            "length": np.diff(frames.bounds),
+            "dataset_from_index": frames.bounds[:-1],
+            "dataset_to_index": frames.bounds[1:],
+        }
+
+    def _feature(self, name: str, imported: dict[str, Any]) -> dict[str, Any]:
+        _, dtype, shape = self._frames.schema[name]
+        if axis := self._frames.channel_axis(name):
+            return imported | {
+                "dtype": imported.get("dtype", "video"),
+                "shape": shape if axis == -1 else (*shape[1:], shape[0]),
+                "names": ["height", "width", "channels"],
+            }
+        kind = "string" if dtype is None else np.dtype(dtype).name
+        return {"names": None} | imported | {"dtype": kind, "shape": shape or (1,)}
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        """The distinct values of the key "task", in the order in which they first appear."""
+        if "task" not in self._frames.schema:
+            return [""]
+        found: dict[str, None] = {}
+        for start in range(0, self.total_frames, _ROWS_PER_READ):
+            indices = np.arange(start, min(start + _ROWS_PER_READ, self.total_frames))
+            found |= dict.fromkeys(self._frames.read("task", indices))
+        return list(found)
+
+    @cached_property
+    def stats(self) -> dict[str, dict[str, Any]]:
+        """For each stored key of numbers, its "mean", "std", "min", "max", "count" and quantiles.
+
+        A camera's are for each channel, from 0 to 1, and come from 200 frames spread evenly.
+        """
+        frames = self._frames
+        sampled = frames.ids[np.linspace(0, self.total_frames - 1, _SAMPLED_FRAMES).astype(int)]
+        all_rows, some_rows = frames.store.subset(ids=frames.ids), frames.store.subset(ids=sampled)
+        stats = {}
+        for name, (key, dtype, shape) in frames.schema.items():
+            if dtype is None or -1 in shape or np.dtype(dtype).kind == "c":
+                continue
+            axis = frames.channel_axis(name)
+            rows = some_rows if axis else all_rows
+            figures: Any = rows.stats([key], _QUANTILES, {key: axis % 3} if axis else None)
+            for part in key_names(key):
+                figures = figures[part]
+            stats[name] = {
+                figure: np.reshape(value, (-1, 1, 1)) / 255 if axis else np.atleast_1d(value)
+                for figure, value in figures.items()
+            } | {"count": np.array([self.total_frames])}
+        return stats
