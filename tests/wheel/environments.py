@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+import lerobot_environment
 import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -86,6 +87,12 @@ ENVIRONMENTS = {
         ),
         source="wheel alone",
         absent=("torch", "tensordict"),
+    ),
+    "lerobot": Environment(
+        [*PYTEST, *WITHOUT_TORCH],
+        tests=("tests/wheel/with_lerobot.py",),
+        options=("--numprocesses=0", "--dist=no"),
+        source="wheel alone",
     ),
     "git": Environment([*PYTEST, *PROJECT["dependencies"]], tests=(README,), source="git"),
 }
@@ -160,6 +167,8 @@ def main(wheel, cache, *words):
     failed = []
     for name in names or ENVIRONMENTS:
         environment, folder = ENVIRONMENTS[name], cache / "envs" / name
+        for release in lerobot_environment.RELEASES if name == "lerobot" else ():
+            lerobot_environment.prepare(release)
         install(environment, folder, wheel, cache)
         print(f"Testing in {name}: {describe(folder)}", flush=True)
         if not passes(environment, folder, cache, words[len(names) :]):
