@@ -4,8 +4,11 @@ import ctypes
 import os
 import sys
 import types
+from contextlib import contextmanager
 
 import torch
+
+from tdstore._torch import staging
 
 CHOICE = os.environ.get("TDSTORE_DEVICE", "cuda")
 IS_FAKE = CHOICE.endswith(".so")
@@ -23,6 +26,7 @@ class Counts(ctypes.Structure):
             "bytes_sent_from_pinned",
             "bytes_sent_from_pageable",
             "bytes_sent_on_default_stream",
+            "streams",
         )
     ]
 
@@ -30,6 +34,7 @@ class Counts(ctypes.Structure):
 def _install_fake():
     library = ctypes.CDLL(CHOICE)
     library.install_fake_device()
+    staging._CUDA_DRIVER = CHOICE
     library.fake_device_counts.restype = Counts
     module = types.ModuleType("torch.fake")
     module.is_available = module.is_initialized = lambda: True
@@ -57,3 +62,18 @@ def keep_busy():
         square = torch.ones(4096, 4096, device=DEVICE)
         for _ in range(4):
             square @ square
+
+
+@contextmanager
+def capturing_a_graph():
+    if IS_FAKE:
+        _library.fake_device_capture(True)
+        try:
+            yield
+        finally:
+            _library.fake_device_capture(False)
+    else:
+        number = torch.ones(1, device=DEVICE)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            number += 1
+            yield

@@ -4,8 +4,12 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/copy_native.h>
+#include <ATen/ops/empty_like_native.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/values_native.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
@@ -15,6 +19,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <thread>
 
 namespace {
 
@@ -56,10 +61,10 @@ struct Block {
 struct Machine {
   std::recursive_mutex mutex;
   std::map<std::pair<c10::DeviceIndex, c10::StreamId>, Queue> queues;
-  c10::StreamId last_stream = 0;
   std::deque<Block> device_blocks;
   std::deque<Block> pinned_blocks;
   FakeDeviceCounts counts{};
+  std::optional<std::thread::id> capturer;
 };
 
 Machine& machine() {
@@ -71,6 +76,13 @@ std::unique_lock<std::recursive_mutex> locked() { return std::unique_lock(machin
 
 thread_local c10::DeviceIndex current_device = 0;
 thread_local std::array<c10::StreamId, kDevices> current_streams{};
+thread_local int capture_mode = 0;  // CUDA's global mode
+
+void refuse_during_a_capture() {
+  const std::optional<std::thread::id>& capturer = machine().capturer;
+  TORCH_CHECK(!capturer || *capturer == std::this_thread::get_id() || capture_mode != 0,
+              "operation not permitted when stream is capturing");
+}
 
 c10::DeviceIndex index_of(c10::Device device) {
   return device.has_index() ? device.index() : current_device;
@@ -109,6 +121,7 @@ void record_use(const c10::DataPtr& data, c10::Stream stream) {
 struct PinnedAllocator : c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     const auto lock = locked();
+    refuse_during_a_capture();
     Block& block = machine().pinned_blocks.emplace_back(std::vector<std::byte>(size + 1));
     FakeDeviceCounts& counts = machine().counts;
     ++counts.pinned_allocations;
@@ -135,6 +148,7 @@ struct PinnedAllocator : c10::Allocator {
 struct DeviceAllocator : PinnedAllocator {
   c10::DataPtr allocate(size_t size) override {
     const auto lock = locked();
+    refuse_during_a_capture();
     const c10::Device device(kFake, current_device);
     Queue& queue = queue_of(current_stream(device));
     std::deque<Block>& blocks = machine().device_blocks;
@@ -176,7 +190,7 @@ struct Streams : c10::impl::DeviceGuardImplInterface {
   c10::Stream getStream(c10::Device device) const override { return current_stream(device); }
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
     const auto lock = locked();
-    return stream_of(device, ++machine().last_stream);
+    return stream_of(device, ++machine().counts.streams);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return stream_of(stream.device(),
@@ -204,6 +218,7 @@ struct Streams : c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeEvent(void* event) const override {
     const auto lock = locked();
+    refuse_during_a_capture();
     static_cast<Mark*>(event)->reach();
   }
   void destroyEvent(void* event, c10::DeviceIndex /*index*/) const noexcept override {
@@ -302,9 +317,9 @@ void install() {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   c10::SetAllocator(kFake, new DeviceAllocator);
   const c10::impl::DeviceGuardImplRegistrar streams(kFake, new Streams);
-  const auto library = [](const char* name) -> torch::Library& {
-    return *new torch::Library(torch::Library::IMPL, name, c10::DispatchKey::PrivateUse1, __FILE__,
-                               __LINE__);
+  const auto library = [](const char* name,
+                          c10::DispatchKey key = c10::DispatchKey::PrivateUse1) -> torch::Library& {
+    return *new torch::Library(torch::Library::IMPL, name, key, __FILE__, __LINE__);
   };
   library("aten")
       .impl("empty.memory_format", empty)
@@ -315,6 +330,12 @@ void install() {
       .impl("_copy_from", copy_from)
       .impl("_copy_from_and_resize", copy_from_and_resize)
       .impl("record_stream", record_stream);
+  // As on CUDA, record_stream is not among the kernels of a strided nested tensor.
+  library("aten", c10::DispatchKey::NestedTensorPrivateUse1)
+      .impl("_to_copy", at::native::_to_copy_nested)
+      .impl("copy_", at::native::copy_nested_)
+      .impl("empty_like", at::native::empty_like_nested)
+      .impl("values", at::native::values_nested);
   library("_").fallback(torch::CppFunction::makeFromBoxedFunction<run_on_cpu>());
 }
 
@@ -328,4 +349,14 @@ void install_fake_device() {
 FakeDeviceCounts fake_device_counts() {
   const auto lock = locked();
   return machine().counts;
+}
+
+void fake_device_capture(bool is_capturing) {
+  const auto lock = locked();
+  machine().capturer = is_capturing ? std::optional(std::this_thread::get_id()) : std::nullopt;
+}
+
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return 0;
 }

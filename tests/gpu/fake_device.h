@@ -16,9 +16,16 @@ struct FakeDeviceCounts {
   int64_t bytes_sent_from_pinned;
   int64_t bytes_sent_from_pageable;
   int64_t bytes_sent_on_default_stream;
+  int64_t streams;  // that have been made
 };
 
 // Makes it the process's accelerator, for good. Calling again does nothing.
 [[gnu::visibility("default")]] void install_fake_device();
 [[gnu::visibility("default")]] FakeDeviceCounts fake_device_counts();
+
+// While this thread captures a graph, as CUDA does in its global mode, another thread that
+// allocates or waits fails, unless it has changed its own mode with the driver's function below.
+[[gnu::visibility("default")]] void fake_device_capture(bool is_capturing);
+// NOLINTNEXTLINE(readability-identifier-naming)
+[[gnu::visibility("default")]] int cuThreadExchangeStreamCaptureMode(int* mode);
 }

@@ -1,10 +1,11 @@
 """The same tests for a GPU, run by run.py, and for the fake device, run by test_prefetch.py."""
 
 import itertools
+import threading
 
 import pytest
 import torch
-from accelerator import DEVICE, IS_FAKE, TYPE, counts, keep_busy
+from accelerator import DEVICE, IS_FAKE, TYPE, capturing_a_graph, counts, keep_busy
 from helpers import assert_whole, contents, rows
 from tensordict import NonTensorStack, TensorDict, lazy_stack, tensorclass
 
@@ -33,6 +34,9 @@ SOURCES = {
     "epoch": lambda store: tdstore.UniformSampler(store, 32, replacement=False, seed=1),
     "prioritized": lambda store: tdstore.PrioritizedSampler(store, 32, seed=1),
     "slices": lambda store: tdstore.SliceSampler(store, 16, 4, pad=True, seed=1),
+    "windows": lambda store: tdstore.UniformSampler(
+        store, 32, windows={"pixels": [-1, 0], "obs": range(4)}, future=["number"], seed=1
+    ),
     "any iterable": lambda store: (store[i * 16 : i * 16 + 32] for i in range(10)),
     "growing": lambda store: (store[: 1 + 2 * i * i] for i in range(10)),
 }
@@ -182,6 +186,61 @@ def test_encoded_keys_arrive(path, form):
             assert contents(on_cpu(moved)) == contents(expected)
 
 
+def test_rows_that_are_ragged_in_two_dimensions_arrive_and_are_kept_for_pending_work(path):
+    with tdstore.open(path, "x", ragged=["grid"]) as store:
+        store.extend({"grid": [torch.full((1 + i % 2, 2 - i % 2), i) for i in range(16)]})
+        batches = [store[i : i + 2] for i in range(0, 16, 2)]
+    assert batches[0]["grid"].layout == torch.strided
+    copies = [
+        late_copy(moved["grid"].values()) for moved in tdstore.prefetch(batches, TYPE, depth=1)
+    ]
+    assert [copy.tolist() for copy in copies] == [[i, i, i + 1, i + 1] for i in range(0, 16, 2)]
+
+
+def test_a_consumers_jpeg_frames_are_decoded_into_pinned_memory(path, monkeypatch):
+    with tdstore.open(path, "x", jpeg=["image"], consumers=["train"]) as store:
+        store.extend({"image": torch.randint(256, (40, 3, 16, 16), dtype=torch.uint8)})
+        store.finish()
+        copies, original = [], torch.Tensor.copy_
+        with tdstore.prefetch(tdstore.Consumer(store, "train", 4), TYPE, depth=1) as batches:
+            moved = list(first(batches, 3))  # by which both buffers have their size
+            monkeypatch.setattr(
+                torch.Tensor, "copy_", lambda *both: copies.append(both) or original(*both)
+            )
+            moved += batches
+        assert [to.shape for to, _ in copies if to.ndim > 1] == []
+        assert torch.equal(torch.cat([batch["image"].cpu() for batch in moved]), store[:]["image"])
+        assert store.consumers["train"].done == 40
+
+
+@counted
+def test_a_prefetch_for_each_epoch_takes_no_new_stream(store):
+    list(tdstore.prefetch(SOURCES["epoch"](store), TYPE))
+    streams = counts()["streams"]
+    for _ in range(3):
+        list(tdstore.prefetch(SOURCES["epoch"](store), TYPE))
+    assert counts()["streams"] == streams
+
+
+def test_the_thread_goes_on_while_the_caller_captures_a_graph(store):
+    has_begun, has_staged = threading.Event(), threading.Event()
+
+    def source():
+        yield store[:2]
+        has_begun.wait(60)
+        try:
+            yield store[:64]
+        finally:
+            has_staged.set()
+
+    with tdstore.prefetch(source(), TYPE) as batches:
+        before = next(batches)
+        with capturing_a_graph():
+            has_begun.set()
+            has_staged.wait(10)
+        assert_same([before, *batches], [store[:2], store[:64]])
+
+
 def test_what_the_source_computes_on_the_device_is_waited_for():
     there = rows(0, 8).to(DEVICE, non_blocking=False)
 
@@ -205,7 +264,7 @@ def test_just_the_batchs_bytes_cross_from_a_few_pinned_buffers_on_a_side_stream(
     assert change["pinned_bytes_held"] == 0
 
 
-@pytest.mark.parametrize("kind", ["epoch", "prioritized", "slices"])
+@pytest.mark.parametrize("kind", ["epoch", "prioritized", "slices", "windows"])
 def test_a_sampler_gathers_straight_into_pinned_memory(store, kind, monkeypatch):
     copies = []
     original = torch.Tensor.copy_

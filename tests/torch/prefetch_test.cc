@@ -5,11 +5,13 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <c10/core/StreamGuard.h>
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <unistd.h>
 
 #include <semaphore>
 
+#include "store/torch/staging/stager.h"
 #include "tdstore/params.h"
 #include "tests/gpu/fake_device.h"
 
@@ -110,6 +112,32 @@ TEST_F(Prefetch, EveryKindOfEntryArrives) {
   given.set("ragged", Ragged({at::ones({1}), at::arange(3.0)}));
   given.set("lazy", lazy_stack({numbered(0, 1)[0], numbered(1, 2)[0]}));
   expect_on_device(*prefetch([&] { return given; }, {device()}).next(), given);
+}
+
+TEST_F(Prefetch, OneForEachEpochTakesNoNewStream) {
+  if (!is_fake()) GTEST_SKIP() << "only the fake device counts";
+  std::vector<int64_t> streams;
+  for (int pass = 0; pass < 3; ++pass) {
+    prefetch(growing(2), {.device = device()}).next();
+    streams.push_back(fake_device_counts().streams);
+  }
+  EXPECT_THAT(streams, testing::Each(streams[0]));
+}
+
+TEST_F(Prefetch, TheThreadGoesOnWhileTheCallerCapturesAGraph) {
+  if (!is_fake()) GTEST_SKIP() << "on_device.py captures a real graph";
+  Dl_info fake_library{};
+  ASSERT_NE(::dladdr(reinterpret_cast<void*>(&cuThreadExchangeStreamCaptureMode), &fake_library),
+            0);
+  cuda_driver = fake_library.dli_fname;
+  const at::Device fake = device();
+  fake_device_capture(true);
+  std::vector<TensorDict> moved;
+  EXPECT_NO_THROW(for (const TensorDict& batch : prefetch(growing(3), {.device = fake}))
+                      moved.push_back(batch));
+  fake_device_capture(false);
+  ASSERT_EQ(moved.size(), 3);
+  expect_on_device(moved[2], numbered(3, 12));
 }
 
 TEST_F(Prefetch, EncodedKeysArrive) {

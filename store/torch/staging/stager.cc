@@ -5,8 +5,11 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
+#include <dlfcn.h>
 
 #include <bit>
+#include <mutex>
+#include <unordered_map>
 
 #include "store/torch/elements.h"
 
@@ -15,6 +18,25 @@ namespace {
 
 const c10::impl::DeviceGuardImplInterface& backend_of(at::Device device) {
   return *c10::impl::getDeviceGuardImpl(device.type());
+}
+
+// One for good, because LibTorch caches device memory for each stream.
+c10::Stream side_stream(at::Device device) {
+  static std::mutex mutex;
+  static auto* const streams = new std::unordered_map<at::Device, c10::Stream>;
+  const std::lock_guard lock(mutex);
+  if (!streams->contains(device)) streams->emplace(device, backend_of(device).getNewStream(device));
+  return streams->at(device);
+}
+
+// Or CUDA would fail this thread's allocations and waits while another captures a graph.
+void ignore_graph_captures() {
+  void* driver = ::dlopen(cuda_driver, RTLD_NOW | RTLD_NOLOAD);
+  if (driver == nullptr) return;  // the device is of another kind
+  int relaxed_mode = 2;
+  if (void* exchange = ::dlsym(driver, "cuThreadExchangeStreamCaptureMode"))
+    reinterpret_cast<int (*)(int*)>(exchange)(&relaxed_mode);
+  ::dlclose(driver);
 }
 
 std::span<std::byte> bytes_of(const at::Tensor& memory) {
@@ -85,9 +107,10 @@ at::Tensor Stager::PinnedBuffer::pinned(const at::Tensor& tensor) {
 
 Stager::Stager(at::Device device)
     : source_stream_(backend_of(device).getStream(device)),
-      stream_(backend_of(device).getNewStream(device)) {
+      stream_(side_stream(source_stream_.device())) {
   // A new thread begins on the first device, which every rank of a job would then open.
   backend_of(device).setDevice(device);
+  ignore_graph_captures();
 }
 
 // 6. The buffers outlive every copy, even one that an error cut off from its batch.

@@ -10,6 +10,9 @@
 
 namespace tdstore {
 
+// The library that has cuThreadExchangeStreamCaptureMode. Tests name the fake device's.
+inline const char* cuda_driver = "libcuda.so.1";
+
 // Throws ArgumentError if it is absent.
 void check_present(at::Device device);
 inline bool is_accelerator(at::Device device) { return !device.is_cpu() && !device.is_meta(); }

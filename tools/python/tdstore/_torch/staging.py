@@ -3,8 +3,10 @@
 store/torch/staging/stager.cc has the same steps, and spec/protocols.md says why each is needed.
 """
 
+import ctypes
+import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -19,6 +21,8 @@ DeviceLike: TypeAlias = torch.device | str | int
 Draw: TypeAlias = Callable[[int, int], tuple[Any, int]]
 
 _ALIGNMENT = 64
+_CUDA_DRIVER = "libcuda.so.1"
+_RELAXED_CAPTURE_MODE = 2
 
 
 def present_device(given: DeviceLike) -> torch.device:
@@ -61,6 +65,21 @@ def checked_batch(batch: Any) -> Any:
 def moved(batch: Any, device: torch.device) -> Any:
     """For a device that is no accelerator."""
     return batch if checked_batch(batch).device == device else batch.to(device, non_blocking=False)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.Stream:
+    """One for good, because torch caches device memory for each stream."""
+    return torch.Stream(device)
+
+
+def _ignore_graph_captures() -> None:
+    """Or CUDA would fail this thread's allocations and waits while another captures a graph."""
+    try:
+        driver = ctypes.CDLL(_CUDA_DRIVER, os.RTLD_NOLOAD)
+    except OSError:  # the device is of another kind
+        return
+    driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
 
 
 class Staged(NamedTuple):
@@ -116,7 +135,8 @@ class Stager:
         torch.accelerator.set_device_index(device)
         self._device = device
         self._source_stream = torch.accelerator.current_stream(device)
-        self._stream = torch.Stream(device)
+        self._stream = _side_stream(device)
+        _ignore_graph_captures()
         self._buffers = [_PinnedBuffer(), _PinnedBuffer()]  # one fills while the other is copied
 
     def stage(self, draw: Draw) -> Staged:
@@ -151,7 +171,9 @@ class Stager:
             moved = buffer.pinned(tensor).to(self._device, non_blocking=True)
         else:
             moved = tensor.to(self._device)
-        tensors.append(moved)
+        # A strided nested tensor has no record_stream of its own.
+        is_strided_nested = moved.is_nested and moved.layout == torch.strided
+        tensors.append(moved.values() if is_strided_nested else moved)
         return moved
 
     def _rebuild(self, value: Any, upload: Callable[[torch.Tensor], torch.Tensor]) -> Any:
