@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kScanRows = 2048;
 constexpr int64_t kLongScanRows = 1 << 15;
+constexpr int kManyEpisodes = 256;      // that are open at once
 constexpr size_t kCachedStarts = 1024;  // few are long, since those for many lengths are shared
 constexpr int64_t kRecordBytes = sizeof(EpisodeRecord) + 64;
 
@@ -26,7 +27,8 @@ Catalogue::Catalogue(Ring& ring, const Window& window, int64_t max_bytes)
   head_ = read_catalogue_file(ring, window, [&](EpisodeRecord&& episode) {
     bytes_ += memory_of(episode);
     if (bytes_ >= max_bytes) return;
-    if (!episode.has_ended) unseen_.insert(unseen_.end(), episode.id);
+    episode.is_unseen = !episode.has_ended;
+    if (episode.is_unseen) unseen_.insert(unseen_.end(), episode.id);
     records_.emplace_hint(records_.end(), episode.id, std::move(episode));
   });
 }
@@ -68,7 +70,8 @@ void Catalogue::scan_to(const Trail& trail, int64_t stop, int64_t max_bytes) {
 void Catalogue::changed(EpisodeRecord& episode, bool is_live) {
   for (Starts& starts : starts_) starts.update(episode, is_live);
   if (index_ && !index_->set(episode.id, is_live ? &episode : nullptr)) index_.reset();
-  if (is_live && !episode.has_ended) {
+  episode.is_unseen = is_live && !episode.has_ended;
+  if (episode.is_unseen) {
     unseen_.insert(episode.id);
     return;
   }
@@ -76,15 +79,43 @@ void Catalogue::changed(EpisodeRecord& episode, bool is_live) {
   for (auto& [writer, ids] : waiting_) ids.erase(episode.id);
 }
 
-// Copies the links, and believes those whose rows are still whole afterwards.
-void Catalogue::scan(const Trail& trail, int64_t stop) {
+// With thousands of streams, each row changes another episode, and nearly never any list.
+template <class Change>
+void Catalogue::change(EpisodeRecord& episode, const Change& apply) {
+  const bool is_simple = starts_.size() <= 1;
+  const auto count = [&] { return starts_.empty() ? 0 : starts_.front().need.count_for(episode); };
+  const int64_t before = count();
+  const bool had_ended = episode.has_ended;
+  apply();
+  if (!is_simple || count() != before || episode.has_ended != had_ended ||
+      episode.is_unseen == episode.has_ended)
+    changed(episode, true);
+}
+
+// Copies the links, and visits those whose rows are still whole afterwards.
+template <class Visit>
+void Catalogue::for_each_link(const Trail& trail, IdRange ids, const Visit& visit) {
+  constexpr int64_t kAhead = 8;
   std::array<Link, kScanRows> links;  // NOLINT(*-member-init)
-  const int64_t first = head_;
-  for (int64_t id = first; id < stop; ++id) links[id - first] = trail.link(id);
+  for (int64_t id = ids.start; id < ids.stop; ++id) links[id - ids.start] = trail.link(id);
+  for (int64_t at = std::max<int64_t>(trail.reading().oldest_whole() - ids.start, 0);
+       at < ids.size(); ++at) {
+    if (index_ && at + 2 * kAhead < ids.size() && links[at + kAhead].episode != links[at].episode) {
+      index_->prefetch(links[at + 2 * kAhead].episode);
+      if (const EpisodeRecord* coming = index_->find(links[at + kAhead].episode)) {
+        __builtin_prefetch(coming);
+        __builtin_prefetch(&coming->has_ended);
+      }
+    }
+    visit(ids.start + at, links[at]);
+  }
+}
+
+void Catalogue::scan(const Trail& trail, int64_t stop) {
+  if (std::ssize(unseen_) >= kManyEpisodes && !starts_.empty()) index_records();
   std::array<EpisodeRecord*, 256> recent{};
   std::vector<EpisodeRecord*> touched;
-  for (int64_t id = std::max(first, trail.reading().oldest_whole()); id < stop; ++id) {
-    const Link& link = links[id - first];
+  for_each_link(trail, {head_, stop}, [&](int64_t id, const Link& link) {
     if (link.episode < 0 || id - link.episode < static_cast<int64_t>(link.step) ||
         (link.step == 0) != (link.episode == id)) {
       fail<CorruptError>(
@@ -92,30 +123,57 @@ void Catalogue::scan(const Trail& trail, int64_t stop) {
           "the whole rows",
           id, home_.name());
     }
-    if (link.episode < ids_.start || link.episode >= ids_.stop) continue;
-    EpisodeRecord*& episode =
-        recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
-    if (episode == nullptr || episode->id != link.episode) {
-      const size_t known = records_.size();
-      episode = index_ ? index_->find(link.episode) : nullptr;
-      if (episode == nullptr) episode = &records_.try_emplace(records_.end(), link.episode)->second;
-      if (records_.size() > known) {
-        *episode = {.id = link.episode, .last = {-2, kNoRow}};
-        bytes_ += kRecordBytes;
+    if (link.episode < ids_.start || link.episode >= ids_.stop) return;
+    EpisodeRecord* episode = index_ ? index_->find(link.episode) : nullptr;
+    if (episode != nullptr && link.previous != id - 1) {
+      change(*episode, [&] { episode->add(id, link); });
+    } else {
+      EpisodeRecord*& known =
+          recent[(static_cast<uint64_t>(link.episode) * format::kGoldenRatio) >> 56];
+      if (known == nullptr || known->id != link.episode) {
+        const size_t count = records_.size();
+        known = episode != nullptr ? episode
+                                   : &records_.try_emplace(records_.end(), link.episode)->second;
+        if (records_.size() > count) {
+          *known = {.id = link.episode, .last = {-2, kNoRow}};
+          bytes_ += kRecordBytes;
+        }
+        touched.push_back(known);
       }
-      touched.push_back(episode);
+      (episode = known)->add(id, link);
     }
-    episode->add(id, link);
     if (!episode->is_unbroken_to(episode->last) && link.step % 32 == 0) bytes_ += sizeof(Waypoint);
-  }
+  });
   for (EpisodeRecord* episode : touched) changed(*episode, true);
   head_ = stop;
+}
+
+// The first live rows of many interleaved episodes lie just after the tail. Reading those in order
+// is much quicker than following each episode back to there.
+void Catalogue::find_first_live_rows(const Trail& trail) {
+  const int64_t tail = trail.window().tail;
+  for (int64_t start = tail, found = kManyEpisodes;
+       index_ && found >= kManyEpisodes && start < head_; start += kScanRows) {
+    found = 0;
+    for_each_link(
+        trail, {start, std::min(start + kScanRows, head_)}, [&](int64_t id, const Link& link) {
+          EpisodeRecord* episode = index_ && link.episode < tail && link.previous < tail
+                                       ? index_->find(link.episode)
+                                       : nullptr;
+          if (episode == nullptr || episode->first.id >= tail) return;
+          change(*episode,
+                 [&] { episode->evict(trail, Waypoint{static_cast<int64_t>(link.step), id}); });
+          ++found;
+        });
+  }
 }
 
 // An episode's id is its first row's, so those that have lost rows come first.
 void Catalogue::evict(const Trail& trail) {
   const int64_t tail = trail.window().tail;
   if (tail == tail_) return;
+  if (tail - tail_ >= kManyEpisodes && std::ssize(unseen_) >= kManyEpisodes)
+    find_first_live_rows(trail);
   for (auto place = records_.begin(); place != records_.end() && place->first < tail;) {
     EpisodeRecord& episode = place->second;
     const bool is_live = episode.last.id >= tail;
@@ -146,6 +204,7 @@ void Catalogue::find_ends(Trail& trail, int64_t ends_marked) {
   }
   for (const int64_t id : std::exchange(unseen_, {})) {
     EpisodeRecord& episode = records_.at(id);
+    episode.is_unseen = false;
     // Rows that were lapped during a scan are missing, so the last one known may have a successor.
     episode.has_ended = trail.next(episode.last.id) == kNoRow && trail.is_end(episode.last.id);
     if (episode.has_ended) {

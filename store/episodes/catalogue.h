@@ -44,7 +44,12 @@ class Catalogue {
   void scan(const Trail& trail, int64_t stop);
   void scan_to(const Trail& trail, int64_t stop, int64_t max_bytes = format::kMaxTensorBytes);
   void evict(const Trail& trail);
+  void find_first_live_rows(const Trail& trail);
   void changed(EpisodeRecord& episode, bool is_live);
+  template <class Change>
+  void change(EpisodeRecord& episode, const Change& apply);
+  template <class Visit>
+  void for_each_link(const Trail& trail, IdRange ids, const Visit& visit);
 
   const Home& home_;
   int64_t generation_;

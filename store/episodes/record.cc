@@ -24,13 +24,17 @@ void EpisodeRecord::add(int64_t row_id, const Link& link) {
   lacks_start = link.lacks_start != 0;
 }
 
-void EpisodeRecord::evict(const Trail& trail) {
+void EpisodeRecord::evict(const Trail& trail, std::optional<Waypoint> first_live) {
   const int64_t tail = trail.window().tail;
   if (first.id >= tail) return;
   const auto live = std::ranges::lower_bound(waypoints, tail, {}, &Waypoint::id);
   first = live == waypoints.end() ? last : *live;
   if (live - waypoints.begin() > std::ssize(waypoints) / 2)
     waypoints.erase(waypoints.begin(), live);
+  if (first_live) {
+    first = *first_live;
+    return;
+  }
   if (is_unbroken_to(first)) {
     first = {tail - id, tail};
     return;

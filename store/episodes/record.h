@@ -16,8 +16,8 @@ struct Waypoint {
 struct EpisodeRecord {
   // Takes in the episode's next row, or a later one if those between are evicted.
   void add(int64_t row_id, const Link& link);
-  // Moves `first` up to the window, which must hold `last`.
-  void evict(const Trail& trail);
+  // Moves `first` up to the window, which must hold `last`. It need not look if it is told where.
+  void evict(const Trail& trail, std::optional<Waypoint> first_live = {});
   // kNoRow if it has been overwritten since the window was noted.
   int64_t row_of(const Trail& trail, int64_t step) const;
 
@@ -33,6 +33,7 @@ struct EpisodeRecord {
   std::vector<Waypoint> waypoints{};
   bool has_ended = false;
   bool lacks_start = false;
+  bool is_unseen = false;              // see Catalogue
   std::optional<EndedBy> later_end{};  // if it has ended, though its last link does not say so
 };
 

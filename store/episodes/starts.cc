@@ -5,7 +5,7 @@
 namespace tdstore::core {
 
 void Starts::update(const EpisodeRecord& episode, bool is_live) {
-  set({episode.id, &episode, is_live ? need.starts_in(episode) : 0, 0});
+  set({episode.id, &episode, is_live ? need.count_for(episode) : 0, 0});
 }
 
 void Starts::set(const Item& item) {

@@ -14,10 +14,15 @@ struct SliceNeed {
     if (complete_only && !episode.is_complete()) return 0;
     return std::max<int64_t>(episode.length() - span + 1, pad ? 1 : 0);
   }
+  // What a list holds for the episode.
+  int64_t count_for(const EpisodeRecord& episode) const {
+    return by_episode ? std::min<int64_t>(starts_in(episode), 1) : starts_in(episode);
+  }
 
   int64_t span = 1;  // steps from a slice's first to its last
   bool pad = false;
   bool complete_only = false;
+  bool by_episode = false;  // then a list does not change as a listed episode grows
 };
 
 // Episodes are in the order of their ids, so what is drawn depends on the rows and not on when this

@@ -32,7 +32,8 @@ SliceChooser::SliceChooser(const SliceOptions& options, int64_t row_bytes, Membe
 // A whole episode is a padded slice that is longer than any.
 SliceNeed SliceChooser::need_of(int64_t length) const {
   if (is_whole_) return {format::kMaxRows, true, options_.complete_only};
-  return {(length - 1) * options_.stride + 1, options_.pad, options_.complete_only};
+  return {(length - 1) * options_.stride + 1, options_.pad, options_.complete_only,
+          options_.by == SliceBy::episode};
 }
 
 ChosenSlices SliceChooser::blank(const Request& request, int64_t longest) const {

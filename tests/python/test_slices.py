@@ -173,3 +173,21 @@ def test_mass_counts_what_there_is_to_draw(store):
     assert SliceSampler(store, 1, 7, by="episode")._native.mass()[0] == 4
     total = sum(start_weights(store, "priority", 7).values())
     assert SliceSampler(store, 1, 7, by="priority")._native.mass()[0] == pytest.approx(total)
+
+
+@pytest.mark.parametrize("complete_only", [False, True])
+def test_a_handle_that_follows_a_thousand_streams_draws_as_a_new_one_does(path, complete_only):
+    random, envs = torch.Generator().manual_seed(0), 1000
+    options = {"by": "episode", "complete_only": complete_only, "seed": 0}
+    with tdstore.open(path, "x", capacity=20_500, flush_interval=None) as store:
+        follower = tdstore.SliceSampler(store, 200, 3, **options)
+        for step in range(60):
+            done, valid = torch.rand(2, envs, generator=random) < torch.tensor([[0.06], [0.9]])
+            store.extend_streams({"done": done}, valid=valid)
+            if step < 6 or step % 7 == 0:
+                continue
+            with tdstore.open(path) as other:
+                newcomer = tdstore.SliceSampler(other, 200, 3, **options)
+                newcomer.load_state_dict(follower.state_dict())
+                assert torch.equal(follower.sample()["index"], newcomer.sample()["index"])
+                assert step < 59 or store.episodes == other.episodes

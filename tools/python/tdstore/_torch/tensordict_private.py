@@ -97,6 +97,19 @@ def non_tensor_stack(values: list[Any], ndim: int) -> Any:
     return NonTensorStack(*(NonTensorData(value, batch_size=[], device=_CPU) for value in values))
 
 
+def _checked_linked_list() -> Any:
+    from tensordict.utils import LinkedList
+
+    stack = non_tensor_stack(["a", "b"], 1)
+    is_its_type = type(stack.tolist(as_linked_list=True)) is LinkedList
+    LinkedList(["a", "b"], td=stack)[0] = "c"
+    return LinkedList if is_its_type and stack.tolist() == ["c", "b"] else None
+
+
+# What `tensordict[key]` gives for a stack: a list that writes back to it.
+linked_list = fast_path(_checked_linked_list)
+
+
 def params_contents(params: Any) -> Any:
     """A TensorDict that holds the very parameters of a TensorDictParams."""
     found = fast_path(lambda: params._param_td)

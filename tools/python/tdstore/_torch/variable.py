@@ -10,8 +10,9 @@ from tensordict import LazyStackedTensorDict, NonTensorData, TensorDictBase
 from tdstore import _numpy_output
 from tdstore._errors import UnsupportedError
 from tdstore._forms import Group
-from tdstore._torch.tensordict_private import non_tensor_stack, unchecked
+from tdstore._torch.tensordict_private import unchecked
 from tdstore._torch.torch_private import jagged_maker
+from tdstore._torch.unbuilt_stack import stack_of
 
 # The offsets of a batch's jagged tensors, by their bytes, so that keys of equal lengths share them.
 _KnownOffsets = dict[bytes, torch.Tensor]
@@ -29,7 +30,7 @@ class _Parts(NamedTuple):
 def values_column(values: list[Any], shape: Sequence[int]) -> Any:
     if not shape or not values:
         return NonTensorData(values[0] if values else None, batch_size=list(shape), device="cpu")
-    return non_tensor_stack(_numpy_output.values_column(values, shape), len(shape))
+    return stack_of(_numpy_output.values_column(values, shape), shape)
 
 
 def _shared(offsets: torch.Tensor, known: _KnownOffsets) -> torch.Tensor:
