@@ -17,7 +17,7 @@ export function rangeOf(values) {
 
 // Round values within the range, about `wanted` of them.
 function ticks([low, high], wanted, isWhole) {
-  const rough = (high / wanted - low / wanted) || 1;
+  const rough = high / wanted - low / wanted || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(power * [1, 2, 5, 10].find((k) => k * power * 1.3 >= rough), +isWhole);
   const first = Math.ceil(low / step);
@@ -51,7 +51,9 @@ export class Chart {
       this.area.append(el("span.y", { style: { top: this.top(level) } }, tickText(level, levels)));
     const places = xTicks ? ticks(x, xTicks, isWholeX) : [];
     for (const place of places)
-      this.area.append(el("span.x", { style: { left: this.left(place) } }, tickText(place, places)));
+      this.area.append(
+        el("span.x", { style: { left: this.left(place) } }, tickText(place, places)),
+      );
   }
 
   left(x) {
@@ -84,7 +86,10 @@ export class Chart {
   }
 
   dots(kind, xs, ys) {
-    this.#path(kind, Array.from(xs, (x, i) => `M${this.#across(x)} ${this.#down(ys[i])}h0`).join(""));
+    this.#path(
+      kind,
+      Array.from(xs, (x, i) => `M${this.#across(x)} ${this.#down(ys[i])}h0`).join(""),
+    );
   }
 
   // Over the whole height, from each start to its stop.

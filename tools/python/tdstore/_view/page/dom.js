@@ -47,8 +47,22 @@ export function table(headings, rows) {
   const cell = (tag, i, part) => el(headings[i][0] === ">" ? `${tag}.number` : tag, part);
   return el(
     "table",
-    el("thead", el("tr", headings.map((heading, i) => cell("th", i, heading.replace(/^>/, ""))))),
-    el("tbody", rows.map((row) => el("tr", row.map((part, i) => cell("td", i, part))))),
+    el(
+      "thead",
+      el(
+        "tr",
+        headings.map((heading, i) => cell("th", i, heading.replace(/^>/, ""))),
+      ),
+    ),
+    el(
+      "tbody",
+      rows.map((row) =>
+        el(
+          "tr",
+          row.map((part, i) => cell("td", i, part)),
+        ),
+      ),
+    ),
   );
 }
 

@@ -23,16 +23,31 @@ export function showEpisodes(root, signal) {
       "fieldset",
       title,
       ["min", "max"].map((end) =>
-        input("input", `${end}_${name}`, { type: "number", step: "any", placeholder: end, ariaLabel: `${end} ${name}` }),
+        input("input", `${end}_${name}`, {
+          type: "number",
+          step: "any",
+          placeholder: end,
+          ariaLabel: `${end} ${name}`,
+        }),
       ),
     );
   let page = 0;
-  const turn = (label, by) => el("button", label, { onclick: () => change({ page: page + by || null }) });
+  const turn = (label, by) =>
+    el("button", label, { onclick: () => change({ page: page + by || null }) });
   const [status, earlier, later] = [el("span.status"), turn("Previous", -1), turn("Next", 1)];
   const controls = el(
     ".controls",
     { hidden: true },
-    el("label", "Show", input("select", "show", {}, STATES.map((state) => el("option", state)))),
+    el(
+      "label",
+      "Show",
+      input(
+        "select",
+        "show",
+        {},
+        STATES.map((state) => el("option", state)),
+      ),
+    ),
     limits("length", "Length"),
     limits("return", "Return"),
     status,
@@ -62,8 +77,16 @@ export function showEpisodes(root, signal) {
         el("td", el(".bar", el("", { style: { width: `${(100 * row.length) / longest}%` } }))),
         el("td", marks(row.marks)),
       );
-    const headings = [heading("id", "Episode"), heading("return", "Return"), heading("length", "Length")];
-    return el("table.episodes", el("thead", el("tr", headings, el("th"), el("th", "State"))), el("tbody", rows.map(line)));
+    const headings = [
+      heading("id", "Episode"),
+      heading("return", "Return"),
+      heading("length", "Length"),
+    ];
+    return el(
+      "table.episodes",
+      el("thead", el("tr", headings, el("th"), el("th", "State"))),
+      el("tbody", rows.map(line)),
+    );
   }
 
   function show(reply) {

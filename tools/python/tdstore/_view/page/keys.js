@@ -2,7 +2,19 @@
 
 import { follow, link } from "./ask.js";
 import { Chart } from "./chart.js";
-import { bar, card, count, counted, el, fill, message, moreKeys, number, percent, typeOf } from "./dom.js";
+import {
+  bar,
+  card,
+  count,
+  counted,
+  el,
+  fill,
+  message,
+  moreKeys,
+  number,
+  percent,
+  typeOf,
+} from "./dom.js";
 import { emptyMessage } from "./overview.js";
 
 function histogram({ counts, first_edge, bin_width, is_whole }) {
@@ -17,9 +29,15 @@ function histogram({ counts, first_edge, bin_width, is_whole }) {
     isWholeX: is_whole,
   });
   const column = (values, bin) => {
-    const where = isOneEach ? number(edge(bin)) : `${number(edge(bin))} up to ${number(edge(bin + 1))}`;
+    const where = isOneEach
+      ? number(edge(bin))
+      : `${number(edge(bin))} up to ${number(edge(bin + 1))}`;
     const height = values && `max(${(100 * values) / tallest}%, 2px)`; // any count above zero shows
-    return el("", { title: `${where}: ${counted(values, "value")}` }, el("", { style: { height } }));
+    return el(
+      "",
+      { title: `${where}: ${counted(values, "value")}` },
+      el("", { style: { height } }),
+    );
   };
   chart.area.append(el(".columns", counts.map(column)));
   return chart.element;
@@ -41,7 +59,9 @@ function keyCard(key) {
   return card(
     el("span.name", key.name),
     typeOf(key),
-    key.finite ? histogram(key) : el("p.note", key.share < 1 ? "Reading" : "It has no finite value."),
+    key.finite
+      ? histogram(key)
+      : el("p.note", key.share < 1 ? "Reading" : "It has no finite value."),
     key.finite > 0 && el("dl", ["min", "max", "mean", "std"].map(figure)),
     key.bad_rows.length > 0 && badValues(key),
     key.share < 1 && el(".progress", bar(key.share), `${percent(key.share)} read`),
@@ -66,7 +86,8 @@ export function showKeys(root, signal) {
     if (!keys.length) return fill(body, message("No key to show", "No chosen key holds numbers."));
     const isBad = (key) => key.bad_rows.length > 0;
     const bad = keys.filter(isBad);
-    const newer = ids[1] - Math.min(ids[1], ...keys.filter((key) => key.by_row).map((key) => key.stop));
+    const newer =
+      ids[1] - Math.min(ids[1], ...keys.filter((key) => key.by_row).map((key) => key.stop));
     button.hidden = !is_store;
     fill(
       status,

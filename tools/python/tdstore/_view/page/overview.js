@@ -10,7 +10,8 @@ export const writes = {
   last: null,
   rates: [],
   note({ seconds, ids, generation }) {
-    if (seconds === null || this.last?.generation !== generation) [this.last, this.rates] = [null, []];
+    if (seconds === null || this.last?.generation !== generation)
+      [this.last, this.rates] = [null, []];
     if (seconds === null || (this.last && seconds - this.last.seconds < 0.5)) return;
     if (this.last) this.rates.push((ids[1] - this.last.stop) / (seconds - this.last.seconds));
     this.rates = this.rates.slice(-120);
@@ -37,13 +38,23 @@ function rowsFigure({ ids: [start, stop], capacity, is_store }) {
   if (!capacity) return figure("Rows", count(stop - start), is_store && "The store grows");
   const share = (stop - start) / capacity;
   const evicted = start > 0 && `, ${count(start)} evicted`;
-  return figure("Rows", count(stop - start), `${percent(share)} of ${count(capacity)}`, evicted, bar(share));
+  return figure(
+    "Rows",
+    count(stop - start),
+    `${percent(share)} of ${count(capacity)}`,
+    evicted,
+    bar(share),
+  );
 }
 
 function rateFigure({ writers }) {
   const { rates } = writes;
-  if (!rates.length) return figure("Write rate", "–", writers ? "Measuring" : "No writer is attached");
-  const chart = new Chart([0, Math.max(rates.length - 1, 1)], rangeOf([0, ...rates]), { xTicks: 0, yTicks: 0 });
+  if (!rates.length)
+    return figure("Write rate", "–", writers ? "Measuring" : "No writer is attached");
+  const chart = new Chart([0, Math.max(rates.length - 1, 1)], rangeOf([0, ...rates]), {
+    xTicks: 0,
+    yTicks: 0,
+  });
   chart.line("c0", rates.length, (i) => [i, rates[i]]);
   const rate = rates.at(-1);
   const shown = number(rate < 100 ? rate : Math.round(rate), 3);
@@ -88,7 +99,9 @@ function attributesCard({ attrs, more_attrs }) {
 
 // A dot for each episode, or for an even sample of them, and a line through the means.
 function curveCard(title, curve, reply) {
-  const [ids, values, meanIds, means] = [curve.ids, curve.values, curve.mean_ids, curve.means].map(unpack);
+  const [ids, values, meanIds, means] = [curve.ids, curve.values, curve.mean_ids, curve.means].map(
+    unpack,
+  );
   if (!ids.length) return card(title, "", note("There is no complete episode to plot yet."));
   const x = [Math.min(reply.ids[0], ids[0]), reply.ids[1]];
   const chart = new Chart(x, rangeOf([...values, ...means]), { isWholeY: curve === reply.length });
@@ -124,7 +137,9 @@ function curveCards(reply) {
   if (reply.ids[0] === reply.ids[1]) return null;
   const noReward = note("There is no “reward” or “rewards” key, at the root or under “next”.");
   return [
-    reply.reward_key ? curveCard("Episode return", reply.return, reply) : card("Episode return", "", noReward),
+    reply.reward_key
+      ? curveCard("Episode return", reply.return, reply)
+      : card("Episode return", "", noReward),
     curveCard("Episode length", reply.length, reply),
   ];
 }
@@ -135,10 +150,21 @@ export function showOverview(root, signal) {
   let episodes = figure("Episodes", "…");
   root.append(figures, curves, tables);
   const showFigures = () =>
-    summary && fill(figures, rowsFigure(summary), rateFigure(summary), episodes.cloneNode(true), sizeFigure(summary));
+    summary &&
+    fill(
+      figures,
+      rowsFigure(summary),
+      rateFigure(summary),
+      episodes.cloneNode(true),
+      sizeFigure(summary),
+    );
   const showCurves = (reply) => {
     episodes = reply.has_episodes
-      ? figure("Episodes", count(reply.episodes), listing(reply) || `${count(reply.complete)} complete`)
+      ? figure(
+          "Episodes",
+          count(reply.episodes),
+          listing(reply) || `${count(reply.complete)} complete`,
+        )
       : figure("Episodes", "–");
     showFigures();
     fill(curves, curveCards(reply));
@@ -149,6 +175,12 @@ export function showOverview(root, signal) {
     summary = reply;
     showFigures();
     const isEmpty = reply.is_store && reply.ids[0] === reply.ids[1];
-    fill(tables, isEmpty && emptyMessage(), consumersCard(reply), keysCard(reply), attributesCard(reply));
+    fill(
+      tables,
+      isEmpty && emptyMessage(),
+      consumersCard(reply),
+      keysCard(reply),
+      attributesCard(reply),
+    );
   };
 }

@@ -7,7 +7,8 @@ import { count, el, fill, number, typeOf } from "./dom.js";
 const NOT_FILLED = "not filled";
 const COLOURS = 8;
 
-const heading = (key, ...more) => el(".heading", el("h2.name", key.name), el("span.faint", typeOf(key)), more);
+const heading = (key, ...more) =>
+  el(".heading", el("h2.name", key.name), el("span.faint", typeOf(key)), more);
 
 export function cameraPanel(key) {
   const down = Math.ceil(key.frames / key.across);
@@ -63,7 +64,10 @@ export function plotPanel(key, { first, last, hidden }, seek) {
   chart.bands("hidden-rows", asSteps(hidden));
   chart.bands("bad-rows", asSteps(key.bad));
   for (let line = 0; line < key.lines; ++line) {
-    const point = (i) => [Math.min(first + i * key.steps_to_a_point, last), values[i * key.lines + line]];
+    const point = (i) => [
+      Math.min(first + i * key.steps_to_a_point, last),
+      values[i * key.lines + line],
+    ];
     chart.line(`c${line % COLOURS}`, points, point, key.is_whole);
   }
   chart.area.append(el(".cursor"));
@@ -74,12 +78,18 @@ export function plotPanel(key, { first, last, hidden }, seek) {
   };
 
   const lines = [...chart.area.querySelectorAll(".line")];
-  const single = (chosen) => lines.forEach((line, i) => line.classList.toggle("dim", (chosen ?? i) !== i));
+  const single = (chosen) =>
+    lines.forEach((line, i) => line.classList.toggle("dim", (chosen ?? i) !== i));
   const readings = lines.map(() => el("span.reading"));
   const legend = readings.map((reading, i) =>
     key.lines === 1
       ? reading
-      : el(`span.entry.c${i % COLOURS}`, { onpointerenter: () => single(i), onpointerleave: () => single() }, el("b", i), reading),
+      : el(
+          `span.entry.c${i % COLOURS}`,
+          { onpointerenter: () => single(i), onpointerleave: () => single() },
+          el("b", i),
+          reading,
+        ),
   );
   const cuts = [
     key.lines < key.elements && `the first ${key.lines} elements`,
@@ -90,10 +100,17 @@ export function plotPanel(key, { first, last, hidden }, seek) {
   const size = isFlag ? "flag" : key.lines === 1 ? "single" : "several";
   return {
     key,
-    element: el(`section.plot.${size}`, heading(key, aside, key.lines === 1 && legend), chart.element, key.lines > 1 && el(".legend", legend)),
+    element: el(
+      `section.plot.${size}`,
+      heading(key, aside, key.lines === 1 && legend),
+      chart.element,
+      key.lines > 1 && el(".legend", legend),
+    ),
     show(numbers) {
       const text = (value) => (isFlag ? String(value !== 0) : number(value, key.lines > 1 ? 4 : 6));
-      readings.forEach((reading, i) => (reading.textContent = numbers ? text(numbers[i]) : NOT_FILLED));
+      readings.forEach(
+        (reading, i) => (reading.textContent = numbers ? text(numbers[i]) : NOT_FILLED),
+      );
     },
   };
 }

@@ -29,13 +29,34 @@ class Player {
   #position = el("span.position");
   #body = el(".stage");
   #button = el("button.play", { onclick: () => this.#toggle() }, "Play");
-  #slider = el("input", { type: "range", ariaLabel: "Step", oninput: (event) => this.#seek(+event.target.value) });
-  #rate = el("select", { ariaLabel: "Steps a second", onchange: (event) => (chosenRate = +event.target.value) });
+  #slider = el("input", {
+    type: "range",
+    ariaLabel: "Step",
+    oninput: (event) => this.#seek(+event.target.value),
+  });
+  #rate = el("select", {
+    ariaLabel: "Steps a second",
+    onchange: (event) => (chosenRate = +event.target.value),
+  });
   #earlier = el("button", { onclick: () => this.#seek(this.#stretch.first - 1) }, "Earlier");
   #later = el("button", { onclick: () => this.#seek(this.#last + 1) }, "Later");
   #parts = [
-    el(".controls", this.#title, el("span.status", KEYS_HELP), this.#sideButton("previous", "Previous"), this.#sideButton("next", "Next")),
-    el(".transport", this.#button, this.#earlier, this.#slider, this.#later, this.#position, this.#rate),
+    el(
+      ".controls",
+      this.#title,
+      el("span.status", KEYS_HELP),
+      this.#sideButton("previous", "Previous"),
+      this.#sideButton("next", "Next"),
+    ),
+    el(
+      ".transport",
+      this.#button,
+      this.#earlier,
+      this.#slider,
+      this.#later,
+      this.#position,
+      this.#rate,
+    ),
     this.#notice,
     this.#body,
   ];
@@ -47,7 +68,13 @@ class Player {
       const step = this.#stretch ? this.#wanted : asked; // so that the server checks what was typed
       return this.#episode ? { episode: this.#episode, step } : { row: step };
     };
-    this.#askForStretch = follow("stretch", values, signal, (reply) => this.#take(reply), (error) => this.#fail(error));
+    this.#askForStretch = follow(
+      "stretch",
+      values,
+      signal,
+      (reply) => this.#take(reply),
+      (error) => this.#fail(error),
+    );
     addEventListener("keydown", (event) => this.#press(event), { signal });
     this.offerRates();
   }
@@ -55,7 +82,10 @@ class Player {
   offerRates(fps) {
     const rate = chosenRate ?? fps ?? 30;
     const rates = [...new Set([...RATES, rate])].sort((a, b) => a - b);
-    fill(this.#rate, rates.map((value) => el("option", { value }, `${number(value)} steps/s`)));
+    fill(
+      this.#rate,
+      rates.map((value) => el("option", { value }, `${number(value)} steps/s`)),
+    );
     this.#rate.value = rate;
   }
 
@@ -68,7 +98,11 @@ class Player {
   }
 
   #sideButton(side, label) {
-    return el("button", { name: side, hidden: !this.#episode, onclick: () => this.#goTo(side) }, label);
+    return el(
+      "button",
+      { name: side, hidden: !this.#episode, onclick: () => this.#goTo(side) },
+      label,
+    );
   }
 
   async #goTo(side) {
@@ -83,7 +117,10 @@ class Player {
   #fail(error) {
     this.#pause();
     this.#stretch = null;
-    fill(this.#root, problem(error, " ", el("a", { href: link({ view: "episodes" }) }, "See the episodes")));
+    fill(
+      this.#root,
+      problem(error, " ", el("a", { href: link({ view: "episodes" }) }, "See the episodes")),
+    );
   }
 
   #take(reply) {
@@ -95,22 +132,40 @@ class Player {
     const unit = this.#episode ? "Step" : "Row";
     const isNamed = !isFirst || "step" in address() || "row" in address();
     if (this.#wanted < start && isNamed)
-      fill(this.#notice, `${unit} ${count(this.#wanted)} has been evicted, so this is the oldest that is left.`);
+      fill(
+        this.#notice,
+        `${unit} ${count(this.#wanted)} has been evicted, so this is the oldest that is left.`,
+      );
     if (this.#wanted >= stop)
-      fill(this.#notice, `There is no ${unit.toLowerCase()} ${count(this.#wanted)}, so this is the last one.`);
+      fill(
+        this.#notice,
+        `There is no ${unit.toLowerCase()} ${count(this.#wanted)}, so this is the last one.`,
+      );
     this.#wanted = Math.min(Math.max(this.#wanted, start), stop - 1);
     this.#showTitle(reply);
     Object.assign(this.#slider, { min: reply.first, max: this.#last });
     this.#earlier.hidden = this.#later.hidden = this.#rows.length === stop - start;
-    [this.#earlier.disabled, this.#later.disabled] = [reply.first === start, this.#last === stop - 1];
+    [this.#earlier.disabled, this.#later.disabled] = [
+      reply.first === start,
+      this.#last === stop - 1,
+    ];
     this.#layOut(reply);
     if (!this.#playing) this.#fetchWanted();
   }
 
   #showTitle({ episode }) {
-    if (!episode) return fill(this.#title, el("h1", `Rows ${count(this.#stretch.first)} to ${count(this.#last)}`));
+    if (!episode)
+      return fill(
+        this.#title,
+        el("h1", `Rows ${count(this.#stretch.first)} to ${count(this.#last)}`),
+      );
     const total = episode.return !== null && `, return ${number(episode.return)}`;
-    fill(this.#title, el("h1", `Episode ${episode.id}`), el("span", counted(episode.length, "step"), total), marks(episode.marks));
+    fill(
+      this.#title,
+      el("h1", `Episode ${episode.id}`),
+      el("span", counted(episode.length, "step"), total),
+      marks(episode.marks),
+    );
   }
 
   // Cameras and texts stay as they are while an open episode grows, so that they do not flicker.
@@ -123,7 +178,10 @@ class Player {
     const elements = (panels) => panels.map((panel) => panel.element);
     if (!this.#body.firstChild) this.#body.append(el(".side"), el(".card.plots"));
     const [sideBox, plotBox] = this.#body.children;
-    if (side.length !== sideBox.children.length || side.some((panel) => !this.#panels.includes(panel)))
+    if (
+      side.length !== sideBox.children.length ||
+      side.some((panel) => !this.#panels.includes(panel))
+    )
       sideBox.replaceChildren(...elements(side));
     sideBox.dataset.cameras = Math.min(cameras.length, 3);
     plotBox.replaceChildren(...elements(charts), ...[moreKeys(more_keys)].filter(Boolean));
@@ -134,7 +192,9 @@ class Player {
     const row = this.#rows[step - this.#stretch.first];
     const cameras = this.#stretch.cameras;
     try {
-      const values = new Map((await ask("step", { row, playing: isPlaying || null }, this.#signal)).values);
+      const values = new Map(
+        (await ask("step", { row, playing: isPlaying || null }, this.#signal)).values,
+      );
       const decode = async ({ name }) => {
         if (!values.get(name)) return;
         const image = el("img", { src: values.get(name) });
@@ -154,15 +214,25 @@ class Player {
     if (error) return fill(this.#notice, sentence(error.message));
     for (const panel of this.#panels) panel.show(values.get(panel.key.name));
     const { first, steps } = this.#stretch;
-    this.#body.style.setProperty("--cursor", `${(100 * (step - first)) / Math.max(this.#last - first, 1)}%`);
+    this.#body.style.setProperty(
+      "--cursor",
+      `${(100 * (step - first)) / Math.max(this.#last - first, 1)}%`,
+    );
     this.#slider.value = this.#wanted;
     const last = count(steps[1] - 1);
-    fill(this.#position, this.#episode ? [`Step ${count(step)} / ${last}`, el("span.faint", ` row ${row}`)] : `Row ${row}`);
+    fill(
+      this.#position,
+      this.#episode
+        ? [`Step ${count(step)} / ${last}`, el("span.faint", ` row ${row}`)]
+        : `Row ${row}`,
+    );
     // Browsers limit how often the address may change.
     this.#addressTimer ??= setTimeout(() => {
       this.#addressTimer = null;
       if (this.#signal.aborted) return;
-      remember(this.#episode ? { episode: this.#episode, step: this.#wanted } : { row: this.#wanted });
+      remember(
+        this.#episode ? { episode: this.#episode, step: this.#wanted } : { row: this.#wanted },
+      );
     }, 150);
   }
 
@@ -170,7 +240,10 @@ class Player {
   async #fetchWanted() {
     if (this.#isFetching) return;
     this.#isFetching = true;
-    for (let step, stretch; this.#stretch && !this.#playing && (step !== this.#wanted || stretch !== this.#stretch); ) {
+    for (
+      let step, stretch;
+      this.#stretch && !this.#playing && (step !== this.#wanted || stretch !== this.#stretch);
+    ) {
       [step, stretch] = [this.#wanted, this.#stretch];
       if (!this.#has(step)) {
         this.#askForStretch();
