@@ -237,6 +237,39 @@ def test_other_formats_show_the_same(path, tmp_path, form):
         assert sorted(found, key=str) == sorted(expected, key=str)
 
 
+@pytest.mark.parametrize(
+    ("name", "library"), [("a.hdf5", "h5py"), ("a.zarr", "zarr"), ("a.parquet", "pyarrow")]
+)
+def test_formats_that_python_reads_show_the_same(path, tmp_path, name, library):
+    pytest.importorskip(library)
+    with create(path) as store:
+        for length in (4, 2, 3):
+            store.extend(steps(length, reward=length))
+    tdstore.export_data(path, tmp_path / name)
+    ours, other = Asker(path), Asker(tmp_path / name)
+    assert other("table")["rows"] == ours("table")["rows"]
+    assert other.step(7).items() >= ours.step(7).items()
+    assert other("histograms", find="obs")["keys"] == ours("histograms", find="obs")["keys"]
+
+
+def test_a_lerobot_folder_shows_its_video_and_its_task(tmp_path):
+    pytest.importorskip("av")
+    pytest.importorskip("pyarrow")
+    fixtures = Path(__file__).parents[1] / "formats" / "lerobot"
+    expected, ask = np.load(fixtures / "v3.expected.npz"), Asker(fixtures / "v3")
+    lengths = [row["length"] for row in ask("table", order="up")["rows"]]
+    assert lengths == np.bincount(expected["episode_index"]).tolist()
+    cameras = [camera["name"] for camera in ask("stretch", episode=lengths[0])["cameras"]]
+    assert cameras
+    for row in (sum(lengths) - 1, 1):
+        shown = ask.step(row)
+        assert shown["task"] == expected["task"][row]
+        for name in cameras:
+            frames = expected[name.replace("/", ".")].astype(int)
+            errors = np.abs(frames - pixels(shown[name])).mean((1, 2, 3))
+            assert errors[row] == errors.min() < 8
+
+
 def test_weights_have_histograms_and_are_followed_when_saved_anew(tmp_path):
     file = tmp_path / "weights.npz"
     np.savez(file, weight=np.ones((3, 5)), bias=np.array([0, np.nan]), scale=np.float32(2))

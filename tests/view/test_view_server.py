@@ -107,6 +107,17 @@ def test_a_taken_port_and_a_wrong_path_get_messages(url, folder):
         assert expected in result.stderr and "Traceback" not in result.stderr
 
 
+def test_an_hdf5_file_can_be_written_while_it_is_shown(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file["actions"] = [1, 2]
+    with viewer(tmp_path / "demo.hdf5") as url:
+        assert json.loads(get(url, "step", row=1)[2])["values"] == [["actions", [2]]]
+        with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+            file["actions"] = [5, 6, 7]
+        assert json.loads(get(url, "step", row=2)[2])["values"] == [["actions", [7]]]
+
+
 def test_it_needs_no_torch_and_the_package_does_not_load_it(folder):
     script = """if True:
         import sys, tdstore
