@@ -104,5 +104,29 @@ def many_episodes(folder: Path) -> None:
         note("Sorting by return", statistics.median(taken))
 
 
+def playback(folder: Path) -> None:
+    count = sized(240, 30)
+    ramp = torch.linspace(40, 200, 640)[:, None]
+    frames = (ramp + 3 * torch.randn(30, 480, 640, 3)).to(torch.uint8).repeat(count // 30, 1, 1, 1)
+    with tdstore.open(folder / "store", "x", jpeg=["front", "wrist"]) as store:
+        store.attrs["fps"] = 60
+        store.add_episode(
+            {"front": frames, "wrist": frames, "state": torch.rand(count, 7).cumsum(0)}
+        )
+    with chromium() as browser, viewer(folder / "store") as url:
+        browser.call("Network.disable")  # which would report every frame
+        browser.open(f"{url}#episode=0")
+        watch(browser, EPISODE)
+        browser.run(f"start = performance.now(), {HAS('.play')}.click()")
+        at_end = f"{HAS('.position')}.textContent.startsWith('Step {count - 1} ')"
+        rate = (count - 1) / watch(browser, at_end, "start") * 1e6
+    record_row(
+        {
+            "Playing": "Two 480 x 640 JPEG cameras, asked for 60",
+            "Steps a second": cells.number(rate),
+        }
+    )
+
+
 if __name__ == "__main__":
-    run(state, pixels, many_episodes)
+    run(state, pixels, many_episodes, playback)

@@ -214,6 +214,19 @@ def test_an_open_episode_plays_on_as_it_grows_and_is_then_evicted(page, path):
         page.wait_for("The episode must be a whole number")
 
 
+def test_playing_goes_on_into_the_next_stretch_of_a_long_episode(page, path):
+    with create(path) as store:
+        store.extend(steps(32_772))
+    with viewer(path) as url:
+        page.open(f"{url}#episode=0&step=32765")
+        page.wait_for("Step 32,765 / 32,771")
+        page.press(" ")
+        page.wait_for("Step 32,771 / 32,771")
+        assert page.each(".legend .reading") == ["65,542", "65,543"]
+        page.click(".transport button:nth-child(2)")
+        page.wait_for("Step 32,767 /")
+
+
 def test_a_bad_value_leads_to_its_row(page, path):
     with create(path) as store, viewer(path) as url:
         store.extend(steps(10))

@@ -1,6 +1,8 @@
 """Whom the server answers, and with what."""
 
+import contextlib
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +74,15 @@ def test_a_request_is_bounded(url):
     assert get(url, "summary", find="x" * 5000)[0] == 414
     assert get(url, "summary", {"Content-Length": str(10**12)})[0] == 400
     assert get(url, "summary", {f"X-{number}": "1" for number in range(120)})[0] == 431
+
+
+def test_connections_past_the_limit_are_closed_and_the_others_served(folder):
+    with viewer(folder / "buffer") as url, contextlib.ExitStack() as stack:
+        address = ("127.0.0.1", urlsplit(url).port)
+        opened = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(129)]
+        assert opened[-1].recv(1) == b""
+        opened[-2].sendall(f"GET {urlsplit(url).path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        assert opened[-2].recv(12) == b"HTTP/1.1 200"
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ export class Chart {
   // The halves keep the largest numbers from overflowing.
   #across(x) {
     const [low, high] = this.#x;
-    return Math.round((10 * SIDE * (x / 2 - low / 2)) / (high / 2 - low / 2)) / 10;
+    return Math.round(10 * SIDE * ((x / 2 - low / 2) / (high / 2 - low / 2))) / 10;
   }
 
   #down(y) {

@@ -102,7 +102,7 @@ function curveCard(title, curve, reply) {
   const [ids, values, meanIds, means] = [curve.ids, curve.values, curve.mean_ids, curve.means].map(
     unpack,
   );
-  if (!ids.length) return card(title, "", note("There is no complete episode to plot yet."));
+  if (!ids.length) return card(title, "", note("No complete episode has a value to plot yet."));
   const x = [Math.min(reply.ids[0], ids[0]), reply.ids[1]];
   const chart = new Chart(x, rangeOf([...values, ...means]), { isWholeY: curve === reply.length });
   chart.dots(ids.length > 200 ? "dots many" : "dots", ids, values);

@@ -44,7 +44,7 @@ class Player {
     el(
       ".controls",
       this.#title,
-      el("span.status", KEYS_HELP),
+      el("span.status.help", KEYS_HELP),
       this.#sideButton("previous", "Previous"),
       this.#sideButton("next", "Next"),
     ),
