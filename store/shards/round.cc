@@ -105,8 +105,8 @@ void Round::receive(size_t group, int32_t shard, Pool pool, int64_t asked) {
 bool Round::pick_again(size_t group) {
   Split& split = splits_[group];
   Dealer::Group& known = dealer_->groups[group];
-  std::vector<double> totals;
-  for (const Pool& pool : split.pools) totals.push_back(pool.mass.total);
+  std::vector<double> totals(split.pools.size());
+  std::ranges::transform(split.pools, totals.begin(), [](auto& pool) { return pool.mass.total; });
   if (!has_masses_)
     known.is_changing = totals != known.totals && std::ranges::max(known.totals) > 0;
   known.totals = totals;
