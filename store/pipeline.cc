@@ -76,4 +76,14 @@ bool Store::can_append(int64_t rows) const {
 
 bool Store::can_sample() const { return core::can_sample(*Handle::Use(*handle_)); }
 
+double Store::charge_samples(int64_t rows) {
+  const Handle::Use session(*handle_);
+  const Held writers = session->ring().begin_write();
+  Rate& rate = session->rate();
+  const std::optional<RateLimit> limit = rate.limit();
+  if (!limit) fail<ArgumentError>("{} has no rate limit", session->home().name());
+  if (rows != 0) rate.charge(std::clamp(rows, -format::kMaxRows, format::kMaxRows));
+  return rate.excess(*limit, session->window());
+}
+
 }  // namespace tdstore::core

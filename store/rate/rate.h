@@ -27,6 +27,7 @@ class Rate : public Part {
   std::optional<std::string> obstacle_to_append();
   std::optional<std::string> obstacle_to_sample();
   void charge(int64_t rows_sampled);  // which may be negative, to take some back
+  double excess(const RateLimit& limit, const Window& window);
   // Writers are not limited while a sampler finds nothing to draw.
   void note_empty_draw(bool is_empty);
   bool is_draw_empty() const { return shared().is_draw_empty.get() != 0; }
@@ -58,7 +59,6 @@ class Rate : public Part {
   Shared& shared() const { return ring_.words_to_change<Shared>(); }
   static void start_counts(WordFile& file, const RateLimit& limit, const Window& window);
   bool is_writer_waiting() const;
-  double excess(const RateLimit& limit, const Window& window);
 
   Ring& ring_;
   WordFile file_;

@@ -31,7 +31,13 @@ void Masses::add_rows(Session& session, const Reading& reading) {
       os::check_interrupt();
     }
     const double mass = mass_of(priorities, id);
-    const bool can_start = !trail || (need_->pad && trail->link(id).step == 0);
+    bool can_start = !trail || (need_->pad && trail->link(id).step == 0);
+    if (!next_steps_.empty()) {
+      const int64_t previous = trail->behind(id, 1);
+      can_start = previous == kNoRow;
+      if (!can_start) next_steps_[previous & mask()] = id;
+      next_steps_[id & mask()] = kNoRow;
+    }
     tree_->set(id & mask(), can_start ? mass : -mass);
     const int64_t start = trail ? trail->behind(id, need_->span - 1) : kNoRow;
     if (start != kNoRow) tree_->set(start & mask(), of(start));
@@ -61,11 +67,17 @@ std::optional<Candidates> Masses::follow(Session& session, Reading& reading) {
     const int64_t rows = window.size() * 4 > window.capacity ? window.capacity : window.size();
     tree_.reset();
     tree_.emplace(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(rows, 64))));
+    // A whole episode is found by the id of its first row, which must therefore be live.
+    if (need_ && need_->pad && need_->span < format::kMaxRows)
+      next_steps_.assign(tree_->leaves(), kNoRow);
     ids_ = {window.tail, window.tail};
     cursor_ = next;
   }
-  for (int64_t id = ids_.start; id < std::min(window.tail, ids_.stop); ++id)
+  for (int64_t id = ids_.start; id < std::min(window.tail, ids_.stop); ++id) {
     tree_->set(id & mask(), 0);
+    if (const int64_t heir = next_steps_.empty() ? kNoRow : next_steps_[id & mask()]; heir > id)
+      tree_->set(heir & mask(), of(heir));
+  }
   ids_ = {window.tail, std::max(ids_.stop, window.tail)};
   add_rows(session, reading);
 

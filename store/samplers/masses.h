@@ -55,6 +55,8 @@ class Masses {
   ChangeLog::Cursor cursor_;
   std::vector<int64_t> changed_;  // rows whose leaves are out of date
   std::vector<int64_t> ruled_out_;
+  // Only for padded slices: by leaf, the row that can start one once that leaf's row is evicted.
+  std::vector<int64_t> next_steps_;
   // Most new rows have the same priority.
   float last_priority_ = -1;
   double last_mass_ = 0;

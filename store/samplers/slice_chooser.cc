@@ -120,7 +120,6 @@ void SliceChooser::list_if_rare(Trail& trail, Catalogue& catalogue, RareStarts& 
   rare = {rare.length, starts.total() < trail.window().size() / kTriesPerSlice};
   for (int64_t i = 0; rare.is_listed && i < starts.episodes(); ++i) {
     const EpisodeRecord& episode = starts.episode(i);
-    if (episode.length() < need.span && episode.first.step > 0) continue;
     int64_t id = episode.first.id;
     for (int64_t left = need.starts_in(episode); left > 0 && id != kNoRow;
          --left, id = trail.next(id)) {

@@ -157,17 +157,19 @@ def test_n_step_has_samples_from_the_first_step_on():
     assert (samples.rewards.tolist(), samples.discounts.tolist()) == ([[1], [1]], [[0.5], [0.5]])
 
 
-def test_n_step_under_vec_normalize_refuses_interleaved_writers(path):
+def test_n_step_under_vec_normalize_follows_interleaved_writers(path):
     one, two = (
         ReplayBuffer(600, BOX, ACTION, "cpu", ENVS, path=path, n_steps=3, gamma=0.9)
         for _ in range(2)
     )
+    stock = buffers.NStepReplayBuffer(600, BOX, ACTION, "cpu", ENVS, n_steps=3, gamma=0.9)
     envs = make_envs(BOX, normalize=True)
-    for _ in range(10):
-        fill(envs, 1, one)
-        fill(envs, 2, two)
-    with pytest.raises(tdstore.UnsupportedError, match="norm_reward=False"):
-        one.sample(500, envs)
+    for step in range(10):
+        fill(envs, 1, one, stock, first=step)
+        fill(envs, 2, two, first=100)
+    got, wanted = (by_number(buffer.sample(4000, envs)) for buffer in (one, stock))
+    for number in range(8 * ENVS):
+        torch.testing.assert_close(got[number], wanted[number])
 
 
 @pytest.mark.parametrize("n_steps", [1, 3])
@@ -281,7 +283,6 @@ def test_a_saved_buffer_keeps_its_rows_whatever_becomes_of_the_path(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "space", "options", "message"),
     [
-        (ReplayBuffer, BOX, {"optimize_memory_usage": True}, "dedup"),
         (ReplayBuffer, SPACES["dict"], {}, "DictReplayBuffer is for"),
         (DictReplayBuffer, BOX, {}, "DictReplayBuffer is for"),
         (ReplayBuffer, BOX, {"n_steps": 3}, "gamma"),

@@ -35,8 +35,7 @@ def start_weights(store, by, span, pad=False, complete_only=False):
     for name, ids in live_episodes(store).items():
         if complete_only and name in (0, 6):
             continue
-        padded = pad and (by != "priority" or name != 0)
-        starts = ids[: max(len(ids) - span + 1, int(padded))]
+        starts = ids[: max(len(ids) - span + 1, int(pad))]
         for start in starts:
             by_priority = store.priorities(start).item() ** 0.6
             weights[start] = {"step": 1, "episode": 1 / len(starts), "priority": by_priority}[by]

@@ -283,7 +283,7 @@ def test_slices_never_join_two_envs(layout):
         {"sampler": lambda: rl.SliceSamplerWithoutReplacement(slice_len=2)},
         {"sampler": lambda: rl.PrioritizedSampler(SIZE, 1, 1, max_priority_within_buffer=True)},
         {"sampler": type("Custom", (rl.RandomSampler,), {})},
-        {"consume_after_n_samples": 1},
+        {"sampler": type("Custom", (rl.ConsumingSampler,), {})},
     ],
 )
 def test_other_samplers_run_as_they_are(options):
@@ -562,8 +562,6 @@ def test_mark_update_restores_the_default_priority():
     buffer.update_priority(torch.arange(3), torch.tensor([1.0, 2, 3]))
     buffer.mark_update(torch.tensor([0]))
     assert buffer.store.priorities().tolist() == [3, 2, 3]
-    with pytest.raises(tdstore.ArgumentError, match="one index"):
-        buffer[0, 0] = buffer[1]
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
@@ -653,13 +651,12 @@ def test_a_collector_writes_a_batched_env_and_a_loss_sets_priorities(mode):
     ("options", "message"),
     [
         ({"storage": rl.ListStorage(5)}, "no storage"),
-        ({"writer": rl.RoundRobinWriter()}, "no writer"),
+        ({"writer": rl.TensorDictMaxValueWriter("obs")}, "MaxValueWriter"),
         ({"checkpointer": rl.FlatStorageCheckpointer()}, "no checkpointer"),
-        ({"dim_extend": 1}, "ndim=2"),
         ({"compilable": True}, "no compilable"),
         ({"seed": 1}, "generator="),
         ({"capasity": 1}, "capasity"),
-        ({"ndim": 2, "consume_after_n_samples": 1}, "runs in the engine"),
+        ({"samples_per_insert": 1, "prefetch": 1}, "prefetching"),
         ({"sampler": lambda: rl.PrioritizedSampler(10, 1, 1)}, "max_capacity is 10"),
         ({"sampler": SAMPLERS["by end key"], "end_keys": ["is_init"]}, "only once"),
     ],

@@ -126,7 +126,8 @@ def test_a_whole_slice_is_a_copy_of_one_moment():
     buffer = write(make(Storage(max_size=SIZE)), 0, SIZE)
     rows = buffer[:]
     assert type(rows) is TensorDict
-    buffer.storage[:]["number"].zero_()
+    with pytest.warns(tdstore.StoreWarning, match="only a copy"):
+        buffer.storage[:]["number"].zero_()
     assert buffer.storage[:]["number"].tolist() == list(range(SIZE))
     write(buffer, SIZE, 60)
     assert rows["number"].tolist() == list(range(SIZE))
@@ -235,15 +236,13 @@ def test_pickles_and_dataloader_workers_share_the_store():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: Storage(max_size=SIZE, ndim=2), "ReplayBuffer takes ndim"),
+        (lambda: Storage(max_size=SIZE, ndim=0), "at least 1"),
         (lambda: Storage(max_size=SIZE, device="meta"), "on the CPU"),
         (lambda: make(Storage(), writer=rl.TensorDictMaxValueWriter("obs")), "MaxValueWriter"),
-        (lambda: make(Storage(), writer=rl.RoundRobinWriter(track_generations=True)), "track_gen"),
         (lambda: make(Storage(), checkpointer=rl.FlatStorageCheckpointer()), "no checkpointer"),
         (lambda: make(tdstore.torchrl.ReplayBuffer().storage), "open another"),
         (lambda: make(Storage()).register_load_hook(print), "no checkpointer or hook"),
-        (lambda: make(Storage(), kind=rl.ReplayBuffer).extend(torch.ones(3)), "not Tensor"),
-        (lambda: write(make(Storage()), 0, 3).set_("obs", torch.ones(3, 1)), "changed nothing"),
+        (lambda: make(Storage(), kind=rl.ReplayBuffer).extend("text"), "not 'text'"),
         (lambda: write(make(Storage()), 0, 3).extend(steps(3, 5).exclude("obs")), "obs"),
     ],
 )

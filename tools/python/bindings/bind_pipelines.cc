@@ -76,6 +76,7 @@ void bind_rate_limit(nb::class_<Store>& type) {
       kAny);
   type.def("can_append", method<int64_t>(&Engine::can_append));
   type.def("can_sample", method<>(&Engine::can_sample));
+  type.def("charge_samples", method<int64_t>(&Engine::charge_samples));
 }
 
 }  // namespace

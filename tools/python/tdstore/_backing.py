@@ -1,11 +1,12 @@
 """The store behind another library's buffer, which that library expects to save and load."""
 
+import inspect
 import os
 import pickle
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -124,3 +125,12 @@ def unpacked(files: Files, **options: Any) -> Iterator[Store]:
             file.write_bytes(contents.data)
         with _open.open(scratch, **options) as store:
             yield store
+
+
+def is_called_from(function: Callable[..., Any]) -> bool:
+    """For a library that does not tell a buffer why it is being made or pickled."""
+    code = inspect.unwrap(function).__code__
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    return frame is not None

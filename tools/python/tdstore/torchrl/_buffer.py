@@ -4,38 +4,39 @@ import inspect
 import threading
 import time
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
-from torchrl.data import PrioritizedSampler, TensorDictReplayBuffer
+from tensordict import TensorDictBase
+from torchrl.data import PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
+from torchrl.data.replay_buffers.samplers import ConsumingSampler
 from torchrl.data.replay_buffers.utils import _reduce, pin_memory_output
 
 import tdstore
 from tdstore._convert import Key, PathLike, integer, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import default_episode_key
-from tdstore.torchrl import _samplers
-from tdstore.torchrl._deferred import is_key
-from tdstore.torchrl._samplers import InEngine
+from tdstore.torchrl import _adoption, _samplers
+from tdstore.torchrl._budget import Budget
+from tdstore.torchrl._editable import _Editable
+from tdstore.torchrl._forms import entries_of, set_index
+from tdstore.torchrl._samplers import InEngine, NothingToSampleError
 from tdstore.torchrl._storage import Storage
-from tdstore.torchrl._writer import set_index
+from tdstore.torchrl._writer import Writer
 
 _REFUSED = {
     "storage": "pass path and capacity instead",
-    "writer": "a store always overwrites its oldest rows",
     "checkpointer": "dumps writes a snapshot of the store",
-    "dim_extend": "pass ndim=2 for batches of [envs, time]",
     "compilable": "sample outside the compiled function",
 }
-# With these, TorchRL's own code has to choose the rows.
-_NEED_SLOTS = ("sample_unit", "consume_after_n_samples")
+_UNUSED_STREAM = -(2**63)
 _STOCK_OPTIONS = inspect.signature(TensorDictReplayBuffer.__base__.__init__).parameters
 
 
-class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
+class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
     """A `TensorDictReplayBuffer` on `store`, which any process may write to and be killed in.
 
     A buffer on a path that has rows goes on after them. Pickles and copies share the store.
@@ -43,10 +44,11 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     Args:
         path: Opened or created. None uses a temporary store.
         capacity: In rows. None takes that of the store at the path, or else grows without bound.
-        sampler: One of TorchRL's. The uniform, prioritized and slice samplers run in the engine,
-            where `"index"` counts rows since the last `empty()` instead of wrapping. Any other runs
-            as it is, on slots.
+        sampler: One of TorchRL's. The uniform, prioritized, slice and consuming samplers run in
+            the engine, where `"index"` counts rows since the last `empty()` instead of wrapping.
+            Any other runs as it is, on slots.
         ndim: 2 to write batches of `[envs, time]`, or more. Each step becomes one row.
+        samples_per_insert: As for `RateLimitedReplayBuffer`, but over all processes.
         options: Those of `TensorDictReplayBuffer`, and those of `tdstore.open`.
     """
 
@@ -64,6 +66,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         prefetch: int | None = None,
         priority_key: Key = "td_error",
         ndim: int = 1,
+        samples_per_insert: float | None = None,
         **options: Any,
     ) -> None:
         for name, advice in _REFUSED.items():
@@ -73,18 +76,41 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             raise ArgumentError("samples follow torch.manual_seed, or generator=, instead of seed=")
         if integer(ndim, "ndim") < 1:
             raise ArgumentError(f"ndim must be at least 1, not {ndim}")
+        if samples_per_insert is not None and prefetch:
+            raise ArgumentError("samples_per_insert does not support prefetching; leave one out")
         stock = {name: options.pop(name) for name in list(options) if name in _STOCK_OPTIONS}
+        writer = stock["writer"] = Writer.instead_of(self._maybe_make_writer(stock.get("writer")))
         sampler = self._maybe_make_sampler(sampler)
-        self._ndim = int(ndim)
-        self._needs_slots = any(stock.get(name) is not None for name in _NEED_SLOTS)
+        if (uses := stock.get("consume_after_n_samples")) and isinstance(sampler, RandomSampler):
+            sampler = ConsumingSampler(uses)
+        is_consuming = isinstance(sampler, ConsumingSampler)
+        # With these, TorchRL's own code has to choose the rows.
+        self._needs_slots = (
+            stock.get("sample_unit") is not None
+            or stock.get("dim_extend") not in (None, ndim - 1)
+            or (is_consuming and options.get("mode") == "r")
+        )
+        is_grid = ndim > 1 and (
+            self._needs_slots
+            or is_consuming
+            or writer.tracks_generations
+            or not _adoption.runs_in_engine(sampler)
+        )
+        self._needs_slots |= is_grid
+        # The dimensions of a batch that become rows, unless the storage has them itself.
+        self._ndim = 1 if is_grid else int(ndim)
+        if self._ndim > 1:
+            stock.pop("dim_extend", None)
         self._has_collate = stock.get("collate_fn") is not None
+        self._tracks_generations = writer.tracks_generations
         self._check(sampler)
-        episodes = {} if self._needs_slots else _samplers.episode_options(sampler)
+        episodes = {} if self._needs_slots else _adoption.episode_options(sampler)
         if any(options.get(name, key) != key for name, key in episodes.items()):
             raise ArgumentError(f"the sampler's keys amount to {episodes}; give them only once")
-        self._storage = Storage(path, capacity, **(options | episodes))
-        self._storage._separates_envs = self._ndim > 1
+        self._storage = Storage(path, capacity, ndim=ndim if is_grid else 1, **(options | episodes))
+        self._storage._separates_envs = ndim > 1
         try:
+            self._budget = Budget.of(self.store, samples_per_insert)
             self._adopt(sampler)
             super().__init__(
                 storage=self._storage,
@@ -102,17 +128,22 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     def _check(self, sampler: Any) -> None:
         if self._needs_slots and isinstance(sampler, InEngine):
             raise ArgumentError("this sampler belongs to another buffer; make a new one")
-        if self._ndim > 1 and (self._needs_slots or not _samplers.runs_in_engine(sampler)):
+        if self._ndim > 1 and not _adoption.runs_in_engine(sampler):
             raise ArgumentError(
-                f"ndim={self._ndim} needs a sampler that runs in the engine, which "
-                f"{sampler!r} with these options does not; write batch.reshape(-1) instead"
+                f"a buffer with ndim={self._ndim} cannot change from a sampler that runs in the "
+                f"engine to {sampler!r}, which does not; make the buffer with that one"
             )
 
     def _adopt(self, sampler: Any) -> None:
-        self._in_engine = not self._needs_slots and _samplers.runs_in_engine(sampler)
+        self._in_engine = not self._needs_slots and _adoption.runs_in_engine(sampler)
         if self._in_engine:
-            _samplers.adopt(sampler, self._storage)
+            _adoption.adopt(sampler, self._storage)
+            sampler._timeout = None if self._budget is None else 0
+            sampler._adds_generations = self._tracks_generations
         self._storage._takes_serials = self._in_engine
+        self._has_episodes = self.store._native.has_episodes()
+        self._takes_priorities = isinstance(sampler, _samplers.Prioritized)
+        self._follows_episode_column = self._in_engine and getattr(sampler, "_finds_its_key", False)
         # TorchRL's samplers read the rows in several steps, between which they must not move.
         self._write_lock = nullcontext() if self._in_engine else _Exclusive(self._storage)
 
@@ -139,64 +170,90 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     def add(self, data: TensorDictBase) -> Any:
         if self._ndim > 1:
             return self.extend(data.unsqueeze(-1))
-        if not (self._in_engine and self.initialized):
+        if not (self._in_engine and self._initialized):
             return super().add(data)
-        if len(self._transform) and (data := self._transform.inv(data)) is None:
+        if self._has_transform() and (data := self._transform.inv(data)) is None:
             return torch.zeros((0, 1), dtype=torch.long)
-        row_id = self.store.add(
-            self._storage._storable(data),
-            stream=self._stream_of(data, 1),
-            priority=self._priority_of(data, 1),
+        storage = self._storage
+        stream = self._stream_of(data, 1)
+        row_id = storage._backing.store._native.add(
+            storage._contents.to_append(data, 0, drops_index=True),
+            stream,
+            self._priority_of(data, 1) if self._takes_priorities else None,
         )
-        index = row_id - self._storage._numbering.first_id()
+        index = row_id - storage._numbering.first_id()
         set_index(data, torch.from_numpy(np.array(index)))
         return index
 
     def extend(self, tensordicts: TensorDictBase, *, update_priority: bool | None = None) -> Any:
-        if not self.initialized:
+        if not self._initialized:
             self._init()
         if not (self._in_engine and isinstance(tensordicts, TensorDictBase)):
             return super().extend(tensordicts, update_priority=update_priority)
-        data = self._transform.inv(tensordicts) if len(self._transform) else tensordicts
+        data = self._transform.inv(tensordicts) if self._has_transform() else tensordicts
         if data is None:
             return torch.zeros((0, 1), dtype=torch.long)
-        if data.ndim < self._ndim:
-            raise ArgumentError(f"ndim is {self._ndim}, but the batch size is {list(data.shape)}")
-        rows = self._storage._storable(data)
-        shape = data.shape[: self._ndim]
-        priority = None if update_priority is False else self._priority_of(data, shape.numel())
-        stream = self._stream_of(data, shape.numel())
+        shape = data.batch_size[: self._ndim]
+        if len(shape) < self._ndim:
+            raise ArgumentError(f"ndim is {self._ndim}, but the batch size is {list(shape)}")
+        contents, count = self._storage._contents, shape.numel()
+        rows = contents.to_append(data, self._ndim, drops_index=True)
+        takes_priorities = self._takes_priorities and update_priority is not False
+        priority = self._priority_of(data, count) if takes_priorities else None
+        stream = self._stream_of(data, count)
         if self._ndim == 1:
-            ids = self.store.extend(rows, stream=stream, priority=priority)
-        elif stream is not None:
-            envs = shape[:-1].numel()  # each may count its episodes from 0
-            stream = (
-                stream.view(envs, -1) * envs + torch.arange(envs, device=stream.device)[:, None]
-            )
-            ids = self.store.extend(
-                rows.flatten(0, self._ndim - 1), stream=stream.flatten(), priority=priority
-            )
+            ids, places = contents.extend(rows, stream, priority), None
         else:
-            ids = self.store.extend_streams(
-                rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows,
-                priority=None if priority is None else priority.reshape(-1, shape[-1]),
-            )
-        first_id = self._storage._numbering.first_id()
-        index = torch.from_numpy(np.arange(ids.start - first_id, ids.stop - first_id))
+            ids, places = self._extend_envs(rows, shape, stream, priority)
+        start = ids.start - self._storage._numbering.first_id()
+        index = torch.from_numpy(
+            np.arange(start, start + count) if places is None else start + places
+        )
         set_index(data, index if self._ndim == 1 else index.reshape(shape))
         return index
 
+    def _extend_envs(
+        self, rows: Any, shape: torch.Size, stream: Any, priority: Any
+    ) -> tuple[range, Any]:
+        """The rows' ids and, unless they were written env by env, the place of each among those."""
+        envs, steps = shape[:-1].numel(), shape[-1]
+        fits = envs * steps <= self._storage.max_size
+        if fits and stream is None:
+            rows = rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows
+            priority = None if priority is None else priority.reshape(envs, steps)
+            return self.store.extend_streams(rows, priority=priority), None
+        env = torch.arange(envs, device="cpu").repeat_interleave(steps)
+        stream = env if stream is None else stream.cpu() * envs + env  # each may count from 0
+        rows = rows.flatten(0, self._ndim - 1)
+        if fits:
+            return self.store.extend(rows, stream=stream, priority=priority), None
+        # Step by step, so that every env keeps its newest.
+        order = torch.arange(envs * steps, device="cpu").view(envs, steps).T.flatten()
+        priority = None if priority is None else priority[order]
+        ids = self._storage._contents.extend(rows[order], stream[order], priority)
+        return ids, order.argsort().numpy()
+
+    def _has_transform(self) -> bool:
+        return bool(len(self._transform))
+
     def _stream_of(self, rows: TensorDictBase, count: int) -> Any:
         """Failing traj_ids, which the engine knows, a slice sampler tells episodes by this key."""
-        if count and isinstance(self._sampler, _samplers.Slices) and self._sampler._traj_key_auto:
-            episode = rows.get("episode", None)
-            if episode is not None and default_episode_key not in rows.keys(True):
-                return episode.reshape(count, -1)[:, 0].long().contiguous()
-        return None
+        if not (self._follows_episode_column and count):
+            return None
+        entries = entries_of(rows)
+        episode = rows.get("episode", None) if entries is None else entries.get("episode")
+        may_have_ids = entries is None or default_episode_key[0] in entries
+        if episode is None or (may_have_ids and default_episode_key in rows.keys(True)):
+            return None
+        if not self._has_episodes:
+            # Ending any stream tells a store without end flags that its streams are episodes.
+            self.store.end_episode(_UNUSED_STREAM)
+            self._has_episodes = True
+        if episode.dtype is torch.int64 and episode.ndim <= 1 and episode.numel() == count:
+            return episode
+        return episode.reshape(count, -1)[:, 0].long().contiguous()
 
     def _priority_of(self, rows: TensorDictBase, count: int) -> torch.Tensor | None:
-        if not isinstance(self._sampler, _samplers.Prioritized):
-            return None
         priority: torch.Tensor | None = rows.get(self.priority_key, None)
         if priority is None:
             return None
@@ -211,7 +268,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         elif isinstance(self._sampler, PrioritizedSampler):
             index = data.get("index")
             # An index that repeats across a row's own batch size stands for one row.
-            count = data.shape[: max(data.ndim - self._storage._dims_of_a_row, 0)].numel()
+            count = data.shape[: max(data.ndim - self._storage._contents.row_dims, 0)].numel()
             priority = self._priority_of(data, count)
             self._sampler._set_priorities(
                 index.reshape(count, -1)[:, 0],
@@ -222,31 +279,6 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     def _initialize_prioritized_sampler(self) -> None:
         if not self._in_engine:
             super()._initialize_prioritized_sampler()
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if is_key(index):
-            self.set_(index, value)
-        elif isinstance(index, tuple) and len(index) > 1:
-            raise ArgumentError(f"rows are assigned whole, so use one index, not {index!r:.80}")
-        else:
-            super().__setitem__(index, value)
-
-    def set_at_(self, key: Key, value: Any, index: Any) -> "ReplayBuffer":
-        with self.store.lock():
-            rows = self._storage.get(index).select(key)
-            self._storage[index] = rows.set_(key, torch.as_tensor(value))
-        return self
-
-    def set_(self, key: Key, value: Any) -> "ReplayBuffer":
-        self._storage[:] = TensorDict({key: value}, [len(self._storage)])
-        return self
-
-    def update_(
-        self, input_dict_or_td: Any, clone: bool = False, *, keys_to_update: Any = None
-    ) -> "ReplayBuffer":
-        rows = TensorDict({}, [len(self._storage)]).update(input_dict_or_td)
-        self._storage[:] = rows if keys_to_update is None else rows.select(*keys_to_update)
-        return self
 
     # Sampling
 
@@ -259,22 +291,47 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             and self._initialized
             and size is not None
             and self._batch_size in (None, size)
-            and not (return_info or args or options or self._has_collate or len(self._transform))
+            and not (return_info or args or options or self._has_collate or self._has_transform())
             and not (self._prefetch or self._pin_memory or self._service_shutdown)
+            and self._budget is None
+            and self._sample_dependency is None
+            and self._storage._contents.form is None
         )
         if not is_plain:
-            return super().sample(batch_size, return_info, *args, **options)
+            return self._sample_in_turn(batch_size, return_info, *args, **options)
         # The base class's bookkeeping would take longer than the draw.
         with self._replay_lock:
             batch, info = self._sampler._batch(self._storage, size)
             self._sample_call_count_value += 1
-            self._sampled_item_count_value += batch.shape[: self._sampler._index_dims].numel()
+            self._sampled_item_count_value += batch.batch_size[: self._sampler._index_dims].numel()
         for key, value in info.items():
             batch.set(key, value)
         return batch
 
+    def _sample_in_turn(self, *args: Any, **options: Any) -> Any:
+        """Another process may take the rows, or the budget, that this one has waited for."""
+        tries_again = options.get("wait") and (self._budget is not None or self._is_consuming())
+        timeout, start = options.get("timeout"), time.monotonic()
+        while True:
+            try:
+                return super().sample(*args, **options)
+            except NothingToSampleError:
+                if not tries_again:
+                    raise
+            if timeout is not None:
+                options["timeout"] = max(timeout - (time.monotonic() - start), 0)
+
     def _sample(self, batch_size: int) -> Any:
-        return self._draw(batch_size) if self._in_engine else super()._sample(batch_size)
+        draw = partial(self._draw if self._in_engine else super()._sample, batch_size)
+        if self._budget is None:
+            return draw()
+
+        def not_counted(drawn: tuple[Any, _samplers.Info]) -> int:
+            index = drawn[1]["index"]
+            is_counted = self._in_engine and not self._is_consuming()
+            return 0 if is_counted else len(index[0].flatten() if type(index) is tuple else index)
+
+        return self._budget.spend(batch_size, draw, not_counted)
 
     @pin_memory_output  # type: ignore[untyped-decorator]
     def _draw(self, batch_size: int) -> tuple[Any, _samplers.Info]:
@@ -282,25 +339,43 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             batch, info = self._sampler._batch(self._storage, batch_size)
         info = _samplers.info_of(batch, info)
         batch = self._collate_fn(batch)
-        return self._transform(batch) if len(self._transform) else batch, info
+        return self._transform(batch) if self._has_transform() else batch, info
+
+    def _limit_allows(self, batch_size: int | None) -> bool:
+        if self._budget is not None:
+            return bool(self._budget.left() >= (batch_size or self._batch_size))
+        return self.store.can_sample()
+
+    def can_sample(self, batch_size: int | None = None) -> bool:
+        """Also false while a rate limit would hold the sample back."""
+        return bool(super().can_sample(batch_size)) and self._limit_allows(batch_size)
 
     def wait_until_sampleable(
         self, min_items: int | None = None, timeout: float | None = None, cancel_event: Any = None
     ) -> bool:
-        """Also wakes for the writes of other processes."""
+        """Also wakes for the writes of other processes, and waits for a rate limit."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             written = self.store.write_count
-            if super().wait_until_sampleable(min_items, 0, cancel_event):
+            has_rows = super().wait_until_sampleable(min_items, 0, cancel_event)
+            if has_rows and self._limit_allows(min_items):
                 return True
             left = deadline - time.monotonic()
             if left <= 0 or (cancel_event is not None and cancel_event.is_set()):
                 return False
             self.store.wait(write_count=written + 1, timeout=min(left, 0.1))
 
+    def stats(self) -> dict[str, Any]:
+        """With `samples_per_insert`, also the "sample_budget" that all processes have left."""
+        stats: dict[str, Any] = super().stats()
+        if self._budget is not None:
+            stats["target_samples_per_insert"] = self._budget.samples_per_insert
+            stats["sample_budget"] = self._budget.left()
+        return stats
+
     def set_sampler(self, sampler: Any) -> Any:
         self._check(sampler)
-        if not self._needs_slots and (episodes := _samplers.episode_options(sampler)):
+        if not self._needs_slots and (episodes := _adoption.episode_options(sampler)):
             tdstore.open(self.store.path, **episodes).close()  # raises if they are not the store's
         self.synchronize()
         self._clear_prefetch_queue_locked()
@@ -344,6 +419,17 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         if self._in_engine:
             _samplers.saved_state(Path(path) / "sampler")  # raises before the rows are replaced
         super().loads(path)
+        self._after_load()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._after_load()
+
+    def _after_load(self) -> None:
+        self._budget = Budget.of(self.store, self._budget and self._budget.samples_per_insert)
+        self._adopt(self._sampler)
+        if self._in_engine:
+            self._sampler._after_load()
 
     def _dump_prefetch_state(self, path: Path, prefetch_state: Any) -> None:
         """Left out, so that a checkpoint has no pickle to run."""

@@ -15,28 +15,31 @@ class Deferred(TensorDict):
     """
 
     @classmethod
-    def of(cls, rows: Callable[[], TensorDict], column: Callable[[Key], Any]) -> "Deferred":
+    def of(
+        cls,
+        rows: Callable[[], TensorDict],
+        column: Callable[[Key], Any],
+        no_rows: Callable[[], TensorDict],
+    ) -> "Deferred":
         deferred = object.__new__(cls)
-        deferred.__dict__["readers"] = rows, column
+        deferred.__dict__["readers"] = rows, column, no_rows
         return deferred
 
     def read(self) -> TensorDict:
-        read_rows, _ = vars(self)["readers"]
-        rows = read_rows()
+        rows = vars(self)["readers"][0]()
         self.__dict__.clear()
         self.__dict__.update(vars(rows))
         object.__setattr__(self, "__class__", type(rows))
         return self
 
     def __getattribute__(self, name: str) -> Any:
-        if name not in ("__dict__", "__class__", "get", "read"):
+        if name not in ("__dict__", "__class__", "get", "keys", "read"):
             self.read()
         return object.__getattribute__(self, name)
 
     def __getitem__(self, index: Any) -> Any:
         if is_key(index):
-            _, column = vars(self)["readers"]
-            return column(index)
+            return vars(self)["readers"][1](index)
         return self.read()[index]
 
     def get(self, key: Any, default: Any = None, **options: Any) -> Any:
@@ -47,15 +50,11 @@ class Deferred(TensorDict):
         except KeyError:
             return default
 
+    def keys(self, *args: Any, **options: Any) -> Any:
+        return vars(self)["readers"][2]().keys(*args, **options)
+
 
 def is_key(index: Any) -> bool:
     return isinstance(index, str) or (
         isinstance(index, tuple) and bool(index) and all(map(is_key, index))
     )
-
-
-def whole(rows: Any, then: Callable[[Any], Any] | None) -> Any:
-    """A buffer's collate function, so that `buffer[:]` is one moment's rows."""
-    if isinstance(rows, Deferred):
-        rows.read()
-    return rows if then is None else then(rows)

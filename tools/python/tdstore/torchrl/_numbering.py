@@ -1,13 +1,14 @@
 """TorchRL's two ways to number rows, in terms of a store's ids."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from tdstore._errors import OutOfRangeError
+from tdstore._errors import OutOfRangeError, SchemaError
 from tdstore._saved import VERSION, check_version
 from tdstore._store import Store
 
@@ -25,52 +26,87 @@ class Numbering:
     Its *slot* is what TorchRL's own samplers use. They need the rows in slots `[0, len)`, staying
     put until they are overwritten. That is the serial modulo the capacity, except after a writer
     dies while overwriting: that leaves a gap, which is closed by numbering from the oldest row.
+
+    With `ndim` above 1, the slots are a grid of [time, *envs]. Only whole steps of time have slots,
+    so a few of the oldest rows may have none.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, ndim: int = 1) -> None:
         self.store = store
         self.capacity = store.capacity or 2**55
+        self.ndim = ndim
+        self.envs: tuple[int, ...] = ()  # which the first write fixes
+        self.width = 1  # the rows in one step of time
+        self._ids = store._native.ids
         self._first_id = self._counted_from = self._id_of_slot_0 = 0
         self._live = range(0)
         # Writes that TorchRL counts and the store does not: a consuming buffer's refills.
         self.other_writes = 0
         self._revision = 0
-        self._revised = range(0)
-        self._revised_updates: int | None = None
+        self._revised = store.ids
+        self._revised_updates = store._native.update_count()
 
     def exclusive(self) -> AbstractContextManager[None]:
         return self.store.lock() if self.store.writable else nullcontext()
 
+    def saved(self) -> dict[str, Any]:
+        """The adapter's attribute of the store."""
+        saved: dict[str, Any] = self.store.attrs.get(_ATTRIBUTE, {})
+        check_version(saved, f"the attribute {_ATTRIBUTE!r} of {str(self.store.path)!r}")
+        return saved
+
+    def save(self, **fields: Any) -> None:
+        with self.store.lock():
+            saved = self.saved()
+            if any(saved.get(name) != value for name, value in fields.items()):
+                self.store.attrs[_ATTRIBUTE] = saved | fields | {"version": VERSION}
+
     def _refresh(self) -> range:
-        live = self.store.ids
+        live = range(*self._ids())
         # Emptying takes the oldest id past all that were seen, so the file is seldom read.
         if live.start >= self._live.stop:
-            saved = self.store.attrs.get(_ATTRIBUTE, {})
-            check_version(saved, f"the attribute {_ATTRIBUTE!r} of {str(self.store.path)!r}")
+            saved = self.saved()
             first_id = min(saved.get("first_id", 0), live.start)
             if first_id != self._first_id:
                 self._first_id = self._id_of_slot_0 = first_id
             self._counted_from = min(saved.get("counted_from", 0), live.start)
+            if self.ndim > 1:
+                self._take_envs(saved.get("envs") or (), live)
         self._live = live
-        return live
+        return live if self.width == 1 else self._whole_steps(live)
+
+    def _take_envs(self, envs: tuple[int, ...], live: range) -> None:
+        if len(envs) == self.ndim - 1:
+            self.envs, self.width = tuple(envs), math.prod(envs)
+            self.capacity = (self.store.capacity or 2**55) // self.width * self.width
+        elif live:
+            self._refuse_grid()
+
+    def _whole_steps(self, live: range) -> range:
+        if (live.stop - self._first_id) % self.width:
+            self._refuse_grid()
+        return live[len(live) % self.width :]
+
+    def _refuse_grid(self) -> NoReturn:
+        raise SchemaError(
+            f"the rows of {str(self.store.path)!r} were not all written as a grid of {self.ndim} "
+            "dimensions; open it with ndim=1"
+        )
 
     def first_id(self) -> int:
         """That of serial 0."""
-        self._refresh()
+        if self._ids()[0] >= self._live.stop:
+            self._refresh()
         return self._first_id
 
     def write_count(self) -> int:
-        return self._refresh().stop - self._counted_from + self.other_writes
+        return (self._refresh().stop - self._counted_from) // self.width + self.other_writes
 
     def empty(self, *, restart_count: bool) -> None:
         with self.store.lock():
             head = self._refresh().stop
             counted_from = head if restart_count else self._counted_from
-            self.store.attrs[_ATTRIBUTE] = {
-                "version": VERSION,
-                "first_id": head,
-                "counted_from": counted_from,
-            }
+            self.save(first_id=head, counted_from=counted_from)
             self.store.clear()
             if restart_count:
                 self.other_writes = 0
@@ -92,11 +128,11 @@ class Numbering:
     def next_slot(self) -> int:
         return (self.live().stop - self._id_of_slot_0) % self.capacity
 
-    def set_next_slot(self, slot: int) -> None:
+    def set_next_step(self, step: int) -> None:
         """Turns a full ring to where it stood when a sampler's state was saved."""
         live = self.live()
         if len(live) == self.capacity:
-            self._id_of_slot_0 = live.start - slot
+            self._id_of_slot_0 = live.start - step * self.width
             self._revision += 1
 
     def ids_of(self, index: Integers, *, or_serials: bool) -> Integers:
@@ -119,7 +155,8 @@ class Numbering:
         return np.where(is_slot & (by_serial < live.start), ids, by_serial)
 
     def may_have_slots(self, index: torch.Tensor) -> bool:
-        """Whether `ids_of` could take any as a slot. It is as of the last look at the store."""
+        """Whether `ids_of` could take any as a slot."""
+        self._refresh()
         reach = min(self._live.start - self._first_id, len(self._live))
         return bool(reach > 0 and len(index) and index.numpy().min() < reach)
 
@@ -134,7 +171,8 @@ class Numbering:
 
     def appended(self, ids: range) -> None:
         if ids.start == self._revised.stop:
-            self._revised = range(max(self._revised.start, ids.stop - self.capacity), ids.stop)
+            oldest = ids.stop - (self.store.capacity or ids.stop)
+            self._revised = range(max(self._revised.start, oldest), ids.stop)
             self._revision += 1
 
     def update(self, ids: Integers, rows: Any) -> None:
@@ -144,3 +182,9 @@ class Numbering:
         if is_current:
             self._revised_updates = self.store._native.update_count()
         self._revision += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ids": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _ids=state["store"]._native.ids)

@@ -1,8 +1,4 @@
-"""TorchRL's standard samplers, drawing through the engine.
-
-`adopt` changes the class of the caller's own object, so that schedulers and any other holders of
-it go on reaching the sampler that draws. Their indices are serials; see `Numbering`.
-"""
+"""TorchRL's standard samplers, drawing through the engine. Their indices are serials."""
 
 import json
 import math
@@ -20,6 +16,7 @@ from tdstore._convert import key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
 from tdstore._torch.tensordict_private import unchecked
+from tdstore.torchrl._forms import entries_of, has_stacks, is_tensordict, restore
 from tdstore.torchrl._storage import Storage
 
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
@@ -37,6 +34,10 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
     _rng: torch.Generator | None
     # The engine's sampler, and the store and settings that it was made for.
     _made: tuple[Any, Any] = (None, None)
+    # Seconds that a draw waits for the store's rate limit.
+    _timeout: float | None = None
+    # Whether batches say which generation each row is of.
+    _adds_generations = False
 
     def _settings(self, batch_size: int) -> dict[str, Any]:
         return {}
@@ -57,23 +58,36 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return int(torch.randint(2**63 - 1, (), generator=self._rng, device=_device(self._rng)))
 
     def _draw(self, engine: Any, batch_size: int) -> TensorDict:
-        state = engine.state_dict() | {"seed": self._seed(), "batches": 0}
-        if isinstance(self, stock.PrioritizedSampler):
-            state["beta"] = float(self._beta)
-        engine.load_state_dict(state)
-        batch: TensorDict = engine.sample()
+        # The checks of load_state_dict and sample would take as long as the draw.
+        beta = float(getattr(self, "_beta", 0))
+        engine._native.set_state((self._seed(), 0, beta, 0, 0, 0, 0, 0))
+        batch: TensorDict = engine._native.sample(None, "lazy", self._timeout)
         return batch
 
-    def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+    def _rows(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+        """As the rows are stored, and with their ids under "index"."""
+        return self._draw(self._engine(storage, batch_size), batch_size), {}
+
+    def _batch(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
         """A batch with the keys that the engine adds, and what is set after the transforms."""
         first_id = storage._numbering.first_id()
         try:
-            batch = self._draw(self._engine(storage, batch_size), batch_size)
+            batch, info = self._rows(storage, batch_size)
         except EmptyError as error:
-            raise NothingToSampleError(str(error)) from None
+            is_used_up = isinstance(self, stock.ConsumingSampler) or not len(storage)
+            lead = "Cannot sample from an empty storage: " if is_used_up else ""
+            raise NothingToSampleError(f"{lead}{error}") from None
+        form = storage._contents.form
+        if self._adds_generations:
+            ids = batch.get("index").clone()
+            info["index_generation"] = ids.reshape(*ids.shape[: self._index_dims], -1)[..., 0]
         if first_id:
-            batch.set("index", batch.get("index").sub_(first_id))
-        return batch, {}
+            batch.set("index", batch.get("index") - first_id)
+            info |= {"index": info["index"] - first_id} if "index" in info else {}
+        if form is not None:
+            info = info if is_tensordict(form) or has_stacks(form) else info_of(batch, info)
+            batch = restore(batch, form)
+        return self._set_sample_names(batch), info
 
     def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, Info]:
         """For a ReplayBufferEnsemble, which reads the rows itself."""
@@ -99,6 +113,9 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
 
     def _empty(self) -> None:
         self._made = None, None
+
+    def _after_load(self) -> None:
+        """The buffer calls this once the rows, the sampler and the writer are all loaded."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -138,7 +155,7 @@ class WithoutReplacement(InEngine, stock.SamplerWithoutReplacement):  # type: ig
         engine.load_state_dict(
             self._epoch or dict.fromkeys(engine.state_dict(), 0) | {"seed": self._seed()}
         )
-        batch: TensorDict = engine.sample()
+        batch: TensorDict = engine.sample(timeout=self._timeout)
         state = engine.state_dict()
         left = state["epoch_stop"] - state["epoch_start"] - state["epoch_rows_done"]
         self._remaining_batches = left // batch_size if self.drop_last else -(-left // batch_size)
@@ -219,6 +236,9 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
 
 
 class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
+    # Whether it was given no key, which `traj_key` no longer shows after the first draw.
+    _finds_its_key = False
+
     def _settings(self, batch_size: int) -> dict[str, Any]:
         # CatFrames sets the multiplier, and makes one row of each slice.
         length, count = self._adjusted_batch_size(batch_size * (self._batch_size_multiplier or 1))
@@ -233,14 +253,22 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         return 1 if self.output_layout == "flat" else 2
 
     def can_sample(self, storage: Storage, batch_size: int) -> bool:
-        try:
-            self._engine(storage, batch_size).sample(1)
+        engine = self._engine(storage, batch_size)
+        if len(storage) and engine._native.mass()[0] > 0:
+            return True
+        try:  # a draw that finds nothing tells a rate limit to let the writers go on
+            engine.sample(1, timeout=0)
         except EmptyError:
             return False
         return True
 
-    def _batch(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
-        batch, info = super()._batch(storage, batch_size)
+    def _end_stream(self, index: Any, *, storage: Storage) -> None:
+        storage.store.end_episode()
+
+    def _rows(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
+        batch, info = super()._rows(storage, batch_size)
+        if self._traj_key_auto:
+            self._resolve_traj_key(storage)
         shape = batch.shape[:2]
         first, last = np.zeros((2, *shape), np.bool_)
         first[:, 0] = True
@@ -255,7 +283,7 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
             batch.set("index", batch.get("index").cummax(1).values)
 
         if self.output_layout == "batch_time":
-            batch = self._set_sample_names(batch)
+            pass
         elif is_real is None or self.pad_output:
             batch, first, last = _flatten(batch), first.ravel(), last.ravel()
         else:
@@ -289,57 +317,6 @@ class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # 
     def _settings(self, batch_size: int) -> dict[str, Any]:
         by_priority = Prioritized._settings(self, batch_size)
         return super()._settings(batch_size) | by_priority | {"by": "priority"}
-
-
-_IN_ENGINE = {
-    stock.RandomSampler: Random,
-    stock.SamplerWithoutReplacement: WithoutReplacement,
-    stock.PrioritizedSampler: Prioritized,
-    stock.SliceSampler: Slices,
-    stock.PrioritizedSliceSampler: PrioritizedSlices,
-}
-
-
-def runs_in_engine(sampler: Any) -> bool:
-    """False for a subclass, or for an option that only TorchRL's own code honours."""
-    if isinstance(sampler, InEngine):
-        return True
-    if type(sampler) not in _IN_ENGINE:
-        return False
-    if isinstance(sampler, stock.SliceSampler) and (
-        any(sampler.span)
-        or sampler.fragmented
-        or sampler.compile
-        or sampler.use_gpu
-        or not hasattr(sampler, "_traj_key_auto")  # it was given ends or trajectories
-    ):
-        return False
-    return not isinstance(sampler, stock.PrioritizedSampler) or (
-        not sampler._max_priority_within_buffer and sampler.device.type == "cpu"
-    )
-
-
-def episode_options(sampler: Any) -> dict[str, Any]:
-    """A slice sampler's keys, which are the store's options here."""
-    if not (isinstance(sampler, stock.SliceSampler) and runs_in_engine(sampler)):
-        return {}
-    if sampler._traj_key_auto:
-        return {}
-    if sampler.traj_key is not None:
-        return {"episode_key": sampler.traj_key}
-    return {"end_keys": list(sampler.end_keys or [sampler.end_key])}
-
-
-def adopt(sampler: Any, storage: Storage) -> None:
-    if isinstance(sampler, stock.PrioritizedSampler):
-        if sampler.max_size < (storage.store.capacity or 0):
-            raise ArgumentError(
-                f"the sampler's max_capacity is {sampler.max_size}, "
-                f"but the buffer holds {storage.store.capacity} rows"
-            )
-        sampler._sum_tree = sampler._min_tree = None
-        sampler._storage = storage
-    sampler.__class__ = _IN_ENGINE.get(type(sampler), type(sampler))
 
 
 def saved_state(folder: Path) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """A store in the place of a TorchRL storage."""
 
-import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import torch
@@ -11,128 +12,153 @@ from tensordict import TensorDict, is_tensor_collection
 from torchrl.data import TensorStorage
 
 import tdstore
-from tdstore._backing import Backing, pack, unpacked
-from tdstore._convert import Key, PathLike, path_text
-from tdstore._errors import ArgumentError, EvictedError, UnsupportedError
-from tdstore._move import import_as_store
-from tdstore._native import default_episode_key
-from tdstore.torchrl._deferred import Deferred, is_key, whole
+from tdstore._backing import Backing, is_called_from, pack, unpacked
+from tdstore._convert import Key, PathLike, integer, path_text
+from tdstore._errors import (
+    ArgumentError,
+    EvictedError,
+    MissingKeyError,
+    SchemaError,
+    UnsupportedError,
+    warn,
+)
+from tdstore.torchrl import _checkpoints, _forms
+from tdstore.torchrl._columns import as_copy, gives_view
+from tdstore.torchrl._contents import Contents
+from tdstore.torchrl._deferred import Deferred, is_key
+from tdstore.torchrl._editable import editable
 from tdstore.torchrl._numbering import Integers, Numbering
-from tdstore.torchrl._writer import Writer, as_rows, set_index
+from tdstore.torchrl._writer import Writer
 
-_ADDED_BY_SAMPLERS = ("index", "priority_weight")
-_EPISODE_OPTIONS = ("end_keys", "episode_key")
+Appends = Literal["all if in turn", "those in turn", "those past the end"]
 
 
 class Storage(TensorStorage):  # type: ignore[misc]
-    """The `storage=` of a stock buffer, under any stock sampler. It holds TensorDicts.
+    """The `storage=` of a stock buffer, under any stock sampler.
 
-    A buffer on a path that has rows goes on after them. Reads are copies, and pickles share the
-    store. The buffer's round-robin writer is swapped for one that follows the store's cursor.
+    It holds TensorDicts, tensorclasses, tensors and pytrees. A buffer on a path that has rows goes
+    on after them. Reads are copies, and pickles share the store. The buffer's round-robin writer is
+    swapped for one that follows the store's cursor.
 
     Args:
         path: Opened or created. None uses a temporary store.
         max_size: In rows. None takes that of the store at the path, or else grows without bound.
+        ndim: 2 for a storage of `[time, envs]`, or more. Each env's step is one row of the store.
         options: For `tdstore.open`.
     """
 
-    supports_conditional_update = False
+    supports_conditional_update = True
     # Collectors write a dummy row to a storage that is not, and then empty it.
     initialized = True
     device = torch.device("cpu")
     _compilable = False
 
     def __init__(
-        self, path: PathLike | None = None, max_size: int | None = None, **options: Any
+        self,
+        path: PathLike | None = None,
+        max_size: int | None = None,
+        *,
+        ndim: int = 1,
+        **options: Any,
     ) -> None:
         # The base constructors are skipped, because they make a length and a cursor of their own.
-        if options.pop("ndim", 1) != 1:
-            raise ArgumentError(
-                "Storage has one dimension; tdstore.torchrl.ReplayBuffer takes ndim="
-            )
-        if torch.device(options.pop("device", "cpu")) != self.device:
+        self.ndim = integer(ndim, "ndim")
+        if self.ndim < 1:
+            raise ArgumentError(f"ndim must be at least 1, not {ndim}")
+        device = options.pop("device", "cpu")
+        if device != "auto" and torch.device(device).type != "cpu":
             raise ArgumentError("a store is on the CPU; move its samples with a transform")
         path = None if path is None else path_text(path)
         if path is not None and options.get("mode") == "r":
-            options = _with_stock_episodes(path, options)
+            options = _checkpoints.with_stock_episodes(path, options)
         self._backing = Backing(path, max_size, **options)
         self._attached_entities_list: list[Any] = []
         self._adds_index = False
         self._takes_serials = False
-        self._separates_envs = False
+        self._separates_envs = self.ndim > 1
         self._start()
 
     def _start(self) -> None:
-        self._numbering = Numbering(self.store)
+        self._numbering = Numbering(self.store, self.ndim)
+        splits_stacks = not self._backing.layout.get("ragged")
+        self._contents = Contents(self._numbering, splits_stacks=splits_stacks)
         self._columns: dict[tuple[Key, range], tuple[Any, Any]] = {}
         self._columns_revision = -1
-        self._has_schema = False
-        self._dims: int | None = None
 
     @property
     def store(self) -> tdstore.Store:
         """The store that holds the rows."""
         return self._backing.store
 
-    @property
-    def _dims_of_a_row(self) -> int:
-        if self._dims is None:
-            self._dims = self.store[:0].ndim - 1
-        return self._dims
-
     def close(self) -> None:
         """Flushes and detaches. A temporary store is removed."""
         self._backing.close()
 
     def attach(self, buffer: Any) -> None:
-        """A buffer calls this before it makes its writer and its collate function."""
+        """A buffer calls this before it makes its writer."""
         if buffer not in self._attached_entities:
             if self._takes_serials and self._attached_entities:
                 raise ArgumentError("this storage is a tdstore buffer's; open another on its path")
             buffer._init_writer = Writer.instead_of(buffer._maybe_make_writer(buffer._init_writer))
-            buffer._init_collate_fn = partial(whole, then=buffer._init_collate_fn)
+            buffer.__class__ = editable(type(buffer))
             self._adds_index = buffer._is_tensordict
         super().attach(buffer)
+
+    # From an index to ids
+
+    def _numbers(self, index: Any, steps: int | None = None) -> Integers:
+        """Slots or serials, in the shape that the index gives. `steps` is by default the length."""
+        steps = self._len_along_dim0 if steps is None else steps
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(part.cpu().numpy() if torch.is_tensor(part) else part for part in parts)
+        if self.ndim > 1:
+            envs = self._numbering.envs or (1,) * (self.ndim - 1)
+            width = self._numbering.width
+            time = np.arange(0, steps * width, width).reshape(-1, *[1] * len(envs))
+            grids = np.broadcast_arrays(time, np.arange(width).reshape(envs))
+            return np.asarray(grids[0][parts] + grids[1][parts])
+        if parts[0] is Ellipsis or isinstance(parts[0], slice):
+            return np.arange(*(slice(None) if parts[0] is Ellipsis else parts[0]).indices(steps))
+        array = np.asarray(parts[0])
+        if array.dtype == np.bool_ and array.shape == (steps,):
+            return np.flatnonzero(array)
+        if len(parts) > 1 or (array.size and array.dtype.kind not in "iu"):
+            raise ArgumentError(f"{index!r:.80} is not an index into {steps} rows")
+        return array.astype(np.int64, copy=False)
+
+    def _ids(self, numbers: Integers, or_serials: bool) -> Integers:
+        ids = self._numbering.ids_of(numbers, or_serials=or_serials and self._takes_serials)
+        return np.asarray(ids)
+
+    def _ids_at(self, index: Any) -> Integers:
+        return self._ids(self._numbers(index), or_serials=not _is_slice(index))
+
+    def _index_of(self, ids: Integers) -> torch.Tensor:
+        if self._takes_serials:
+            return torch.as_tensor(ids - self._numbering.first_id(), device="cpu")
+        return torch.as_tensor(self._numbering.slots_of(ids) // self._numbering.width, device="cpu")
 
     # Reading
 
     def get(self, index: Any) -> Any:
-        if isinstance(index, tuple) and len(index) == 1:
-            (index,) = index
         if is_key(index):
             return self[:][index]
-        numbers = self._numbers(index)
-        rows = self._read(numbers.ravel(), or_serials=not isinstance(index, slice))
-        if numbers.ndim == 1:
-            return rows
-        return rows.unflatten(0, numbers.shape) if numbers.ndim else rows[0]
+        if isinstance(index, tuple) and len(index) > self.ndim:
+            return self.get(slice(None))[index]
+        return self._restore(*self._read(index))
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice):
+        if not gives_view(index):
             return self.get(index)
-        slots = range(len(self))[index]
-        return Deferred.of(partial(self.get, index), partial(self._column, slots))
+        if not (isinstance(index, slice) and _forms.is_tensordict(self._contents.form)):
+            return as_copy(self.get(index))
+        column = partial(self._column, range(self._len_along_dim0)[index])
+        return Deferred.of(lambda: as_copy(self.get(index)), column, partial(self.get, slice(0)))
 
-    def _numbers(self, index: Any) -> Integers:
-        if index is Ellipsis or isinstance(index, slice):
-            return np.arange(*(slice(None) if index is Ellipsis else index).indices(len(self)))
-        array = np.asarray(index.cpu() if isinstance(index, torch.Tensor) else index)
-        if array.dtype == np.bool_ and array.shape == (len(self),):
-            return np.flatnonzero(array)
-        if isinstance(index, tuple) or (array.size and array.dtype.kind not in "iu"):
-            raise ArgumentError(f"{index!r:.80} is not an index into {len(self)} rows")
-        return array.astype(np.int64, copy=False)
-
-    def _ids(self, numbers: Integers, or_serials: bool) -> Integers:
-        return self._numbering.ids_of(numbers, or_serials=or_serials and self._takes_serials)
-
-    def _read(self, numbers: Integers, keys: Any = None, *, or_serials: bool) -> TensorDict:
-        def attempt() -> TensorDict:
-            ids = self._ids(numbers, or_serials)
-            rows: TensorDict = self.store.get(ids, keys, ragged_as="lazy")
-            if self._adds_index and keys is None:
-                set_index(rows, self._index_of(ids))
-            return rows
+    def _read(self, index: Any, keys: list[Key] | None = None) -> tuple[Integers, Any]:
+        def attempt() -> tuple[Integers, Any]:
+            ids = self._ids_at(index)
+            return ids, self._contents.read(ids, keys)
 
         try:
             return attempt()
@@ -140,63 +166,183 @@ class Storage(TensorStorage):  # type: ignore[misc]
             with self._numbering.exclusive():
                 return attempt()
 
-    def _index_of(self, ids: Integers) -> torch.Tensor:
-        if self._takes_serials:
-            return torch.from_numpy(ids - self._numbering.first_id())
-        return torch.from_numpy(self._numbering.slots_of(ids))
+    def _restore(self, ids: Integers, stored: Any) -> Any:
+        rows = self._contents.restore(stored)
+        if self._adds_index:
+            _forms.set_index(rows, self._index_of(ids))
+        return rows
 
-    def _column(self, slots: range, key: Key) -> Any:
+    def _column(self, steps: range, key: Key) -> Any:
         """Slice samplers ask for a whole column at every draw."""
-        numbers = partial(np.arange, slots.start, slots.stop, slots.step)
-        if key == "index" and self._adds_index:
-            return self._index_of(self._ids(numbers(), or_serials=False))
         if self._columns_revision != (revision := self._mutation_revision):
             self._columns, self._columns_revision = {}, revision
-        column, version = self._columns.get((key, slots), (None, None))
+        column, version = self._columns.get((key, steps), (None, None))
         if column is None or column._version != version:  # a caller may have edited it
-            column = self._read(numbers(), [key], or_serials=False)[key]
-            is_small = isinstance(column, torch.Tensor) and column.numel() == len(slots)
+            index = slice(steps.start, None if steps.stop < 0 else steps.stop, steps.step)
+            ids, stored = self._read(index, self._keys_for(key))
+            column = as_copy(self._restore(ids, stored)[key])
+            is_small = isinstance(column, torch.Tensor) and column.numel() == ids.size
             if is_small and not column.is_inference():
-                self._columns[key, slots] = column, column._version
+                self._columns[key, steps] = column, column._version
         return column
+
+    def _keys_for(self, key: Key) -> list[Key]:
+        """No column holds "index", so any one will do for that."""
+        if key == "index" and self._adds_index:
+            return list(self.store.schema or ())[:1]
+        return [key]
+
+    def _live_rows(self, keys: list[Key] | None) -> tuple[Any, Callable[[Any], Any]]:
+        """All rows, and a function that makes edits to a part of them reach the store."""
+        ids, stored = self._read(slice(None), keys and self._keys_for(keys[0]))
+        link = self._contents.linker(ids, stored)
+        return self._restore(ids, stored), link
+
+    @property
+    def _storage(self) -> Any:
+        """What a stock storage holds: a row for each slot, here of zeros if it is not written."""
+
+        def whole(key: Key | None = None) -> Any:
+            ids = self._ids_at(slice(None))
+            steps = self._total_shape[0] if self.store.capacity else len(ids)
+            stored = self._contents.read(ids, None if key is None else self._keys_for(key))
+            if steps > len(ids):
+                stored = stored.apply(
+                    partial(_padded, steps), batch_size=[steps, *stored.shape[1:]]
+                )
+                ids = _padded(steps, torch.from_numpy(ids + 1)).numpy() - 1
+            rows = self._contents.linker(ids, stored)(self._restore(ids, stored))
+            return rows.lock_() if is_tensor_collection(rows) else rows
+
+        if not self._contents.has_schema():
+            return None
+        if not _forms.is_tensordict(self._contents.form):
+            return whole()
+        return Deferred.of(whole, lambda key: whole(key)[key], partial(self.get, slice(0)))
+
+    def _batch_size(self) -> torch.Size:
+        """That of `self[:]`."""
+        one_row = getattr(self.get(slice(0)), "batch_size", ())[self.ndim :]
+        return torch.Size([*self.shape, *one_row])
 
     # Writing
 
+    def _to_append(self, data: Any, batch_dims: int) -> Any:
+        rows = self._contents.to_append(data, batch_dims, drops_index=self._adds_index)
+        if self.ndim == 1:
+            return rows
+        self._numbering.live()  # which learns the envs from the first write
+        envs = self._numbering.envs
+        if rows.ndim < batch_dims or rows.shape[:batch_dims][-len(envs) :] != envs:
+            raise SchemaError(
+                f"the storage is [time, *{list(envs)}], which rows of batch size "
+                f"{list(rows.shape)} do not fit"
+            )
+        return rows
+
+    def _add(self, data: Any) -> range:
+        rows = self._to_append(data, self.ndim - 1)
+        if self.ndim > 1:
+            return self._append(rows.unsqueeze(0).flatten(0, self.ndim - 1))
+        row_id = self.store.add(rows)
+        self._numbering.appended(ids := range(row_id, row_id + 1))
+        return ids
+
+    def _extend(self, data: Any) -> range:
+        rows = self._to_append(data, self.ndim)
+        return self._append(rows.flatten(0, self.ndim - 1) if self.ndim > 1 else rows)
+
+    def _append(self, rows: Any) -> range:
+        stream = np.arange(len(rows)) % self._numbering.width if self.ndim > 1 else None
+        self._numbering.appended(ids := self._contents.extend(rows, stream))
+        return ids
+
+    def _init(self, data: Any) -> None:
+        """Fixes the schema by one step of time, which is not stored."""
+        rows = self._to_append(data, self.ndim - 1)
+        self.store.extend(rows.unsqueeze(0).flatten(0, self.ndim - 1)[:0])
+
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        """Writes to slots. Those that come next in turn are appended, and the rest updated."""
-        if isinstance(cursor, tuple) and len(cursor) == 1:
-            (cursor,) = cursor
+        """Edits rows in place, but appends those that are written at the cursor or past the end."""
+        self._set(cursor, data, appends="all if in turn" if set_cursor else "those past the end")
+
+    def _set(self, index: Any, data: Any, *, appends: Appends) -> None:
+        if isinstance(index, tuple) and len(index) > self.ndim:
+            keys = list(data.keys(True, True)) if is_tensor_collection(data) else None
+            self._edit(None, keys, lambda rows: rows.__setitem__(index, data))
+            return
+        first = index[0] if isinstance(index, tuple) else index
+        is_one_step = not isinstance(first, slice) and first is not Ellipsis and np.ndim(first) == 0
+        data = data if is_one_step else _forms.stacked(data)
+        if not self._contents.has_schema():
+            self._to_append(data, self.ndim - is_one_step)
+        dims = self._numbers_to_set(index).ndim
+        try:
+            self._write(index, data, dims, appends)
+        except SchemaError:
+            rows = _forms.as_rows(data, dims, self._contents.form)
+            if not self._contents.add_new_keys(rows.reshape(-1, *rows.shape[dims:])):
+                raise
+            self._write(index, data, dims, appends)
+
+    def _numbers_to_set(self, index: Any) -> Integers:
+        """Unlike a read, a write may name the slots that come next."""
+        first, steps = index[0] if isinstance(index, tuple) else index, self._len_along_dim0
+        if isinstance(first, slice):
+            steps = max(steps, min(first.stop or 0, self._total_shape[0]))
+        elif self.ndim > 1 and first is not Ellipsis:
+            steps = max(steps, min(int(np.max(np.asarray(first))) + 1, self._total_shape[0]))
+        return self._numbers(index, steps)
+
+    def _write(self, index: Any, data: Any, dims: int, appends: Appends) -> None:
         with self.store.lock():
-            if isinstance(cursor, slice) and cursor.stop is not None and cursor.stop > len(self):
-                cursor = range(self.max_size)[cursor]
-            numbers = self._numbers(cursor)
-            rows = as_rows(data) if numbers.ndim else as_rows(data, batch_dims=0).unsqueeze(0)
-            if rows.shape[: max(numbers.ndim, 1)].numel() != numbers.size:
-                raise ArgumentError(f"{numbers.size} rows are needed, not {list(rows.shape)}")
-            rows = rows.flatten(0, numbers.ndim - 1) if numbers.ndim > 1 else rows
-            numbers = numbers.ravel()
-            new = self._next_in_turn(numbers, overwriting=set_cursor)
-            old = np.delete(np.arange(len(numbers)), new)
-            ids = self._ids(numbers[old], or_serials=not isinstance(cursor, slice))
+            numbers = self._numbers_to_set(index)
+            new = self._next_in_turn(numbers.ravel(), appends)
+            if len(new):
+                rows = self._contents.to_append(data, dims, drops_index=self._adds_index)
+            else:
+                rows = _forms.as_rows(data, dims, self._contents.form)
+            rows = _one_for_each(rows, numbers.shape, self._contents.row_shape)
+            old = np.delete(np.arange(numbers.size), new)
+            ids = self._ids(numbers.ravel()[old], or_serials=not _is_slice(index))
             if len(old):
                 self._numbering.update(ids, rows[old] if len(new) else rows)
             if len(new):
-                self._numbering.appended(self.store.extend(self._storable(rows[new])))
+                self._append(rows if np.array_equal(new, np.arange(len(rows))) else rows[new])
 
-    def _next_in_turn(self, numbers: Integers, *, overwriting: bool) -> Integers:
+    def _next_in_turn(self, numbers: Integers, appends: Appends) -> Integers:
         """Where in `numbers` the write cursor's slot and those after it are, in that order."""
-        steps = (numbers - self._numbering.next_slot()) % self.max_size
-        is_slot = (numbers >= (0 if overwriting else len(self))) & (numbers < self.max_size)
+        size = self.max_size
+        steps = (numbers - self._numbering.next_slot()) % size
+        is_slot = (numbers >= (0 if appends != "those past the end" else len(self))) & (
+            numbers < size
+        )
+        everything = np.arange(len(numbers))
+        if appends == "all if in turn":
+            is_in_turn = is_slot.all() and np.array_equal(steps, everything % size)
+            if is_in_turn and len(numbers) % self._numbering.width == 0:
+                return everything
+            is_slot &= numbers >= len(self)
         order = np.flatnonzero(is_slot)[np.argsort(steps[is_slot], kind="stable")]
-        return order[np.logical_and.accumulate(steps[order] == np.arange(len(order)))]
+        order = order[np.logical_and.accumulate(steps[order] == np.arange(len(order)))]
+        return order[: len(order) - len(order) % self._numbering.width]
 
-    def _storable(self, rows: Any) -> Any:
-        """The engine ignores what samplers added, but not in the write that fixes the schema."""
-        if self._adds_index and not self._has_schema:
-            self._has_schema = self.store.schema is not None
-            if not self._has_schema and is_tensor_collection(rows):
-                return rows.exclude(*_ADDED_BY_SAMPLERS)
-        return rows
+    def _edit(self, index: Any, keys: list[Key] | None, change: Callable[[Any], object]) -> None:
+        """`change` edits a copy of the rows at `index`, or of all rows, in place."""
+        keys = keys and [key for key in keys if key != "index" or not self._adds_index]
+        with self.store.lock():
+            ids = self._ids_at(slice(None) if index is None else index)
+            self._contents.edit(ids, keys, change)
+
+    def _conditional_patch_leaf(self, key: Key) -> "_Leaf":
+        no_rows = self._restore(*self._read(slice(0), [key]))[key]
+        if not isinstance(no_rows, torch.Tensor):
+            raise MissingKeyError(f"{key!r} is not a tensor of {str(self.store.path)!r}")
+        return _Leaf(self, key, no_rows.shape, no_rows.dtype, no_rows.device)
+
+    def _apply_conditional_patch(self, index: torch.Tensor, patch: dict[Key, Any]) -> None:
+        place = tuple(index.unbind(-1)) if index.ndim > 1 else index
+        self[place] = TensorDict(patch, [len(index), *self._contents.row_shape])
 
     def _empty(self) -> None:
         """The writer has done it, since only it is told what becomes of the write count."""
@@ -211,22 +357,20 @@ class Storage(TensorStorage):  # type: ignore[misc]
             self.store.snapshot(path, overwrite=True)
 
     def loads(self, path: PathLike) -> None:
-        source, options = Path(path_text(path)), self._backing.layout
-        # A stock checkpoint keeps its cursor and priorities beside the storage.
-        is_stock = (source / "storage_metadata.json").exists()
-        if is_stock and (source.parent / "buffer_metadata.json").exists():
-            source = source.parent
-        episodes = {name: options[name] for name in _EPISODE_OPTIONS if name in options}
-        needs_conversion = self._separates_envs or episodes != options
-        options = options | _with_stock_episodes(source, episodes)
-        if not (is_stock and needs_conversion):
-            with tdstore.open(source, **options) as saved:
-                self._replace(saved)
-            return
-        with tempfile.TemporaryDirectory(prefix=".tdstore-", dir=self.store.path.parent) as scratch:
-            import_as_store(source, Path(scratch) / "buffer", options)
-            with tdstore.open(Path(scratch) / "buffer") as saved:
-                self._replace(saved)
+        folder, layout = Path(path_text(path)), self._backing.layout
+        beside = self.store.path.parent
+        with _checkpoints.opened(
+            folder, layout, has_envs=self._separates_envs, beside=beside
+        ) as saved:
+            # TorchRL saves no form, and counts on that of the storage which it loads into.
+            form = self._contents.form if saved.schema == self.store.schema else None
+            is_stock = _checkpoints.is_stock(folder)
+            envs = (
+                _checkpoints.stock_envs(folder, self.ndim) if is_stock and self.ndim > 1 else None
+            )
+            self._replace(saved)
+        if is_stock:
+            self._numbering.save(form=form, envs=envs)
 
     def state_dict(self) -> dict[str, Any]:
         return {name: torch.from_numpy(data) for name, data in pack(self.store).items()}
@@ -272,7 +416,9 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     @property
     def max_size(self) -> int:
-        """The capacity, or 2**55 for a store that grows."""
+        """The capacity in whole steps of every env, or 2**55 for a store that grows."""
+        if self.ndim > 1:
+            self._numbering.live()
         return self._numbering.capacity
 
     @property
@@ -280,12 +426,25 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return len(self)
 
     @property
+    def _len_along_dim0(self) -> int:
+        return len(self) // self._numbering.width
+
+    @property
     def _total_shape(self) -> torch.Size:
-        return torch.Size([self.max_size])
+        return torch.Size([self.max_size // self._numbering.width, *self._numbering.envs])
+
+    def _max_size_along_dim0(self, *, single_data: Any = None, batched_data: Any = None) -> int:
+        is_single = batched_data is None
+        data = single_data if is_single else batched_data
+        if self.ndim > 1 and data is not None and not self._contents.has_schema():
+            self._to_append(data, self.ndim - is_single)
+        return self._total_shape[0]
 
     @property
     def _last_cursor_index(self) -> int | None:
-        return (self._numbering.next_slot() - 1) % self.max_size if len(self) else None
+        if not len(self):
+            return None
+        return (self._numbering.next_slot() - 1) % self.max_size // self._numbering.width
 
     _last_cursor = _last_cursor_index
 
@@ -294,16 +453,21 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return self._numbering.revision()
 
     def _bump_mutation_revision(self) -> NoReturn:
-        """A stock buffer calls this after it edits `storage[:]` in place, which here is a copy."""
+        """TorchRL calls this after it edits `storage[:]` in place, which here is a copy."""
         raise UnsupportedError(
-            "set_, set_at_ and update_ changed nothing, because a store's rows are read as copies; "
-            "assign buffer[index] = rows, with only the keys that change"
+            "an edit of storage[:] changed nothing, because a store's rows are read as copies; "
+            "assign storage[index] = rows, with only the keys that change"
         )
 
     def _content_leaves(self) -> list[torch.Tensor]:
         return []
 
     def __getstate__(self) -> dict[str, Any]:
+        if is_called_from(torch.save):
+            warn(
+                f"torch.save keeps only the path of this buffer, {str(self.store.path)!r}, and not "
+                "its rows; save buffer.state_dict(), or call buffer.dumps(folder)"
+            )
         return vars(self) | {"_rng": None, "_columns": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -313,14 +477,37 @@ class Storage(TensorStorage):  # type: ignore[misc]
         return f"tdstore.torchrl.Storage({self.store!r})"
 
 
-def _with_stock_episodes(path: PathLike, options: dict[str, Any]) -> dict[str, Any]:
-    """Failing traj_ids, TorchRL tells episodes by "episode", which a store must be told to do."""
-    is_told = any(options.get(name) is not None for name in _EPISODE_OPTIONS)
-    if is_told or (Path(path) / ".tdstore").exists():
-        return options
-    with tdstore.open(path, **options) as stock:
-        keys = stock.schema or {}
-    is_tensor = "episode" in keys and keys["episode"].dtype is not None
-    if is_tensor and default_episode_key not in keys:
-        return options | {"episode_key": "episode"}
-    return options
+@dataclass
+class _Leaf:
+    """What `update_if_present` needs of a stock storage's column."""
+
+    storage: Storage
+    key: Key
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.storage._restore(*self.storage._read(index, [self.key]))[self.key]
+
+
+def _is_slice(index: Any) -> bool:
+    return isinstance(index[0] if isinstance(index, tuple) else index, slice)
+
+
+def _padded(steps: int, rows: torch.Tensor) -> torch.Tensor:
+    return torch.cat([rows, rows.new_zeros(steps - len(rows), *rows.shape[1:])])
+
+
+def _one_for_each(rows: Any, shape: tuple[int, ...], row_shape: torch.Size) -> Any:
+    """A flat batch. Rows that are too few are repeated, as in an assignment to a TensorDict."""
+    if rows.shape[: len(shape)] != shape:
+        try:
+            rows = rows.expand(*shape, *row_shape)
+        except (RuntimeError, ValueError):
+            raise ArgumentError(
+                f"rows of batch size {list(shape)} are needed, not {list(rows.shape)}"
+            ) from None
+    if len(shape) == 1:
+        return rows
+    return rows.flatten(0, len(shape) - 1) if shape else rows.unsqueeze(0)

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, is_tensor_collection
-from tensordict.utils import expand_as_right
 from torchrl.data import ImmutableDatasetWriter, RoundRobinWriter, TensorDictRoundRobinWriter
 
-from tdstore._errors import ArgumentError, SchemaError
+from tdstore._errors import ArgumentError, UnsupportedError
 
 
 class Writer(RoundRobinWriter):  # type: ignore[misc]
@@ -21,41 +19,59 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
             raise ArgumentError(
                 f"a store overwrites its oldest rows, so it cannot work with {type(stock).__name__}"
             )
-        if stock.tracks_generations:
-            raise ArgumentError(
-                "track_generations is not supported; store.update already skips evicted rows"
-            )
-        return cls()
+        return cls(track_generations=stock.tracks_generations)
 
-    def add(self, data: Any) -> int:
-        storage = self._storage
-        row_id = storage.store.add(storage._storable(data))
-        return int(self._announce(range(row_id, row_id + 1)))
+    def add(self, data: Any) -> Any:
+        index = self._announce(self._storage._add(data))
+        return int(index) if self._storage.ndim == 1 else index
 
     def extend(self, data: Any) -> torch.Tensor:
-        storage = self._storage
-        return self._announce(storage.store.extend(storage._storable(as_rows(data))))
+        return self._announce(self._storage._extend(data))
 
     def _announce(self, ids: range) -> torch.Tensor:
-        self._storage._numbering.appended(ids)
-        index: torch.Tensor = self._storage._index_of(np.arange(ids.start, ids.stop))
+        storage = self._storage
+        index: torch.Tensor = storage._index_of(np.arange(ids.start, ids.stop))
+        if storage.ndim > 1:
+            index = self._replicate_index(index[:: storage._numbering.width])
         self._mark_update_entities(index)
         return index
 
     def write_at(self, index: Any, data: Any) -> Any:
         """A consuming buffer refills the slots that it has used up."""
+        if self.tracks_generations:
+            raise UnsupportedError(
+                "write_at would leave a row its generation; leave out track_generations, or use "
+                "tdstore.torchrl.ReplayBuffer(consume_after_n_samples=...), which refills no slot"
+            )
         count = self._write_count + torch.as_tensor(index).numel()
-        self._storage.set(index, data)
+        self._storage._set(index, data, appends="those in turn")
         self._write_count = count
         self._mark_update_entities(index)
         return index
+
+    def generations_of(self, index: Any) -> torch.Tensor:
+        """A row's generation is its id in the store, and an index without a row has -1."""
+        if not self.tracks_generations:
+            return super().generations_of(index)  # type: ignore[no-any-return]
+        storage, numbering = self._storage, self._storage._numbering
+        steps = torch.as_tensor(index[0] if isinstance(index, tuple) else index).cpu().numpy()
+        if storage.ndim > 1 and steps.ndim > 1 and not isinstance(index, tuple):
+            steps = steps[..., 0] if steps.shape[-1] == storage.ndim else steps
+        with numbering.exclusive():
+            live = numbering.live()
+            numbers = steps.astype(np.int64) * numbering.width
+            has_row = (numbers >= 0) & (storage._takes_serials | (numbers < len(live)))
+            ids = np.full(numbers.shape, -1)
+            ids[has_row] = storage._ids(numbers[has_row], or_serials=True)
+        return torch.from_numpy(np.where((ids >= live.start) & (ids < live.stop), ids, -1))
 
     def _empty(self, empty_write_count: bool = True) -> None:
         self._storage._numbering.empty(restart_count=empty_write_count)
 
     @property
     def _cursor(self) -> int:
-        return int(self._storage._numbering.next_slot())
+        numbering = self._storage._numbering
+        return int(numbering.next_slot() // numbering.width)
 
     @_cursor.setter
     def _cursor(self, slot: int) -> None:
@@ -75,7 +91,7 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
         self.load_state_dict(stock.state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._storage._numbering.set_next_slot(state_dict["_cursor"])
+        self._storage._numbering.set_next_step(state_dict["_cursor"])
         self._write_count = state_dict["_write_count"]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,18 +99,3 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-
-
-def as_rows(data: Any, batch_dims: int = 1) -> Any:
-    if is_tensor_collection(data):
-        return data
-    if isinstance(data, dict):
-        return TensorDict.from_dict(data, auto_batch_size=True, batch_dims=batch_dims)
-    if isinstance(data, list) and data:
-        return LazyStackedTensorDict.maybe_dense_stack([as_rows(row, 0) for row in data])
-    raise SchemaError(f"a store holds TensorDicts, not {type(data).__name__}; give it a key")
-
-
-def set_index(rows: Any, index: torch.Tensor) -> None:
-    if isinstance(rows, TensorDictBase) and not rows.is_locked:
-        rows.set("index", index if index.ndim == rows.ndim else expand_as_right(index, rows))

@@ -1,0 +1,58 @@
+"""TorchRL's limit on samples for each insert, counted by the store's rate limit."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tdstore._errors import ArgumentError
+from tdstore._options import RateLimit
+from tdstore._store import Store
+from tdstore.torchrl._samplers import NothingToSampleError
+
+# So wide that the engine only counts. TorchRL's limit holds back samplers, and never writers.
+_NO_BOUNDS = 2.0**62
+
+
+class Budget:
+    """The rows that all processes together may still sample."""
+
+    def __init__(self, store: Store, samples_per_insert: float) -> None:
+        self._store = store
+        self.samples_per_insert = samples_per_insert
+
+    @classmethod
+    def of(cls, store: Store, samples_per_insert: float | None) -> "Budget | None":
+        """Gives the store this limit. With None, it is the one that the store has, if any."""
+        limit = store.rate_limit
+        is_ours = limit is not None and limit.error_buffer == _NO_BOUNDS
+        if samples_per_insert is not None:
+            if limit is not None and not is_ours:
+                raise ArgumentError(
+                    f"{str(store.path)!r} has {limit}; leave out samples_per_insert, or lift that "
+                    "limit with store.rate_limit = None"
+                )
+            limit = store.rate_limit = RateLimit(samples_per_insert, 0, _NO_BOUNDS)
+        elif limit is None or not (is_ours and store.writable):
+            return None
+        return cls(store, limit.samples_per_insert)
+
+    def left(self) -> int:
+        return math.floor(self._store._native.charge_samples(0))
+
+    def spend(self, size: int, draw: Callable[[], Any], count: Callable[[Any], int]) -> Any:
+        """Reserves `size` rows while it draws. `count` gives those that the engine has not seen."""
+        charge = self._store._native.charge_samples
+        with self._store.lock():
+            if (left := self.left()) < size:
+                raise NothingToSampleError(
+                    f"the sample-to-insert ratio of {str(self._store.path)!r} allows {left} more "
+                    f"rows, not {size}; write more first, or pass wait=True"
+                )
+            charge(size)
+        used = 0
+        try:
+            drawn = draw()
+            used = count(drawn)
+        finally:
+            charge(used - size)
+        return drawn
