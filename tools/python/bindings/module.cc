@@ -43,6 +43,7 @@ NB_MODULE(_native, module) {
   tdstore::python::bind_subsets(module);
   tdstore::python::bind_samplers(module);
   tdstore::python::bind_consumers(module);
+  tdstore::python::bind_adapters(module);
   tdstore::python::bind_staging(module);
   tdstore::python::bind_view(module);
   tdstore::python::bind_params(module);

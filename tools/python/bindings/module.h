@@ -14,6 +14,7 @@ void bind_store(nb::module_& module);
 void bind_subsets(nb::module_& module);
 void bind_samplers(nb::module_& module);
 void bind_consumers(nb::module_& module);
+void bind_adapters(nb::module_& module);
 void bind_staging(nb::module_& module);
 void bind_view(nb::module_& module);
 void bind_params(nb::module_& module);

@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tensordict import TensorDict
 
 import tdstore
+from tdstore import _native
 from tdstore._backing import Backing, is_called_from, pack
 from tdstore._convert import Key, PathLike, integer, key_names, path_text
 from tdstore._errors import (
@@ -37,17 +38,17 @@ REWARD, DONE, TERMINATED = (("next", name) for name in ("reward", "done", "termi
 _ATTRIBUTE = "sb3"
 _RESERVED = ("shape", "device", "_type")  # by tensordict's format
 # What a pickle leaves out, and `_attach` or `_prepare` makes again.
-_HANDLES = ("_backing", "_opening", "_samplers", "_step", "_places", "_names", "_unwritten")
+_HANDLES: tuple[str, ...] = ("_backing", "_opening", "_samplers", "_unwritten")
+_HANDLES += ("_step", "_step_arrays", "_places", "_names")
 
 
 def _put(place: Array, values: Any) -> None:
     """Casts and broadcasts as SB3's assignments into its arrays do, or else reshapes."""
-    values = np.asarray(values)
-    place[...] = (
-        values
-        if values.shape == place.shape or values.size != place.size
-        else values.reshape(place.shape)
-    )
+    try:
+        place[...] = values
+    except (ValueError, OverflowError):
+        values = np.asarray(values)
+        place[...] = values.reshape(place.shape) if values.size == place.size else values
 
 
 def _array_property(key: Key, getter: str = "_array") -> Any:
@@ -157,11 +158,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             "action": action,
             "next": after,
         }
-        self._places = action, *(after[name][:, 0] for name in ("reward", "done", "terminated"))
+        scalars = (after[name][:, 0] for name in ("reward", "done", "terminated"))
+        self._places = self._step["observation"], after["observation"], action, *scalars
         self._unwritten: dict[Key, Array] = {}
 
     def _attach(self, backing: Backing) -> None:
         self._backing = backing
+        self._step_arrays = _native.StepArrays(backing.store._native, self._step)
         self._samplers: dict[str, tdstore.UniformSampler] = {}
         self.buffer_size = max((backing.store.capacity or 0) // self.n_envs, 1)
 
@@ -226,20 +229,29 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: Array,
         infos: list[dict[str, Any]],
     ) -> None:
-        step = self._step
-        actions, rewards, dones, terminated = self._places
-        self._put_observation(step["observation"], obs)
-        self._put_observation(step["next"]["observation"], next_obs)
+        observations, after, actions, rewards, dones, terminated = self._places
+        self._put_observation(observations, obs)
+        self._put_observation(after, next_obs)
         _put(actions, action)
         _put(rewards, reward)
         _put(dones, done)
         terminated[...] = dones
         if self.handle_timeout_termination:
-            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
-            if any(timeouts):
-                terminated &= np.logical_not(timeouts)
-                dones |= np.asarray(timeouts, np.bool_)
-        self.store._native.extend_streams(step, None, None, None)
+            for info in infos:
+                if info.get("TimeLimit.truncated"):
+                    self._put_timeouts(infos)
+                    break
+        if self._backing is None or "info" in self._step:
+            self.store.extend_streams(self._step)
+        else:
+            self._step_arrays.append_to(self._backing.store._native)
+
+    def _put_timeouts(self, infos: list[dict[str, Any]]) -> None:
+        *_, dones, terminated = self._places
+        timeouts = np.empty_like(dones)
+        _put(timeouts, [bool(info.get("TimeLimit.truncated")) for info in infos])
+        terminated &= ~timeouts
+        dones |= timeouts
 
     def _append_steps(self, arrays: Mapping[Key, Array], infos: Any = None) -> None:
         """Each array is [steps, envs, ...], and a key without one gets zeros."""

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torchrl.data import PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
@@ -16,13 +15,14 @@ from torchrl.data.replay_buffers.samplers import ConsumingSampler
 from torchrl.data.replay_buffers.utils import _reduce, pin_memory_output
 
 import tdstore
+from tdstore import _native
 from tdstore._convert import Key, PathLike, integer, path_text
 from tdstore._errors import ArgumentError
 from tdstore._native import default_episode_key
 from tdstore.torchrl import _adoption, _samplers
 from tdstore.torchrl._budget import Budget
 from tdstore.torchrl._editable import _Editable
-from tdstore.torchrl._forms import entries_of, set_index
+from tdstore.torchrl._forms import entries_of, set_entry, set_index
 from tdstore.torchrl._samplers import InEngine, NothingToSampleError
 from tdstore.torchrl._storage import Storage
 from tdstore.torchrl._writer import Writer
@@ -175,14 +175,15 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         if self._has_transform() and (data := self._transform.inv(data)) is None:
             return torch.zeros((0, 1), dtype=torch.long)
         storage = self._storage
-        stream = self._stream_of(data, 1)
-        row_id = storage._backing.store._native.add(
+        native = storage._backing.store._native
+        stream = self._stream_of(data, 1) if self._follows_episode_column else None
+        row_id = native.add(
             storage._contents.to_append(data, 0, drops_index=True),
             stream,
             self._priority_of(data, 1) if self._takes_priorities else None,
         )
         index = row_id - storage._numbering.first_id()
-        set_index(data, torch.from_numpy(np.array(index)))
+        set_index(data, _native.count_from(native, index, None))
         return index
 
     def extend(self, tensordicts: TensorDictBase, *, update_priority: bool | None = None) -> Any:
@@ -206,9 +207,10 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         else:
             ids, places = self._extend_envs(rows, shape, stream, priority)
         start = ids.start - self._storage._numbering.first_id()
-        index = torch.from_numpy(
-            np.arange(start, start + count) if places is None else start + places
-        )
+        if places is None:
+            index = _native.count_from(self.store._native, start, count)
+        else:
+            index = start + places
         set_index(data, index if self._ndim == 1 else index.reshape(shape))
         return index
 
@@ -231,10 +233,13 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         order = torch.arange(envs * steps, device="cpu").view(envs, steps).T.flatten()
         priority = None if priority is None else priority[order]
         ids = self._storage._contents.extend(rows[order], stream[order], priority)
-        return ids, order.argsort().numpy()
+        return ids, order.argsort()
 
     def _has_transform(self) -> bool:
-        return bool(len(self._transform))
+        try:  # len() of a Compose takes half as long as the engine's add
+            return bool(self._transform._modules["transforms"]._modules)
+        except (AttributeError, KeyError, TypeError):
+            return bool(len(self._transform))
 
     def _stream_of(self, rows: TensorDictBase, count: int) -> Any:
         """Failing traj_ids, which the engine knows, a slice sampler tells episodes by this key."""
@@ -250,7 +255,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             self.store.end_episode(_UNUSED_STREAM)
             self._has_episodes = True
         if episode.dtype is torch.int64 and episode.ndim <= 1 and episode.numel() == count:
-            return episode
+            return episode if episode.ndim else episode.item()
         return episode.reshape(count, -1)[:, 0].long().contiguous()
 
     def _priority_of(self, rows: TensorDictBase, count: int) -> torch.Tensor | None:
@@ -305,7 +310,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             self._sample_call_count_value += 1
             self._sampled_item_count_value += batch.batch_size[: self._sampler._index_dims].numel()
         for key, value in info.items():
-            batch.set(key, value)
+            set_entry(batch, key, value)
         return batch
 
     def _sample_in_turn(self, *args: Any, **options: Any) -> Any:

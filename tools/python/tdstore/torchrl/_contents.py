@@ -7,7 +7,7 @@ from typing import Any
 
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase, is_tensor_collection
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, is_tensor_collection
 from torch.utils._pytree import tree_map
 
 from tdstore._convert import Key, key_names, public_key
@@ -67,7 +67,7 @@ class Contents:
 
     def to_append(self, data: Any, batch_dims: int, *, drops_index: bool) -> Any:
         """A tensor collection with every key of the store."""
-        if self.is_plain and isinstance(data, TensorDictBase):
+        if self.is_plain and (type(data) is TensorDict or isinstance(data, TensorDictBase)):
             return data
         data = _forms.stacked(data) if batch_dims else data
         if drops_index and isinstance(data, TensorDictBase):
@@ -97,9 +97,9 @@ class Contents:
 
     def extend(self, rows: Any, stream: Any = None, priority: Any = None) -> range:
         """Of a batch that is larger than the ring, the newest rows stay."""
-        size, count = self._numbering.capacity, len(rows)
+        size, count = self._numbering.capacity, rows.batch_size[0] if rows.batch_size else 0
         if count <= size:
-            return self._store.extend(rows, stream=stream, priority=priority)
+            return range(*self._store._native.extend(rows, stream, priority))
         with self._store.lock():
             for start in range(0, count, size):
                 part = slice(start, start + size)

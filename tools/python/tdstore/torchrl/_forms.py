@@ -6,6 +6,7 @@ for a plain TensorDict. Dimensions count from the last, so one form fits a batch
 
 import sys
 import weakref
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -19,12 +20,14 @@ from tensordict import (
 from tensordict.utils import expand_as_right, is_non_tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tdstore._convert import Key
 from tdstore._errors import SchemaError, warn
 from tdstore._imported import is_named_tuple
 from tdstore._torch.tensordict_private import ATTRIBUTES, tensorclass_parts, unchecked
 
 Form: TypeAlias = dict[str, Any] | None
 
+_CPU = torch.device("cpu")
 BARE_KEY = "_-single-tensor-_"  # as in TorchRL's own checkpoints
 
 # A class that is defined inside a function cannot be found by its name.
@@ -157,15 +160,31 @@ def entries_of(rows: Any) -> dict[str, Any] | None:
     return getattr(rows, ATTRIBUTES.entries) if is_plain else None  # type: ignore[union-attr]
 
 
+def get_entry(rows: Any, names: Sequence[str]) -> Any:
+    """None if there is no such key."""
+    for name in names:
+        entries = entries_of(rows)
+        if (rows := rows.get(name, None) if entries is None else entries.get(name)) is None:
+            break
+    return rows
+
+
+def set_entry(batch: Any, key: Key, value: torch.Tensor) -> None:
+    """For a batch that has just been drawn, and so is on the CPU and not locked."""
+    *group, name = (key,) if isinstance(key, str) else key
+    parent = get_entry(batch, group)
+    entries = entries_of(parent)
+    if entries is not None and len(parent.batch_size) == 1 and len(batch.batch_size) == 1:
+        entries[name] = value
+    else:
+        batch.set(key, value)
+
+
 def set_index(rows: Any, index: torch.Tensor) -> None:
-    if not isinstance(rows, TensorDictBase) or rows.is_locked:
-        return
     entries = entries_of(rows)
-    if (
-        entries is not None
-        and index.shape == rows.batch_size
-        and rows.device in (None, index.device)
-    ):
+    if (entries is None and not isinstance(rows, TensorDictBase)) or rows.is_locked:
+        return
+    if entries is not None and index.shape == rows.batch_size and rows.device in (None, _CPU):
         entries["index"] = index
     else:
         rows.set("index", index if index.ndim >= rows.ndim else expand_as_right(index, rows))

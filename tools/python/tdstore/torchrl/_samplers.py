@@ -1,5 +1,6 @@
 """TorchRL's standard samplers, drawing through the engine. Their indices are serials."""
 
+import functools
 import json
 import math
 from pathlib import Path
@@ -12,11 +13,11 @@ from tensordict import TensorDict
 from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
+from tdstore import _native
 from tdstore._convert import key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
-from tdstore._torch.tensordict_private import unchecked
-from tdstore.torchrl._forms import entries_of, has_stacks, is_tensordict, restore
+from tdstore.torchrl._forms import get_entry, has_stacks, is_tensordict, restore
 from tdstore.torchrl._storage import Storage
 
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
@@ -24,6 +25,7 @@ _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
 Info = dict[Any, torch.Tensor]
 Marks = npt.NDArray[np.bool_]
 
+_SEEDS = 2**63 - 1
 _MASK = "tdstore mask"  # no stored key is likely to clash with it
 
 
@@ -38,6 +40,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
     _timeout: float | None = None
     # Whether batches say which generation each row is of.
     _adds_generations = False
+    _seed_cell: torch.Tensor | None = None
 
     def _settings(self, batch_size: int) -> dict[str, Any]:
         return {}
@@ -55,14 +58,25 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return self._made[0]
 
     def _seed(self) -> int:
-        return int(torch.randint(2**63 - 1, (), generator=self._rng, device=_device(self._rng)))
+        if self._rng is not None and self._rng.device.type != "cpu":
+            return int(torch.randint(_SEEDS, (), generator=self._rng, device=self._rng.device))
+        if self._seed_cell is None:  # filling it takes a third of the time that randint does
+            with torch.inference_mode(False):
+                self._seed_cell = torch.zeros((), dtype=torch.int64, device="cpu")
+        return self._seed_cell.random_(_SEEDS, generator=self._rng).item()  # type: ignore[return-value]
 
     def _draw(self, engine: Any, batch_size: int) -> TensorDict:
-        # The checks of load_state_dict and sample would take as long as the draw.
-        beta = float(getattr(self, "_beta", 0))
-        engine._native.set_state((self._seed(), 0, beta, 0, 0, 0, 0, 0))
-        batch: TensorDict = engine._native.sample(None, "lazy", self._timeout)
+        batch: TensorDict = _native.draw(
+            engine._native, self._seed(), self._beta_now(), self._timeout, self._joins_slices
+        )
         return batch
+
+    def _beta_now(self) -> float:
+        return 0
+
+    @property
+    def _joins_slices(self) -> bool:
+        return False
 
     def _rows(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
         """As the rows are stored, and with their ids under "index"."""
@@ -132,7 +146,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         self.load_state_dict(saved_state(path))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rng": None, "_made": (None, None)}
+        return vars(self) | {"_rng": None, "_made": (None, None), "_seed_cell": None}
 
 
 class NothingToSampleError(EmptyError, RuntimeError):
@@ -194,6 +208,9 @@ class Prioritized(InEngine, stock.PrioritizedSampler):  # type: ignore[misc]
             batch.set("priority_weight", batch.get("priority_weight").to(self.dtype))
         return batch
 
+    def _beta_now(self) -> float:
+        return float(self._beta)
+
     def _retransform_priority_trees(self, old_alpha: float, new_alpha: float) -> None:
         """The store keeps raw priorities."""
 
@@ -249,6 +266,10 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         return tdstore.SliceSampler(store, mask_key=_MASK, **settings)
 
     @property
+    def _joins_slices(self) -> bool:
+        return bool(self.output_layout == "flat")
+
+    @property
     def _index_dims(self) -> int:
         return 1 if self.output_layout == "flat" else 2
 
@@ -269,48 +290,44 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         batch, info = super()._rows(storage, batch_size)
         if self._traj_key_auto:
             self._resolve_traj_key(storage)
-        shape = batch.shape[:2]
-        first, last = np.zeros((2, *shape), np.bool_)
-        first[:, 0] = True
-        is_real = None
-        if self.strict_length:
-            last[:, -1] = True
-        else:
+        settings = self._made[1][2]
+        shape = settings["num_slices"], settings["length"]
+        first, last = _ends(*shape)
+        is_flat, is_real = self._joins_slices, None
+        if not self.strict_length:
             mask: Any = batch.pop(_MASK)
             is_real = mask.numpy().reshape(*shape, -1)[..., 0]
-            last[np.arange(shape[0]), is_real.sum(1) - 1] = True
+            last = np.arange(shape[1]) == is_real.sum(1, keepdims=True) - 1
             # Padding has the index of the step that it repeats. To TorchRL, -1 is the last row.
-            batch.set("index", batch.get("index").cummax(1).values)
-
-        if self.output_layout == "batch_time":
-            pass
-        elif is_real is None or self.pad_output:
-            batch, first, last = _flatten(batch), first.ravel(), last.ravel()
-        else:
-            batch = _flatten(batch)[torch.from_numpy(is_real.ravel())]
-            first, last, is_real = first[is_real], last[is_real], None
+            index = batch.get("index")
+            batch.set("index", index.reshape(*shape, -1).cummax(1).values.reshape(index.shape))
+        if is_flat:
+            first, last = first.ravel(), last.ravel()
+        if is_flat and is_real is not None and not self.pad_output:
+            kept, is_real = is_real.ravel(), None
+            batch, first, last = batch[torch.from_numpy(kept)], first[kept], last[kept]
             self._warn_if_short_batch(torch.from_numpy(first), batch_size)
         if is_real is not None:
             info["collector", "mask"] = torch.from_numpy(is_real.reshape(first.shape))
-        if batch.ndim == first.ndim:
-            info["index"] = batch.get("index").unsqueeze(-1)
-        return batch, info | self._flags(batch, first, last)
+        if len(batch.batch_size) == first.ndim:
+            info["index"] = get_entry(batch, ("index",)).unsqueeze(-1)
+        self._add_flags(info, batch, first, last)
+        return batch, info
 
-    def _flags(self, batch: TensorDict, first: Marks, last: Marks) -> Info:
+    def _add_flags(self, info: Info, batch: TensorDict, first: Marks, last: Marks) -> None:
         """Shows where slices begin and end, as the stock sampler does."""
-        flags: Info = {}
         if self.output_layout == "batch_time":
-            flags[self.slice_end_key] = torch.from_numpy(last[..., None])
+            info[self.slice_end_key] = _marked(None, last)
         elif self.truncated_key is not None:
-            *group, _ = key_names(self.truncated_key)
+            group = _names(self.truncated_key)[:-1]
             done, terminated = (*group, "done"), (*group, "terminated")
-            flags[self.truncated_key] = torch.from_numpy(last[..., None])
-            flags[done] = _marked(batch.get(done, None), last)
-            if batch.get(terminated, None) is None:
-                flags[terminated] = torch.zeros(len(last), 1, dtype=torch.bool)
-        if self.init_key is not None and (is_init := batch.get(self.init_key, None)) is not None:
-            flags[self.init_key] = _marked(is_init, first)
-        return flags
+            info[self.truncated_key] = _marked(None, last)
+            info[done] = _marked(get_entry(batch, done), last)
+            if get_entry(batch, terminated) is None:
+                info[terminated] = torch.zeros(len(last), 1, dtype=torch.bool, device="cpu")
+        is_init = None if self.init_key is None else get_entry(batch, _names(self.init_key))
+        if is_init is not None:
+            info[self.init_key] = _marked(is_init, first)
 
 
 class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # type: ignore[misc]
@@ -346,14 +363,12 @@ def _marked(flag: torch.Tensor | None, marks: Marks) -> torch.Tensor:
     return torch.from_numpy(marked)
 
 
-def _flatten(slices: Any) -> Any:
-    """Joins the first two dimensions, without the checks that take TensorDict.flatten so long."""
-    if type(slices) is not TensorDict:
-        return slices.flatten(0, 1)
-    count, length, *rest = slices.batch_size
-    entries = {key: _flatten(value) for key, value in slices.items()}
-    return unchecked(entries, torch.Size([count * length, *rest]))
+@functools.lru_cache(maxsize=8)
+def _ends(count: int, length: int) -> tuple[Marks, Marks]:
+    """Each slice's first step, and its last."""
+    first, last = np.zeros((2, count, length), np.bool_)
+    first[:, 0] = last[:, -1] = True
+    return first, last
 
 
-def _device(generator: torch.Generator | None) -> torch.device | str:
-    return "cpu" if generator is None else generator.device
+_names = functools.lru_cache(maxsize=64)(key_names)
