@@ -16,6 +16,9 @@ import tdstore.torchrl
 
 ON_STORAGE = "on `Storage`"
 CHUNK = STATE_ROWS // 10
+# The ratios that must be reached, and those aimed at.
+TARGETS = {"sample 256": (6, 10), "extend by 1,000": (4, 8), "add one row": (8, 20)}
+SLICES = 10, 25
 
 
 def against_torchrl(folder: Path) -> None:
@@ -56,7 +59,8 @@ def against_torchrl(folder: Path) -> None:
         for title, call in calls.items():
             contenders = {label: call(target) for label, target in targets.items()}
             times = compare(f"TorchRL adapter, {name}: {title}", contenders, 12, 20)
-            times.record("TorchRL", mean=title != "sample 256")
+            must, aim = SLICES if "slices" in name and title == "sample 256" else TARGETS[title]
+            times.record("TorchRL", must=must, aim=aim, mean=title != "sample 256")
             on_storage = f"Stock buffer on `Storage`, {name}: {title}"
             times.record("TorchRL, RAM", ours=ON_STORAGE, title=on_storage)
         ours.close()
@@ -88,7 +92,8 @@ def against_sb3(folder: Path) -> None:
             "add one step": {name: partial(target.add, *step) for name, target in targets.items()},
         }.items():
             times = compare(f"SB3 adapter, n_envs={envs}: {title}", calls, 30, 200)
-            times.record("SB3", mean=title != "sample 256")
+            adding = {"must": 1.2, "aim": 2, "mean": True} if title == "add one step" else {}
+            times.record("SB3", **adding)
         ours.close()
 
 

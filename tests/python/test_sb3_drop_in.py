@@ -108,13 +108,14 @@ def test_add_casts_and_broadcasts_as_sb3s_does():
     action = np.arange(3)
     for buffer in (ours, stock):
         buffer.add([1, 2], 3, action, 0.5, False, [{}])
+        buffer.add(0, 0, action, 0, True, [{"TimeLimit.truncated": np.float32(1)}])
         buffer.add(
             torch.ones(3, 2), np.zeros((1, 2), np.int8), action, [1, 2, 3], [0, 1.0, 1], [{}] * 3
         )
     assert_same_arrays(ours, stock)
     with pytest.raises(ValueError, match="broadcast"):
         ours.add(np.zeros(5), 0, action, 0, 0, [{}])
-    assert ours.size() == 2
+    assert ours.size() == 3
 
 
 def test_an_observation_may_have_a_name_that_tensordict_reserves():
@@ -181,6 +182,7 @@ def test_a_stock_buffers_file_fills_the_store(tmp_path, steps, shares):
     with pytest.warns(tdstore.StoreWarning, match="left alone"):
         model.load_replay_buffer(tmp_path / "old")
     assert transitions(model.replay_buffer) == transitions(stock.replay_buffer)
+    assert len(tdstore.open(tmp_path / "buffer")) == len(model.replay_buffer.store)
     with pytest.raises(tdstore.SchemaError, match="number of envs"):
         dqn().load_replay_buffer(tmp_path / "old")
 

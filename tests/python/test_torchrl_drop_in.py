@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict, tensorclass
+from tensordict import LazyStackedTensorDict, NonTensorStack, TensorDict, tensorclass
 from torch.utils._pytree import tree_flatten, tree_map
 from torchrl import data as rl
 from torchrl.data.replay_buffers.sample_units import Sequence
@@ -235,6 +235,8 @@ def test_a_grid_holds_whole_steps_and_refuses_rows_that_are_not(path):
         buffer.extend(part)
     assert (len(buffer), buffer.storage.max_size) == (18, 18)
     assert torch.equal(buffer[:]["number"].sort().values, rows["number"][:, 3:])
+    ReplayBuffer(path, ndim=2).extend(torch.stack([steps(n, n + 2) for n in (9, 109, 209)]))
+    assert (buffer[:]["number"] // 100 == torch.arange(3)[:, None]).all()
     with pytest.raises(tdstore.SchemaError, match="do not fit"):
         buffer.extend(two_envs(0, 3))
     buffer.storage.store.extend(steps(0, 1))
@@ -351,6 +353,22 @@ def test_a_key_that_is_written_back_is_zeros_where_rows_lack_it(make, tmp_path):
         buffer["other"] = torch.ones(6)
 
 
+def test_slices_are_written_back_by_their_index():
+    buffer = write(ours(sampler=rl.SliceSampler(slice_len=3)), 0, 29)
+    batch = buffer.sample(6)
+    buffer[batch["index"]] = TensorDict({"obs": -batch["obs"]}, [6])
+    assert set((-buffer["obs"][buffer["obs"] < 0]).tolist()) == set(batch["number"].tolist())
+
+
+def test_a_dense_key_beside_a_ragged_one_is_edited():
+    buffer = ours(ragged=["tokens"])
+    rows = [TensorDict({"tokens": torch.ones(n), "score": torch.zeros(())}) for n in (1, 2)]
+    buffer.extend(LazyStackedTensorDict(*rows))
+    buffer["score"][1] = 5
+    buffer.set_at_("score", 3.0, 0)
+    assert buffer["score"].tolist() == [3, 5]
+
+
 def test_an_edit_of_an_encoded_key_is_refused():
     buffer = ours(compress=["pixels"])
     buffer.extend(TensorDict({"pixels": torch.ones(3, 64)}, [3]))
@@ -373,9 +391,10 @@ def test_a_subclass_keeps_its_methods_also_once_pickled():
 def test_the_stock_storages_contents_can_be_read():
     buffer = on_storage()
     assert buffer.storage._storage is None
-    contents = write(buffer, 0, 5).storage._storage
+    buffer.extend(steps(0, 5).set("text", NonTensorStack(*"abcde")))
+    contents = buffer.storage._storage
     assert contents.shape == (SIZE,)
-    assert contents["number"].tolist() == [*range(5), *[0] * (SIZE - 5)]
+    assert (contents["number"][:5].tolist(), contents[1]["text"]) == ([*range(5)], "b")
     with pytest.raises(RuntimeError, match="locked"):
         contents["number"] = torch.ones(SIZE)
 

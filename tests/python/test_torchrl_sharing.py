@@ -69,7 +69,7 @@ def test_a_checkpoint_keeps_what_has_been_used(tmp_path, source, uses):
         else rl.TensorDictReplayBuffer(storage=rl.LazyTensorStorage(8), **options)
     )
     write(saved, 0, 11, chunk=4)
-    got = [n for _ in range(2) for n in saved.sample(3)["number"].tolist()]
+    got = [n for size in (3, 2) for n in saved.sample(size)["number"].tolist()]
     saved.dumps(tmp_path)
     loaded = ReplayBuffer(capacity=8, **options)
     loaded.loads(tmp_path)

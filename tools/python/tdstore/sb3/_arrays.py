@@ -1,4 +1,4 @@
-"""SB3's arrays of [steps, envs, ...], such as `observations`, read from a store as they are indexed."""
+"""SB3's arrays of [steps, envs, ...], such as `observations`, which stand for keys of a store."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Steps(np.lib.mixins.NDArrayOperatorsMixin):
         self._edit(steps, values, lambda: values.__setitem__(within, value))
 
     def _edit(self, steps: Integers, values: Array, change: Callable[[], Any]) -> Any:
-        """Runs `change` on `values` as the store has them now, and stores the rows that it alters."""
+        """Runs `change` on `values` as the store has them now, and stores what it alters."""
         ids = self.ids_at(steps)
         values[...] = before = self._values(steps, ids)
         result = change()

@@ -269,42 +269,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _append_unwritten(self, stop: int) -> None:
         self._unwritten.setdefault(DONE, np.zeros((self.buffer_size, self.n_envs), np.float32))
-        for part in _parts(self.size(), stop):
+        for part in in_parts(self.size(), stop):
             self._append_steps({key: values[part] for key, values in self._unwritten.items()})
-
-    def _take_over(self, stock: Any) -> None:
-        """Its rows become those of one of SB3's own buffers."""
-        fits = (stock.observation_space, stock.action_space, stock.n_envs)
-        if fits != (self.observation_space, self.action_space, self.n_envs):
-            raise SchemaError(
-                f"the saved buffer has the spaces and number of envs {fits}, unlike the model; "
-                "load it into a model that has those"
-            )
-        if len(self.store):
-            warn(
-                f"{str(self.store.path)!r} has rows already, and is left alone; the saved rows go "
-                "to a temporary store, so new ones will not be kept"
-            )
-            layout, capacity = self._backing.layout, self.store.capacity  # type: ignore[union-attr]
-            self.close()
-            self._attach(Backing(None, capacity, **layout))
-        if stock.size() > self.buffer_size:
-            self.store.resize(stock.buffer_size * self.n_envs)
-            self._attach(self._backing)  # type: ignore[arg-type]
-        # Where SB3 shares observations, that of the oldest step has been overwritten.
-        count = stock.size() - (stock.full and stock.optimize_memory_usage)
-        for part in _parts(stock.pos - count, stock.pos):
-            steps = np.arange(part.start, part.stop) % stock.buffer_size
-            arrays = {"action": stock.actions, REWARD: stock.rewards, DONE: stock.dones}
-            arrays |= {TERMINATED: stock.timeouts} | self._keyed("observation", stock.observations)
-            taken = {key: values[steps] for key, values in arrays.items()}
-            later = (steps + stock.optimize_memory_usage) % stock.buffer_size
-            after = stock.observations if stock.optimize_memory_usage else stock.next_observations
-            for key, values in self._keyed(("next", "observation"), after).items():
-                taken[key] = values[later]
-            self._append_steps(taken, stock.infos[steps] if hasattr(stock, "infos") else None)
-        for env in range(self.n_envs):
-            self.store.end_episode(env)
 
     # SB3's arrays
 
@@ -312,6 +278,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """One step of each key."""
         step, after = self._step, self._step["next"]
         columns: dict[Key, Array] = {}
+        key: Key
         for key, value in (
             ("observation", step["observation"]),
             ("action", step["action"]),
@@ -526,7 +493,7 @@ class DictReplayBuffer(ReplayBuffer, buffers.DictReplayBuffer):
         return {key: self._to_device(tensor) for key, tensor in tensors.items()}
 
 
-def _parts(start: int, stop: int) -> list[slice]:
+def in_parts(start: int, stop: int) -> list[slice]:
     steps_at_once = 256
     return [slice(at, min(at + steps_at_once, stop)) for at in range(start, stop, steps_at_once)]
 

@@ -142,6 +142,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             sampler._adds_generations = self._tracks_generations
         self._storage._takes_serials = self._in_engine
         self._has_episodes = self.store._native.has_episodes()
+        self._shares_a_grid = bool(self._storage._numbering.saved().get("envs"))
         self._takes_priorities = isinstance(sampler, _samplers.Prioritized)
         self._follows_episode_column = self._in_engine and getattr(sampler, "_finds_its_key", False)
         # TorchRL's samplers read the rows in several steps, between which they must not move.
@@ -219,17 +220,17 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
     ) -> tuple[range, Any]:
         """The rows' ids and, unless they were written env by env, the place of each among those."""
         envs, steps = shape[:-1].numel(), shape[-1]
-        fits = envs * steps <= self._storage.max_size
-        if fits and stream is None:
+        is_by_env = envs * steps <= self._storage.max_size and not self._shares_a_grid
+        if is_by_env and stream is None:
             rows = rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows
             priority = None if priority is None else priority.reshape(envs, steps)
             return self.store.extend_streams(rows, priority=priority), None
         env = torch.arange(envs, device="cpu").repeat_interleave(steps)
         stream = env if stream is None else stream.cpu() * envs + env  # each may count from 0
         rows = rows.flatten(0, self._ndim - 1)
-        if fits:
+        if is_by_env:
             return self.store.extend(rows, stream=stream, priority=priority), None
-        # Step by step, so that every env keeps its newest.
+        # Step by step, so that every env keeps its newest, and a grid stays one.
         order = torch.arange(envs * steps, device="cpu").view(envs, steps).T.flatten()
         priority = None if priority is None else priority[order]
         ids = self._storage._contents.extend(rows[order], stream[order], priority)
@@ -331,7 +332,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         if self._budget is None:
             return draw()
 
-        def not_counted(drawn: tuple[Any, _samplers.Info]) -> int:
+        def not_counted(drawn: Any) -> int:
             index = drawn[1]["index"]
             is_counted = self._in_engine and not self._is_consuming()
             return 0 if is_counted else len(index[0].flatten() if type(index) is tuple else index)
@@ -431,7 +432,8 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         self._after_load()
 
     def _after_load(self) -> None:
-        self._budget = Budget.of(self.store, self._budget and self._budget.samples_per_insert)
+        ratio = None if self._budget is None else self._budget.samples_per_insert
+        self._budget = Budget.of(self.store, ratio)
         self._adopt(self._sampler)
         if self._in_engine:
             self._sampler._after_load()

@@ -56,7 +56,7 @@ class Column(torch.Tensor):
             return self.as_subclass(torch.Tensor)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self._plain().__reduce_ex__(protocol)
 
     def __deepcopy__(self, _: Any) -> torch.Tensor:
         return self._plain().clone()
@@ -91,7 +91,7 @@ def gives_view(index: Any) -> bool:
 def _warn_of_copy(edit: Callable[[], Any]) -> Any:
     warn(
         "this edit changes only a copy of the buffer's rows; to change the buffer, assign "
-        "buffer[index] = rows or edit buffer[key], and to avoid this warning, clone() the rows first"
+        "buffer[index] = rows or edit buffer[key], and to avoid this warning, clone() them first"
     )
     return edit()
 

@@ -1,5 +1,6 @@
 """TorchRL's consuming sampler, as a member of one of the store's consumers."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
 from tdstore._errors import EmptyError
+from tdstore._saved import VERSION
 from tdstore.torchrl._samplers import InEngine
 from tdstore.torchrl._storage import Storage
 
@@ -18,12 +20,11 @@ _DELIVERIES = "tdstore deliveries"  # no stored key is likely to clash with it
 
 
 class Consuming(InEngine, stock.ConsumingSampler):  # type: ignore[misc]
-    """It gives the oldest rows first, so the rows that are used up are those that a write evicts."""
+    """It gives the oldest rows first, so that a write evicts the rows that are used up."""
 
     max_sample_count: int
     _storage: Storage
-    # From a checkpoint of TorchRL's own sampler: how often each slot has been drawn.
-    _loaded_counts: torch.Tensor | None = None
+    _loaded: dict[str, Any] | None = None
 
     def _make(self, store: tdstore.Store, batch_size: int, **settings: Any) -> Any:
         size = min(batch_size, store.capacity or batch_size)
@@ -36,12 +37,11 @@ class Consuming(InEngine, stock.ConsumingSampler):  # type: ignore[misc]
         batch: TensorDict | None = engine.take(timeout=0)
         if batch is None:
             raise EmptyError("the store is finished, and every row has been used up")
-        ids, deliveries = (
-            batch.get(key).reshape(len(batch), -1)[:, 0] for key in ("index", _DELIVERIES)
-        )
+        ids, deliveries = _deliveries(batch)
         engine.ack(ids[deliveries >= self.max_sample_count])
         engine.release()
-        return batch.del_(_DELIVERIES)
+        del batch[_DELIVERIES]
+        return batch
 
     def _num_sampleable(self, storage: Any = None) -> int:
         store = self._storage.store
@@ -56,26 +56,48 @@ class Consuming(InEngine, stock.ConsumingSampler):  # type: ignore[misc]
     def ran_out(self, value: bool) -> None:
         """The store's rows decide it."""
 
+    # A snapshot keeps which rows are used up, but not how often the others have been drawn.
+
+    def state_dict(self) -> dict[str, Any]:
+        drawn: list[list[int]] = []
+        if self.max_sample_count > 1 and (waiting := self._num_sampleable()):
+            store = self._storage.store
+            with self._make(store, waiting, keys=[]) as member, store.lock(), suppress(EmptyError):
+                if (batch := member.take(timeout=0)) is not None:
+                    ids, deliveries = _deliveries(batch)
+                    member._native.put_back(ids.tolist())
+                    drawn = torch.stack([ids, deliveries - 1], 1)[deliveries > 1].tolist()
+        return {"version": VERSION, "drawn": drawn}
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._loaded_counts = state_dict.get("_sample_count")
+        self._loaded = state_dict
 
     def loads(self, path: Path) -> None:
-        file = Path(path) / "consuming_sampler.pt"
-        self.load_state_dict(torch.load(file, weights_only=True) if file.exists() else {})
+        stock_file = Path(path) / "consuming_sampler.pt"
+        if stock_file.exists() and not (Path(path) / "sampler_metadata.json").exists():
+            self.load_state_dict(torch.load(stock_file, weights_only=True))
+        else:
+            super().loads(path)
 
     def _after_load(self) -> None:
-        counts, self._loaded_counts = self._loaded_counts, None
-        if counts is None or not (rows := len(self._storage)):
+        state, self._loaded = self._loaded or {}, None
+        ids, drawn = np.array(state.get("drawn", ()), np.int64).reshape(-1, 2).T
+        if (by_slot := state.get("_sample_count")) is not None:  # from TorchRL's own sampler
+            drawn = by_slot[: len(self._storage)].numpy()
+            ids = self._storage._ids_at(slice(len(drawn)))
+        if not drawn.any():
             return
-        drawn = np.zeros(rows, np.int64)
-        drawn[: len(counts)] = counts[:rows].numpy()
-        ids = self._storage._ids_at(slice(None))
-        with self._make(self._storage.store, rows, keys=[]) as member:
+        store = self._storage.store
+        with self._make(store, len(store), keys=[]) as member, suppress(EmptyError):
             for times in range(1, min(drawn.max(), self.max_sample_count) + 1):
-                member.take(timeout=0)
+                taken = _deliveries(member.take(timeout=0))[0].numpy()
                 member.ack(ids[drawn >= self.max_sample_count])
-                member._native.put_back(ids[drawn < times].tolist())
+                member._native.put_back(np.setdiff1d(taken, ids[drawn >= times]).tolist())
                 member.release()
-                if (drawn >= self.max_sample_count).all():
-                    break
+
+
+def _deliveries(batch: TensorDict) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's id, and how often it has been given out."""
+    ids, counts = (batch.get(key).reshape(len(batch), -1)[:, 0] for key in ("index", _DELIVERIES))
+    return ids, counts

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, is_tensor_collection
+from tensordict import TensorDict, TensorDictBase, is_tensor_collection
 from torch.utils._pytree import tree_map
 
 from tdstore._convert import Key, key_names, public_key
@@ -136,10 +135,12 @@ class Contents:
 
     def linker(self, ids: Integers, rows: Any) -> Callable[[Any], Any]:
         """Gives a function that makes edits to views of `rows`, from `read`, reach the store."""
+        # A lazy stack of ragged rows makes each column anew.
+        leaves = rows.items(True, True) if type(rows) is TensorDict else ()
         editors = {
             value.untyped_storage().data_ptr(): partial(self._write_through, ids, key, value)
-            for key, value in rows.items(True, True)
-            if type(rows) is not LazyStackedTensorDict and type(value) is torch.Tensor
+            for key, value in leaves
+            if type(value) is torch.Tensor
         }
 
         def link(value: Any) -> Any:

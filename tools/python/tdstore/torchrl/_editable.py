@@ -50,7 +50,7 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
         """Edits to it reach the store, unless a transform has made it."""
         is_plain = not len(self._transform) and self._collate_fn is _collate_id
         with self._replay_lock:
-            rows, link = self._storage._live_rows([key] if is_plain else None)
+            rows, link = self._storage._live_rows(key if is_plain else None)
         return link(self._transformed(self._turned(rows))[key])
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -110,14 +110,13 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
 
 
 @functools.cache
-def editable(stock: type) -> type:
+def editable(stock: Any) -> Any:
     """The class that a buffer of class `stock` takes on when it is given a store."""
     if issubclass(stock, _Editable):
         return stock
     bases = (_Editable,) if stock is ReplayBuffer else (stock, _Editable)
     members = {"_stock_class": stock, "__module__": stock.__module__, "__doc__": stock.__doc__}
-    made: type = type(stock)(stock.__name__, bases, members)
-    return made
+    return type(stock.__name__, bases, members)
 
 
 def _blank(stock: type) -> Any:

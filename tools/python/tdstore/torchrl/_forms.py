@@ -27,6 +27,7 @@ from tdstore._torch.tensordict_private import ATTRIBUTES, tensorclass_parts, unc
 
 Form: TypeAlias = dict[str, Any] | None
 
+_ENTRIES = ATTRIBUTES.entries if ATTRIBUTES else ""
 _CPU = torch.device("cpu")
 BARE_KEY = "_-single-tensor-_"  # as in TorchRL's own checkpoints
 
@@ -55,7 +56,7 @@ def stacked(data: Any) -> Any:
 
 
 def form_of(data: Any, batch_dims: int, *, splits_stacks: bool) -> Form:
-    """With `splits_stacks`, members of a row that differ, such as agents, each get their own keys."""
+    """With `splits_stacks`, a row's members that differ, such as agents, get their own keys."""
 
     def describe(value: Any, dims: int) -> Form:
         if is_tensor_collection(value):
@@ -156,26 +157,24 @@ def is_tensordict(form: Form) -> bool:
 
 def entries_of(rows: Any) -> dict[str, Any] | None:
     """A plain TensorDict's own dict, since its methods take longer than the engine does."""
-    is_plain = type(rows) is TensorDict and ATTRIBUTES is not None
-    return getattr(rows, ATTRIBUTES.entries) if is_plain else None  # type: ignore[union-attr]
+    return getattr(rows, _ENTRIES) if _ENTRIES and type(rows) is TensorDict else None
 
 
 def get_entry(rows: Any, names: Sequence[str]) -> Any:
     """None if there is no such key."""
     for name in names:
-        entries = entries_of(rows)
-        if (rows := rows.get(name, None) if entries is None else entries.get(name)) is None:
-            break
+        if _ENTRIES and type(rows) is TensorDict:
+            rows = getattr(rows, _ENTRIES).get(name)
+        elif rows is not None:
+            rows = rows.get(name, None)
     return rows
 
 
 def set_entry(batch: Any, key: Key, value: torch.Tensor) -> None:
     """For a batch that has just been drawn, and so is on the CPU and not locked."""
-    *group, name = (key,) if isinstance(key, str) else key
-    parent = get_entry(batch, group)
-    entries = entries_of(parent)
-    if entries is not None and len(parent.batch_size) == 1 and len(batch.batch_size) == 1:
-        entries[name] = value
+    parent, name = (batch, key) if isinstance(key, str) else (get_entry(batch, key[:-1]), key[-1])
+    if _ENTRIES and type(parent) is TensorDict and len(parent.batch_size) == 1:
+        getattr(parent, _ENTRIES)[name] = value
     else:
         batch.set(key, value)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
@@ -22,8 +22,7 @@ from tdstore.torchrl._storage import Storage
 
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
 
-Info = dict[Any, torch.Tensor]
-Marks = npt.NDArray[np.bool_]
+Info = dict[Any, Tensor]
 
 _SEEDS = 2**63 - 1
 _MASK = "tdstore mask"  # no stored key is likely to clash with it
@@ -40,7 +39,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
     _timeout: float | None = None
     # Whether batches say which generation each row is of.
     _adds_generations = False
-    _seed_cell: torch.Tensor | None = None
+    _seed_cell: Tensor | None = None
 
     def _settings(self, batch_size: int) -> dict[str, Any]:
         return {}
@@ -103,7 +102,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
             batch = restore(batch, form)
         return self._set_sample_names(batch), info
 
-    def sample(self, storage: Any, batch_size: int) -> tuple[torch.Tensor, Info]:
+    def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, Info]:
         """For a ReplayBufferEnsemble, which reads the rows itself."""
         if not (isinstance(storage, Storage) and storage._takes_serials):
             raise ArgumentError("this sampler belongs to a tdstore buffer; make a new one")
@@ -292,36 +291,34 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
             self._resolve_traj_key(storage)
         settings = self._made[1][2]
         shape = settings["num_slices"], settings["length"]
-        first, last = _ends(*shape)
-        is_flat, is_real = self._joins_slices, None
+        first, last = _ends(*shape, self._joins_slices)
         if not self.strict_length:
             mask: Any = batch.pop(_MASK)
-            is_real = mask.numpy().reshape(*shape, -1)[..., 0]
-            last = np.arange(shape[1]) == is_real.sum(1, keepdims=True) - 1
+            is_real = mask.reshape(*shape, -1)[..., 0]
+            steps = torch.arange(shape[1], device="cpu")
+            last = (steps == is_real.sum(1, keepdim=True) - 1).reshape(first.shape)
+            is_real = is_real.reshape(first.shape[:-1])
             # Padding has the index of the step that it repeats. To TorchRL, -1 is the last row.
             index = batch.get("index")
             batch.set("index", index.reshape(*shape, -1).cummax(1).values.reshape(index.shape))
-        if is_flat:
-            first, last = first.ravel(), last.ravel()
-        if is_flat and is_real is not None and not self.pad_output:
-            kept, is_real = is_real.ravel(), None
-            batch, first, last = batch[torch.from_numpy(kept)], first[kept], last[kept]
-            self._warn_if_short_batch(torch.from_numpy(first), batch_size)
-        if is_real is not None:
-            info["collector", "mask"] = torch.from_numpy(is_real.reshape(first.shape))
-        if len(batch.batch_size) == first.ndim:
+            if self.pad_output or not self._joins_slices:
+                info["collector", "mask"] = is_real
+            else:
+                batch, first, last = batch[is_real], first[is_real], last[is_real]
+                self._warn_if_short_batch(first, batch_size)
+        if len(batch.batch_size) == self._index_dims:
             info["index"] = get_entry(batch, ("index",)).unsqueeze(-1)
         self._add_flags(info, batch, first, last)
         return batch, info
 
-    def _add_flags(self, info: Info, batch: TensorDict, first: Marks, last: Marks) -> None:
+    def _add_flags(self, info: Info, batch: TensorDict, first: Tensor, last: Tensor) -> None:
         """Shows where slices begin and end, as the stock sampler does."""
         if self.output_layout == "batch_time":
-            info[self.slice_end_key] = _marked(None, last)
+            info[self.slice_end_key] = last.clone()
         elif self.truncated_key is not None:
             group = _names(self.truncated_key)[:-1]
             done, terminated = (*group, "done"), (*group, "terminated")
-            info[self.truncated_key] = _marked(None, last)
+            info[self.truncated_key] = last.clone()
             info[done] = _marked(get_entry(batch, done), last)
             if get_entry(batch, terminated) is None:
                 info[terminated] = torch.zeros(len(last), 1, dtype=torch.bool, device="cpu")
@@ -355,20 +352,22 @@ def info_of(batch: TensorDict, info: Info) -> Info:
     return {key: value for key, value in added.items() if value is not None} | info
 
 
-def _marked(flag: torch.Tensor | None, marks: Marks) -> torch.Tensor:
+def _marked(flag: Tensor | None, marks: Tensor) -> Tensor:
     if flag is None:
-        return torch.from_numpy(marks[..., None].copy())
-    marked = flag.numpy().copy()
-    marked[marks] = True
-    return torch.from_numpy(marked)
+        return marks.clone()
+    if flag.dtype is torch.bool and flag.shape == marks.shape:
+        return flag | marks
+    marked = flag.clone()
+    marked[marks[..., 0]] = True
+    return marked
 
 
 @functools.lru_cache(maxsize=8)
-def _ends(count: int, length: int) -> tuple[Marks, Marks]:
-    """Each slice's first step, and its last."""
-    first, last = np.zeros((2, count, length), np.bool_)
-    first[:, 0] = last[:, -1] = True
-    return first, last
+def _ends(count: int, length: int, is_flat: bool) -> tuple[Tensor, Tensor]:
+    """Flags of each slice's first step, and of its last."""
+    steps = torch.arange(length, device="cpu").repeat(count)
+    steps = steps.reshape((-1, 1) if is_flat else (count, length, 1))
+    return steps == 0, steps == length - 1
 
 
 _names = functools.lru_cache(maxsize=64)(key_names)

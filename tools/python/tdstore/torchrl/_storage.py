@@ -1,5 +1,6 @@
 """A store in the place of a TorchRL storage."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -82,7 +83,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._numbering = Numbering(self.store, self.ndim)
         splits_stacks = not self._backing.layout.get("ragged")
         self._contents = Contents(self._numbering, splits_stacks=splits_stacks)
-        self._columns: dict[tuple[Key, range], tuple[Any, Any]] = {}
+        self._columns: dict[tuple[Key, range | None], tuple[Any, Any]] = {}
         self._columns_revision = -1
 
     @property
@@ -100,7 +101,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             if self._takes_serials and self._attached_entities:
                 raise ArgumentError("this storage is a tdstore buffer's; open another on its path")
             buffer._init_writer = Writer.instead_of(buffer._maybe_make_writer(buffer._init_writer))
-            buffer.__class__ = editable(type(buffer))
+            buffer.__class__ = editable(buffer.__class__)
             self._adds_index = buffer._is_tensordict
         super().attach(buffer)
 
@@ -152,8 +153,19 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return self.get(index)
         if not (isinstance(index, slice) and _forms.is_tensordict(self._contents.form)):
             return as_copy(self.get(index))
-        column = partial(self._column, range(self._len_along_dim0)[index])
-        return Deferred.of(lambda: as_copy(self.get(index)), column, partial(self.get, slice(0)))
+        return self._deferred(
+            lambda: as_copy(self.get(index)),
+            range(self._len_along_dim0)[index],
+            lambda key: as_copy(self._column(index, key)),
+        )
+
+    def _deferred(
+        self, rows: Callable[[], Any], steps: range | None, column: Callable[[Key], Any]
+    ) -> Deferred:
+        def cached(key: Key) -> Any:
+            return self._cached(key, steps, partial(column, key))
+
+        return Deferred.of(rows, cached, partial(self.get, slice(0)))
 
     def _read(self, index: Any, keys: list[Key] | None = None) -> tuple[Integers, Any]:
         def attempt() -> tuple[Integers, Any]:
@@ -166,59 +178,59 @@ class Storage(TensorStorage):  # type: ignore[misc]
             with self._numbering.exclusive():
                 return attempt()
 
-    def _restore(self, ids: Integers, stored: Any) -> Any:
+    def _restore(self, ids: Integers, stored: Any, key: Key | None = None) -> Any:
+        """The rows in their form, or one key of them."""
         rows = self._contents.restore(stored)
-        if self._adds_index:
+        if self._adds_index and key in (None, "index"):
             _forms.set_index(rows, self._index_of(ids))
-        return rows
+        return rows if key is None else rows[key]
 
-    def _column(self, steps: range, key: Key) -> Any:
+    def _cached(self, key: Key, steps: range | None, read: Callable[[], Any]) -> Any:
         """Slice samplers ask for a whole column at every draw."""
         if self._columns_revision != (revision := self._mutation_revision):
             self._columns, self._columns_revision = {}, revision
         column, version = self._columns.get((key, steps), (None, None))
         if column is None or column._version != version:  # a caller may have edited it
-            index = slice(steps.start, None if steps.stop < 0 else steps.stop, steps.step)
-            ids, stored = self._read(index, self._keys_for(key))
-            column = as_copy(self._restore(ids, stored)[key])
-            is_small = isinstance(column, torch.Tensor) and column.numel() == ids.size
+            self._contents.read(np.empty(0, np.int64), self._keys_for(key))  # if it is missing
+            column = read()
+            is_small = torch.is_tensor(column) and column.shape[self.ndim :].numel() == 1
             if is_small and not column.is_inference():
                 self._columns[key, steps] = column, column._version
         return column
 
-    def _keys_for(self, key: Key) -> list[Key]:
+    def _column(self, index: Any, key: Key) -> Any:
+        ids, stored = self._read(index, self._keys_for(key))
+        return self._restore(ids, stored, key)
+
+    def _keys_for(self, key: Key | None) -> list[Key] | None:
         """No column holds "index", so any one will do for that."""
         if key == "index" and self._adds_index:
             return list(self.store.schema or ())[:1]
-        return [key]
+        return None if key is None else [key]
 
-    def _live_rows(self, keys: list[Key] | None) -> tuple[Any, Callable[[Any], Any]]:
+    def _live_rows(self, key: Key | None) -> tuple[Any, Callable[[Any], Any]]:
         """All rows, and a function that makes edits to a part of them reach the store."""
-        ids, stored = self._read(slice(None), keys and self._keys_for(keys[0]))
+        ids, stored = self._read(slice(None), self._keys_for(key))
         link = self._contents.linker(ids, stored)
         return self._restore(ids, stored), link
 
     @property
     def _storage(self) -> Any:
-        """What a stock storage holds: a row for each slot, here of zeros if it is not written."""
+        """What a stock storage holds. As there, a slot that is not written has any values."""
 
         def whole(key: Key | None = None) -> Any:
-            ids = self._ids_at(slice(None))
-            steps = self._total_shape[0] if self.store.capacity else len(ids)
-            stored = self._contents.read(ids, None if key is None else self._keys_for(key))
-            if steps > len(ids):
-                stored = stored.apply(
-                    partial(_padded, steps), batch_size=[steps, *stored.shape[1:]]
-                )
-                ids = _padded(steps, torch.from_numpy(ids + 1)).numpy() - 1
-            rows = self._contents.linker(ids, stored)(self._restore(ids, stored))
+            ids, stored = self._read(slice(None), self._keys_for(key))
+            if self.store.capacity and len(ids) < (steps := self._total_shape[0]):
+                stored = _padded(stored, steps)
+                ids = np.concatenate([ids, np.full((steps - len(ids), *ids.shape[1:]), -1)])
+            rows = self._contents.linker(ids, stored)(self._restore(ids, stored, key))
             return rows.lock_() if is_tensor_collection(rows) else rows
 
         if not self._contents.has_schema():
             return None
         if not _forms.is_tensordict(self._contents.form):
             return whole()
-        return Deferred.of(whole, lambda key: whole(key)[key], partial(self.get, slice(0)))
+        return self._deferred(whole, None, whole)
 
     def _batch_size(self) -> torch.Size:
         """That of `self[:]`."""
@@ -335,7 +347,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             self._contents.edit(ids, keys, change)
 
     def _conditional_patch_leaf(self, key: Key) -> "_Leaf":
-        no_rows = self._restore(*self._read(slice(0), [key]))[key]
+        no_rows = self._column(slice(0), key)
         if not isinstance(no_rows, torch.Tensor):
             raise MissingKeyError(f"{key!r} is not a tensor of {str(self.store.path)!r}")
         return _Leaf(self, key, no_rows.shape, no_rows.dtype, no_rows.device)
@@ -488,19 +500,23 @@ class _Leaf:
     device: torch.device
 
     def __getitem__(self, index: Any) -> Any:
-        return self.storage._restore(*self.storage._read(index, [self.key]))[self.key]
+        return self.storage._column(index, self.key)
 
 
 def _is_slice(index: Any) -> bool:
     return isinstance(index[0] if isinstance(index, tuple) else index, slice)
 
 
-def _padded(steps: int, rows: torch.Tensor) -> torch.Tensor:
-    return torch.cat([rows, rows.new_zeros(steps - len(rows), *rows.shape[1:])])
+def _padded(rows: Any, steps: int) -> Any:
+    if len(rows):
+        return rows[torch.arange(steps, device="cpu").clamp_(max=len(rows) - 1)]
+    return rows.new_zeros((steps, *rows.shape[1:]))
 
 
 def _one_for_each(rows: Any, shape: tuple[int, ...], row_shape: torch.Size) -> Any:
     """A flat batch. Rows that are too few are repeated, as in an assignment to a TensorDict."""
+    if rows.shape == (math.prod(shape), *row_shape):
+        return rows
     if rows.shape[: len(shape)] != shape:
         try:
             rows = rows.expand(*shape, *row_shape)
