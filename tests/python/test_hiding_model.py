@@ -114,7 +114,10 @@ class Model:
         for n in anchors:
             episode = [step for step in self.episode_of[n] if step >= self.tail]
             ids = self.later(n)[::stride][:length]
-            is_first = n == episode[0]
+            # By priority, a whole episode starts only at its true start.
+            is_first = (
+                n == (self.episode_of[n] if (by, length) == ("priority", None) else episode)[0]
+            )
             if not self.is_usable(ids) or not (len(ids) == length or (is_first and pad)):
                 continue
             before = episode[: episode.index(n) + 1][::-stride][1 : burn_in + 1]

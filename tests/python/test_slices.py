@@ -35,7 +35,9 @@ def start_weights(store, by, span, pad=False, complete_only=False):
     for name, ids in live_episodes(store).items():
         if complete_only and name in (0, 6):
             continue
-        starts = ids[: max(len(ids) - span + 1, int(pad))]
+        # By priority, a whole episode needs its first step, which the first one has lost.
+        padded = pad and not (span >= 100 and by == "priority" and name == 0)
+        starts = ids[: max(len(ids) - span + 1, int(padded))]
         for start in starts:
             by_priority = store.priorities(start).item() ** 0.6
             weights[start] = {"step": 1, "episode": 1 / len(starts), "priority": by_priority}[by]

@@ -1,8 +1,9 @@
 """TorchRL's standard samplers, drawing through the engine. Their indices are serials."""
 
-import functools
 import json
 import math
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
 from tdstore import _native
-from tdstore._convert import key_names, numbers
+from tdstore._convert import Key, key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
 from tdstore.torchrl._forms import get_entry, has_stacks, is_tensordict, restore
@@ -23,6 +24,8 @@ from tdstore.torchrl._storage import Storage
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
 
 Info = dict[Any, Tensor]
+# Gives a copy of a flag, or of zeros, in which each slice's last step is set, or else its first.
+Mark = Callable[[Tensor | None, bool], Tensor]
 
 _SEEDS = 2**63 - 1
 _MASK = "tdstore mask"  # no stored key is likely to clash with it
@@ -290,41 +293,55 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         if self._traj_key_auto:
             self._resolve_traj_key(storage)
         settings = self._made[1][2]
-        shape = settings["num_slices"], settings["length"]
-        first, last = _ends(*shape, self._joins_slices)
+        count, length = settings["num_slices"], settings["length"]
+        if self.strict_length and batch.batch_size == (count * length,):
+            # The usual case, in which each of torch's operations would cost a tenth of the call.
+            native = storage._backing.store._native
+
+            def mark(flag: Tensor | None, is_last: bool) -> Any:
+                if flag is None or (flag.dtype is torch.bool and flag.shape == (count * length, 1)):
+                    return _native.mark_step(native, flag, count, length, is_last * (length - 1))
+                return _marked(_ends(count, length, True), flag, is_last)
+
+            info["index"] = _native.index_column(
+                native, get_entry(batch, ("index",)), count * length
+            )
+            self._add_flags(info, batch, mark)
+            return batch, info
+        first, last = _ends(count, length, self._joins_slices)
         if not self.strict_length:
             mask: Any = batch.pop(_MASK)
-            is_real = mask.reshape(*shape, -1)[..., 0]
-            steps = torch.arange(shape[1], device="cpu")
+            is_real = mask.reshape(count, length, -1)[..., 0]
+            steps = torch.arange(length, device="cpu")
             last = (steps == is_real.sum(1, keepdim=True) - 1).reshape(first.shape)
             is_real = is_real.reshape(first.shape[:-1])
             # Padding has the index of the step that it repeats. To TorchRL, -1 is the last row.
             index = batch.get("index")
-            batch.set("index", index.reshape(*shape, -1).cummax(1).values.reshape(index.shape))
+            repeated = index.reshape(count, length, -1).cummax(1).values
+            batch.set("index", repeated.reshape(index.shape))
             if self.pad_output or not self._joins_slices:
                 info["collector", "mask"] = is_real
             else:
                 batch, first, last = batch[is_real], first[is_real], last[is_real]
                 self._warn_if_short_batch(first, batch_size)
-        if len(batch.batch_size) == self._index_dims:
-            info["index"] = get_entry(batch, ("index",)).unsqueeze(-1)
-        self._add_flags(info, batch, first, last)
+        if batch.ndim == self._index_dims:
+            info["index"] = batch.get("index").unsqueeze(-1)
+        self._add_flags(info, batch, partial(_marked, (first, last)))
         return batch, info
 
-    def _add_flags(self, info: Info, batch: TensorDict, first: Tensor, last: Tensor) -> None:
+    def _add_flags(self, info: Info, batch: TensorDict, mark: Mark) -> None:
         """Shows where slices begin and end, as the stock sampler does."""
         if self.output_layout == "batch_time":
-            info[self.slice_end_key] = last.clone()
+            info[self.slice_end_key] = mark(None, True)
         elif self.truncated_key is not None:
-            group = _names(self.truncated_key)[:-1]
-            done, terminated = (*group, "done"), (*group, "terminated")
-            info[self.truncated_key] = last.clone()
-            info[done] = _marked(get_entry(batch, done), last)
+            done, terminated = _beside(self.truncated_key)
+            info[self.truncated_key] = truncated = mark(None, True)
+            info[done] = mark(get_entry(batch, done), True)
             if get_entry(batch, terminated) is None:
-                info[terminated] = torch.zeros(len(last), 1, dtype=torch.bool, device="cpu")
+                info[terminated] = torch.zeros_like(truncated)
         is_init = None if self.init_key is None else get_entry(batch, _names(self.init_key))
         if is_init is not None:
-            info[self.init_key] = _marked(is_init, first)
+            info[self.init_key] = mark(is_init, False)
 
 
 class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # type: ignore[misc]
@@ -352,17 +369,15 @@ def info_of(batch: TensorDict, info: Info) -> Info:
     return {key: value for key, value in added.items() if value is not None} | info
 
 
-def _marked(flag: Tensor | None, marks: Tensor) -> Tensor:
+def _marked(ends: tuple[Tensor, Tensor], flag: Tensor | None, is_last: bool) -> Tensor:
     if flag is None:
-        return marks.clone()
-    if flag.dtype is torch.bool and flag.shape == marks.shape:
-        return flag | marks
+        return ends[is_last].clone()
     marked = flag.clone()
-    marked[marks[..., 0]] = True
+    marked[ends[is_last][..., 0]] = True
     return marked
 
 
-@functools.lru_cache(maxsize=8)
+@lru_cache(maxsize=8)
 def _ends(count: int, length: int, is_flat: bool) -> tuple[Tensor, Tensor]:
     """Flags of each slice's first step, and of its last."""
     steps = torch.arange(length, device="cpu").repeat(count)
@@ -370,4 +385,10 @@ def _ends(count: int, length: int, is_flat: bool) -> tuple[Tensor, Tensor]:
     return steps == 0, steps == length - 1
 
 
-_names = functools.lru_cache(maxsize=64)(key_names)
+@lru_cache(maxsize=64)
+def _beside(truncated_key: Key) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    group = key_names(truncated_key)[:-1]
+    return (*group, "done"), (*group, "terminated")
+
+
+_names = lru_cache(maxsize=64)(key_names)
