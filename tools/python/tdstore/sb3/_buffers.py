@@ -278,7 +278,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """One step of each key."""
         step, after = self._step, self._step["next"]
         columns: dict[Key, Array] = {}
-        key: Key
+        key: Any
         for key, value in (
             ("observation", step["observation"]),
             ("action", step["action"]),
