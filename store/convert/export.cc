@@ -51,6 +51,12 @@ std::vector<int64_t> order_by_episode(const DataSource& data, ChosenRows& chosen
   require_one_environment(*chosen.source);
   const Episodes episodes(data);
   if (!episodes.exist() && format != Format::lerobot) return {};
+  if (!episodes.exist()) {
+    fail<SchemaError>(
+        "a LeRobot dataset needs episodes, but {} has none; import it with end_keys= (--end-keys) "
+        "or episode_key= (--episode-key), and export that store",
+        quote(data.path().native()));
+  }
   const Runs runs(episodes, *chosen.source, chosen.rows, false);
   std::vector<int64_t> positions;
   std::vector<int64_t> ends;

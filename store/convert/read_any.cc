@@ -36,6 +36,7 @@ class NpyFiles final : public core::Archive {
 
   std::vector<Item> items() const override {
     std::vector<Item> found;
+    found.reserve(names_.size());
     for (const std::string& name : names_)
       found.push_back({name, folder_.open_file(name).status().size});
     return found;

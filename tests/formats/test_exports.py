@@ -50,6 +50,17 @@ def test_each_kind_of_key_comes_back(path, tmp_path, format):
     assert cli_json("info", dest)["rows"] == 0
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_rows_that_fill_several_chunks_come_back(path, tmp_path, format):
+    random = np.random.default_rng(0)
+    rows = {"wide": random.integers(0, 256, (5000, 700), np.uint8), "x": random.random(5000)}
+    rows["text"] = [f"row {i}" for i in range(5000)]
+    with tdstore.open(path, "x", output="numpy") as store:
+        store.extend(rows)
+    tdstore.export_data(path, tmp_path / f"out.{format}")
+    assert_same(imported(tmp_path / f"out.{format}", end_keys=[]).rows, rows)
+
+
 @pytest.mark.parametrize(
     ("format", "rows", "why"),
     [
@@ -69,6 +80,18 @@ def test_a_key_that_the_format_cannot_hold_leaves_nothing_behind(path, format, r
         store.attrs["fps"] = 1
     with pytest.raises(tdstore.SchemaError, match=f"cannot go into .*{why}.*exclude="):
         tdstore.export_data(path, path.with_name("out"), format=format)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "lerobot"])
+def test_a_failed_write_is_one_line_and_leaves_nothing_behind(path, format):
+    with tdstore.open(path, "x", output="numpy") as store:
+        store.add_episode({"x": np.random.default_rng(0).random(50_000), "task": "a"})
+        store.attrs["fps"] = 1
+    script = f"ulimit -f 100; exec tdstore export {path.name} out --format {format}"
+    result = subprocess.run(["sh", "-c", script], cwd=path.parent, capture_output=True, check=False)
+    assert (result.returncode, result.stderr.count(b"\n")) == (2, 1), result.stderr
+    assert b"File too large" in result.stderr
     assert os.listdir(path.parent) == [path.name]
 
 

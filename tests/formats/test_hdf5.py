@@ -3,7 +3,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from command import cli, cli_json
+from command import cli, cli_json, refusal
 from samples import (
     assert_same,
     contents,
@@ -182,6 +182,13 @@ def test_a_pickle_is_never_opened_and_damage_is_named(tmp_path):
     source.write_bytes(source.read_bytes()[:700])
     with pytest.raises(tdstore.CorruptError, match=r"in\.h5"):
         imported(source)
+
+
+def test_a_file_that_is_being_written_is_refused(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["action"] = np.arange(3)
+        file.flush()
+        assert "open for writing" in refusal("import", tmp_path / "in.h5", tmp_path / "out")
 
 
 def test_an_export_opens_in_h5py_and_comes_back(robot, tmp_path):

@@ -79,7 +79,7 @@ def test_an_export_gives_the_dataset_back(dataset, tmp_path):
     assert {name: set(of) for name, of in ours.items()} == {n: set(of) for n, of in theirs.items()}
     for name in ("action", "next.reward", "index", "observation.images.wrist"):
         for figure in ("min", "max", "mean", "count"):
-            np.testing.assert_allclose(ours[name][figure], theirs[name][figure], 1e-5, strict=False)
+            np.testing.assert_allclose(ours[name][figure], theirs[name][figure], 1e-5)
     actions = before.rows["action"].astype(float)
     np.testing.assert_allclose(ours["action"]["std"], actions.std(0))
     np.testing.assert_allclose(ours["action"]["q10"], np.quantile(actions, 0.1, axis=0))
@@ -108,6 +108,10 @@ def test_an_export_says_what_it_needs_and_what_it_replaces(path, tmp_path):
     frames = photos(3, 17, 21)
     with tdstore.open(path, "x", output="numpy") as store:
         store.add_episode({"top": frames.transpose(0, 3, 1, 2), "timestamp": np.arange(3.0)})
+    np.save(tmp_path / "x.npy", frames)
+    assert "needs episodes" in refusal(
+        "export", tmp_path / "x.npy", tmp_path / "out", "--format=lerobot"
+    )
     assert "--fps" in refusal("export", path, tmp_path / "out", "--format", "lerobot")
     with pytest.raises(tdstore.ArgumentError, match="frame rate"):
         tdstore.export_data(path, tmp_path / "out", format="lerobot", fps=0)

@@ -1,5 +1,8 @@
 """Single .npy files, and folders of .npy or .npz files. None of them needs Python."""
 
+import json
+import subprocess
+
 import numpy as np
 import pytest
 from command import cli_json
@@ -98,6 +101,18 @@ def test_episodes_that_differ_in_a_key_are_refused_by_name(tmp_path, change, mes
     with pytest.raises(tdstore.SchemaError, match=f"'x'.*{message}"):
         imported(folder)
     assert_same(imported(folder, exclude=["x"]).rows, steps(0, 7))
+
+
+def test_watch_sees_the_files_that_are_added(tmp_path):
+    folder = folder_of(tmp_path, [steps(0, 3)])
+    np.savez(tmp_path / "episode_1.npz", **flat(steps(3, 4)))
+    command = ["tdstore", "watch", folder, "--json", "--interval", "0.05", "--count", "600"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watch:
+        rows = (json.loads(line)["rows"] for line in watch.stdout)
+        assert next(rows) == 3
+        (tmp_path / "episode_1.npz").rename(folder / "episode_1.npz")
+        assert 7 in rows
+        watch.terminate()
 
 
 def test_a_folder_of_several_formats_is_refused(tmp_path):

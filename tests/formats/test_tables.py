@@ -97,6 +97,20 @@ def test_other_libraries_parquet_files_and_a_folder_of_them(tmp_path):
         imported(folder)
 
 
+def test_arrows_tensors_keep_their_shape(tmp_path):
+    tensors = np.arange(12.0).reshape(2, 2, 3)
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)
+    pq.write_table(pa.table({"x": column}), tmp_path / "rows.parquet")
+    assert_same(imported(tmp_path / "rows.parquet", end_keys=[]).rows, {"x": tensors})
+
+
+def test_times_inside_lists_and_structs_become_text(tmp_path):
+    events = pa.array([[{"at": 1}], []], pa.list_(pa.struct({"at": pa.timestamp("ns")})))
+    pq.write_table(pa.table({"events": events}), tmp_path / "rows.parquet")
+    expected = {"events": [[{"at": "1970-01-01 00:00:00.000000001"}], []]}
+    assert imported(tmp_path / "rows.parquet", end_keys=[]).rows == expected
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -115,7 +129,8 @@ def test_json_lines_as_people_save_them(tmp_path, save):
     ("text", "message"),
     [
         (b'{"a": 1}\n\n{"a": ', "line 3 .*Expecting value"),
-        (b'[{"a": 1}]', "line 1 .*not a JSON object"),
+        (b'[{"a": 1}]', "line 1 .*begins a JSON array"),
+        (b"7", "not a JSON object"),
         (b'{"a": 1, "b": 2, "a": 3}', "has 'a' twice"),
         ('{"a": 1}'.encode("utf-16"), "not UTF-8"),
         (b'{"a": "\\ud800"}', "surrogates"),
@@ -137,6 +152,12 @@ def test_json_numbers_that_no_tensor_holds_exactly_stay_values(tmp_path):
     with pytest.warns(tdstore.StoreWarning, match="is no tensor"):
         found = imported(write(tmp_path / "rows.jsonl", records), end_keys=[])
     assert_same(found.rows, columns | {"u": np.uint64(columns["u"]), "info": infos})
+
+
+def test_numbers_in_quotes_stay_text_with_a_warning(tmp_path):
+    file = write(tmp_path / "rows.jsonl", [{"id": "007", "said": "1"}, {"id": "1.5", "said": "a"}])
+    with pytest.warns(tdstore.StoreWarning, match="'id' are in quotes"):
+        assert imported(file, end_keys=[]).rows == {"id": ["007", "1.5"], "said": ["1", "a"]}
 
 
 def test_our_json_lines_come_back(path, tmp_path):

@@ -47,7 +47,8 @@ class CommandLine {
         (chosen_ != diff && !(arguments_.destination + arguments_.png + arguments_.video).empty()))
       program.before_writing();
     if (chosen_ == nullptr) return view(arguments_, program);
-    const convert::RememberTrees remember;
+    std::optional<convert::RememberTrees> remember;
+    if (chosen_ != watch) remember.emplace();  // which must see each change
     const int status = chosen_(arguments_);
     flush_output();
     return status;

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tdstore._errors import CorruptError, Error, IoError, UnsupportedError, from_errno
+from tdstore._errors import BusyError, CorruptError, Error, IoError, UnsupportedError, from_errno
 
 
 class MissingLibraryError(UnsupportedError, ImportError):
@@ -34,6 +34,8 @@ def reading(path: Path) -> Iterator[None]:
     except (Error, MemoryError, Warning):
         raise
     except Exception as error:
+        if isinstance(error, BlockingIOError):  # HDF5's lock
+            raise BusyError(f"{shown(path)} is open for writing; close it first") from error
         if isinstance(error, OSError) and (error.errno or 0) > 0:
             raise _system_error("read", path, error) from error
         why = f"it lacks {error}" if type(error) is KeyError else str(error) or repr(error)

@@ -1,5 +1,6 @@
 """HDF5, by h5py: D4RL, robomimic, ALOHA and TorchRL's checkpoints."""
 
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -122,13 +123,23 @@ def _read_tree(path: Path, files: _OpenFile) -> Tree:
                 f"{_native.max_depth} levels"
             )
         if isinstance(node, h5py.Group):
-            tree.attrs[key] = {n: v for n, v in node.attrs.items() if n != "__tensordict__"}
+            if len(key) <= 2:  # no deeper group is an episode
+                tree.attrs[key] = dict(_attrs_of(node))
         elif isinstance(node, h5py.Dataset):
             _check_inside(path, node)
             tree.columns.extend(_columns_of(key, node, path, files, finds_jpeg))
         elif node is None:
             tree.columns.append(unreadable(key, (), "it is a link to nothing"))
     return tree
+
+
+def _attrs_of(group: Any) -> Iterator[tuple[str, Any]]:
+    for name in group.attrs:
+        if isinstance(name, str) and name != "__tensordict__":
+            try:
+                yield name, group.attrs[name]
+            except (OSError, TypeError):  # h5py knows no such type
+                yield name, NotImplemented  # which is no JSON value, and so gets a warning
 
 
 def _walk(group: Any, key: Names, above: tuple[Any, ...]) -> Iterator[tuple[Names, Any]]:
@@ -165,6 +176,32 @@ def _columns_of(
     yield from arrays.columns_of(key, array, finds_jpeg=finds_jpeg)
 
 
+class _QuietFile(io.FileIO):
+    """Keeps a failed write from HDF5, which then cannot close the file and crashes at exit."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error.with_traceback(None)
+            return 0
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+
 class Writer:
     """One array for each key, as in D4RL."""
 
@@ -175,7 +212,8 @@ class Writer:
                 raise key.refusal(_TARGET, "it is ragged in several dimensions, as Parquet can be")
         self._keys, self._dtypes = plan.keys, layout.dtypes
         self._done = 0
-        self._file = h5py.File(plan.path, "w-", track_order=True)
+        self._raw = _QuietFile(plan.path, "x+")
+        self._file = h5py.File(self._raw, "w", track_order=True)
         self._datasets = []
         for key, path, dtype in zip(plan.keys, layout.paths, layout.dtypes, strict=True):
             if key.form != "dense":
@@ -187,7 +225,25 @@ class Writer:
         self._file.attrs.update(attrs | {name: json.dumps(attrs[name]) for name in as_json})
         self._file.attrs[NOTE] = layout.note(as_json)
 
+    def __del__(self) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        """HDF5 writes as it closes, so it must go first."""
+        for file in (getattr(self, "_file", None), getattr(self, "_raw", None)):
+            if file is not None:
+                file.close()
+
     def write(self, rows: int, columns: list[Any]) -> None:
+        try:
+            self._write(rows, columns)
+            self._raw.check()
+        except BaseException:
+            self._close()
+            self._raw.check()
+            raise
+
+    def _write(self, rows: int, columns: list[Any]) -> None:
         where = np.s_[self._done : self._done + rows]
         for key, dtype, dataset, items in zip(
             self._keys, self._dtypes, self._datasets, columns, strict=True
@@ -207,7 +263,8 @@ class Writer:
         self._done += rows
 
     def finish(self) -> list[str]:
-        self._file.close()
+        self._close()
+        self._raw.check()
         return []
 
 

@@ -6,6 +6,7 @@ time, and refuses a float key that has "NaN" among its numbers, as an export wri
 
 import bisect
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -21,6 +22,7 @@ from tdstore._formats.failures import shown
 from tdstore._formats.lists import ShapeSurvey, null_warning, shapes_of, values_warning
 
 _NOT_FINITE = {"NaN", "Infinity", "-Infinity"}
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NULL = type(None)
 _MOST_LINE_BYTES = 256 << 20
 
@@ -93,7 +95,10 @@ class _Lines:
             except (ValueError, RecursionError) as error:
                 why = str(error)
                 if isinstance(error, json.JSONDecodeError):
-                    why = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                    near = error.doc[max(error.pos - 10, 0) : error.pos + 20]
+                    why = f"{error.msg.removesuffix(' at')} at column {error.colno}, in {near!r}"
+                if line.lstrip().startswith(b"["):
+                    why = "it begins a JSON array, which `jq -c '.[]'` turns into lines"
                 if isinstance(error, UnicodeDecodeError) or b"\0" in line:
                     why = "it is not UTF-8"
                 raise CorruptError(
@@ -126,6 +131,7 @@ class _Survey:
         self._is_boxes = True
         self._types: set[type] = set()
         self._text: str | None = None  # the first that is no float's name
+        self._is_quoted_numbers = True
         self._least = self._most = 0  # of the integers
 
     def add(self, values: list[Any]) -> None:
@@ -145,6 +151,8 @@ class _Survey:
             self._text = next(
                 (e for e in elements if type(e) is str and e not in _NOT_FINITE), None
             )
+        if self._is_quoted_numbers:
+            self._is_quoted_numbers = types <= {str} and all(map(_NUMBER.fullmatch, elements))
         if int in types:
             integers = elements if len(types) == 1 else [e for e in elements if type(e) is int]
             self._least = min(self._least, min(integers))
@@ -166,6 +174,8 @@ class _Survey:
         if why or (self._types and not has_numbers):
             if has_numbers:
                 warnings.append(values_warning(name, why))
+            elif self._is_quoted_numbers and self._types == {str}:
+                warnings.append(f"the numbers of the key {name!r} are in quotes, so they stay text")
             yield column
             return
         if _NULL in self._types:

@@ -18,7 +18,7 @@ class NumberStats:
         self._rows = rows
         self._count = 0
         self._random: np.random.Generator | None = None
-        self._kept: list[NDArray] = []
+        self._kept = bytearray()
 
     def add(self, rows: NDArray) -> None:
         values = rows.astype(np.float64).reshape(len(rows), *rows.shape[1:] or [1])
@@ -34,12 +34,12 @@ class NumberStats:
         if share < 1:
             self._random = self._random or np.random.default_rng(0)
             values = values[self._random.random(len(values)) < share]
-        self._kept.append(values)
+        self._kept += values.tobytes()
         self._count += len(rows)
 
     def result(self) -> dict[str, Any]:
         shift = self._sum / self._count
-        kept = np.concatenate(self._kept)
+        kept = np.frombuffer(self._kept).reshape(-1, *self._origin.shape)
         kept = kept if len(kept) else self._origin[None]
         quantiles = np.quantile(kept, [*_QUANTILES.values()], axis=0).tolist()
         return {

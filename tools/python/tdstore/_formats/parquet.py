@@ -147,11 +147,24 @@ def _flatten(array: Any) -> tuple[NDArray | None, Any]:
     return shapes_of(rows, levels), array
 
 
+def _is_in_order(permutation: list[int] | None) -> bool:
+    return not permutation or permutation == sorted(permutation)
+
+
+def _with_text(type: Any) -> Any:
+    """The same type, with text in place of the dates, times and decimals that JSON lacks."""
+    if pa.types.is_temporal(type) or pa.types.is_decimal(type):
+        return pa.string()
+    if pa.types.is_struct(type):
+        return pa.struct([member.with_type(_with_text(member.type)) for member in type])
+    if _is_list(type) and (inner := _with_text(type.value_type)) != type.value_type:
+        return pa.large_list(inner)
+    return type
+
+
 def _as_values(array: Any) -> list[Any]:
     array = _plain(array)
-    if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
-        array = array.cast(pa.string())
-    values: list[Any] = array.to_pylist()
+    values: list[Any] = array.cast(_with_text(array.type)).to_pylist()
     return values
 
 
@@ -174,6 +187,8 @@ def columns_of(
 
     arrays = Column(key, (files.rows,), lambda row: files.batch(field.name, row)).mapped(member_of)
     note = json.loads((field.metadata or {}).get(NOTE.encode(), "{}"))
+    if isinstance(field.type, pa.FixedShapeTensorType) and _is_in_order(field.type.permutation):
+        note["shape"] = field.type.shape  # it is stored as one flat list
     column = _as_numbers(
         arrays,
         type,

@@ -111,18 +111,17 @@ class _Chunks:
         else:
             options["config"] = {"write_empty_chunks": True}  # or a chunk of -0.0 might be lost
         self._array: Any = zarr.create(shape, store=_store(folder), path=path, **options)
-        self._held: list[NDArray] = []
+        self._held = np.empty((self._size, *shape[1:]), object if dtype is None else dtype)
         self._done = 0
 
     def add(self, items: NDArray) -> None:
-        self._held.append(items)
-        held = sum(map(len, self._held))
-        count = held if self._done + held == self._array.shape[0] else held - held % self._size
-        if count:
-            items = np.concatenate(self._held)
-            self._array[self._done : self._done + count] = items[:count]
-            self._held = [items[count:]]
+        while len(items):
+            start = self._done % self._size
+            count = min(len(items), self._size - start)
+            self._held[start : start + count], items = items[:count], items[count:]
             self._done += count
+            if start + count == self._size or self._done == self._array.shape[0]:
+                self._array[self._done - count - start : self._done] = self._held[: start + count]
 
 
 class Writer:
@@ -137,7 +136,7 @@ class Writer:
                 raise key.refusal(_TARGET, "its name cannot be that of an array there")
         root: Any = zarr.open_group(_store(plan.path), mode="a", **_FORMAT_2)
         root.attrs.update(plan.attrs | {NOTE: layout.note([])})
-        self._keys, self._dtypes = plan.keys, layout.dtypes
+        self._keys = plan.keys
         self._chunks = [
             _Chunks(plan.path, path, (plan.rows, *(key.shape if key.has_numbers else ())), dtype)
             for key, path, dtype in zip(plan.keys, layout.paths, layout.dtypes, strict=True)
@@ -147,13 +146,8 @@ class Writer:
             _Chunks(plan.path, "meta/episode_ends", ends.shape, ends.dtype).add(ends)
 
     def write(self, rows: int, columns: list[Any]) -> None:
-        for key, dtype, chunks, items in zip(
-            self._keys, self._dtypes, self._chunks, columns, strict=True
-        ):
-            is_text = dtype is None
-            chunks.add(
-                arrays.as_strings(key, items) if is_text else items.astype(dtype, copy=False)
-            )
+        for key, chunks, items in zip(self._keys, self._chunks, columns, strict=True):
+            chunks.add(items if key.has_numbers else arrays.as_strings(key, items))
 
     def finish(self) -> list[str]:
         return []
