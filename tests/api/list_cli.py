@@ -15,6 +15,7 @@ GOLDEN = Path(__file__).parents[1] / "format" / "golden" / "1"
 RUNS = [
     "info live",
     "info save",
+    "info pipeline",
     "info missing",
     "ls encoded",
     "show live",

@@ -16,7 +16,7 @@ from helpers import ROOT
 import tdstore
 
 README = ROOT / "README.md"
-MANUAL = [README, *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("spec/*.md"))]
 REFERENCE = runpy.run_path(str(ROOT / "tools" / "reference.py"))
 
@@ -159,7 +159,7 @@ def test_the_reference_is_current():
 def test_the_reference_has_every_public_name():
     torchrl_data()
     text, missing = REFERENCE["PAGE"].read_text(), []
-    adapters = {"minari", "ray", "sb3", "torchrl"}
+    adapters = {"lerobot", "minari", "ray", "sb3", "torchrl"}
     assert {name for name in vars(tdstore) if name[0] != "_"} - adapters == set(tdstore.__all__)
     for module in map(importlib.import_module, ["tdstore", *(f"tdstore.{a}" for a in adapters)]):
         for name in module.__all__:

@@ -24,6 +24,7 @@ WORKERS = min(len(os.sched_getaffinity(0)), 8)
 
 README = "tests/wheel/installed.py::test_the_readmes_first_example_runs"
 SUITES = ("tests/wheel/installed.py", "tests/python", "tests/interop", "tests/cli")
+SUITES += ("tests/formats", "tests/view")
 # These need the checkout's build tree.
 NOT_HERE = (
     "tests/python/test_cpp_package.py",

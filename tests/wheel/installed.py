@@ -36,8 +36,9 @@ def test_the_wheel_is_what_runs():
 
 def test_the_readmes_first_example_runs(tmp_path):
     script = f"{FIRST_EXAMPLE}\nprint(len(batch), tdstore.__file__)"
-    rows, file = output(sys.executable, "-I", "-c", script, cwd=tmp_path).split(maxsplit=1)
-    assert rows == "256" and Path(file).is_relative_to(sys.prefix)
+    prompts, last = output(sys.executable, "-I", "-c", script, cwd=tmp_path).splitlines()
+    rows, file = last.split(maxsplit=1)
+    assert "a dog" in prompts and rows == "64" and Path(file).is_relative_to(sys.prefix)
     assert Path(shutil.which("tdstore")).is_relative_to(sys.prefix)
     assert json.loads(output("tdstore", "info", "buffer", "--json", cwd=tmp_path))["rows"] == 500
 
