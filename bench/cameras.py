@@ -79,7 +79,7 @@ def lerobot_loaders(folder: Path, keys: list[str]) -> Iterator[Callable[..., int
         "batch": BATCH,
         "batches": BATCHES,
     }
-    command = [python, "-I", ROOT / "bench/lerobot_peer.py", folder, json.dumps(settings)]
+    command = [python, "-I", ROOT / "bench/in_lerobot/peer.py", folder, json.dumps(settings)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen(
         command, env=os.environ | {"HF_HUB_OFFLINE": "1", "SVT_LOG": "1"}, **pipes

@@ -6,22 +6,9 @@
 #include "store/encoded/compression.h"
 #include "store/memory/buffer_pool.h"
 #include "store/memory/thread_pool.h"
+#include "store/schema/jpeg_files.h"
 
 namespace tdstore::core {
-namespace {
-
-// The row's dimensions that count frames: [4] for [4, 96, 96, 3], and [3] for a stack of three
-// that is joined along the channels, as [9, 84, 84].
-Shape shape_of_stack(const Entry& entry, size_t batch_rank, int64_t frames) {
-  Shape stack;
-  for (const int64_t size : entry.shape) {
-    if (frames == 1 && stack.size() >= batch_rank) break;
-    frames /= stack.emplace_back(std::clamp<int64_t>(size, 1, frames));
-  }
-  return stack;
-}
-
-}  // namespace
 
 std::shared_ptr<const Selection> with_decoding(std::shared_ptr<const Selection> keys,
                                                Decode decode) {
@@ -37,7 +24,7 @@ std::shared_ptr<const Selection> with_decoding(std::shared_ptr<const Selection> 
     if (!leaf.stays_encoded) continue;
     entry = {.name = entry.name,
              .parent = entry.parent,
-             .shape = shape_of_stack(entry, batch_size.size(), leaf.coding->pieces),
+             .shape = shape_of_stack(entry, batch_size.size()),
              .kind = Entry::Kind::value,
              .rank = 1};
   }

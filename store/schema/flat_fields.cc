@@ -1,6 +1,7 @@
 #include "store/schema/flat_fields.h"
 
 #include "format/shape.h"
+#include "store/schema/jpeg_files.h"
 
 namespace tdstore::core {
 namespace {
@@ -25,7 +26,7 @@ std::optional<int64_t> leading_rank(Fields fields, size_t index, const Schema& s
   const std::optional<int32_t> at = entry_of_field(fields, index, schema);
   if (!at) return std::nullopt;
   // A dense tensor that is written to a ragged key also has the dimensions of the pieces.
-  return std::ssize(field.shape) - std::ssize(schema[*at].shape) -
+  return std::ssize(field.shape) - std::ssize(row_shape_in(field, schema, *at)) -
          (field.kind <= Field::Kind::number ? schema[*at].rank : 0);
 }
 

@@ -26,6 +26,23 @@ std::span<const std::byte> file_in(const std::byte* value, int64_t size) {
 
 }  // namespace
 
+Shape shape_of_stack(const Entry& entry, size_t batch_rank) {
+  Shape stack;
+  int64_t frames = format::Coding(entry).pieces;
+  for (const int64_t size : entry.shape) {
+    if (frames == 1 && stack.size() >= batch_rank) break;
+    frames /= stack.emplace_back(std::clamp<int64_t>(size, 1, frames));
+  }
+  return stack;
+}
+
+Shape row_shape_in(const Field& field, const Schema& schema, size_t index) {
+  const Entry& entry = schema[index];
+  return entry.jpeg && field.kind == Field::Kind::values
+             ? shape_of_stack(entry, schema[entry.parent].shape.size())
+             : entry.shape;
+}
+
 void infer_from_jpeg_files(const Field& field, const Key& key, Entry& entry) try {
   if (format::byte_size(DType::uint8, field.shape) == 0)
     fail<SchemaError>("{} has no frame to tell its size by; write at least one", quote_key(key));
@@ -41,11 +58,19 @@ const StoredPiece* match_jpeg_files(Fields fields, size_t index, Form form, cons
   const Field& field = fields[index];
   const format::Coding coding(entry);
   const int64_t count = format::byte_size(DType::uint8, field.shape);
-  if (count != rows.count * coding.pieces ||
+  const Shape stack = shape_of_stack(entry, 0);
+  const Shape needed = form == Form::row ? stack : format::with_rows(rows.count, stack);
+  // Dimensions of size 1 may come and go, since they move no frame.
+  const auto squeezed = [](std::span<const int64_t> shape) {
+    Shape kept(shape.begin(), shape.end());
+    std::erase(kept, 1);
+    return kept;
+  };
+  if (squeezed(field.shape) != squeezed(needed) ||
       (form == Form::batch && field.shape[0] != rows.count)) {
-    fail<SchemaError>("{} has JPEG files in the shape {}, but needs {} for each of {} rows",
-                      quote_key(field_key(fields, index)), shape_text(field.shape), coding.pieces,
-                      rows.count);
+    fail<SchemaError>("{} has JPEG files in the shape {}, but needs them in the shape {}",
+                      quote_key(field_key(fields, index)), shape_text(field.shape),
+                      shape_text(needed));
   }
   auto* pieces = reinterpret_cast<StoredPiece*>(
       rows.casts.emplace_back(allocate_bytes((count + 1) * int64_t{sizeof(StoredPiece)})).get());

@@ -301,7 +301,7 @@ Schema adopt_schema(Schema schema, const format::Manifest& manifest) {
     apply_encodings(key, manifest.encodings, batch_rank, entry);
     entry.dedup |= theirs.dedup;
     // Frames that are JPEG already stay as they are, so that none is encoded twice.
-    if (theirs.jpeg && !entry.is_variable() && entry.dtype == theirs.dtype) {
+    if (theirs.jpeg && !entry.is_variable() && entry.dtype == DType::uint8) {
       const int32_t quality = entry.jpeg.value_or(*theirs.jpeg).quality;
       entry.jpeg.emplace(*theirs.jpeg).quality = quality;
     }

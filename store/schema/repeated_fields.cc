@@ -5,6 +5,7 @@
 
 #include "format/shape.h"
 #include "store/memory/buffer_pool.h"
+#include "store/schema/jpeg_files.h"
 #include "store/schema/match.h"
 
 namespace tdstore::core {
@@ -57,8 +58,9 @@ RepeatedFields::RepeatedFields(Fields given, std::optional<int64_t> rows, Table*
     if (!is_lone(given[i])) continue;
     const std::optional<int32_t> entry =
         table == nullptr ? std::nullopt : table->whole().find(field_key(given, i));
-    repeat(fields_[i], entry ? format::with_rows(*rows, (*table->schema())[*entry].shape)
-                             : batch_size_above(given, i, *rows));
+    repeat(fields_[i],
+           entry ? format::with_rows(*rows, row_shape_in(given[i], *table->schema(), *entry))
+                 : batch_size_above(given, i, *rows));
   }
 }
 

@@ -82,6 +82,9 @@ def key_lines(path, value):
 def output_lines(folder):
     for name in ("save", "encoded", "unbounded", "killed_appending", "killed_updating"):
         shutil.copytree(GOLDEN / name, folder / name, copy_function=shutil.copyfile)
+    shutil.copytree(
+        GOLDEN.parent / "2/pipeline", folder / "pipeline", copy_function=shutil.copyfile
+    )
     shutil.copytree(folder / "unbounded", folder / "damaged")
     with open(folder / "damaged" / "a.memmap", "r+b") as column:
         column.write(b"?")

@@ -39,7 +39,7 @@ def advice_of_failed_install(folder, *hidden_from_cmake, **variables):
 
 
 def test_an_install_without_some_libraries_stops_and_names_them_all(tmp_path):
-    for name in ("libpng", "zlib", "libzstd"):
+    for name in ("libpng", "zlib", "libzstd", "libturbojpeg"):
         file = subprocess.check_output(["pkg-config", "--path", name], text=True).strip()
         shutil.copy(file, tmp_path)
     (tmp_path / "libxxhash.pc").write_text("Name: xxhash\nDescription: too old\nVersion: 0.7.3\n")

@@ -128,6 +128,23 @@ def test_a_mask_over_streams_keeps_the_right_files(path):
         assert files_in(store) == files[::2]
 
 
+def test_files_keep_their_places_in_every_form_of_write(tmp_path):
+    files = [to_file(picture(n)) for n in range(6)]
+    grid = [files[:3], files[3:]]
+    with create(tmp_path / "single", example={"image": files[0], "n": 0}) as store:
+        store.extend_streams({"image": grid, "n": np.zeros((2, 3), int)})
+        store.add_episode({"image": files[1], "n": [0, 0]})
+        assert files_in(store) == files + [files[1]] * 2
+        with create(tmp_path / "floats", jpeg=(), dtypes={"image": np.float32}) as floats:
+            floats.extend_from(store)
+            assert np.array_equal(floats[:]["image"], store[:]["image"])
+    with create(tmp_path / "stacks") as store:
+        store.add({"image": grid})
+        with pytest.raises(tdstore.SchemaError, match=r"\[3, 2\], but needs .* \[2, 3\]"):
+            store.add({"image": [files[:2], files[2:4], files[4:]]})
+        assert files_in(store) == [grid]
+
+
 def with_size(file, height, width):
     at = file.index(b"\xff\xc0") + 5
     return file[:at] + height.to_bytes(2, "big") + width.to_bytes(2, "big") + file[at + 4 :]
@@ -192,7 +209,7 @@ def test_other_mistakes_say_what_to_do(path):
         with pytest.raises(tdstore.SchemaError, match="as bytes, not as an array"):
             store.add({"image": np.frombuffer(GOOD, np.uint8)})
         with pytest.raises(
-            tdstore.SchemaError, match=r"shape \[2\], but needs 1 for each of 1 rows"
+            tdstore.SchemaError, match=r"shape \[2\], but needs them in the shape \[\]"
         ):
             store.add({"image": [GOOD, GOOD]})
     create(path, "a").close()

@@ -103,11 +103,28 @@ def test_no_window_has_a_hidden_row_or_reaches_across_one(recording):
     windows = [item["action"][:, 0].tolist() for item in dataset][first.length :]
     assert windows == [[20, 21, 22], [21, 22, 22], [22] * 3, [24, 25, 26], [25, 26, 26], [26] * 3]
     assert dataset.meta.stats["action"]["count"].tolist() == [11]
+    assert dataset.meta.episodes["episode_index"].tolist() == [0, 2, 2]
+
+
+def test_a_subset_gives_its_own_rows_tasks_and_statistics(path):
+    with tdstore.open(path, "x", ragged=["tokens"]) as store:
+        store.attrs["fps"] = 10
+        for number, task in enumerate(["pick", "pour"]):
+            rows = {"action": [number, number + 1.0], "tokens": [[1], [2, 3]]}
+            store.add_episode(rows | {"task": task, "task_index": 5 - number})
+        dataset = tdstore.lerobot.Dataset(store.subset(where=[("task", "==", "pour")]))
+    assert (len(dataset), dataset.meta.tasks, dataset[0]["task_index"]) == (2, {4: "pour"}, 4)
+    assert [item["tokens"].tolist() for item in dataset.__getitems__([0, 1])] == [[1], [2, 3]]
+    assert dataset.meta.stats["action"]["mean"].tolist() == [1.5]
 
 
 def test_the_metadata_has_features_and_statistics(recording):
     meta = tdstore.lerobot.Dataset(recording.path, episodes=[0]).meta
-    assert (meta.camera_keys, meta.tasks, meta.total_episodes) == ([TOP, SIDE], ["pick", "pour"], 3)
+    assert (meta.camera_keys, meta.tasks, meta.total_episodes) == (
+        [TOP, SIDE],
+        {0: "pick", 1: "pour"},
+        3,
+    )
     assert meta.features[TOP]["shape"] == meta.features[SIDE]["shape"] == (16, 24, 3)
     assert meta.episodes["dataset_to_index"].tolist() == [5, 6, 13]
     actions = np.array([row(e, s)["action"] for e, n in enumerate(LENGTHS) for s in range(n)])

@@ -42,6 +42,9 @@ class _Unbuilt(NonTensorStack):
         return NonTensorStack.tolist(_build(self), **options)
 
 
+_Unbuilt.__name__ = "NonTensorStack"  # which printing a batch shows
+
+
 def _build(stack: Any) -> Any:
     state = _own(stack, "__dict__")
     if (contents := state.get("contents")) is not None:

@@ -9,6 +9,8 @@ import torch
 
 from tdstore import _convert, _open
 from tdstore._errors import ArgumentError, MissingKeyError
+from tdstore._store import Store
+from tdstore._subset import Subset
 from tdstore.lerobot._frames import Frames, Integers
 from tdstore.lerobot._items import Item
 from tdstore.lerobot._metadata import Metadata
@@ -16,18 +18,27 @@ from tdstore.lerobot._metadata import Metadata
 _TOLERANCE_SECONDS = 1e-4  # LeRobot's default
 
 
+def _with_tensors(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_tensors, value))
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
     """Stands in for `LeRobotDataset` in training. A DataLoader gets each batch in one gather.
 
     It has the episodes that had ended when it was opened, without their hidden rows. Nested keys
     are joined with dots, as in "observation.state". "timestamp", "frame_index", "episode_index",
-    "index", "task_index" and "task" are added where the store lacks them.
+    "index", "task_index" and "task" are added where the store lacks them. Late keys are left out.
+    A camera is a uint8 key of shape [H, W, C] or [C, H, W], with one or three channels.
 
     Args:
-        path: A store with `attrs["fps"]`. `import_data` makes one from a LeRobot folder.
+        path: A store with `attrs["fps"]`, or a subset of one. `import_data` makes one from a
+            LeRobot folder.
         delta_timestamps: For a key, the times in seconds, from the item's own, of the steps to
             stack. Past the episode's edge the nearest step is repeated, and "KEY_is_pad" is true.
-        episodes: The values of "episode_index" to keep. The default is all.
+        episodes: The values of "episode_index" to keep. Where the store has no such key, they are
+            positions in `store.episodes`, and not ids. The default is all.
         image_transforms: Called on each camera's tensor of each item.
         return_uint8: Leaves images as uint8, which is faster. Otherwise they are float32 from 0
             to 1. Either way their channels are first.
@@ -38,7 +49,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def __init__(
         self,
-        path: _convert.PathLike,
+        path: _convert.PathLike | Store | Subset,
         delta_timestamps: Mapping[str, Sequence[float]] | None = None,
         episodes: Iterable[int] | None = None,
         image_transforms: Callable[[torch.Tensor], torch.Tensor] | None = None,
@@ -52,7 +63,16 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
                 "delta_timestamps maps keys to seconds, as {'action': [0, 1 / 30]} does, unlike "
                 f"{delta_timestamps!r:.80}"
             )
-        self._frames = Frames(_open.open(path, output="numpy"))
+        rows = path if isinstance(path, Store | Subset) else None
+        where: Any = (
+            path.store.path
+            if isinstance(path, Subset)
+            else path.path
+            if isinstance(path, Store)
+            else path
+        )
+        store = _open.open(where, output="numpy")
+        self._frames = Frames(store, store if rows is None else rows)
         self.meta = Metadata(self._frames)
         self.delta_timestamps, self.image_transforms = delta_timestamps, image_transforms
         self.episodes = (
@@ -65,7 +85,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         numbers = self._frames.episode_numbers
         if unknown := set(self.episodes or ()) - set(numbers.tolist()):
             raise ArgumentError(
-                f"{path} has no visible episode {min(unknown)}; meta.episodes['episode_index'] "
+                f"{store.path} has no visible episode {min(unknown)}; meta.episodes['episode_index'] "
                 "lists those that it has"
             )
         is_kept = np.isin(numbers, numbers if self.episodes is None else self.episodes)
@@ -152,8 +172,8 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
             return images if self._return_uint8 else images.to(torch.float32).div_(255)
         is_stored = name in self._frames.schema
         values = self._frames.read(name, indices) if is_stored else self._added(name, indices)
-        if isinstance(values, list):
-            return values
+        if isinstance(values, list):  # of text, or of ragged rows
+            return _with_tensors(values)
         if self.features[name]["shape"] == (1,):
             values = values.reshape(indices.shape)
         # LeRobot's numbers pass through Python's, and so have torch's default types.
@@ -179,7 +199,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     @cached_property
     def _task_numbers(self) -> dict[str, int]:
-        return {task: number for number, task in enumerate(self.meta.tasks)}
+        return {task: number for number, task in self.meta.tasks.items()}
 
     def close(self) -> None:
         """Detaches from the store."""

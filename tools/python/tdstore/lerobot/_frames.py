@@ -8,6 +8,7 @@ import numpy.typing as npt
 from tdstore._convert import Key, key_names
 from tdstore._errors import EmptyError, SchemaError
 from tdstore._store import Store
+from tdstore._subset import Subset
 
 Integers = npt.NDArray[np.int64]
 
@@ -19,7 +20,7 @@ class Frames:
     episode, as they do in an export, so that no window reaches across them.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, rows: Store | Subset) -> None:
         self.store = store
         self.schema: dict[str, tuple[Key, Any, tuple[int, ...]]] = {}
         late_keys = store._native.late_keys()
@@ -31,12 +32,9 @@ class Frames:
                 != key
             ):
                 raise SchemaError(f"two keys of {store.path} have the name {name!r}; rename one")
-        ended = (
-            [episode.id for episode in store.iter_episodes() if episode.ended]
-            if self.schema
-            else []
-        )
-        ids = np.asarray(store.subset(episodes=ended).ids) if ended else np.empty(0, np.int64)
+        listed = store.episodes if self.schema else []
+        ended = [episode.id for episode in listed if episode.ended]
+        ids = np.asarray(rows.subset(episodes=ended).ids) if ended else np.empty(0, np.int64)
         if len(ids) == 0:
             raise EmptyError(
                 f"{store.path} has no visible episode that has ended; record one first"
@@ -50,13 +48,13 @@ class Frames:
         self.episode_numbers: Integers = (
             np.ravel(self.read("episode_index", self.bounds[:-1]))
             if "episode_index" in self.schema
-            else np.arange(len(self.bounds) - 1)
+            else np.searchsorted([e.id for e in listed], episodes[order][self.bounds[:-1]])
         )
 
     def read(self, name: str, indices: Integers) -> Any:
         """One key of these frames, in the shape of the indices."""
         key = self.schema[name][0]
-        value: Any = self.store.get(self.ids[indices], [key], keep_shape=True, ragged_as="padded")
+        value: Any = self.store.get(self.ids[indices], [key], keep_shape=True)
         for part in key_names(key):
             value = value[part]
         return value

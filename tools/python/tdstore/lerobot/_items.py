@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
@@ -21,12 +22,17 @@ def _collate(items: Sequence[dict[str, Any]], **_: Any) -> dict[str, Any]:
     batch = first.batch if isinstance(first, Item) else {}
 
     def is_as_read(name: str) -> bool:
-        return len(batch.get(name, ())) == len(items) and all(
-            isinstance(item, Item)
-            and item.batch is batch
-            and item.position == position
-            and item[name] is item.as_read[name]
-            for position, item in enumerate(items)
+        column = batch.get(name)
+        return (
+            isinstance(column, Tensor)
+            and len(column) == len(items)
+            and all(
+                isinstance(item, Item)
+                and item.batch is batch
+                and item.position == position
+                and item[name] is item.as_read[name]
+                for position, item in enumerate(items)
+            )
         )
 
     return {

@@ -20,7 +20,7 @@ _ADDED = ("frame_index", "episode_index", "index", "task_index")
 class Metadata:
     """Stands in for `LeRobotDatasetMetadata`, as `make_policy(config, ds_meta=)` reads it.
 
-    It describes all the episodes, whichever of them the data set was opened with.
+    It describes all the episodes of the store or the subset, whichever of them `episodes=` chose.
 
     Attributes:
         fps: From the store's `attrs["fps"]`.
@@ -72,15 +72,23 @@ class Metadata:
         return {"names": None} | imported | {"dtype": kind, "shape": shape or (1,)}
 
     @cached_property
-    def tasks(self) -> list[str]:
-        """The distinct values of the key "task", in the order in which they first appear."""
-        if "task" not in self._frames.schema:
-            return [""]
-        found: dict[str, None] = {}
+    def tasks(self) -> dict[int, str]:
+        """The task for each "task_index". Without that key, tasks are numbered as they appear."""
+        frames = self._frames
+        if "task" not in frames.schema:
+            return {0: ""}
+        numbers: dict[str, int] = {}
+        stored: dict[int, str] = {}
         for start in range(0, self.total_frames, _ROWS_PER_READ):
             indices = np.arange(start, min(start + _ROWS_PER_READ, self.total_frames))
-            found |= dict.fromkeys(self._frames.read("task", indices))
-        return list(found)
+            tasks = frames.read("task", indices)
+            if "task_index" in frames.schema:
+                stored.update(
+                    zip(frames.read("task_index", indices).ravel().tolist(), tasks, strict=True)
+                )
+            for task in dict.fromkeys(tasks):
+                numbers.setdefault(task, len(numbers))
+        return stored or dict(enumerate(numbers))
 
     @cached_property
     def stats(self) -> dict[str, dict[str, Any]]:
