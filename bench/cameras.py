@@ -201,7 +201,7 @@ def main(folder: Path) -> None:
             "tdstore": our_loader(jpeg, batches=BATCHES),
             "LeRobot, a worker for each core": partial(lerobot, "torchcodec", True, len(ALL_CORES)),
         }
-        compare(f"the same as uint8, {len(ALL_CORES)} cores", in_parallel, rounds=4).record(
+        compare(f"the same as uint8, {len(ALL_CORES)} cores", in_parallel, rounds=5).record(
             "LeRobot", must=3, aim=8, per=BATCH * BATCHES
         )
         truth = arrays[CAMERAS[1]][:20]

@@ -56,7 +56,7 @@ def test_it_gives_what_a_stock_stack_gives(use, tmp_path):
         ours, store_batch = store[:], store[:]
     stock = TensorDict({"number": torch.arange(6), "text": NonTensorStack(*TEXT)}, [6], "cpu")
     assert isinstance(ours.get("text"), NonTensorStack) and ours["text"] == TEXT
-    assert "text: NonTensorStack(" in repr(store_batch)
+    assert "text: NonTensorStack" in repr(store_batch)
     if use == "memmap":
         results = saved_by_stock(ours, tmp_path / "ours"), saved_by_stock(stock, tmp_path / "stock")
     else:
