@@ -84,6 +84,26 @@ def main(folder: Path) -> None:
             "TorchRL dumps, with no fsync": partial(write_new_rows, buffer),
         },
     ).record("TorchRL", must=20, aim=100, mean=True)
+    columns = [column.numpy() for column in chunk.values(include_nested=True, leaves_only=True)]
+    files = [
+        os.open(folder / "plain" / str(i), os.O_RDWR | os.O_CREAT) for i in range(len(columns))
+    ]
+
+    def write_and_sync() -> None:
+        for file, column in zip(files, columns, strict=True):
+            os.pwrite(file, column, 0)
+        for file in files:
+            os.fdatasync(file)
+
+    write_and_sync()
+    compare(
+        "pixels: write 1% new rows, and make them durable",
+        {
+            "tdstore": lambda: (store.extend(chunk), store.flush()),
+            "`pwrite` and `fdatasync`": write_and_sync,
+        },
+        rounds=25,
+    ).record("`pwrite`", must=1.3, aim=1.05, cost=True, mean=True)
     store.close()
 
     def reopen() -> tdstore.Store:

@@ -106,8 +106,9 @@ class Store {
   // Whether the call would go on without waiting for a consumer or the rate limit.
   bool can_append(int64_t rows = 1) const;
   bool can_sample() const;
-  // Counts rows that were sampled by other means against the rate limit, without waiting. A negative
-  // number takes some back. Returns how many more the rows appended past `min_size` have earned.
+  // Counts rows that were sampled by other means against the rate limit, without waiting. A
+  // negative number takes some back. Returns how many more the rows appended past `min_size` have
+  // earned.
   double charge_samples(int64_t rows);
 
   // Re-entrant. The default timeout is StoreOptions::lock_timeout.

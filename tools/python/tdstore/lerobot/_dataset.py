@@ -105,7 +105,8 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
             raise ArgumentError(
                 f"{where} must be multiples of 1 / {self.fps}, unlike {times!r:.200}"
             )
-        return steps.round().clip(-self.meta.total_frames, self.meta.total_frames).astype(np.int64)
+        longest = self.meta.total_frames
+        return np.asarray(steps.round().clip(-longest, longest), np.int64)
 
     @property
     def fps(self) -> float:

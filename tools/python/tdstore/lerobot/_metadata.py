@@ -34,7 +34,7 @@ class Metadata:
 
     def __init__(self, frames: Frames) -> None:
         self._frames = frames
-        fps = frames.store.attrs.get("fps")
+        fps: Any = frames.store.attrs.get("fps")
         if type(fps) not in (int, float) or not 0 < fps < math.inf:
             raise SchemaError(
                 f"{frames.store.path} needs its frames a second, but attrs['fps'] is {fps!r:.80}; "
