@@ -99,6 +99,14 @@ def test_rows_come_back_in_their_form_from_any_handle(path, name, ndim):
     assert_same_tree(restored[everything], reference[everything])
 
 
+def test_a_tensorclass_is_edited_by_its_fields():
+    buffer = on_storage(rl.ReplayBuffer)
+    buffer.extend(FORMS["tensorclass"](torch.arange(3)))
+    buffer.set_("n", buffer[:].n * 2)
+    buffer.set_at_(("inner", "x"), 9, 1)
+    assert (buffer[:].n.tolist(), buffer[:].inner.x.tolist()) == ([0, 2, 4], [0, 9, -2])
+
+
 def test_a_list_is_a_batch_of_rows():
     buffer = on_storage(rl.ReplayBuffer)
     buffer.extend([(torch.tensor(n), [torch.full((2,), n)]) for n in range(3)])
@@ -315,6 +323,7 @@ def test_an_old_column_changes_only_what_is_edited(path):
     buffer.storage.store.update([5, 6], {"number": [-5, -6]})
     column[[0, 6]] = 6  # row 0 has gone
     assert held(buffer)[:7] == [20, 21, 2, 3, 4, -5, 6]
+    assert f"{column[2]:02d}" == "02"
     for plain in (
         column + 1,
         column.clone(),
@@ -444,6 +453,15 @@ def test_a_conditional_update_skips_rows_that_were_replaced(make, ndim):
 
 
 # Episodes
+
+
+def test_an_ensemble_ends_the_streams_of_its_members():
+    sampler = rl.SliceSampler(slice_len=3, end_key=("next", "done"))
+    member = write(ours(sampler=sampler, writer=rl.RoundRobinWriter(track_generations=True)), 0, 24)
+    rl.ReplayBufferEnsemble(member, batch_size=3).end_streams()
+    write(member, 24, 27)
+    assert [episode.length for episode in member.store.episodes] == [7, 7, 3, 3]
+    assert member.store[-4]["next", "done"]
 
 
 def test_an_episode_column_alone_separates_slices():

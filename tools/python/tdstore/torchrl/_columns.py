@@ -6,6 +6,7 @@ gives copies, on which such an edit would be lost.
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import torch
@@ -61,6 +62,9 @@ class Column(torch.Tensor):
     def __deepcopy__(self, _: Any) -> torch.Tensor:
         return self._plain().clone()
 
+    def __format__(self, spec: str) -> str:
+        return format(self._plain(), spec)
+
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._plain())
 
@@ -85,7 +89,7 @@ def gives_view(index: Any) -> bool:
     """Whether this index gives a view of a tensor."""
     if isinstance(index, tuple):
         return all(map(gives_view, index))
-    return index is None or index is Ellipsis or isinstance(index, int | slice)
+    return index is None or index is Ellipsis or isinstance(index, Integral | slice)
 
 
 def _warn_of_copy(edit: Callable[[], Any]) -> Any:

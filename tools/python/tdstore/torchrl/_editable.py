@@ -1,6 +1,7 @@
 """A buffer's ways to index and edit its rows, which TorchRL's own build on views."""
 
 import functools
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
         place = (*[slice(None)] * self.dim_extend, first)
         with self._replay_lock:
             rows = self._storage.get(place)
-        is_row = isinstance(first, int) and not self.dim_extend
+        is_row = isinstance(first, Integral) and not self.dim_extend
         rows = self._transformed(self._turned(rows), is_batch=not is_row)
         rows = rows[index] if isinstance(index, tuple) else rows
         return as_copy(rows) if gives_view(index) else rows
@@ -77,7 +78,7 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
         whole = isinstance(index, tuple) or self._storage.ndim > 1
         chosen, within = (None, index) if whole else (index, ...)
         with self._replay_lock:
-            self._storage._edit(chosen, [key], lambda rows: _put(rows[key], within, value))
+            self._storage._edit(chosen, [key], lambda rows: _put(rows.get(key), within, value))
         return self
 
     def set_(self, key: Key, value: Any) -> Any:
