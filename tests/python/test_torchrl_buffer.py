@@ -100,6 +100,19 @@ def test_the_engine_draws_what_torchrl_would(name):
         torch.testing.assert_close(*(rows.exclude("index").to_dict() for rows in (part, reference)))
 
 
+@pytest.mark.parametrize("name", ["slices", "prioritized slices"])
+def test_slices_are_the_same_with_and_without_the_shortcut(name):
+    quick, general = (
+        write(make(sampler=SAMPLERS[name], generator=torch.Generator().manual_seed(1)), 0, 74)
+        for _ in range(2)
+    )
+    for step in range(6):
+        assert_equal(quick.sample(), general.sample(return_info=True)[0])
+        if step == 2:
+            for buffer in (quick, general):
+                buffer.store.drop_key(("next", "terminated"))
+
+
 @pytest.mark.parametrize("name", ["random", "prioritized", "padded", "batch-time"])
 def test_every_way_to_sample_gives_the_same_batch(name):
     def draw(call=lambda buffer: buffer.sample(), **options):

@@ -22,7 +22,7 @@ from tdstore._native import default_episode_key
 from tdstore.torchrl import _adoption, _samplers
 from tdstore.torchrl._budget import Budget
 from tdstore.torchrl._editable import _Editable
-from tdstore.torchrl._forms import entries_of, set_entry, set_index
+from tdstore.torchrl._forms import entries_of, set_index
 from tdstore.torchrl._samplers import InEngine, NothingToSampleError
 from tdstore.torchrl._storage import Storage
 from tdstore.torchrl._writer import Writer
@@ -307,11 +307,9 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             return self._sample_in_turn(batch_size, return_info, *args, **options)
         # The base class's bookkeeping would take longer than the draw.
         with self._replay_lock:
-            batch, info = self._sampler._batch(self._storage, size)
+            batch = self._sampler._finished(self._storage, size)
             self._sample_call_count_value += 1
             self._sampled_item_count_value += batch.batch_size[: self._sampler._index_dims].numel()
-        for key, value in info.items():
-            set_entry(batch, key, value)
         return batch
 
     def _sample_in_turn(self, *args: Any, **options: Any) -> Any:

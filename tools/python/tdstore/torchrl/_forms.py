@@ -6,7 +6,6 @@ for a plain TensorDict. Dimensions count from the last, so one form fits a batch
 
 import sys
 import weakref
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -20,7 +19,6 @@ from tensordict import (
 from tensordict.utils import expand_as_right, is_non_tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tdstore._convert import Key
 from tdstore._errors import SchemaError, warn
 from tdstore._imported import is_named_tuple
 from tdstore._torch.tensordict_private import ATTRIBUTES, tensorclass_parts, unchecked
@@ -158,25 +156,6 @@ def is_tensordict(form: Form) -> bool:
 def entries_of(rows: Any) -> dict[str, Any] | None:
     """A plain TensorDict's own dict, since its methods take longer than the engine does."""
     return getattr(rows, _ENTRIES) if _ENTRIES and type(rows) is TensorDict else None
-
-
-def get_entry(rows: Any, names: Sequence[str]) -> Any:
-    """None if there is no such key."""
-    for name in names:
-        if _ENTRIES and type(rows) is TensorDict:
-            rows = getattr(rows, _ENTRIES).get(name)
-        elif rows is not None:
-            rows = rows.get(name, None)
-    return rows
-
-
-def set_entry(batch: Any, key: Key, value: torch.Tensor) -> None:
-    """For a batch that has just been drawn, and so is on the CPU and not locked."""
-    parent, name = (batch, key) if isinstance(key, str) else (get_entry(batch, key[:-1]), key[-1])
-    if _ENTRIES and type(parent) is TensorDict and len(parent.batch_size) == 1:
-        getattr(parent, _ENTRIES)[name] = value
-    else:
-        batch.set(key, value)
 
 
 def set_index(rows: Any, index: torch.Tensor) -> None:

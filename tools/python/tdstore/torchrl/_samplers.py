@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,17 @@ from torchrl.data.replay_buffers import samplers as stock
 
 import tdstore
 from tdstore import _native
-from tdstore._convert import Key, key_names, numbers
+from tdstore._convert import key_names, numbers
 from tdstore._errors import ArgumentError, CorruptError, EmptyError
 from tdstore._saved import VERSION, check_version
-from tdstore.torchrl._forms import get_entry, has_stacks, is_tensordict, restore
+from tdstore.torchrl._forms import entries_of, has_stacks, is_tensordict, restore
 from tdstore.torchrl._storage import Storage
 
 _PRIORITY_OPTIONS = ("_alpha", "_beta", "_eps")
 
 Info = dict[Any, Tensor]
-# Gives a copy of a flag, or of zeros, in which each slice's last step is set, or else its first.
-Mark = Callable[[Tensor | None, bool], Tensor]
 
+_USUAL_OPTIONS = "flat", ("next", "truncated"), "is_init"
 _SEEDS = 2**63 - 1
 _MASK = "tdstore mask"  # no stored key is likely to clash with it
 
@@ -90,9 +88,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         try:
             batch, info = self._rows(storage, batch_size)
         except EmptyError as error:
-            is_used_up = isinstance(self, stock.ConsumingSampler) or not len(storage)
-            lead = "Cannot sample from an empty storage: " if is_used_up else ""
-            raise NothingToSampleError(f"{lead}{error}") from None
+            raise self._nothing(storage, error) from None
         form = storage._contents.form
         if self._adds_generations:
             ids = batch.get("index").clone()
@@ -104,6 +100,15 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
             info = info if is_tensordict(form) or has_stacks(form) else info_of(batch, info)
             batch = restore(batch, form)
         return self._set_sample_names(batch), info
+
+    def _nothing(self, storage: Storage, error: EmptyError) -> "NothingToSampleError":
+        is_used_up = isinstance(self, stock.ConsumingSampler) or not len(storage)
+        lead = "Cannot sample from an empty storage: " if is_used_up else ""
+        return NothingToSampleError(f"{lead}{error}")
+
+    def _finished(self, storage: Storage, batch_size: int) -> TensorDict:
+        """What a buffer with no transform gives, for rows that are plain TensorDicts."""
+        return _with_info(*self._batch(storage, batch_size))
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, Info]:
         """For a ReplayBufferEnsemble, which reads the rows itself."""
@@ -289,25 +294,16 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         storage.store.end_episode()
 
     def _rows(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
-        batch, info = super()._rows(storage, batch_size)
+        batch, _ = super()._rows(storage, batch_size)
         if self._traj_key_auto:
             self._resolve_traj_key(storage)
+        return self._as_stock(batch, batch_size)
+
+    def _as_stock(self, batch: TensorDict, batch_size: int) -> tuple[TensorDict, Info]:
+        """The engine's slices with the stock sampler's padding, index and flags."""
+        info: Info = {}
         settings = self._made[1][2]
         count, length = settings["num_slices"], settings["length"]
-        if self.strict_length and batch.batch_size == (count * length,):
-            # The usual case, in which each of torch's operations would cost a tenth of the call.
-            native = storage._backing.store._native
-
-            def mark(flag: Tensor | None, is_last: bool) -> Any:
-                if flag is None or (flag.dtype is torch.bool and flag.shape == (count * length, 1)):
-                    return _native.mark_step(native, flag, count, length, is_last * (length - 1))
-                return _marked(_ends(count, length, True), flag, is_last)
-
-            info["index"] = _native.index_column(
-                native, get_entry(batch, ("index",)), count * length
-            )
-            self._add_flags(info, batch, mark)
-            return batch, info
         first, last = _ends(count, length, self._joins_slices)
         if not self.strict_length:
             mask: Any = batch.pop(_MASK)
@@ -326,22 +322,59 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
                 self._warn_if_short_batch(first, batch_size)
         if batch.ndim == self._index_dims:
             info["index"] = batch.get("index").unsqueeze(-1)
-        self._add_flags(info, batch, partial(_marked, (first, last)))
+        self._add_flags(info, batch, first, last)
         return batch, info
 
-    def _add_flags(self, info: Info, batch: TensorDict, mark: Mark) -> None:
+    def _add_flags(self, info: Info, batch: TensorDict, first: Tensor, last: Tensor) -> None:
         """Shows where slices begin and end, as the stock sampler does."""
         if self.output_layout == "batch_time":
-            info[self.slice_end_key] = mark(None, True)
+            info[self.slice_end_key] = last.clone()
         elif self.truncated_key is not None:
-            done, terminated = _beside(self.truncated_key)
-            info[self.truncated_key] = truncated = mark(None, True)
-            info[done] = mark(get_entry(batch, done), True)
-            if get_entry(batch, terminated) is None:
-                info[terminated] = torch.zeros_like(truncated)
-        is_init = None if self.init_key is None else get_entry(batch, _names(self.init_key))
-        if is_init is not None:
-            info[self.init_key] = mark(is_init, False)
+            *group, _ = key_names(self.truncated_key)
+            done, terminated = (*group, "done"), (*group, "terminated")
+            info[self.truncated_key] = last.clone()
+            info[done] = _marked(batch.get(done, None), last)
+            if batch.get(terminated, None) is None:
+                info[terminated] = torch.zeros_like(last)
+        if self.init_key is not None and (is_init := batch.get(self.init_key, None)) is not None:
+            info[self.init_key] = _marked(is_init, first)
+
+    def _finished(self, storage: Storage, batch_size: int) -> TensorDict:
+        """Whole flat slices have their flags marked natively, since torch would double the time."""
+        is_usual = (
+            self.strict_length
+            and (self.output_layout, self.truncated_key, self.init_key) == _USUAL_OPTIONS
+            and not (self._traj_key_auto or self._adds_generations or storage._numbering.first_id())
+        )
+        if not is_usual:
+            return super()._finished(storage, batch_size)
+        engine = self._engine(storage, batch_size)._native
+        try:
+            batch: TensorDict = _native.draw(
+                engine, self._seed(), self._beta_now(), self._timeout, True
+            )
+        except EmptyError as error:
+            raise self._nothing(storage, error) from None
+        store, _, settings = self._made[1]
+        native, count, length = store._native, settings["num_slices"], settings["length"]
+        root = entries_of(batch) or {}
+        after = entries_of(root.get("next")) or {}
+        if "terminated" in after and len(root["next"].batch_size) == 1:
+            # These give None for a flag that is not one bool for each row.
+            done = _native.mark_step(native, after.get("done"), count, length, length - 1)
+            is_init = root.get("is_init")
+            marked = (
+                None if is_init is None else _native.mark_step(native, is_init, count, length, 0)
+            )
+            is_column = is_init is None or (marked is not None and is_init.ndim == 2)
+            if done is not None and is_column and after.get("done", done).ndim == 2:
+                root["index"] = _native.index_column(native, root["index"], count * length)
+                after["truncated"] = _native.mark_step(native, None, count, length, length - 1)
+                after["done"] = done
+                if marked is not None:
+                    root["is_init"] = marked
+                return batch
+        return _with_info(*self._as_stock(batch, batch_size))
 
 
 class PrioritizedSlices(Slices, Prioritized, stock.PrioritizedSliceSampler):  # type: ignore[misc]
@@ -369,11 +402,17 @@ def info_of(batch: TensorDict, info: Info) -> Info:
     return {key: value for key, value in added.items() if value is not None} | info
 
 
-def _marked(ends: tuple[Tensor, Tensor], flag: Tensor | None, is_last: bool) -> Tensor:
+def _with_info(batch: TensorDict, info: Info) -> TensorDict:
+    for key, value in info.items():
+        batch.set(key, value)
+    return batch
+
+
+def _marked(flag: Tensor | None, marks: Tensor) -> Tensor:
     if flag is None:
-        return ends[is_last].clone()
+        return marks.clone()
     marked = flag.clone()
-    marked[ends[is_last][..., 0]] = True
+    marked[marks[..., 0]] = True
     return marked
 
 
@@ -383,12 +422,3 @@ def _ends(count: int, length: int, is_flat: bool) -> tuple[Tensor, Tensor]:
     steps = torch.arange(length, device="cpu").repeat(count)
     steps = steps.reshape((-1, 1) if is_flat else (count, length, 1))
     return steps == 0, steps == length - 1
-
-
-@lru_cache(maxsize=64)
-def _beside(truncated_key: Key) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    group = key_names(truncated_key)[:-1]
-    return (*group, "done"), (*group, "terminated")
-
-
-_names = lru_cache(maxsize=64)(key_names)
