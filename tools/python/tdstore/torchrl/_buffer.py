@@ -309,7 +309,9 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         with self._replay_lock:
             batch = self._sampler._finished(self._storage, size)
             self._sample_call_count_value += 1
-            self._sampled_item_count_value += batch.batch_size[: self._sampler._index_dims].numel()
+            shape = batch.batch_size
+            is_flat = len(shape) == 1 or self._sampler._index_dims == 1
+            self._sampled_item_count_value += shape[0] if is_flat else shape[0] * shape[1]
         return batch
 
     def _sample_in_turn(self, *args: Any, **options: Any) -> Any:

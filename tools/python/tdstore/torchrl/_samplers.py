@@ -41,6 +41,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
     # Whether batches say which generation each row is of.
     _adds_generations = False
     _seed_cell: Tensor | None = None
+    _joins_slices = False
 
     def _settings(self, batch_size: int) -> dict[str, Any]:
         return {}
@@ -49,7 +50,7 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
         return tdstore.UniformSampler(store, batch_size, **settings)
 
     def _engine(self, storage: Storage, batch_size: int) -> Any:
-        purpose = storage.store, batch_size, self._settings(batch_size)
+        purpose = storage._backing.store, batch_size, self._settings(batch_size)
         if self._made[1] != purpose:
             self._made = (
                 self._make(storage.store, batch_size, ragged_as="lazy", **purpose[2]),
@@ -73,10 +74,6 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
 
     def _beta_now(self) -> float:
         return 0
-
-    @property
-    def _joins_slices(self) -> bool:
-        return False
 
     def _rows(self, storage: Storage, batch_size: int) -> tuple[TensorDict, Info]:
         """As the rows are stored, and with their ids under "index"."""
@@ -108,7 +105,12 @@ class InEngine(stock.Sampler):  # type: ignore[misc]
 
     def _finished(self, storage: Storage, batch_size: int) -> TensorDict:
         """What a buffer with no transform gives, for rows that are plain TensorDicts."""
-        return _with_info(*self._batch(storage, batch_size))
+        if self._adds_generations or storage._numbering.first_id():
+            return _with_info(*self._batch(storage, batch_size))
+        try:
+            return self._draw(self._engine(storage, batch_size), batch_size)
+        except EmptyError as error:
+            raise self._nothing(storage, error) from None
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, Info]:
         """For a ReplayBufferEnsemble, which reads the rows itself."""
@@ -273,7 +275,7 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
         return tdstore.SliceSampler(store, mask_key=_MASK, **settings)
 
     @property
-    def _joins_slices(self) -> bool:
+    def _joins_slices(self) -> bool:  # type: ignore[override]
         return bool(self.output_layout == "flat")
 
     @property
@@ -347,7 +349,7 @@ class Slices(InEngine, stock.SliceSampler):  # type: ignore[misc]
             and not (self._traj_key_auto or self._adds_generations or storage._numbering.first_id())
         )
         if not is_usual:
-            return super()._finished(storage, batch_size)
+            return _with_info(*self._batch(storage, batch_size))
         engine = self._engine(storage, batch_size)._native
         try:
             batch: TensorDict = _native.draw(
