@@ -65,13 +65,15 @@ def latents(folder: Path) -> None:
         learner = multiprocessing.get_context("fork").Process(
             target=learn, args=(store,), daemon=True
         )
+        alone = time_in_add(store)
         learner.start()
-        waited = time_in_add(store)
+        beside = time_in_add(store)
         learner.kill()
         learner.join()
+        record("an actor's time in `add` meanwhile", beside, "with no learner", alone, cost=True)
         record(
-            "an actor's time in `add` meanwhile",
-            waited,
+            "the difference, which it waits for the learner",
+            abs(beside - alone),
             "its whole time",
             1e6,
             must=0.05,

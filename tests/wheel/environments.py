@@ -90,7 +90,7 @@ ENVIRONMENTS = {
         absent=("torch", "tensordict"),
     ),
     "lerobot": Environment(
-        [*PYTEST, *WITHOUT_TORCH],
+        [*PYTEST, *WITHOUT_TORCH, "pip", "lerobot[dataset]"],
         tests=("tests/wheel/with_lerobot.py",),
         options=("--numprocesses=0", "--dist=no"),
         source="wheel alone",

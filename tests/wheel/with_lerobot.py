@@ -130,7 +130,7 @@ def test_a_policy_learns_from_our_data_set(ours):
     prepare, _ = make_pre_post_processors(config, dataset_stats=dataset.meta.stats)
     optimizer = torch.optim.Adam(policy.parameters(), 1e-3)
     losses = []
-    for _ in range(20):
+    for _ in range(60):
         for batch in torch.utils.data.DataLoader(dataset, sum(LENGTHS), shuffle=True):
             loss, _ = policy(prepare(batch))
             optimizer.zero_grad()

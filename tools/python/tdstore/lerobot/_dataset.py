@@ -78,7 +78,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         self.episodes = (
             None if episodes is None else [_convert.integer(e, "episodes") for e in episodes]
         )
-        self._return_uint8 = return_uint8
+        self._return_uint8 = bool(return_uint8)
         self._offsets = {
             name: self._steps(name, times) for name, times in (delta_timestamps or {}).items()
         }
@@ -169,8 +169,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def _column(self, name: str, indices: Integers) -> Any:
         if name in self.meta.camera_keys:
-            images = torch.from_numpy(self._frames.read_camera(name, indices))
-            return images if self._return_uint8 else images.to(torch.float32).div_(255)
+            return torch.from_numpy(self._frames.read_camera(name, indices, self._return_uint8))
         is_stored = name in self._frames.schema
         values = self._frames.read(name, indices) if is_stored else self._added(name, indices)
         if isinstance(values, list):  # of text, or of ragged rows

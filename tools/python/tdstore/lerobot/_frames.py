@@ -59,13 +59,15 @@ class Frames:
             value = value[part]
         return value
 
-    def read_camera(self, name: str, indices: Integers) -> npt.NDArray[np.uint8]:
-        """The same, with each image's channels first."""
-        key = self.schema[name][0]
-        images = self.store._native.get_channels_first(self.ids[indices], [key_names(key)])
-        if images is None:
-            images = np.moveaxis(self.read(name, indices), self.channel_axis(name), -3)
-        return np.ascontiguousarray(images)
+    def read_camera(self, name: str, indices: Integers, as_uint8: bool) -> Any:
+        """The same, with each image's channels first, and as uint8 or as floats from 0 to 1."""
+        keys = [key_names(self.schema[name][0])]
+        images = self.store._native.get_channels_first(self.ids[indices], keys, as_uint8)
+        if images is not None:
+            return images
+        images = np.moveaxis(self.read(name, indices), self.channel_axis(name), -3)
+        images = np.ascontiguousarray(images)
+        return images if as_uint8 else images / np.float32(255)
 
     def channel_axis(self, name: str) -> int:
         """Counted from the end. It is 0 for a key that is no camera."""
