@@ -97,6 +97,7 @@ class Unpacker {
     const std::byte* same = nullptr;  // where an equal piece is decoded to
     bool waits = false;               // until `same` is surely filled
     bool is_lost = false;
+    bool needs_decoding = false;
   };
 
   template <class Visit>
@@ -120,7 +121,12 @@ class Unpacker {
     const std::optional<int64_t> bytes = coding.piece_bytes(sizes);
     const int64_t stored = places_[at].size;
     if (bytes && coding.may_be_stored_in(stored, *bytes)) {
-      pieces_[at] = {.leaf = job_.columns[column].leaf, .bytes = *bytes, .sizes = sizes};
+      const Selection::Leaf* leaf = job_.columns[column].leaf;
+      pieces_[at] = {
+          .leaf = leaf,
+          .bytes = *bytes,
+          .sizes = sizes,
+          .needs_decoding = !leaf->stays_encoded && coding.needs_decoding(stored, *bytes)};
     } else {
       pieces_[at].is_lost = true;
     }
@@ -131,20 +137,13 @@ class Unpacker {
     Piece& piece = pieces_[at];
     const int64_t stored = places_[at].size;
     if (piece.leaf == nullptr || stored == 0) return piece.bytes;
-    const bool is_decoded = needs_decoding(at);
     constexpr int64_t kHarmlessBytes = int64_t{1} << 20;
     if (stored_[at] == nullptr ||
-        (is_decoded && piece.bytes > kHarmlessBytes && !piece.leaf->coding->jpeg &&
+        (piece.needs_decoding && piece.bytes > kHarmlessBytes && !piece.leaf->coding->jpeg &&
          !states_size({stored_[at], static_cast<size_t>(stored)}, piece.bytes))) {
       piece = {.is_lost = true};
     }
-    return is_decoded ? piece.bytes * kDecodeCost : stored;
-  }
-
-  bool needs_decoding(size_t at) const {
-    const Selection::Leaf* leaf = pieces_[at].leaf;
-    return leaf != nullptr && !leaf->stays_encoded &&
-           leaf->coding->needs_decoding(places_[at].size, pieces_[at].bytes);
+    return piece.needs_decoding ? piece.bytes * kDecodeCost : stored;
   }
 
   // Makes each piece a bytes value. A JPEG frame that allocate() left as zeros has no file, and
@@ -213,6 +212,8 @@ class Unpacker {
     } else if (piece.leaf->stays_encoded) {
       *piece.out = std::byte{format::kBytesTag};
       std::ranges::copy(stored, piece.out + 1);
+    } else if (!piece.needs_decoding && !stored.empty()) {
+      std::memcpy(piece.out, stored.data(), piece.bytes);
     } else if (piece.same != nullptr) {
       std::memcpy(piece.out, piece.same, piece.bytes);
     } else {
@@ -226,11 +227,11 @@ class Unpacker {
   std::vector<size_t> find_repeats(DecodedPieces& decoded) {
     std::vector<size_t> waiting;
     size_t count = 0;
-    for (size_t at = 0; at < pieces_.size(); ++at) count += needs_decoding(at) ? 1 : 0;
+    for (size_t at = 0; at < pieces_.size(); ++at) count += pieces_[at].needs_decoding ? 1 : 0;
     if (count == 0) return waiting;
     decoded.reserve(count);
     for (size_t at = 0; at < pieces_.size(); ++at) {
-      if (!needs_decoding(at)) continue;
+      if (!pieces_[at].needs_decoding) continue;
       Piece& piece = pieces_[at];
       const std::byte* first =
           decoded.note({places_[at].segment, places_[at].offset, piece.bytes, piece.out});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "store/samplers/draws.h"
 
@@ -38,27 +39,40 @@ IdRange EpochOrder::blocks_of(IdRange ids, int64_t rank) const {
   return {first_from(ids.start), first_from(ids.stop)};
 }
 
-// A Feistel network permutes the numbers of some bits. Repeating it until the result is in range
-// permutes the range. Too few bits would mix badly.
-int64_t EpochOrder::id_at(int64_t position) const {
+// A Feistel network permutes the numbers of some bits. Too few bits would mix badly. Each round
+// waits for the one before, so several numbers go through it side by side.
+template <size_t kCount>
+void EpochOrder::permute(std::array<uint64_t, kCount>& indices) const {
   constexpr int kLeastBits = 8;
-  auto index = static_cast<uint64_t>(position);
-  if (shuffle_) {
-    const int bits = std::max<int>(std::bit_width<uint64_t>(size() - 1), kLeastBits);
-    const int low_bits = bits / 2;
-    const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
-    const uint64_t high_mask = (uint64_t{1} << (bits - low_bits)) - 1;
-    do {
-      uint64_t low = index & low_mask;
-      uint64_t high = index >> low_bits;
-      for (size_t round = 0; round < round_keys_.size(); round += 2) {
-        low = (low + format::mix_bits(high + round_keys_[round])) & low_mask;
-        high = (high + format::mix_bits(low + round_keys_[round + 1])) & high_mask;
-      }
-      index = high << low_bits | low;
-    } while (index >= static_cast<uint64_t>(size()));
+  const int bits = std::max<int>(std::bit_width<uint64_t>(size() - 1), kLeastBits);
+  const int low_bits = bits / 2;
+  const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
+  const uint64_t high_mask = (uint64_t{1} << (bits - low_bits)) - 1;
+  std::array<uint64_t, kCount> low = indices;
+  std::array<uint64_t, kCount> high = indices;
+  for (uint64_t& part : low) part &= low_mask;
+  for (uint64_t& part : high) part >>= low_bits;
+  for (size_t round = 0; round < round_keys_.size(); round += 2) {
+    for (size_t i = 0; i < kCount; ++i)
+      low[i] = (low[i] + format::mix_bits(high[i] + round_keys_[round])) & low_mask;
+    for (size_t i = 0; i < kCount; ++i)
+      high[i] = (high[i] + format::mix_bits(low[i] + round_keys_[round + 1])) & high_mask;
   }
-  return id_in(blocks_.start + static_cast<int64_t>(index), rank_);
+  for (size_t i = 0; i < kCount; ++i) indices[i] = high[i] << low_bits | low[i];
+}
+
+// Repeating the permutation until the result is in range permutes the range.
+void EpochOrder::ids_from(int64_t position, std::span<int64_t> ids) const {
+  std::array<uint64_t, 4> indices{};
+  for (size_t done = 0; done < ids.size(); done += indices.size()) {
+    std::iota(indices.begin(), indices.end(), position + done);
+    if (shuffle_) permute(indices);
+    for (size_t i = 0; i < std::min(indices.size(), ids.size() - done); ++i) {
+      std::array index{indices[i]};
+      while (shuffle_ && index[0] >= static_cast<uint64_t>(size())) permute(index);
+      ids[done + i] = id_in(blocks_.start + static_cast<int64_t>(index[0]), rank_);
+    }
+  }
 }
 
 }  // namespace tdstore::core

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "tdstore/sampling.h"
 
@@ -15,13 +16,16 @@ class EpochOrder {
   EpochOrder(const SamplerState& state, IdRange ids, const SamplerOptions& options, bool shuffle);
 
   int64_t size() const { return blocks_.size(); }
-  int64_t id_at(int64_t position) const;
+  // The ids at consecutive positions, which must be below size().
+  void ids_from(int64_t position, std::span<int64_t> ids) const;
 
   // Among all ranks, which differ by at most two.
   int64_t smallest_share = 0;
   int64_t largest_share = 0;
 
  private:
+  template <size_t kCount>
+  void permute(std::array<uint64_t, kCount>& indices) const;
   int64_t id_in(int64_t block, int64_t rank) const;
   IdRange blocks_of(IdRange ids, int64_t rank) const;
 

@@ -117,7 +117,8 @@ std::optional<Batch> Epochs::next(RowFormat& format, const Allocator& allocator)
     int64_t position = state_.epoch_rows_done;
     while (position < stop && count < wanted) {
       const std::span coming(rows.ids.data() + count, std::min(stop - position, wanted - count));
-      for (int64_t& id : coming) id = order.id_at(position++);
+      order.ids_from(position, coming);
+      position += std::ssize(coming);
       if (frozen_) frozen_->select(coming);
       for (int64_t& id : coming) {
         if (!is_lone) id = heir_of(window, id);
