@@ -1,7 +1,7 @@
 """Timing contenders in turns, so that a noisy machine slows them all alike, and recording rows.
 
 A group is a script in this folder that ends with `measure.run(main)`, and that has a pair of
-markers in docs/benchmarks.md. run.py puts the rows that it records between them.
+markers in docs/figures.md. run.py puts the rows that it records between them.
 """
 
 import ctypes

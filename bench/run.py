@@ -14,12 +14,21 @@ from report import cells, machine, page
 
 ROOT = Path(__file__).resolve().parent.parent
 MACHINE = "machine"
+# For each line of the headline table: its plain name, and how its peer's name begins.
 HEADLINE = {
-    "state: sample 256": "Sample 256 rows",
-    "state: add one row": "Add one row",
-    "state: extend by 1,000": "Extend by 1,000 rows",
-    "32 slices of 8": "Sample 32 slices of 8",
-    "prioritized sample and update, 256": "Sample 256 by priority, and update",
+    "state: sample 256": ("Sample 256 rows", "TorchRL"),
+    "state: add one row": ("Add one row", "TorchRL"),
+    "state: extend by 1,000": ("Extend by 1,000 rows", "TorchRL"),
+    "32 slices of 8": ("Sample 32 slices of 8", "TorchRL"),
+    "prioritized sample and update, 256": ("Sample 256 by priority, and update", "TorchRL"),
+    "queue: a tensor of 100 kB": (
+        "Pass 100 kB to another process",
+        "`torch.multiprocessing.Queue`",
+    ),
+    "an item of 2 cameras x 2 frames and 16 actions, one core": (
+        "Load 4 frames of 480 x 640 and 16 actions, as uint8",
+        "LeRobot",
+    ),
 }
 
 
@@ -39,12 +48,14 @@ def measure(group: str, *, quick: bool) -> list[page.Row]:
 def headline(rows: Sequence[page.Row]) -> list[page.Row]:
     return [
         {
-            "Operation": HEADLINE[row["Operation"]],
+            "Operation": name,
             "Time": row["tdstore"].partition(" (")[0],
-            "Against TorchRL": row["Ratio"],
+            "Against": peer,
+            "Faster by": row["Ratio"],
         }
+        for operation, (name, peer) in HEADLINE.items()
         for row in rows
-        if row.get("Operation") in HEADLINE and row.get("Against", "").startswith("TorchRL")
+        if row.get("Operation") == operation and row.get("Against", "").startswith(peer)
     ]
 
 
@@ -53,12 +64,13 @@ def summarise(figures: page.Page) -> None:
     from report import plot
 
     rows = [row for name in figures.names() for row in figures.read(name)]
-    plot.draw(list(filter(None, map(cells.target, rows))), figures.path.with_suffix(".png"))
-    page.Page(ROOT / "README.md").write("headline", headline(rows))
+    plot.draw(list(filter(None, map(cells.target, rows))), ROOT / "docs" / "benchmarks.png")
+    for name in ("README.md", "docs/benchmarks.md"):
+        page.Page(ROOT / name).write("headline", headline(rows))
 
 
 def main() -> None:
-    figures = page.Page(ROOT / "docs" / "benchmarks.md")
+    figures = page.Page(ROOT / "docs" / "figures.md")
     known = [name for name in figures.names() if name != MACHINE]
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(known)}")

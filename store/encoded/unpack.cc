@@ -27,7 +27,6 @@ class Unpacker {
       first_piece_.push_back(row_pieces_);
       row_pieces_ += column.leaf->coding->pieces;
     }
-    black_frames_.resize(job.columns.size());
     places_.resize(job.ids.size() * row_pieces_);
     pieces_.resize(places_.size());
   }
@@ -64,7 +63,8 @@ class Unpacker {
     });
     // A piece that could not be decoded is of no use to its repeats, which find that out
     // themselves.
-    if (std::ranges::any_of(pieces_, &Piece::is_lost)) {
+    const bool has_lost_piece = std::ranges::any_of(pieces_, &Piece::is_lost);
+    if (has_lost_piece) {
       decoded.clear();
       waiting.clear();
       const os::RacyReads racy;
@@ -81,6 +81,7 @@ class Unpacker {
     });
 
     std::vector<LostPiece> lost;
+    if (!has_lost_piece) return lost;
     for_each_piece([&](size_t column, size_t row, int64_t /*piece*/, size_t at) {
       if (pieces_[at].is_lost)
         lost.push_back({job_.columns[column].leaf, job_.ids[row], places_[at].segment});
@@ -152,6 +153,7 @@ class Unpacker {
     Piece& piece = pieces_[at];
     if (piece.leaf == nullptr) return;
     if (std::optional<JpegFrame> frame = piece.leaf->coding->jpeg; frame && places_[at].size == 0) {
+      black_frames_.resize(job_.columns.size());
       std::vector<std::byte>& black = black_frames_[column];
       frame->quality = 100;
       if (black.empty())

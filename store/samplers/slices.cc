@@ -33,8 +33,12 @@ class SlicePolicy : public Policy {
     std::vector<int64_t> ids = chosen.ids;
     for (int64_t i = 0; i < request.count; ++i) {
       const std::span line(ids.data() + i * width, width);
-      steps_drawn_[request.first + i] =
-          width - chosen.burn_in - std::ranges::count(line.subspan(chosen.burn_in), kNoRow);
+      steps_drawn_[request.first + i] = width - chosen.burn_in;
+      if (width > 0 && line.front() != kNoRow && line.back() != kNoRow) {  // it has no padding
+        plan.oldest[i] = line.front();
+        continue;
+      }
+      steps_drawn_[request.first + i] -= std::ranges::count(line.subspan(chosen.burn_in), kNoRow);
       const auto real = std::ranges::find_if(line, [](int64_t id) { return id != kNoRow; });
       if (real != line.end()) plan.oldest[i] = *real;
       repeat_nearest_step(line, std::max(plan.oldest[i], request.reading.window().tail));

@@ -62,6 +62,4 @@ def test_each_group_keeps_the_machine_that_measured_it():
 
 def test_every_script_is_a_group_in_the_manual():
     scripts = [path for path in (ROOT / "bench").glob("*.py") if "__main__" in path.read_text()]
-    assert {path.stem for path in scripts} - {"run"} <= set(
-        Page(ROOT / "docs/benchmarks.md").names()
-    )
+    assert {path.stem for path in scripts} - {"run"} <= set(Page(ROOT / "docs/figures.md").names())

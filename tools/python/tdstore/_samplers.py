@@ -92,9 +92,8 @@ class Sampler:
             timeout: Seconds to wait for the store's rate limit. None waits for good.
         """
         size = batch_size if batch_size is None else integer(batch_size, "batch_size")
-        return self._native.sample(
-            size, self._ragged_as, _convert.optional_real(timeout, "timeout")
-        )
+        seconds = timeout if timeout is None else _convert.real(timeout, "timeout")
+        return self._native.sample(size, self._ragged_as, seconds)
 
     def __iter__(self) -> Iterator[Batch]:
         """Batches to the end of the epoch or, with replacement, for good."""
