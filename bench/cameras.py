@@ -1,4 +1,4 @@
-"""Two 480 x 640 cameras as JPEG keys, beside LeRobot's video, HDF5, raw rows and the bare decoder."""
+"""Two 480 x 640 cameras as JPEG keys, beside LeRobot's video, HDF5, raw rows and a decoder."""
 
 import ctypes
 import ctypes.util

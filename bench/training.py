@@ -1,4 +1,4 @@
-"""What a whole training loop gains: Stable-Baselines3's DQN on Pong, and TorchRL's SAC on Pendulum."""
+"""What a whole training loop gains: SB3's DQN on Pong, and TorchRL's SAC on Pendulum."""
 
 import ctypes
 import os

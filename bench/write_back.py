@@ -37,7 +37,7 @@ def write_back(store: tdstore.Store) -> None:
 
 
 def time_in_add(store: tdstore.Store) -> float:
-    """The microseconds of each second that an actor spends in `add`, at up to 2,000 rows a second."""
+    """The microseconds of each second that an actor spends in `add`, with short pauses."""
     row, spent, start = store[0], 0.0, time.perf_counter()
     while (before := time.perf_counter()) < start + SECONDS:
         store.add(row)

@@ -203,7 +203,7 @@ def test_other_mistakes_say_what_to_do(path):
     with create(path) as store:
         store.add({"image": picture(0)[..., 0]})
         with pytest.raises(
-            tdstore.SchemaError, match="in colour, but the key's frames are .* gray"
+            tdstore.SchemaError, match=r"in colour, but the key's frames are .* gray"
         ):
             store.add({"image": GOOD})
         with pytest.raises(tdstore.SchemaError, match="as bytes, not as an array"):

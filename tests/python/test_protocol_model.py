@@ -1,4 +1,4 @@
-"""Checks the models in spec/ with Spin: each protocol holds, and fails without any one safeguard."""
+"""Checks the models in spec/ with Spin: each protocol holds, and fails without any safeguard."""
 
 import shutil
 import subprocess

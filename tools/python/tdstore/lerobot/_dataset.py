@@ -85,8 +85,8 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         numbers = self._frames.episode_numbers
         if unknown := set(self.episodes or ()) - set(numbers.tolist()):
             raise ArgumentError(
-                f"{store.path} has no visible episode {min(unknown)}; meta.episodes['episode_index'] "
-                "lists those that it has"
+                f"{store.path} has no visible episode {min(unknown)}; "
+                "meta.episodes['episode_index'] lists those that it has"
             )
         is_kept = np.isin(numbers, numbers if self.episodes is None else self.episodes)
         self._indices = np.flatnonzero(np.repeat(is_kept, np.diff(self._frames.bounds)))
