@@ -18,7 +18,7 @@ constexpr int64_t kUsualMaxsize = 64;
 
 int64_t count_in(const Attrs& attrs) {
   const auto found = attrs.find(kFirstEmptyItems);
-  return found == attrs.end() ? 0 : std::atoll(found->second.c_str());
+  return found == attrs.end() ? 0 : std::strtoll(found->second.c_str(), nullptr, 10);
 }
 
 std::optional<Seconds> time_left(const os::Deadline& deadline, std::optional<Seconds> timeout) {
@@ -148,8 +148,7 @@ Queue& Queue::operator=(Queue&& other) noexcept {
 Queue::~Queue() {
   try {
     if (impl_) close();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): like a kill, this loses no item
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): no item is lost
   }
 }
 

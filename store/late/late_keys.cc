@@ -58,7 +58,8 @@ int32_t LateKeys::add(const Schema& schema) {
       fail<SchemaError>("{} is excluded from {}; choose another name", quote_key(key), home.name());
   }
   ring_.declare(format::Feature::late_keys, [&](format::Manifest& next, FlushLock& /*lock*/) {
-    if ((number = find_same_table(home, next.late_tables, schema))) return false;
+    number = find_same_table(home, next.late_tables, schema);
+    if (number) return false;
     if (next.late_tables.size() == format::kMaxLateTables) {
       fail<SchemaError>(
           "{} has had the limit of {} calls of add_late_keys(); add several keys in one",

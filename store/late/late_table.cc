@@ -46,7 +46,8 @@ std::vector<size_t> rows_to_fill(std::span<const int64_t> ids, const Window& win
     if (ids[i] >= window.tail && !stamps.has(ids[i], true)) chosen.push_back(i);
   }
   const auto id_of = [&](size_t i) { return ids[i]; };
-  if (!std::ranges::is_sorted(chosen, {}, id_of)) std::ranges::stable_sort(chosen, {}, id_of);
+  if (!std::ranges::is_sorted(chosen, {}, id_of))
+    std::ranges::sort(chosen, {}, [&](size_t i) { return std::pair(ids[i], i); });
   chosen.erase(std::ranges::unique(chosen, {}, id_of).begin(), chosen.end());
   return chosen;
 }
@@ -66,11 +67,11 @@ class LateTable::Pieces {
       const std::byte* next = rows.columns[leaf];
       for (int64_t i = 0; coding != nullptr && i < rows.count * coding->pieces; ++i) {
         const int64_t bytes = coding->bytes_of(rows.sizes_of(leaf, *coding, i), 1);
-        if ((row_bytes[i / coding->pieces] += bytes) > format::kMaxEncodedRowBytes) {
+        row_bytes[i / coding->pieces] += bytes;
+        if (row_bytes[i / coding->pieces] > format::kMaxEncodedRowBytes) {
           fail<SchemaError>(
               "with {}, the late keys of row {} of the batch pass the limit of {} bytes; split "
-              "them "
-              "between two calls of add_late_keys()",
+              "them between two calls of add_late_keys()",
               quote_key(key_of(*table.schema, table.leaves[leaf].entry)), i / coding->pieces,
               format::kMaxEncodedRowBytes);
         }
@@ -143,6 +144,7 @@ void LateTable::create(Ring& ring, int32_t number, const Schema& schema) {
 
 std::string LateTable::names() const {
   std::vector<std::string> names;
+  names.reserve(table_.leaves.size());
   for (const Selection::Leaf& leaf : table_.leaves)
     names.push_back(quote(key_of(*table_.schema, leaf.entry).to_string()));
   return fmt::format("{}", fmt::join(names, " and "));
