@@ -189,19 +189,21 @@ def main(folder: Path) -> None:
             cost=True,
             per=BATCH,
             ours="windows",
-            title="the same from a sampler with `windows=`",
+            title="a camera item from a sampler with `windows=`",
         )
         as_floats = {
             "tdstore": our_loader(jpeg, as_uint8=False),
             "LeRobot, torchcodec": partial(lerobot, "torchcodec", False),
         }
-        compare("the same as float32, one core", as_floats, rounds=7).record("LeRobot", per=BATCH)
+        compare("a camera item as float32, one core", as_floats, rounds=7).record(
+            "LeRobot", per=BATCH
+        )
         use_cores(ALL_CORES)
         in_parallel = {
             "tdstore": our_loader(jpeg, batches=BATCHES),
             "LeRobot, a worker for each core": partial(lerobot, "torchcodec", True, len(ALL_CORES)),
         }
-        compare(f"the same as uint8, {len(ALL_CORES)} cores", in_parallel, rounds=5).record(
+        compare(f"a camera item as uint8, {len(ALL_CORES)} cores", in_parallel, rounds=5).record(
             "LeRobot", must=3, aim=8, per=BATCH * BATCHES
         )
         truth = arrays[CAMERAS[1]][:20]

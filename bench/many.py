@@ -24,7 +24,12 @@ def strings(folder: Path) -> None:
         }
         title = "sample 4,096 rows of bf16[256] with one short string"
         times = compare(title, contenders, 10, 20).record("without", must=5, aim=2, cost=True)
-        times.record("without", cost=True, ours="read", title="the same, and `batch['text']`")
+        times.record(
+            "without",
+            cost=True,
+            ours="read",
+            title="sample them with the string, and read `batch['text']`",
+        )
 
 
 def keys(folder: Path) -> None:

@@ -72,7 +72,7 @@ def latents(folder: Path) -> None:
         learner.join()
         record("an actor's time in `add` meanwhile", beside, "with no learner", alone, cost=True)
         record(
-            "the difference, which it waits for the learner",
+            "an actor's wait for that learner, which is the difference",
             abs(beside - alone),
             "its whole time",
             1e6,

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -105,7 +106,7 @@ def describe(name: str, value: Any) -> Iterator[str]:
     if bases := [base for base in value.__bases__ if base.__module__ not in ("builtins", "typing")]:
         yield f"It extends {' and '.join(map(public_name, bases))}."
     for member, item in members(value).items():
-        if isinstance(item, property):
+        if isinstance(item, property | functools.cached_property):
             yield from (f"#### {name}.{member}", prose(item))
         elif member in OPERATORS:
             yield from (f"#### {OPERATORS[member].format(name)}", prose(item))
@@ -130,7 +131,9 @@ def members(kind: type) -> dict[str, Any]:
     found = {}
     for owner in owners:
         for name, item in vars(owner).items():
-            is_code = isinstance(item, property | classmethod) or callable(item)
+            is_code = isinstance(
+                item, property | functools.cached_property | classmethod
+            ) or callable(item)
             is_shown = name[0] != "_" or (name in OPERATORS and item.__doc__)
             if is_code and is_shown and name not in elsewhere:
                 found[name] = item

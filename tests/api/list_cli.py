@@ -18,9 +18,12 @@ RUNS = [
     "info pipeline",
     "info missing",
     "ls encoded",
+    "info jpeg",
+    "hide unbounded_copy --ids 4",
     "show live",
     "show live --rows ::2",
     "show encoded --keys pixels --png sheet.png",
+    "show encoded --keys pixels --video episode.mp4",
     "stats live",
     "stats live --per-element --quantiles 0.5",
     "stats encoded",
@@ -80,12 +83,13 @@ def key_lines(path, value):
 
 
 def output_lines(folder):
-    for name in ("save", "encoded", "unbounded", "killed_appending", "killed_updating"):
+    for name in ("save", "encoded", "jpeg", "unbounded", "killed_appending", "killed_updating"):
         shutil.copytree(GOLDEN / name, folder / name, copy_function=shutil.copyfile)
     shutil.copytree(
         GOLDEN.parent / "2/pipeline", folder / "pipeline", copy_function=shutil.copyfile
     )
     shutil.copytree(folder / "unbounded", folder / "damaged")
+    shutil.copytree(folder / "unbounded", folder / "unbounded_copy")
     with open(folder / "damaged" / "a.memmap", "r+b") as column:
         column.write(b"?")
     with tdstore.open(folder / "live", "x", capacity=10) as store:

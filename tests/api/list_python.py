@@ -18,6 +18,11 @@ SPECIAL = "bool call delitem enter exit getitem getitems iter len next setitem"
 SPECIAL_NAMES = {f"__{name}__" for name in SPECIAL.split()}
 
 
+def exported(module_name):
+    module = importlib.import_module(module_name)
+    return [getattr(module, name) for name in module.__all__]
+
+
 def is_ours(value):
     return (getattr(value, "__module__", None) or "").partition(".")[0] == "tdstore"
 
@@ -50,6 +55,8 @@ def class_lines(name, cls):
         # Of another library's classes only the direct ones, since their own bases may change.
         is_direct = any(base in ours.__bases__ for ours in own)
         is_named = not base.__name__.startswith("_") and base not in (object, BaseException)
+        if base in own and not any(base in exported(module) for module in MODULES):
+            continue  # a part that is shared between classes, and has no public name
         if is_named and (is_direct or base.__module__ == "builtins"):
             lines.append(f"{name} is a {base.__module__.partition('.')[0]}.{base.__name__}")
     members = {member: value for base in reversed(own) for member, value in vars(base).items()}

@@ -28,6 +28,7 @@ def test_every_json_key_that_the_command_can_print_is_listed():
     source = "".join(file.read_text() for file in (ROOT / "tools" / "cli").glob("*.cc"))
     printed = set(re.findall(r'\.add\(\s*"(\w+)"', source))
     listed = set(re.findall(r"--json: \S*\.(\w+)$", file_of("cli").read_text(), re.MULTILINE))
+    listed.remove("q50")  # a quantile's name is computed
     assert printed == listed, "add a run that prints them to RUNS in tests/api/list_cli.py"
 
 

@@ -128,7 +128,8 @@ def can_start(model, row, length, pad, complete_only, by):
         return False
     if length is not None and len(model.later_steps(row)) >= length:
         return True
-    is_first = model.step_of[row] == 0 if by == "priority" else not model.shift(row, -1)[1]
+    needs_true_start = by == "priority" and length is None
+    is_first = model.step_of[row] == 0 if needs_true_start else not model.shift(row, -1)[1]
     return is_first and (pad or length is None)
 
 

@@ -20,7 +20,8 @@ _ADDED = ("frame_index", "episode_index", "index", "task_index")
 class Metadata:
     """Stands in for `LeRobotDatasetMetadata`, as `make_policy(config, ds_meta=)` reads it.
 
-    It describes all the episodes of the store or the subset, whichever of them `episodes=` chose.
+    Made by `Dataset`. It describes all the episodes of the store or the subset, whichever of them
+    `episodes=` chose.
 
     Attributes:
         fps: From the store's `attrs["fps"]`.

@@ -58,7 +58,7 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
         if not self._is_on_store():
             super().__setitem__(index, value)
         elif is_key(index):
-            shape = list(self._storage._batch_size())
+            shape = list(self._storage._rows_shape())
             shape[0], shape[self.dim_extend] = shape[self.dim_extend], shape[0]
             self.update_(self._turned(TensorDict({index: value}, shape)))
         elif isinstance(index, tuple) and len(index) > 1:
@@ -94,7 +94,7 @@ class _Editable(ReplayBuffer):  # type: ignore[misc]
         rows = input_dict_or_td
         with self._replay_lock:
             if not is_tensor_collection(rows):
-                rows = TensorDict(rows, self._storage._batch_size())
+                rows = TensorDict(rows, self._storage._rows_shape())
             self._storage[:] = rows if keys_to_update is None else rows.select(*keys_to_update)
         return self
 

@@ -232,7 +232,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
             return whole()
         return self._deferred(whole, None, whole)
 
-    def _batch_size(self) -> torch.Size:
+    def _rows_shape(self) -> torch.Size:
         """That of `self[:]`."""
         one_row = getattr(self.get(slice(0)), "batch_size", ())[self.ndim :]
         return torch.Size([*self.shape, *one_row])
