@@ -196,11 +196,14 @@ class Unpacker {
   }
 
   void decode(size_t at) {
-    // The ends of a piece start its page walks, and within it the hardware prefetches.
+    // The hardware's own prefetching starts too late for a short piece. The ends of a long one
+    // start its page walks.
     constexpr size_t kPiecesAhead = 8;
+    constexpr int64_t kShortBytes = 1024;
     if (const size_t ahead = at + kPiecesAhead;
         ahead < pieces_.size() && stored_[ahead] != nullptr) {
-      __builtin_prefetch(stored_[ahead], 0, 2);
+      for (int64_t at_byte = 0; at_byte < std::min(places_[ahead].size, kShortBytes); at_byte += 64)
+        __builtin_prefetch(stored_[ahead] + at_byte, 0, 2);
       __builtin_prefetch(stored_[ahead] + places_[ahead].size - 1, 0, 2);
     }
     Piece& piece = pieces_[at];
