@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import contents
+from helpers import HAS_OLD_TENSORDICT, contents
 from tensordict import NonTensorStack, TensorDict
 from torch.utils import _pytree as pytree
 
@@ -50,6 +50,8 @@ USES = {
 
 @pytest.mark.parametrize("use", [*USES, "memmap"])
 def test_it_gives_what_a_stock_stack_gives(use, tmp_path):
+    if use == "tree_map" and HAS_OLD_TENSORDICT:
+        pytest.skip("this tensordict cannot flatten its own stacks")
     with tdstore.temporary() as store:
         for number, text in enumerate(TEXT):
             store.add({"number": number, "text": text})

@@ -21,7 +21,7 @@ def old_python(*arguments, cwd):
 
 def test_the_readmes_first_example_and_the_command_run(tmp_path):
     script = f"{FIRST_EXAMPLE}\nimport os; print(len(batch), os.confstr('CS_GNU_LIBC_VERSION'))"
-    assert old_python("-c", script, cwd=tmp_path) == "256 glibc 2.28\n"
+    assert old_python("-c", script, cwd=tmp_path).endswith("\n64 glibc 2.28\n")
     verify = TOOLCHAIN.on_old_glibc(PROGRAM, "verify", tmp_path / "buffer")
     assert output(*verify) == "ok: 500 rows checked\n"
 

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+import ray
 import torch
 from helpers import numbers, rows
 from steps import assert_fits
@@ -36,7 +37,9 @@ def filled(path, nodes, sizes, **options):
 
 @pytest.mark.parametrize("shards", [1, 2])
 def test_calls_follow_the_batches_and_not_the_shards(nodes, path, calls, shards):
-    with filled(path, nodes[1 : 1 + shards], [400] * shards, pool=8) as store:
+    # Older releases of Ray may attach this process to any node, whose shard then takes no calls.
+    remote = [node for node in nodes if node != ray.get_runtime_context().get_node_id()]
+    with filled(path, remote[:shards], [400] * shards, pool=8) as store:
         batches = iter(tdstore.PrioritizedSampler(store, 4, alpha=0))
         for step in range(2 * 160):
             if step == 160:
