@@ -1,4 +1,4 @@
-// Store.shift, Store.locate, and Store.get with its options.
+// Store.shift, Store.locate, and Store.get.
 
 #include "tdstore/core/steps.h"
 #include "tools/python/bindings/numbers.h"
@@ -23,7 +23,7 @@ nb::tuple locate_rows(Store& self, nb::handle given_ids) {
                         self.output().array(DType::int64, ids.shape, located.steps));
 }
 
-nb::object get_with(Store& self, nb::handle given_ids, nb::handle given_keys, nb::handle form,
+nb::object get_rows(Store& self, nb::handle given_ids, nb::handle given_keys, nb::handle form,
                     bool keeps_shape, bool decodes) {
   const Ids ids(given_ids, "ids");
   const Keys keys = to_keys(given_keys);
@@ -42,7 +42,7 @@ nb::object get_with(Store& self, nb::handle given_ids, nb::handle given_keys, nb
 void bind_steps(nb::class_<Store>& type) {
   type.def("shift", shift_rows, kAny, kAny)
       .def("locate", locate_rows, kAny)
-      .def("get_with", get_with, kAny, kAny, kAny, kAny, kAny);
+      .def("get", get_rows, kAny, kAny, kAny, kAny, kAny);
 }
 
 }  // namespace tdstore::python

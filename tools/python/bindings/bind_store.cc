@@ -162,20 +162,16 @@ void bind_writes(nb::class_<Store>& type) {
   type.def("resize", method<OptionalInt>(&Engine::resize), kAny);
 }
 
-// A method that takes ids or positions, which its errors call `name`.
-template <class Read>
-auto reader_by_number(Read read, const char* name) {
-  return [read, name](Store& self, nb::handle given, nb::handle given_keys, nb::handle form) {
-    const RaggedAs ragged_as = to_ragged_as(form);
-    const Ids numbers(given, name);
-    const Keys keys = to_keys(given_keys);
-    core::Batch batch = self.call([&](Engine& store) {
-      const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
-      return std::invoke(read, store,
-                         core::one_id_per_row(numbers.given(), name, batch_size_of_row), keys);
-    });
-    return self.output().batch(std::move(batch), false, ragged_as);
-  };
+nb::object take_rows(Store& self, nb::handle given, nb::handle given_keys, nb::handle form) {
+  const RaggedAs ragged_as = to_ragged_as(form);
+  const Ids positions(given, "positions");
+  const Keys keys = to_keys(given_keys);
+  core::Batch batch = self.call([&](Engine& store) {
+    const auto batch_size_of_row = [&] { return core::row_batch_size(store.schema()); };
+    return store.take(core::one_id_per_row(positions.given(), "positions", batch_size_of_row),
+                      keys);
+  });
+  return self.output().batch(std::move(batch), false, ragged_as);
 }
 
 void bind_reads(nb::class_<Store>& type) {
@@ -206,12 +202,7 @@ void bind_reads(nb::class_<Store>& type) {
              return store.view(to_slice(slice), keys);
            }),
            kAny, kAny, kAny);
-  type.def("take", reader_by_number(&Engine::take, "positions"), kAny, kAny, kAny);
-  type.def("get",
-           reader_by_number([](const Engine& store, const auto& ids,
-                               const Keys& keys) { return store.get(ids, keys); },
-                            "ids"),
-           kAny, kAny, kAny);
+  type.def("take", take_rows, kAny, kAny, kAny);
   type.def(
       "segments",
       [](Store& self, nb::handle given_keys) {

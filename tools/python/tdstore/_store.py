@@ -430,11 +430,7 @@ class Store:
             keep_shape: The batch size is the shape of `ids`, such as [batch, steps] after `shift`.
             decode: False gives each frame of a JPEG key as the bytes of its file.
         """
-        if keep_shape or not decode:
-            return self._native.get_with(
-                ids, selection(keys), ragged_as, bool(keep_shape), bool(decode)
-            )
-        return self._native.get(ids, selection(keys), ragged_as)
+        return self._native.get(ids, selection(keys), ragged_as, bool(keep_shape), bool(decode))
 
     def view(
         self, start: int | None = None, stop: int | None = None, keys: Iterable[Key] | None = None
