@@ -112,6 +112,8 @@ def test_a_subset_gives_its_own_rows_tasks_and_statistics(path):
         for number, task in enumerate(["pick", "pour"]):
             rows = {"action": [number, number + 1.0], "tokens": [[1], [2, 3]]}
             store.add_episode(rows | {"task": task, "task_index": 5 - number})
+        store.add_late_keys({"late": 0.0})
+        assert "late" not in tdstore.lerobot.Dataset(store)[0]
         dataset = tdstore.lerobot.Dataset(store.subset(where=[("task", "==", "pour")]))
     assert (len(dataset), dataset.meta.tasks, dataset[0]["task_index"]) == (2, {4: "pour"}, 4)
     assert [item["tokens"].tolist() for item in dataset.__getitems__([0, 1])] == [[1], [2, 3]]

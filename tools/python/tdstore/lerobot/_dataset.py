@@ -25,7 +25,7 @@ def _with_tensors(value: Any) -> Any:
 
 
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
-    """Stands in for `LeRobotDataset` in training. A DataLoader gets each batch in one gather.
+    """Stands in for `LeRobotDataset` in training. It reads each key of a batch in one gather.
 
     It has the episodes that had ended when it was opened, without their hidden rows. Nested keys
     are joined with dots, as in "observation.state". "timestamp", "frame_index", "episode_index",
@@ -63,16 +63,9 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
                 "delta_timestamps maps keys to seconds, as {'action': [0, 1 / 30]} does, unlike "
                 f"{delta_timestamps!r:.80}"
             )
-        rows = path if isinstance(path, Store | Subset) else None
-        where: Any = (
-            path.store.path
-            if isinstance(path, Subset)
-            else path.path
-            if isinstance(path, Store)
-            else path
-        )
-        store = _open.open(where, output="numpy")
-        self._frames = Frames(store, store if rows is None else rows)
+        source = path.store if isinstance(path, Subset) else path
+        store = _open.open(source.path if isinstance(source, Store) else source, output="numpy")
+        self._frames = Frames(store, path if isinstance(path, Subset) else store)
         self.meta = Metadata(self._frames)
         self.delta_timestamps, self.image_transforms = delta_timestamps, image_transforms
         self.episodes = (

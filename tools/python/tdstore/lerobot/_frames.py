@@ -23,15 +23,11 @@ class Frames:
     def __init__(self, store: Store, rows: Store | Subset) -> None:
         self.store = store
         self.schema: dict[str, tuple[Key, Any, tuple[int, ...]]] = {}
-        late_keys = store._native.late_keys()
         for key, (dtype, shape) in (store.schema or {}).items():
-            if key_names(key) in late_keys:
-                continue
-            if (
-                self.schema.setdefault(name := ".".join(key_names(key)), (key, dtype, shape))[0]
-                != key
-            ):
+            name = ".".join(key_names(key))
+            if name in self.schema:
                 raise SchemaError(f"two keys of {store.path} have the name {name!r}; rename one")
+            self.schema[name] = key, dtype, shape
         listed = store.episodes if self.schema else []
         ended = [episode.id for episode in listed if episode.ended]
         ids = np.asarray(rows.subset(episodes=ended).ids) if ended else np.empty(0, np.int64)
