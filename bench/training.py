@@ -57,13 +57,7 @@ def sac(path: Path | None) -> tuple[Turn, Turn]:
     def train() -> None:
         buffer.extend(collect())
         for _ in range(STEPS):
-            batch = buffer.sample()
-            terms = loss(batch)
-            optimizer.zero_grad()
-            (terms["loss_actor"] + terms["loss_qvalue"] + terms["loss_alpha"]).backward()
-            optimizer.step()
-            targets.step()
-            buffer.update_tensordict_priority(batch)
+            example["learn"](buffer, loss, optimizer, targets)
 
     return fill, train
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from tensordict.nn import InteractionType, NormalParamExtractor, TensorDictModule
 from torchrl.collectors import MultiSyncCollector
-from torchrl.data import PrioritizedSampler
+from torchrl.data import PrioritizedSampler, TensorDictReplayBuffer
 from torchrl.envs import GymEnv
 from torchrl.modules import MLP, ProbabilisticActor, TanhNormal, ValueOperator
 from torchrl.objectives import SACLoss, SoftUpdate
@@ -43,6 +43,21 @@ def make_agent() -> tuple[ProbabilisticActor, SACLoss]:
     return actor, loss
 
 
+def learn(
+    buffer: TensorDictReplayBuffer,
+    loss: SACLoss,
+    optimizer: torch.optim.Optimizer,
+    targets: SoftUpdate,
+) -> None:
+    batch = buffer.sample()
+    terms = loss(batch)
+    optimizer.zero_grad()
+    (terms["loss_actor"] + terms["loss_qvalue"] + terms["loss_alpha"]).backward()
+    optimizer.step()
+    targets.step()
+    buffer.update_tensordict_priority(batch)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the buffer and the weights")
@@ -71,13 +86,7 @@ def main() -> None:
     )
     for _ in collector:
         for _ in range(arguments.updates):
-            batch = buffer.sample()
-            terms = loss(batch)
-            optimizer.zero_grad()
-            (terms["loss_actor"] + terms["loss_qvalue"] + terms["loss_alpha"]).backward()
-            optimizer.step()
-            targets.step()
-            buffer.update_tensordict_priority(batch)
+            learn(buffer, loss, optimizer, targets)
         collector.update_policy_weights_()
         weights.publish(loss)
         reward = buffer.store[-2 * FRAMES_PER_BATCH :]["next", "reward"].mean()
