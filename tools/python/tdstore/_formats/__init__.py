@@ -1,8 +1,8 @@
 """The formats that need Python: HDF5, Zarr, Parquet, JSON Lines, LeRobot and video.
 
 The engine tells formats apart, chooses keys and rows, finds episodes and replaces the destination.
-It calls `read` for the columns at a path, and feeds rows to an `Export`. A format's module, and
-with it its library, is imported only then.
+It calls `read` for the columns at a path, and feeds rows to an `Export`. Only then is the module
+FORMAT_import or FORMAT_export imported, and with it that format's library.
 """
 
 import importlib
@@ -18,9 +18,6 @@ from tdstore._formats.columns import Table
 from tdstore._formats.failures import needing, reading, writing
 from tdstore._formats.sinks import KeySpec, Parts, Plan, Sink
 
-_READERS = {"jsonl": "json_lines", "lerobot": "lerobot_import"}
-_WRITERS = {"mp4": "video", "lerobot": "lerobot_export"}
-
 
 def _module(name: str, format: str) -> ModuleType:
     with needing("video" if format == "mp4" else format):
@@ -28,7 +25,7 @@ def _module(name: str, format: str) -> ModuleType:
 
 
 def read(format: str, path: Path) -> Table:
-    module = _module(_READERS.get(format, format), format)
+    module = _module(f"{format}_import", format)
     with reading(path):
         table: Table = module.read(path)
     return table
@@ -55,7 +52,7 @@ class Export:
             raise ArgumentError(f"a frame rate must be from 0.001 to 10000, not {fps}")
         values = {name: json.loads(text) for name, text in attrs.items()}
         self._plan = Plan(path, rows, [KeySpec(*key) for key in keys], values, episode_ends, fps)
-        module = _module(_WRITERS.get(format, format), format)
+        module = _module("video" if format == "mp4" else f"{format}_export", format)
         with writing(path):
             self._sink: Sink = module.Writer(self._plan)
 

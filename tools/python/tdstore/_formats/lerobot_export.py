@@ -12,7 +12,7 @@ from PIL import Image
 
 from tdstore._dtypes import NDArray
 from tdstore._errors import ArgumentError, EmptyError
-from tdstore._formats import parquet, video
+from tdstore._formats import parquet_export, video
 from tdstore._formats.arrow import boxes_of, lists_of
 from tdstore._formats.lerobot_stats import CameraStats, NumberStats
 from tdstore._formats.sinks import KeySpec, Plan
@@ -163,9 +163,9 @@ class Writer:
         self._stats = self._new_stats(plan.rows)
         self._tasks: dict[str, int] = {}
         self._replaced: set[str] = set()
-        self._data: parquet.File | None = None
+        self._data: parquet_export.File | None = None
         self._data_number = 0
-        self._listing: parquet.File | None = None
+        self._listing: parquet_export.File | None = None
         self._done = self._episode = 0
         self._begin_episode()
 
@@ -231,7 +231,9 @@ class Writer:
                 arrays[name] = feature.array(values)
         if self._data is None:
             path = _made(self._plan.path / _DATA_PATH.format(**_place(self._data_number)))
-            self._data = parquet.File(path, pa.schema([(n, a.type) for n, a in arrays.items()]))
+            self._data = parquet_export.File(
+                path, pa.schema([(n, a.type) for n, a in arrays.items()])
+            )
         self._data.add([*arrays.values()])
         self._done += rows
 
@@ -254,7 +256,7 @@ class Writer:
         batch = pa.RecordBatch.from_pylist([entry])
         if self._listing is None:
             path = self._plan.path / f"meta/episodes/{_FILE}.parquet".format(**_place(0))
-            self._listing = parquet.File(_made(path), batch.schema)
+            self._listing = parquet_export.File(_made(path), batch.schema)
         self._listing.add(batch.columns)
         if is_last or self._data.bytes >= _DATA_FILE_MB << 20:
             self._data.close()
@@ -310,7 +312,7 @@ class Writer:
             {"index_columns": ["task"], "column_indexes": [], "columns": columns}
         )
         schema = pa.schema({"task_index": pa.int64(), "task": pa.string()}, {"pandas": for_pandas})
-        file = parquet.File(path, schema)
+        file = parquet_export.File(path, schema)
         file.add(
             [pa.array(self._tasks.values(), pa.int64()), pa.array([*self._tasks], pa.string())]
         )

@@ -19,9 +19,10 @@ from PIL import Image
 from tdstore import _native
 from tdstore._dtypes import NDArray, stored_name
 from tdstore._errors import CorruptError, UnsupportedError
-from tdstore._formats import parquet, video
+from tdstore._formats import parquet_import, video
 from tdstore._formats.columns import Block, Column, Table, as_jpeg, is_jpeg, unreadable
 from tdstore._formats.failures import reading, refuse_outside, shown
+from tdstore._formats.parquet_files import Files
 
 _FIELD = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
 
@@ -107,7 +108,7 @@ def read(path: Path) -> Table:
     features = folder.info["features"]
     if not (paths := folder.data_files()):
         raise CorruptError(f"{shown(path)} has no Parquet file under data/; download the rows too")
-    files = parquet.Files(paths)
+    files = Files(paths)
     table = Table("lerobot", path, rows=files.rows)
     kept = {name: folder.info.get(name) for name in ("robot_type", "features")}
     table.attrs = {"fps": folder.info["fps"], "lerobot": kept}
@@ -133,7 +134,7 @@ def read(path: Path) -> Table:
         elif kind == "image":
             table.columns.append(_image_column(folder, files, name))
         else:
-            for column in parquet.columns_of(
+            for column in parquet_import.columns_of(
                 files, files.schema.field(name), (name,), table.warnings
             ):
                 # LeRobot casts to the declared type too. Its own tools have widened some files.
@@ -151,7 +152,7 @@ def _numbers(array: Any) -> NDArray:
     return numbers
 
 
-def _whole(files: parquet.Files, name: str) -> NDArray:
+def _whole(files: Files, name: str) -> NDArray:
     return np.concatenate([*map(_numbers, files.arrays(name))] or [np.zeros(0, np.int64)])
 
 
@@ -163,7 +164,7 @@ def _tasks_of(path: Path, tasks: dict[int, str], block: Any) -> list[str]:
 
 
 def _video_column(
-    folder: _Folder, files: parquet.Files, name: str, starts: list[int], episodes: list[int]
+    folder: _Folder, files: Files, name: str, starts: list[int], episodes: list[int]
 ) -> Column:
     key, feature = (name,), folder.info["features"][name]
     details = (feature.get("info") or {}) | (feature.get("video_info") or {})
@@ -186,7 +187,7 @@ def _video_column(
     return Column(key, (files.rows, *shape), load, "video")
 
 
-def _image_column(folder: _Folder, files: parquet.Files, name: str) -> Column:
+def _image_column(folder: _Folder, files: Files, name: str) -> Column:
     def load(row: int) -> tuple[int, Block]:
         first, images = files.batch(name, row)
         image = images[row - first].as_py()

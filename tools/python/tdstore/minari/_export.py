@@ -1,28 +1,18 @@
-"""Minari datasets in both directions. Needs `pip install "tdstore[minari]"`.
+"""Writing a store as a Minari dataset."""
 
-A step becomes a row with TorchRL's keys: "observation", "action" and "info", and under "next"
-"observation", "reward", "done", "terminated", "truncated" and "info".
-"""
-
-import errno
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import minari
 import numpy as np
-
-try:
-    import minari
-    from gymnasium import spaces
-    from minari.data_collector import EpisodeBuffer
-    from minari.dataset.minari_dataset import parse_dataset_id
-    from minari.dataset.minari_storage import MinariStorage
-    from minari.namespace import create_namespace, list_local_namespaces
-    from minari.serialization import deserialize_space
-    from minari.storage.datasets_root_dir import get_dataset_path
-except ImportError as error:
-    raise ImportError(f'{error}; install it with: pip install "tdstore[minari]"') from error
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_dataset import parse_dataset_id
+from minari.dataset.minari_storage import MinariStorage
+from minari.namespace import create_namespace, list_local_namespaces
+from minari.serialization import deserialize_space
+from minari.storage.datasets_root_dir import get_dataset_path
 
 from tdstore import _native
 from tdstore._convert import (
@@ -31,72 +21,16 @@ from tdstore._convert import (
     Progress,
     exclusions,
     key_names,
-    optional_integer,
     path_text,
 )
-from tdstore._errors import ArgumentError, MissingKeyError, NotFoundError, SchemaError
+from tdstore._errors import ArgumentError, MissingKeyError, SchemaError
 from tdstore._open import open as open_store
-from tdstore._reports import ConvertReport
 from tdstore._store import Store
+from tdstore.minari._keys import FLAGS, Names, is_under, leaves
 
-__all__ = ["export_dataset", "import_dataset"]
-
-_Names = tuple[str, ...]
 _Rows = dict[str, Any]
-_FLAGS = _native.end_flag_names
 # What Minari works out itself, and so is not carried over from an earlier dataset.
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "data_format", "jpeg_encoding")
-
-
-class _InfosMayVary(Exception):
-    """An episode does not fit the columns of those before it."""
-
-
-def import_dataset(
-    dataset: "str | PathLike | minari.MinariDataset",
-    dest: PathLike,
-    *,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-    **options: Any,
-) -> ConvertReport:
-    """Makes a store from a dataset, the id of a local one, or its folder. It downloads nothing.
-
-    `options` are those of `tdstore.open`, such as `exclude=["info", ("next", "info")]`. The
-    dataset's metadata goes into `attrs["minari"]`. After an error or a kill, `dest` is as it was.
-
-    Infos become columns if every episode has the same, for each step. Otherwise the import starts
-    again, and stores each step's "info" and ("next", "info") as one dict.
-    """
-    found = _load(dataset)
-    total = int(found.total_steps)
-    capacity = optional_integer(options.get("capacity"), "capacity")
-    if capacity is not None and capacity < total:
-        raise ArgumentError(f"{total} steps do not fit a capacity of {capacity}; raise it")
-    exclude = options["exclude"] = exclusions(options.get("exclude", ()))
-
-    def fill(folder: Path, infos_as_values: bool) -> None:
-        with open_store(folder, "x", **options) as store:
-            store.attrs["minari"] = MinariStorage.read_raw_metadata(found.storage.data_path)
-            has_infos = False
-            for episode in found.iterate_episodes():
-                has_infos |= bool(episode.infos)
-                try:
-                    if len(episode) > 0:
-                        store.add_episode(_rows_of(episode, exclude, infos_as_values))
-                except SchemaError as error:
-                    if has_infos and not infos_as_values:
-                        raise _InfosMayVary from error
-                    raise
-                if progress is not None:
-                    progress(store.write_count, total)
-
-    build = partial(_native.build_folder, path_text(dest), True, bool(overwrite))
-    try:
-        build(partial(fill, infos_as_values=False))
-    except _InfosMayVary:
-        build(partial(fill, infos_as_values=True))  # which meets any other fault again
-    return ConvertReport(total, capacity)
 
 
 def export_dataset(
@@ -170,113 +104,7 @@ def _reopened(source: Store | PathLike) -> Store:
     return source._reopen(output="numpy")
 
 
-def _load(dataset: "str | PathLike | minari.MinariDataset") -> "minari.MinariDataset":
-    if isinstance(dataset, minari.MinariDataset):
-        return dataset
-    name = path_text(dataset)
-    for folder in (Path(name) / "data", Path(name)):
-        if (folder / "metadata.json").is_file():
-            return minari.MinariDataset(folder)
-    try:
-        return minari.load_dataset(name)
-    except FileNotFoundError:
-        raise NotFoundError(
-            errno.ENOENT,
-            f"{name!r} is neither a Minari dataset's folder nor the id of a local "
-            "one; minari.download_dataset fetches one",
-        ) from None
-
-
-def _leaves(value: Any, names: _Names) -> Iterator[tuple[_Names, Any]]:
-    """A tuple's members are named by number."""
-    if isinstance(value, tuple):
-        value = {str(index): member for index, member in enumerate(value)}
-    if not isinstance(value, dict):
-        yield names, value
-        return
-    for name, member in value.items():
-        yield from _leaves(member, (*names, name))
-
-
-def _column(values: Any) -> Any:
-    array = np.asarray(values)
-    if array.ndim != 1 or array.dtype.kind not in "OSU":
-        return array
-    return [v.decode() if isinstance(v, bytes) else v for v in array.tolist()]
-
-
-def _is_under(names: _Names, prefixes: Iterable[_Names]) -> bool:
-    return any(names[: len(prefix)] == prefix for prefix in prefixes)
-
-
-def _decoded(value: Any) -> Any:
-    """HDF5 gives text as bytes."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
-        value = value.tolist()
-    if isinstance(value, list):
-        return list(map(_decoded, value))
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _info_values(episode: "minari.EpisodeData", exclude: list[_Names]) -> dict[_Names, Any]:
-    """A dict for each step. What has no value for each step goes, whole, after the last one."""
-    steps = len(episode)
-    groups: list[_Names] = [("info",), ("next", "info")]
-    columns: list[list[dict[str, Any]]] = [[{} for _ in range(steps)] for _ in groups]
-    before, after = columns
-
-    def put(infos: list[dict[str, Any]], names: _Names, values: Iterable[Any]) -> None:
-        if _is_under(names, exclude):
-            return
-        for info, value in zip(infos, values, strict=True):
-            for name in names[names.index("info") + 1 : -1]:
-                info = info.setdefault(name, {})
-            info[names[-1]] = _decoded(value)
-
-    for names, values in _leaves(episode.infos or {}, ("info",)):
-        length = len(values) if np.ndim(values) > 0 else None
-        if length in (steps, steps + 1):
-            put(before, names, values[:steps])
-        if length == steps + 1:
-            put(after, ("next", *names), values[1:])
-        elif length != steps and not _is_under(names, exclude):
-            put(after[-1:], ("next", *names), [values])
-    return dict(zip(groups, columns, strict=True))
-
-
-def _rows_of(
-    episode: "minari.EpisodeData", exclude: list[_Names], infos_as_values: bool
-) -> dict[_Names, Any]:
-    steps = len(episode)
-    rewards = np.asarray(episode.rewards)
-    terminated = np.asarray(episode.terminations, bool).reshape(steps, -1)
-    truncated = np.asarray(episode.truncations, bool).reshape(steps, -1)
-    rows: dict[_Names, Any] = dict(_leaves(episode.actions, ("action",)))
-    # Whole rewards in one episode may be followed by fractions in the next.
-    kind = rewards.dtype if rewards.dtype.kind == "f" else np.float64
-    rows["next", "reward"] = rewards.astype(kind).reshape(steps, -1)
-    for name, flag in zip(_FLAGS, (terminated | truncated, terminated, truncated), strict=True):
-        rows["next", name] = flag
-    states = [
-        *_leaves(episode.observations, ("observation",)),
-        *_leaves({} if infos_as_values else episode.infos or {}, ("info",)),
-    ]
-    for names, values in states:
-        length = len(values) if np.ndim(values) > 0 else None
-        if length == steps + 1:
-            rows[names], rows[("next", *names)] = values[:-1], values[1:]
-        elif length == steps:
-            rows[names] = values
-        elif not _is_under(names, exclude):
-            raise SchemaError(
-                f"key {'/'.join(names)!r} of episode {episode.id} does not have a value for each "
-                f"of its {steps} steps; leave it out with exclude="
-            )
-    columns = {names: _column(rows[names]) for names in rows if not _is_under(names, exclude)}
-    return columns | _info_values(episode, exclude) if infos_as_values else columns
-
-
-def _find(rows: _Rows, names: _Names) -> Any:
+def _find(rows: _Rows, names: Names) -> Any:
     found: Any = rows
     for name in names:
         found = found.get(name) if isinstance(found, dict) else None
@@ -284,13 +112,13 @@ def _find(rows: _Rows, names: _Names) -> Any:
 
 
 class _ExportKeys:
-    def __init__(self, observation: _Names, action: _Names, exclude: list[_Names]) -> None:
+    def __init__(self, observation: Names, action: Names, exclude: list[Names]) -> None:
         self.observation = observation
         self.action = action
-        usual = [(*group, name) for group in _native.usual_groups for name in (*_FLAGS, "reward")]
+        usual = [(*group, name) for group in _native.usual_groups for name in (*FLAGS, "reward")]
         self._not_infos = [observation, ("next", *observation), action, *usual, *exclude]
 
-    def take(self, rows: _Rows, names: _Names) -> Any:
+    def take(self, rows: _Rows, names: Names) -> Any:
         """As arrays, lists of strings and dicts of those."""
         value = _find(rows, names)
         if value is None:
@@ -318,12 +146,12 @@ class _ExportKeys:
                 return np.reshape(values, -1)
         return None
 
-    def states(self, rows: _Rows, names: _Names) -> Any:
+    def states(self, rows: _Rows, names: Names) -> Any:
         """The value before each step, and the one after the last."""
         return _chain(self.take(rows, names), self.take(rows, ("next", *names)), names)
 
     def infos(self, rows: _Rows) -> dict[str, Any]:
-        others = [names for names, _ in _leaves(rows, ()) if not _is_under(names, self._not_infos)]
+        others = [names for names, _ in leaves(rows, ()) if not is_under(names, self._not_infos)]
         infos: dict[str, Any] = {}
         for names in others:
             if names[:2] == ("next", "info") and names[1:] in others:
@@ -342,7 +170,7 @@ class _ExportKeys:
         return infos
 
 
-def _chain(before: Any, after: Any, names: _Names) -> Any:
+def _chain(before: Any, after: Any, names: Names) -> Any:
     if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
         return {name: _chain(before[name], after[name], (*names, name)) for name in before}
     if isinstance(before, list) and before[1:] == after[:-1]:
@@ -373,7 +201,7 @@ def _space_of(values: Any) -> Any:
     return spaces.Box(low, high, values.shape[1:], values.dtype)
 
 
-def _in_form_of(space: Any, values: Any, names: _Names) -> Any:
+def _in_form_of(space: Any, values: Any, names: Names) -> Any:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         is_tuple = isinstance(space, spaces.Tuple)
         members = space.spaces
@@ -401,8 +229,8 @@ def _buffers(
     done, total = 0, sum(episode.length for episode in episodes)
     for episode in episodes:
         rows = store.episode(episode.id)
-        steps = len(next(_leaves(rows, ()))[1])
-        ended, terminated, truncated = (keys.usual(rows, name, steps) for name in _FLAGS)
+        steps = len(next(leaves(rows, ()))[1])
+        ended, terminated, truncated = (keys.usual(rows, name, steps) for name in FLAGS)
         truncations = _is_set(truncated, steps)
         if terminated is None:  # as TorchRL takes a lone "done"
             terminations = _is_set(ended, steps) & ~truncations

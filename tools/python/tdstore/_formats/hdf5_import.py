@@ -1,7 +1,5 @@
-"""HDF5, by h5py: D4RL, robomimic, ALOHA and TorchRL's checkpoints."""
+"""Reading HDF5 with h5py: D4RL, robomimic, ALOHA and TorchRL's checkpoints."""
 
-import io
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +10,12 @@ import numpy as np
 
 from tdstore import _native
 from tdstore._errors import CorruptError, UnsupportedError
-from tdstore._formats import arrays
-from tdstore._formats.arrays import Array, Episode, Tree
+from tdstore._formats import arrays, layouts
+from tdstore._formats.arrays import Array
 from tdstore._formats.columns import NOTE, Column, Names, Table, chained, files_in, unreadable
 from tdstore._formats.failures import reading, refuse_outside, shown
-from tdstore._formats.sinks import Plan
+from tdstore._formats.layouts import Episode, Tree
 
-_TARGET = "HDF5"
 _TORCHRL_FILE = "storage/checkpoint.h5"
 _TORCHRL_SETTINGS = ("shift", "is_full", "_storage_shape")
 
@@ -49,10 +46,10 @@ def read(path: Path) -> Table:
     if path.is_dir() or keys >= {(name,) for name in _TORCHRL_SETTINGS}:
         return _read_torchrl_storage(table, tree, files.at(file))
     if NOTE not in tree.attrs[()] and keys >= {("observations", "qpos"), ("action",)}:
-        arrays.add_episodes(table, [_file_as_episode(table, path, tree)])
+        layouts.add_episodes(table, [_file_as_episode(table, path, tree)])
         table.episodes_are_files = True
         return table
-    return arrays.arrange(table, tree)
+    return layouts.arrange(table, tree)
 
 
 def _read_folder(table: Table, files: _OpenFile) -> Table:
@@ -60,19 +57,19 @@ def _read_folder(table: Table, files: _OpenFile) -> Table:
     for file in files_in(table.path, ".hdf5", ".h5"):
         with reading(file):
             tree = _read_tree(file, files)
-        groups, others = arrays.episode_groups(tree)
+        groups, others = layouts.episode_groups(tree)
         if not groups:
             table.episodes_are_files = True
             episodes.append(_file_as_episode(table, file, tree))
             continue
-        attrs = arrays.own_attrs(tree)
+        attrs = layouts.own_attrs(tree)
         episodes += [Episode(f"{file.name}/{g.name}", g.columns, attrs | g.attrs) for g in groups]
         if others:
             names = ", ".join(repr("/".join(column.key)) for column in others)
             table.warnings.append(
                 f"these arrays of {shown(file)} are in no episode, and are left out: {names:.400}"
             )
-    arrays.add_episodes(table, episodes)
+    layouts.add_episodes(table, episodes)
     return table
 
 
@@ -82,13 +79,13 @@ def _file_as_episode(table: Table, file: Path, tree: Tree) -> Episode:
     if any(column.form == "jpeg" for column in columns):
         # It has the length of each frame's file, which ends where its padding starts.
         columns = [column for column in columns if column.key != ("compress_len",)]
-    return Episode(file.name, columns, arrays.own_attrs(tree))
+    return Episode(file.name, columns, layouts.own_attrs(tree))
 
 
 def _read_torchrl_storage(table: Table, tree: Tree, file: Any) -> Table:
     """The engine knows TorchRL's flat form, which is these groups one after another."""
     parts: dict[Names, list[Column]] = {}
-    for episode in arrays.episode_groups(tree)[0]:
+    for episode in layouts.episode_groups(tree)[0]:
         for column in episode.columns:
             parts.setdefault(column.key, []).append(column)
     if not parts:
@@ -174,102 +171,3 @@ def _columns_of(
         None if piece in (None, str, bytes) else np.dtype(piece),
     )
     yield from arrays.columns_of(key, array, finds_jpeg=finds_jpeg)
-
-
-class _QuietFile(io.FileIO):
-    """Keeps a failed write from HDF5, which then cannot close the file and crashes at exit."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.error = error.with_traceback(None)
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.error = error.with_traceback(None)
-            return 0
-
-    def check(self) -> None:
-        if self.error is not None:
-            raise self.error
-
-
-class Writer:
-    """One array for each key, as in D4RL."""
-
-    def __init__(self, plan: Plan) -> None:
-        layout = arrays.Layout(plan, _TARGET)
-        for key in plan.keys:
-            if key.form == "ragged" and (key.shape or key.rank != 1):
-                raise key.refusal(_TARGET, "it is ragged in several dimensions, as Parquet can be")
-        self._keys, self._dtypes = plan.keys, layout.dtypes
-        self._done = 0
-        self._raw = _QuietFile(plan.path, "x+")
-        self._file = h5py.File(self._raw, "w", track_order=True)
-        self._datasets = []
-        for key, path, dtype in zip(plan.keys, layout.paths, layout.dtypes, strict=True):
-            if key.form != "dense":
-                dtype = h5py.string_dtype() if dtype is None else h5py.vlen_dtype(dtype)
-            shape = (plan.rows, *key.shape) if key.form == "dense" else (plan.rows,)
-            self._datasets.append(self._file.create_dataset(path, shape, dtype))
-        attrs = {n: v for n, v in plan.attrs.items() if n and n != NOTE and "\0" not in n}
-        as_json = [name for name, value in attrs.items() if not _is_plain(value)]
-        self._file.attrs.update(attrs | {name: json.dumps(attrs[name]) for name in as_json})
-        self._file.attrs[NOTE] = layout.note(as_json)
-
-    def __del__(self) -> None:
-        self._close()
-
-    def _close(self) -> None:
-        """HDF5 writes as it closes, so it must go first."""
-        for file in (getattr(self, "_file", None), getattr(self, "_raw", None)):
-            if file is not None:
-                file.close()
-
-    def write(self, rows: int, columns: list[Any]) -> None:
-        try:
-            self._write(rows, columns)
-            self._raw.check()
-        except BaseException:
-            self._close()
-            self._raw.check()
-            raise
-
-    def _write(self, rows: int, columns: list[Any]) -> None:
-        where = np.s_[self._done : self._done + rows]
-        for key, dtype, dataset, items in zip(
-            self._keys, self._dtypes, self._datasets, columns, strict=True
-        ):
-            if key.form == "dense":
-                dataset[where] = items.astype(dtype, copy=False)
-            elif key.form == "ragged":
-                pieces = np.empty(rows, dataset.dtype)
-                ends = items.shapes[:-1, 0].cumsum()
-                for row, piece in enumerate(np.split(items.values.astype(dtype), ends)):
-                    pieces[row] = piece
-                dataset.write_direct(pieces, dest_sel=where)
-            elif key.form == "text" and any("\0" in text for text in items):
-                raise key.refusal(_TARGET, "its text has a NUL character, as Parquet's can")
-            else:
-                dataset[where] = arrays.as_strings(key, items)
-        self._done += rows
-
-    def finish(self) -> list[str]:
-        self._close()
-        self._raw.check()
-        return []
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether an attribute of HDF5's own gives it back."""
-    if isinstance(value, int):
-        return -(2**63) <= value < 2**63
-    return isinstance(value, float) or (isinstance(value, str) and "\0" not in value)
