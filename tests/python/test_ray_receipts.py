@@ -11,7 +11,8 @@ from tensordict import TensorDict
 
 import tdstore
 from tdstore.ray._layout import Label
-from tdstore.ray._shard import Address, Write, open_session
+from tdstore.ray._opening import open_session
+from tdstore.ray._served import Address, Write
 from tdstore.ray._wire import argument_packets, freeze
 
 WRITER, OTHER = b"w" * 16, b"o" * 16

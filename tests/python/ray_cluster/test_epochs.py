@@ -42,3 +42,21 @@ def test_an_epoch_skips_evicted_rows(nodes, path):
         rest = [numbers(batch) for batch in batches]
         assert {len(batch) for batch in rest[:-1]} == {8}
         assert sorted(itertools.chain(*rest)) == sorted({*range(20), *range(30, 40)} - {*first})
+
+
+def test_a_bad_state_is_refused_and_changes_nothing(uneven):
+    sampler = tdstore.UniformSampler(uneven[0], 4, replacement=False)
+    sampler.sample()
+    state = sampler.state_dict()
+    for name, value, words in [
+        ("epoch", -1, "epoch"),
+        ("epoch_rows_done", -4, "epoch_rows_done"),
+        ("epoch_rows_done", 91, "epoch_rows_done"),
+        ("epoch_batches_done", -1, "epoch_batches_done"),
+        ("epoch_start", [0, "a", 0], "epoch_start"),
+        ("epoch_start", [0, -3, 0], "first id"),
+        ("epoch_start", [0, 61, 0], "end id"),
+    ]:
+        with pytest.raises(tdstore.ArgumentError, match=words):
+            sampler.load_state_dict(state | {name: value})
+        assert sampler.state_dict() == state

@@ -10,7 +10,7 @@ from steps import assert_fits
 
 import tdstore
 from ray_cluster.support import draw, everything, steps
-from tdstore.ray import ShardedStore
+from tdstore.ray import ShardedStore, ShardedSubset
 
 WINDOWS = {"obs": [-2, 0], "next": range(4)}
 
@@ -103,6 +103,18 @@ def test_subsets_are_one_stores(uneven):
         store.subset(where=("numbr", "<", 0))
 
 
+def test_each_new_subset_of_a_seeded_store_draws_afresh(nodes, path):
+    def batches():
+        with ShardedStore(path, "w", nodes=nodes[:2], seed=1) as store:
+            store.extend(rows(0, 100))
+            return [tuple(numbers(store.subset(newest=100).sample(9))) for _ in range(3)]
+
+    first = batches()
+    assert len(set(first)) == 3 and first == batches()
+    with pytest.raises(tdstore.ArgumentError, match=r"call subset\(\)"):
+        ShardedSubset()
+
+
 def test_a_split_deals_whole_episodes_and_each_shard_by_itself(store):
     for shard in range(2):
         with store.writer(shard) as writer:
@@ -173,6 +185,31 @@ def test_hidden_rows_are_never_drawn_and_stay_hidden_in_a_restore(pair, nodes, t
     assert len(torch.cat(list(resumed))) == 20
     with pytest.raises(tdstore.ArgumentError, match="ids= or episodes="):
         store.hide()
+
+
+def test_hiding_counts_the_rows_of_a_shard_that_had_no_episodes(store):
+    with store.writer(1) as remote:
+        there = remote.extend(steps(0, 3)).start
+        assert store.hide(episodes=[store.add_episode(steps(3, 4)), there]) == 7
+
+
+def test_end_episode_before_a_handles_first_write_gives_the_store_episodes(store):
+    with store.writer(1) as remote:
+        remote.extend(steps(0, 3))
+        store.end_episode()
+        assert [(episode.length, episode.ended) for episode in store.episodes] == [(3, False)]
+
+
+def test_an_error_about_ids_names_the_shard(pair):
+    store, _ = pair
+    for shard in range(2):
+        with pytest.raises(tdstore.OutOfRangeError, match=f"shard {shard} of .* the id 45"):
+            store.get([(shard << 52) + 45])
+    store.update_priority([(1 << 52) + 45], 1)
+    with pytest.raises(tdstore.OutOfRangeError, match=f"shard 1 of .*add {1 << 52}"):
+        store.flush()
+    with pytest.raises(tdstore.SchemaError, match="2 rows, but key 'reward' has 3"):
+        store.update([0, 1 << 52], {"reward": [1, 2, 3]})
 
 
 def test_ranks_stay_in_step_when_rows_are_skipped(pair):

@@ -168,3 +168,23 @@ def test_a_dropped_creator_serves_its_copies_until_the_path_is_opened_again(node
         copy.extend(rows(3, 5))
     with ShardedStore(path, nodes=nodes[:2]) as store:
         assert numbers(everything(store)) == list(range(5))
+
+
+def test_restore_keeps_the_end_of_an_episode_that_is_longer_than_its_shard(nodes, tmp_path):
+    with ShardedStore(tmp_path / "old", nodes=nodes[:1]) as store:
+        store.add_episode(steps(0, 10), priority=list(range(1, 11)))
+        store.hide([2, 8])
+    with pytest.warns(tdstore.StoreWarning, match="7 of the 10"):
+        store = ShardedStore.restore(
+            tmp_path / "old", tmp_path / "new", nodes=nodes[:1], capacity=3
+        )
+    with store:
+        assert everything(store)["number"].tolist() == [7, 8, 9]
+        assert store.priorities(store.shards[0].ids).tolist() == [8, 9, 10]
+        assert store.get(store.hidden_ids)["number"].tolist() == [8]
+        assert [episode.complete for episode in store.episodes] == [False]
+
+
+def test_an_unknown_option_is_named(nodes, path):
+    with pytest.raises(TypeError, match=r"ShardedStore.*'capcity'"):
+        ShardedStore(path, nodes=nodes, capcity=3)

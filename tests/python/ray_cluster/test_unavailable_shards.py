@@ -99,7 +99,7 @@ def test_killed_actors_lose_and_repeat_no_row(nodes, path, tmp_path):
     """One write kills the actor just before its append, and the next actor just after it."""
 
     def arm():
-        from tdstore.ray._shard import Write
+        from tdstore.ray._served import Write
 
         def fatal(write, store):
             if deaths == 1:

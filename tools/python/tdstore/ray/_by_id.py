@@ -119,11 +119,14 @@ class RowsById(ShardedRows):
         rows: Any = id_array(range(0) if ids is None else ids, "ids")
         firsts: Any = id_array(range(0) if episodes is None else episodes, "episodes")
         both = np.concatenate([rows, firsts])
+        if len(firsts):
+            # Not after a shard's refusal, since a second try would miss what the first had counted.
+            self._shards.share_episodes()
 
         def cut(own: Array, at: Array) -> tuple[Array, Array]:
             return own[at < len(rows)], own[at >= len(rows)]
 
-        return sum(count for _, count in self._ask_owners(method, both, cut))
+        return sum(count for _, count in self._shards.ask_owners(method, both, cut))
 
     @property
     def hidden_ids(self) -> Array:

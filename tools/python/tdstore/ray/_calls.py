@@ -1,23 +1,21 @@
 """Calls to the actor on a node: with a timeout, and sent again when the actor restarts."""
 
-import itertools
 import math
 import os
-import resource
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import ray
 from ray import exceptions
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tdstore._convert import seconds
 from tdstore._errors import ArgumentError, Error
-from tdstore.ray._wire import PACKET_BYTES, from_packets, reply_packets
+from tdstore.ray._actor import RemoteActor, ReplyGone, Target
+from tdstore.ray._nodes import live_nodes, on_node, require_ray
+from tdstore.ray._wire import PACKET_BYTES, from_packets
 
 # Ray takes about 65 s to give up on a silent node, and a call must outlast that to see the loss.
 DEFAULT_TIMEOUT = 120
@@ -25,7 +23,6 @@ DEFAULT_TIMEOUT = 120
 _PACKETS_IN_CALL = 80
 _PACKETS_AT_ONCE = 10
 _MOST_BYTES_IN_PACKETS = 64 << 20  # a larger reply goes through the object store
-_MOST_UNFINISHED_REPLIES = 64  # which only callers that die leave behind
 
 
 class ShardLostError(Error, ConnectionError):
@@ -36,69 +33,13 @@ class ShardTimeout(Error, TimeoutError):
     """A node did not answer in time. A write that it was sent may still be stored, whole."""
 
 
-class Target(Protocol):
-    """Names an object on a node. It travels with every call, so an actor has nothing to lose."""
-
-    @property
-    def path(self) -> str: ...
-
-    def serve(self) -> Any: ...
-
-
-class _ReplyGone(Exception):
-    """The actor that began a reply has died before the last part was asked for."""
-
-
-class _Actor:
-    """One thread, so that the calls of one process run in their order."""
-
-    def __init__(self) -> None:
-        self._served: dict[Target, Any] = {}
-        self._unfinished: dict[bytes, Iterator[bytes]] = {}
-        # Ray's buffers are read-only, and are only read here.
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-
-    def call(self, target: Target, method: str | Callable[..., Any], *arguments: Any) -> Any:
-        """A function runs without the target's object, which it may be about to create."""
-        try:
-            if callable(method):
-                return method(target, *arguments)
-            if target not in self._served:
-                self._served[target] = target.serve()
-            served = self._served.pop(target) if method == "close" else self._served[target]
-            return getattr(served, method)(*arguments)
-        except Error as error:
-            return error  # since Ray would log a raised one that nobody waits for
-
-    def call_for_packets(
-        self, token: bytes, count: int, calls_left: int, *message: Any
-    ) -> Iterator[bytes]:
-        """The next packets of a reply. Only the first call for it has the message."""
-        if message:
-            packets = reply_packets(self.call(*message), count * calls_left)
-        elif token in self._unfinished:
-            packets = self._unfinished.pop(token)
-        else:
-            raise _ReplyGone
-        if calls_left > 1:
-            self._unfinished[token] = packets
-            if len(self._unfinished) > _MOST_UNFINISHED_REPLIES:
-                del self._unfinished[next(iter(self._unfinished))]
-        return (packet for packet in itertools.islice(packets, count))  # Ray needs a true generator
-
-
-_RemoteActor: Any = ray.remote(num_cpus=0, max_restarts=-1)(_Actor)
-
-
 class Server:
     """The actor on a node. It lasts while a handle refers to it and its creator lives."""
 
     def __init__(self, node: str) -> None:
         self.node = node
         options = {"scheduling_strategy": on_node(node), "enable_task_events": False}
-        self.actor = _RemoteActor.options(**options).remote()
+        self.actor = RemoteActor.options(**options).remote()
         self.is_lost = False
 
 
@@ -143,7 +84,7 @@ class Call:
         self.send()
 
     def send(self) -> None:
-        _require_ray()
+        require_ray()
         self.attempts += 1
         actor = self._server.actor
         if not PACKET_BYTES < self._reply_bytes <= _MOST_BYTES_IN_PACKETS:
@@ -186,7 +127,7 @@ class Call:
                     raise reply
                 return reply
             except exceptions.RayTaskError as error:
-                if not isinstance(error.cause, _ReplyGone):
+                if not isinstance(error.cause, ReplyGone):
                     raise
             except exceptions.RayError as error:
                 # Only a call to an actor that will not be restarted is refused twice running.
@@ -226,35 +167,3 @@ def checked_timeout(timeout: float | None) -> float:
     if not (checked := seconds(timeout, "timeout")) > 0:
         raise ArgumentError(f"timeout must be above 0 seconds, or None, not {timeout!r}")
     return checked
-
-
-def on_node(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
-
-
-def _require_ray() -> None:
-    # Ray would otherwise start a cluster of one node by itself.
-    if not ray.is_initialized():
-        raise ArgumentError("this process is not connected to Ray; call ray.init() first")
-
-
-def this_node() -> str:
-    _require_ray()
-    return str(ray.get_runtime_context().get_node_id())
-
-
-def live_nodes() -> dict[str, float]:
-    """Their ids in a steady order, each with its CPUs."""
-    _require_ray()
-    nodes = sorted(ray.nodes(), key=lambda node: (node["NodeManagerAddress"], node["NodeID"]))
-    return {node["NodeID"]: node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]}
-
-
-def checked_nodes(nodes: Iterable[str]) -> list[str]:
-    if isinstance(nodes, str) or not isinstance(nodes, Iterable) or not (listed := list(nodes)):
-        raise ArgumentError(f"nodes must be a list of Ray node ids, not {nodes!r}")
-    live = live_nodes()
-    for node in listed:
-        if not isinstance(node, str) or node not in live:
-            raise ArgumentError(f"{node!r} is not the NodeID of a live node in ray.nodes()")
-    return listed

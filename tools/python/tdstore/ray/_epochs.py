@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tdstore import _native
-from tdstore._convert import RaggedAs
+from tdstore._convert import RaggedAs, integer
 from tdstore._errors import ArgumentError, EmptyError, warn
 from tdstore._output import Batch
 from tdstore.ray._layout import ID_BITS
@@ -94,17 +94,26 @@ class Epochs(StandIn):
         is_ours = isinstance(starts, list) and isinstance(stops, list) and len(starts) == len(stops)
         if not is_ours or len(starts) not in (0, len(self._readers)):
             raise ArgumentError("the state is not that of an epoch over as many shards")
+        ranges = [
+            range(integer(start, "epoch_start"), integer(stop, "epoch_stop"))
+            for start, stop in zip(starts, stops, strict=True)
+        ]
         with self._lock:
+            for ids in ranges:
+                self._check_state(epoch, ids.start, ids.stop, 0, 0)
+            self._check_state(epoch, 0, sum(map(len, ranges)), rows_done, batches_done)
             self._seed = seed
             self._end(epoch)
-            if starts:
-                ranges = list(map(range, starts, stops))
+            if ranges:
                 is_whole = not saved_digest and not self._readers[0].rule
                 self._freeze(dict(enumerate(ranges)) if is_whole else self._members(ranges))
                 self._rows_done, self._batches_done = rows_done, batches_done
                 if self._digest != saved_digest:
                     warn("the state is of an epoch over other rows, so the sampler begins another")
                     self._end(epoch + 1)
+
+    def _check_state(self, *of_epoch: int) -> None:
+        self._checker.set_state((0, 0, 0.0, *of_epoch), 0)
 
     def _too_few(self) -> EmptyError:
         return EmptyError(f"{self._shards.plan.path!r} has too few rows for an epoch; write more")

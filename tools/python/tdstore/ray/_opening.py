@@ -1,19 +1,34 @@
 """Creating or reopening the shards of a store."""
 
 import gc
+import inspect
 import os
+import shutil
+import warnings
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
+import tdstore
 from tdstore._convert import integer
-from tdstore._errors import ArgumentError, CorruptError, Error, ExistsError, NotFoundError, warn
+from tdstore._errors import (
+    ArgumentError,
+    CorruptError,
+    Error,
+    ExistsError,
+    NotFoundError,
+    StoreWarning,
+    warn,
+)
+from tdstore._open import temporary
 from tdstore._output import OutputName
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server
-from tdstore.ray._layout import MAX_SHARDS, Label, shard_path
-from tdstore.ray._shard import Address, Opened, discard, open_session
+from tdstore.ray._layout import ATTRIBUTE, MAX_SHARDS, Label, shard_path
+from tdstore.ray._nodes import checked_nodes, default_nodes, live_nodes
+from tdstore.ray._receipts import Receipts, receipts_path
+from tdstore.ray._served import Address
 from tdstore.ray._shards import Plan
 from tdstore.ray._wire import freeze_rows
 
@@ -59,17 +74,11 @@ def _end_abandoned(folder: str, timeout: float) -> None:
         return
     gc.collect()  # a store and its samplers refer to each other
     if session.creator() is None:
-        live = _calls.live_nodes()
+        live = live_nodes()
         for reference, address in session.shards:
             if (server := reference()) and not server.is_lost and server.node in live:
                 with suppress(Error):
                     Call(server, address, "close").result(timeout)
-
-
-def default_nodes() -> list[str]:
-    """A head node with no CPUs is meant to be left alone."""
-    live = _calls.live_nodes()
-    return [node for node, cpus in live.items() if cpus > 0] or list(live)
 
 
 def open_shards(
@@ -82,13 +91,15 @@ def open_shards(
 ) -> Plan:
     if mode not in ("a", "r+", "x", "w"):
         raise ArgumentError(f"mode must be one of 'a', 'r+', 'x', 'w', not {mode!r}")
-    chosen = None if nodes is None else _calls.checked_nodes(nodes)
+    for name in options.keys() - inspect.signature(temporary).parameters:
+        raise TypeError(f"ShardedStore() got an unexpected keyword argument {name!r}")
+    chosen = None if nodes is None else checked_nodes(nodes)
     label = Label.new({name: value for name, value in options.items() if name != "example"})
     example = freeze_rows(options.get("example"), 0, settings.output)
     label.scratch(example).close()  # bad options are refused before any change
     options = label.options | {"example": example}  # since an iterator can be read only once
     # A replaced store must leave nothing behind on other nodes, to be found later.
-    searched = chosen if chosen and mode in ("a", "r+") else list(_calls.live_nodes())
+    searched = chosen if chosen and mode in ("a", "r+") else list(live_nodes())
     found = _placement.find_shards(folder, searched, settings.timeout)
     if found and mode == "x":
         raise ExistsError(f"{folder!r} already holds a sharded store; open it with 'a', or 'w'")
@@ -114,14 +125,14 @@ def open_shards(
             for shard in found:
                 for node in shard.nodes:
                     old = address(shard.number, shard.shard_count)
-                    Call(holders[node], old, discard, only_checks).result(settings.timeout)
+                    Call(holders[node], old, _discard, only_checks).result(settings.timeout)
 
     addresses = [address(number, len(places)) for number in range(len(places))]
     calls = {
         n: Call(server, addresses[n], open_session, is_new, label, options, capacities[n])
         for n, server in present.items()
     }
-    opened: dict[int, Opened] = {}
+    opened: dict[int, _Opened] = {}
     try:
         for number, call in calls.items():
             opened[number] = call.result(settings.timeout)
@@ -161,3 +172,34 @@ def split_capacity(capacity: int | Sequence[int | None] | None, count: int) -> l
     if any(part is not None and part < 1 for part in parts):
         raise ArgumentError(f"capacity is {capacity}, but each of {count} shards needs a row")
     return parts
+
+
+class _Opened(NamedTuple):
+    label: Label
+    capacity: int | None
+    warnings: list[str]
+
+
+def open_session(
+    address: Address, create: bool, label: Label, options: dict[str, Any], capacity: int | None
+) -> _Opened:
+    """Runs on the shard's node, as `_discard` does."""
+    os.makedirs(os.path.dirname(address.path), exist_ok=True)
+    with closing(Receipts(address.path)) as receipts, warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", StoreWarning)
+        with address.open("a" if create else "r+", capacity=capacity, **options) as store:
+            if ATTRIBUTE not in store.attrs and store.write_count == 0:
+                label.save_in(store)
+            label = Label.of(store)
+            receipts.begin_session(address.session)
+            messages = [str(found.message) for found in seen if found.category is StoreWarning]
+            return _Opened(label, store.capacity, messages)
+
+
+def _discard(address: Address, only_checks: bool) -> None:
+    if os.path.lexists(address.path):
+        with closing(Receipts(address.path)):
+            if not only_checks:
+                tdstore.open(address.path, "w").close()  # refuses all but a store not in use
+                shutil.rmtree(address.path)
+                os.remove(receipts_path(address.path))

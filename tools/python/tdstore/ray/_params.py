@@ -19,6 +19,7 @@ from tdstore._output import Batch, OutputName
 from tdstore._params import nested_leaves
 from tdstore.ray import _calls
 from tdstore.ray._calls import Call, Server, ShardLostError
+from tdstore.ray._nodes import checked_nodes, live_nodes, this_node
 from tdstore.ray._wire import freeze_rows
 
 
@@ -79,8 +80,8 @@ class Params:
         output: OutputName = "torch",
     ) -> None:
         output = _native.check_output(output)
-        chosen = None if nodes is None else _calls.checked_nodes(nodes)
-        servers = {node: _calls.server_on(node) for node in chosen or _calls.live_nodes()}
+        chosen = None if nodes is None else checked_nodes(nodes)
+        servers = {node: _calls.server_on(node) for node in chosen or live_nodes()}
         folder = os.path.abspath(path_text(path))
         self.__setstate__((folder, chosen, _calls.checked_timeout(timeout), servers, output))
         self._is_creator = True
@@ -93,7 +94,7 @@ class Params:
         self, state: tuple[str, list[str] | None, float, dict[str, Server], OutputName]
     ) -> None:
         self._path, self._nodes, self._timeout, self._servers, self._output = state
-        self._node = _calls.this_node()
+        self._node = this_node()
         self._own = _Replica(self._folder(self._node).path, self._output)
         self._last_sent = 0
         self._is_creator = self._is_closed = False
@@ -104,7 +105,7 @@ class Params:
         weights = freeze_rows(nested_leaves(model, self._output), 0, self._output)
         with self._lock:
             self._check_open()
-            for node in self._nodes or _calls.live_nodes():
+            for node in self._nodes or live_nodes():
                 if node not in self._servers:
                     self._servers[node] = _calls.server_on(node)
             others = [node for node in self._servers if node != self._node]

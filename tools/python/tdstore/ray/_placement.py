@@ -8,16 +8,9 @@ from typing import NamedTuple
 import ray
 
 from tdstore._errors import CorruptError
-from tdstore.ray._calls import (
-    Call,
-    Server,
-    ShardTimeout,
-    on_node,
-    ray_timeout,
-    running_server,
-    server_on,
-)
+from tdstore.ray._calls import Call, Server, ShardTimeout, ray_timeout, running_server, server_on
 from tdstore.ray._layout import parse_shard_name
+from tdstore.ray._nodes import on_node
 
 
 class Found(NamedTuple):

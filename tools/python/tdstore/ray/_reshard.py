@@ -17,11 +17,11 @@ from tdstore._forms import PACKED, Packed
 from tdstore.ray import _calls, _placement
 from tdstore.ray._calls import Call, Server, ShardLostError
 from tdstore.ray._layout import ATTRIBUTE, Label, no_rows, shard_path
-from tdstore.ray._opening import default_nodes, split_capacity
-from tdstore.ray._shard import Address
+from tdstore.ray._nodes import checked_nodes, default_nodes, live_nodes
+from tdstore.ray._opening import split_capacity
+from tdstore.ray._served import Address
 from tdstore.ray._shards import Shards
 from tdstore.ray._wire import Array
-from tdstore.ray._writer import share_schema
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_UNITS = 2000  # so that a chunk of short episodes does not hold up the actor either
@@ -34,6 +34,14 @@ class Unit(NamedTuple):
     first_id: int  # the episode's id, or the block's first
     rows: int
     complete: bool | None  # None for a block
+
+    def newest(self, most: int | None) -> "Unit":
+        """What a shard of this capacity can keep. It would refuse a longer write."""
+        if most is None or self.rows <= most:
+            return self
+        if self.complete is None:
+            return Unit(self.first_id + self.rows - most, most, None)
+        return Unit(self.first_id, most, False)
 
 
 class _Contents(NamedTuple):
@@ -83,7 +91,7 @@ class _Reader:
             [
                 np.arange(first, first + rows)
                 if complete is None
-                else self._store.episode_ids(first)
+                else self._store.episode_ids(first)[-rows:]
                 for first, rows, complete in units
             ]
         )
@@ -99,7 +107,7 @@ Move = tuple[int, int, Unit]  # from a shard, to a shard
 
 class Snapshot:
     def __init__(self, folder: str, timeout: float, allows_loss: bool) -> None:
-        found = _placement.find_shards(folder, list(_calls.live_nodes()), timeout)
+        found = _placement.find_shards(folder, list(live_nodes()), timeout)
         if not found:
             raise NotFoundError(f"no node has a snapshot of a sharded store in {folder!r}")
         places = _placement.place(folder, found)
@@ -122,7 +130,7 @@ class Snapshot:
         self, nodes: Iterable[str] | None, capacity: int | Sequence[int | None] | None
     ) -> tuple[list[str], list[int | None]]:
         """Decides where each unit goes. Returns the new shards' nodes and capacities."""
-        places = default_nodes() if nodes is None else _calls.checked_nodes(nodes)
+        places = default_nodes() if nodes is None else checked_nodes(nodes)
         capacities = split_capacity(capacity, len(places))
         calls = {number: Call(*source, "contents") for number, source in self._sources.items()}
         self._contents = {number: call.result(self._timeout) for number, call in calls.items()}
@@ -143,6 +151,7 @@ class Snapshot:
         elif capacity is not None and not isinstance(capacity, Sequence):
             capacities = [*_shift_room(shares, rows)]
         self._warn_of_losses(rows, capacities)
+        self._moves = [(s, dest, unit.newest(capacities[dest])) for s, dest, unit in self._moves]
         return places, capacities
 
     def _warn_of_losses(self, rows: list[int], capacities: list[int | None]) -> None:
@@ -169,7 +178,7 @@ class Snapshot:
         schema = next((shard.schema for shard in self._contents.values() if shard.schema), None)
         if schema is None:
             return
-        share_schema(shards, schema)
+        shards.share_schema(schema)
         written = [0] * len(shards.plan.servers)
         sizes = [shard.rows_in_chunk for shard in self._contents.values() if shard.units]
         for chunk in _chunks(self._moves, min(sizes, default=1)):

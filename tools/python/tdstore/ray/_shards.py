@@ -1,5 +1,6 @@
 """A handle's way to all the shards: by path on its own node, and through actors elsewhere."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,11 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tdstore._errors import ClosedError, OutOfRangeError, SchemaError, warn
+from tdstore._errors import ClosedError, EvictedError, OutOfRangeError, SchemaError, warn
+from tdstore._forms import Packed
 from tdstore._output import OutputName, output_of
-from tdstore.ray._calls import Call, Server, ShardLostError, this_node
-from tdstore.ray._layout import ID_BITS, Label
-from tdstore.ray._shard import Address, Shard
+from tdstore.ray._calls import Call, Server, ShardLostError
+from tdstore.ray._layout import ID_BITS, Label, shard_path
+from tdstore.ray._nodes import this_node
+from tdstore.ray._served import Address
+from tdstore.ray._shard import Shard
 from tdstore.ray._wire import Array
 
 Result = TypeVar("Result")
@@ -39,7 +43,7 @@ class _LocalCall(NamedTuple):
     method: Callable[..., Any]
     arguments: tuple[Any, ...]
 
-    def result(self, _timeout: float) -> Any:
+    def result(self, _timeout: float, _since: float | None = None) -> Any:
         return self.method(*self.arguments)
 
 
@@ -108,16 +112,24 @@ class Shards:
     def collect(self, calls: Mapping[int, Pending]) -> dict[int, Any]:
         """The results, in the shards' order and without those that turn out to be lost."""
         remote = {number: call for number, call in calls.items() if isinstance(call, Call)}
-        results = {number: call.result(0) for number, call in calls.items() if number not in remote}
+        results = {n: self._result(n, call) for n, call in calls.items() if n not in remote}
         since = time.monotonic()
         Call.fetch(remote.values(), self.plan.timeout)
         for number, call in remote.items():
             try:
-                results[number] = call.result(self.plan.timeout, since)
+                results[number] = self._result(number, call, since)
             except ShardLostError:
                 self.live()
                 since = time.monotonic()  # the others may need a retry of their own
         return dict(sorted(results.items()))
+
+    def _result(self, number: int, call: Pending, since: float | None = None) -> Any:
+        try:
+            return call.result(self.plan.timeout, since)
+        except (OutOfRangeError, EvictedError) as error:
+            place = f"in shard {number} of {self.plan.path!r}"
+            offset = f" (add {number << ID_BITS} to these ids for the sharded store's)"
+            raise type(error)(f"{place}: {error}{offset if number else ''}") from None
 
     def ask_all(self, method: str, *arguments: Any) -> dict[int, Any]:
         return self.collect({n: self.send(n, method, *arguments) for n in self.live()})
@@ -134,8 +146,29 @@ class Shards:
     def ask_actors(self, method: str | Callable[..., Any], *arguments: Any) -> dict[int, Any]:
         return self.collect({n: self.to_actor(n, method, *arguments) for n in self.live()})
 
+    def run_job(self, name: str, folder: str | None) -> dict[int, Any]:
+        """Runs a method of the store on every shard. It may take any time, while they answer."""
+        token, count = os.urandom(16), len(self.plan.servers)
+        results: dict[int, Any] = {}
+        while waiting := [number for number in self.live() if number not in results]:
+            calls = {
+                n: self.to_actor(n, "job", token, name, folder and shard_path(folder, n, count))
+                for n in waiting
+            }
+            answers = self.collect(calls)
+            results |= {n: result for n, (is_done, result) in answers.items() if is_done}
+            if not all(is_done for is_done, _ in answers.values()):
+                time.sleep(0.02)
+        return dict(sorted(results.items()))
+
     def schema(self) -> Any:
         return next(filter(None, self.ask_all("_native.schema").values()), None)
+
+    def share_schema(self, schema: Packed) -> None:
+        """Racing writers all ask the shards in order, so the first shard decides for the rest."""
+        for number in self.live():
+            call = self.to_actor(number, "fix_schema", schema)
+            schema = self.collect({number: call}).get(number, schema)
 
     def share_episodes(self) -> bool:
         """Whether any shard has episodes. Then all do, as `add_episode` means for one store."""
@@ -179,8 +212,8 @@ class Shards:
     ) -> Sequence[tuple[Array, Any]]:
         """Each part's positions and result. A lost shard is an error, since no other will do."""
         parts = self.split(ids.reshape(-1))
-        calls = [(at, self.send(n, method, *arguments(own, at))) for n, at, own in parts]
-        return [(positions, call.result(self.plan.timeout)) for positions, call in calls]
+        calls = [(n, at, self.send(n, method, *arguments(own, at))) for n, at, own in parts]
+        return [(at, self._result(n, call)) for n, at, call in calls]
 
     def array(self, values: Array) -> Any:
         return output_of(self.plan.output).array(np.asarray(values), values.dtype.name)

@@ -27,7 +27,7 @@ class StandIn(ABC):
     def __init__(
         self, shards: Shards, rules: list[bytes], kind: str, size: int, options: dict[str, Any]
     ) -> None:
-        # It outlives its store, and is only there to check the options and each new beta.
+        # It outlives its store, and is only there to check options, states and each new beta.
         with temporary() as store:
             self._checker = _native.Sampler(store._native, kind, size, options)
         self._shards, self._rules = shards, rules

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 from collections.abc import Iterable, MutableMapping, Sequence
@@ -19,10 +20,10 @@ from tdstore._reports import ColumnSpec, RowReport, VerifyReport
 from tdstore.ray import _calls
 from tdstore.ray._by_id import RowsById
 from tdstore.ray._calls import ShardLostError
-from tdstore.ray._layout import ATTRIBUTE, ID_BITS, shard_path, with_shard
+from tdstore.ray._layout import ATTRIBUTE, ID_BITS, with_shard
 from tdstore.ray._opening import Settings, forget_creator, note_creator, open_shards
 from tdstore.ray._reshard import Snapshot
-from tdstore.ray._shard import check_destination
+from tdstore.ray._served import check_destination
 from tdstore.ray._shards import Plan, Shards
 from tdstore.ray._updates import PriorityUpdates
 from tdstore.ray._writer import Writer
@@ -115,7 +116,9 @@ class ShardedStore(RowsById):
         settings = Settings(limit, raises, ahead, pool, lock_timeout, flush_interval, output)
         folder = os.path.abspath(path_text(path))
         self.__setstate__((open_shards(folder, mode, capacity, nodes, settings, options), None))
-        self._is_creator, self._seed = True, seed
+        self._is_creator = True
+        if seed is not None:
+            self._seeds = itertools.count(seed)
         note_creator(self, self._shards.plan)
         try:
             self._shards.live()
@@ -350,21 +353,8 @@ class ShardedStore(RowsById):
         return RowReport(sum(report.rows for report in reports.values()), dropped)
 
     def _run_everywhere(self, name: str, folder: str | None = None) -> dict[int, Any]:
-        """The job may take any time, as long as its shards answer."""
         self._updates.settle()
-        shards, token = self._shards, os.urandom(16)
-        results: dict[int, Any] = {}
-        count = len(shards.plan.servers)
-        while waiting := [number for number in shards.live() if number not in results]:
-            calls = {
-                n: shards.to_actor(n, "job", token, name, folder and shard_path(folder, n, count))
-                for n in waiting
-            }
-            answers = shards.collect(calls)
-            results |= {n: result for n, (is_done, result) in answers.items() if is_done}
-            if not all(is_done for is_done, _ in answers.values()):
-                time.sleep(0.02)
-        return results
+        return self._shards.run_job(name, folder)
 
     def close(self) -> None:
         """Ends this handle's episodes. The creator's also flushes, and stops serving the shards."""

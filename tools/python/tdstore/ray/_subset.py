@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tdstore._convert import Indices, Key, RaggedAs, selection
-from tdstore._errors import warn
+from tdstore._errors import ArgumentError, warn
 from tdstore._open import temporary
 from tdstore._output import Array, Batch
 from tdstore._reports import Episode
@@ -22,6 +23,9 @@ from tdstore.ray._updates import PriorityUpdates
 
 
 class ShardedRows:
+    # For `sample`. A store's subsets take from its seeds, or each new one would repeat the last.
+    _seeds: Iterator[int | None] = itertools.repeat(None)
+
     def _start(self, shards: Shards, updates: PriorityUpdates, rule: tuple[Any, ...]) -> None:
         self._shards, self._updates, self._rule = shards, updates, rule
         count = len(shards.plan.servers)
@@ -29,7 +33,6 @@ class ShardedRows:
             pickle.dumps(own_rule(rule, n, count)) if rule else b"" for n in range(count)
         ]
         self._samplers: dict[str, UniformSampler] = {}
-        self._seed: int | None = None
 
     def _ask(self, name: str) -> dict[int, Any]:
         asked = [(rule, name) for rule in self._rules]
@@ -63,10 +66,7 @@ class ShardedRows:
         """Draws rows uniformly, with replacement, from all shards as they are now."""
         options: Any = {"keys": selection(keys), "index_key": index_key, "ragged_as": ragged_as}
         if (name := repr(options)) not in self._samplers:
-            sampler = UniformSampler(self, 1, seed=self._seed, **options)
-            if self._seed is not None:
-                self._seed += 1
-            self._samplers[name] = sampler
+            self._samplers[name] = UniformSampler(self, 1, seed=next(self._seeds), **options)
         return self._samplers[name].sample(batch_size)
 
     def _stand_in_sampler(self, kind: str, size: int, options: dict[str, Any]) -> Draws | Epochs:
@@ -84,7 +84,7 @@ class ShardedRows:
         newest: int | None = None,
     ) -> ShardedSubset:
         """Like `Subset.subset`. Shards have no common order, so `newest` is split evenly."""
-        subset = ShardedSubset(self, subset_options(where, last_step, episodes, ids, newest))
+        subset = self._narrowed(subset_options(where, last_step, episodes, ids, newest))
         len(subset)  # so that a bad rule is an error now
         return subset
 
@@ -92,20 +92,25 @@ class ShardedRows:
         """Like `Subset.split`."""
         with temporary(example={"done": False}, output="numpy") as store:
             options: list[Any] = [side._rule[0] for side in store.split(fractions, seed)]
-        sides = [ShardedSubset(self, one) for one in options]
+        sides = list(map(self._narrowed, options))
         sizes = list(map(len, sides))
         for number, one in enumerate(options):
             if any(sizes) and not sizes[number] and one.side[1] < one.side[2]:
                 warn(f"side {number} of the split has no episode yet; try another seed")
         return sides
 
+    def _narrowed(self, options: Any) -> ShardedSubset:
+        subset = object.__new__(ShardedSubset)
+        subset.__setstate__((getattr(self, "store", self), (*self._rule, options)))
+        subset._seeds = self._seeds
+        return subset
+
 
 class ShardedSubset(ShardedRows):
     """A live `tdstore.Subset` of a `ShardedStore`, without positions or `stats`. It pickles."""
 
-    def __init__(self, rows: ShardedRows, options: Any) -> None:
-        self.__setstate__((getattr(rows, "store", rows), (*rows._rule, options)))
-        self._seed = rows._seed
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise ArgumentError("call subset() or split() of a ShardedStore to get a ShardedSubset")
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.store, self._rule

@@ -61,17 +61,18 @@ def freeze_rows(rows: Any, batch_rank: int, output: OutputName) -> Any:
     return freeze(rows, batch_rank, output == "numpy" or is_named_tuple(rows))
 
 
-def some_rows(value: Any, rows: Array, count: int) -> Any:
+def some_rows(value: Any, rows: Array, count: int, key: Any = None) -> Any:
     """Cuts frozen data of `count` rows. One number serves any rows, and stays as it is."""
     if isinstance(value, Mapping):
-        return {key: some_rows(item, rows, count) for key, item in value.items()}
+        return {name: some_rows(item, rows, count, name) for name, item in value.items()}
     if isinstance(value, Group):
         size = value.batch_size and (len(rows), *value.batch_size[1:])
         return Group(some_rows(value.entries, rows, count), size)
     if type(value) not in (list, tuple) and not getattr(value, "ndim", 0):
         return value
     if len(value) != count:
-        raise SchemaError(f"the update has {count} ids, but one of its keys has {len(value)} rows")
+        what = "its batch" if key is None else f"key {key!r}"
+        raise SchemaError(f"the update has ids for {count} rows, but {what} has {len(value)}")
     return value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
 
 

@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tdstore._errors import ClosedError, Error
-from tdstore._forms import Packed
 from tdstore._store import Store
 from tdstore.ray._calls import Call, ShardLostError, ShardTimeout
 from tdstore.ray._layout import ID_BITS, no_rows, with_shard
-from tdstore.ray._shard import Write
+from tdstore.ray._served import Write
 from tdstore.ray._shards import Shards
 from tdstore.ray._wire import argument_packets, digest, freeze, freeze_rows
 
@@ -62,8 +61,13 @@ class Writer:
             self._shards.check_open()
             if self.attached is not None:
                 self.attached.store.end_episode(stream)
-            else:
+            elif self._number > 0:
                 self._tell_actor("end_episode", stream)
+            else:
+                # There is none to end, but the call makes the streams count as episodes.
+                first = (self._shards.local or self._shards.live())[0]
+                call = self._shards.send(first, "_native.end_episode", stream)
+                self._shards.collect({first: call})
 
     def _tell_actor(self, method: str, *arguments: Any) -> None:
         """A lost shard has ended its episodes already, and the next write reports it."""
@@ -96,12 +100,11 @@ class Writer:
         return self._has_schema
 
     def _agree_on_schema(self, write: Write) -> bool:
-        """Racing writers all ask the shards in order, so the first shard decides for the rest."""
         with self._shards.plan.label.scratch() as scratch:
             write.apply(scratch)
             if (schema := no_rows(scratch)) is None:
                 return False
-        share_schema(self._shards, schema)
+        self._shards.share_schema(schema)
         return True
 
     def _send(self, write: Write) -> range:
@@ -130,9 +133,3 @@ class Writer:
             else:
                 with suppress(ClosedError):
                     self._tell_actor("release")
-
-
-def share_schema(shards: Shards, schema: Packed) -> None:
-    for number in shards.live():
-        call = shards.to_actor(number, "fix_schema", schema)
-        schema = shards.collect({number: call}).get(number, schema)
