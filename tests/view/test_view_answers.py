@@ -122,6 +122,37 @@ def test_neighbours_lie_across_long_and_partly_evicted_episodes(path):
         assert found == expected
 
 
+def test_the_neighbour_of_a_distant_id_is_found_without_listing_the_store(path, monkeypatch):
+    def counted(look, *ids):
+        found = real_episodes(look, *ids)
+        assert len(found) <= 256 * episodes.RECORD.itemsize
+        return found
+
+    with create(path, capacity=5000) as store:
+        for _ in range(2):
+            store.extend({"done": np.ones(5000, bool)})
+    ask, real_episodes = Asker(path), tdstore._native.Look.episodes
+    monkeypatch.setattr(tdstore._native.Look, "episodes", counted)
+    assert ask("neighbour", episode=10**17, side="previous")["episode"] == 9999
+    assert ask("neighbour", episode=0, side="next")["episode"] == 5000
+    assert ask("neighbour", episode=0, side="previous")["episode"] is None
+    assert ask("neighbour", episode=10**17, side="next")["episode"] is None
+
+
+def test_a_step_has_every_digit_of_large_integers(path):
+    grid = np.arange(40).reshape(1, 2, 20) - 2**53 - 1
+    with create(path) as store:
+        store.extend({"grid": grid, "hash": np.array([2**64 - 1], np.uint64)})
+    shown = Asker(path).step(0)
+    assert shown["hash"] == [str(2**64 - 1)]
+    assert shown["grid"] == [str(-(2**53) - 1), str(-(2**53)), *grid.flat[2:24]]
+
+
+def test_the_summary_lists_every_consumer(path):
+    create(path, consumers=[f"name {number}" for number in range(201)]).close()
+    assert len(Asker(path)("summary")["consumers"]) == 201
+
+
 def test_histograms_are_those_of_stats(path):
     chance, count = np.random.default_rng(0), 70_000
     wide = chance.normal(size=(count, 3)).astype(np.float16)

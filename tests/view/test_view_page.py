@@ -251,6 +251,22 @@ def test_a_bad_value_leads_to_its_row(page, path):
         page.wait_for("first in rows")
 
 
+def test_numbers_keep_their_whole_digits_and_are_not_cut_short(page, path):
+    with create(path) as store:
+        times = np.array([[1_700_000_000_123_456_789, 5]] * 2)
+        store.extend(
+            {"time": times, "x": [[123456.75, 0.5]] * 2, "near": np.array([1000.001, 1000.002])}
+        )
+    with viewer(path) as url:
+        page.open(f"{url}#row=0")
+        expected = ["1,700,000,000,123,456,789", "5", "123,457", "0.5"]
+        page.wait(lambda: page.each(".legend .reading") == expected)
+        assert not any(page.each(".entry", "node.scrollWidth > node.clientWidth"))
+        page.open(f"{url}#view=keys&find=near")
+        bins = page.wait(lambda: page.each(".columns > div", "node.title"))
+        assert len({title.split()[0] for title in bins}) == len(bins) > 1
+
+
 def test_markup_stays_text(page, tmp_path):
     path = tmp_path / MARKUP
     with create(path, consumers=[MARKUP]) as store, viewer(path) as url:

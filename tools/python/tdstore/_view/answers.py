@@ -17,7 +17,7 @@ from tdstore._view.replies import Query, Reply, shortened, value_text
 from tdstore._view.steps import Player
 
 _MOST_TRIES = 20
-_MOST_LISTED = 200  # attributes, and consumers
+_MOST_ATTRIBUTES = 200
 
 
 class _Subject:
@@ -60,12 +60,11 @@ class _Subject:
                 for key in keys[:MOST_KEYS]
             ],
             "more_keys": len(keys[MOST_KEYS:]),
-            "consumers": found["consumers"][:_MOST_LISTED],
             "attrs": [
                 (shortened(name, 300), value_text(value, 2000))
-                for name, value in found["attrs"][:_MOST_LISTED]
+                for name, value in found["attrs"][:_MOST_ATTRIBUTES]
             ],
-            "more_attrs": len(found["attrs"][_MOST_LISTED:]),
+            "more_attrs": len(found["attrs"][_MOST_ATTRIBUTES:]),
         }
 
     def curves(self, _: Query) -> Reply:
@@ -123,7 +122,7 @@ class Answers:
     }
 
     def __init__(self, path: str) -> None:
-        self._path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
+        self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._lock = threading.Lock()
         self._subject: _Subject | None = _Subject(self._path)
 

@@ -65,11 +65,13 @@ def table_row(columns: Columns, place: int) -> Reply:
 def neighbour(look: _native.Look, episode: int, *, is_next: bool) -> int | None:
     """The id of the nearest episode after this one, or before it."""
     first_row, stop = look.ids()
-    reach = 256
+    # The search widens from the nearest live row, or its last turn could list the whole store.
+    near, reach = min(max(episode, first_row), stop), 256
     while True:
-        ids = (episode + 1, episode + reach) if is_next else (max(episode - reach, 0), episode)
-        if not is_next and ids[0] <= first_row:
-            ids = (0, episode)
+        if is_next:
+            ids = (episode + 1, near + reach)
+        else:
+            ids = (near - reach if near - reach > first_row else 0, episode)
         if len(found := np.frombuffer(look.episodes(*ids), RECORD)):
             return int(found["id"][0 if is_next else -1])
         if ids[1] >= stop if is_next else ids[0] == 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tdstore import _native
 from tdstore._view.keys import MOST_KEYS, Key
 from tdstore._view.pace import Pace, spread, within
-from tdstore._view.replies import Reply, real
+from tdstore._view.replies import Reply, exact, real
 
 _STRETCH_BYTES = 4 << 20
 _MOST_STRETCH_ROWS = 1 << 16
@@ -33,9 +33,11 @@ class _Scan:
         self._done += 1
 
     def reply(self) -> Reply:
-        figures = self._native.figures().items()
-        finite = {name: real(value) if type(value) is float else value for name, value in figures}
-        return finite | {"share": self.share, "stop": self._items.stop}
+        figures = self._native.figures()
+        for name, value in figures.items():
+            if isinstance(value, int | float):
+                figures[name] = exact(value) if isinstance(value, int) else real(value)
+        return figures | {"share": self.share, "stop": self._items.stop}
 
 
 class Histograms:

@@ -14,6 +14,7 @@ from tdstore import _native
 from tdstore._errors import ArgumentError
 
 Reply = dict[str, Any]
+EXACT_BELOW = 2**53  # a float64 holds every whole number below this
 
 
 class Query:
@@ -67,6 +68,11 @@ def to_json(reply: Reply) -> bytes:
 def real(value: float) -> float | str:
     """JSON lacks NaN and the infinities. JavaScript's `Number` reads these names for them."""
     return float(value) if math.isfinite(value) else json.dumps(float(value))
+
+
+def exact(value: int) -> int | str:
+    """JavaScript would round a large number, so that travels as its digits."""
+    return value if abs(value) < EXACT_BELOW else str(value)
 
 
 def packed(values: NDArray[Any]) -> str:

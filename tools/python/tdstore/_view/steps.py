@@ -1,6 +1,7 @@
 """The player: a stretch of steps with its plots, and one step with its frames and its values."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ from tdstore import _native
 from tdstore._errors import EvictedError, OutOfRangeError
 from tdstore._view.episodes import RECORD, columns_of, table_row
 from tdstore._view.keys import Key
-from tdstore._view.replies import Picture, Reply, packed, real, shortened, value_text
+from tdstore._view.replies import (
+    EXACT_BELOW,
+    Picture,
+    Reply,
+    exact,
+    packed,
+    real,
+    shortened,
+    value_text,
+)
 
 EPISODE_STRETCH = 1 << 15  # an Atari episode has up to 27,000 steps
 ROW_STRETCH = 1000  # without episodes
@@ -85,8 +95,7 @@ class Player:
         """A late key that has not been filled is None."""
         shown: Reply = {key.label: self._picture(key, row, is_playing) for key in self._cameras}
         for key in self._plots:
-            values, is_filled = self._numbers(key, np.array([row]))
-            shown[key.label] = list(map(real, values[0])) if is_filled[0] else None
+            shown[key.label] = self._readings(key, row)
         for key in self._texts:
             text = self._look.text(key.number, row, _MOST_ELEMENTS)
             as_text = value_text if key.is_value else shortened
@@ -123,6 +132,15 @@ class Player:
         lines = min(key.elements, _MOST_LINES)
         values, is_filled = self._look.numbers(key.number, rows.tobytes(), lines)
         return np.frombuffer(values).reshape(-1, lines), np.frombuffer(is_filled, bool)
+
+    def _readings(self, key: Key, row: int) -> list[float | str] | None:
+        (values,), (is_filled,) = self._numbers(key, np.array([row]))
+        if not is_filled:
+            return None
+        if key.is_whole and np.abs(values).max() >= EXACT_BELOW:  # only the text has every digit
+            text = self._look.text(key.number, row, _MOST_LINES) or ""
+            return [exact(int(digits)) for digits in re.findall(r"-?\d+", text)]
+        return list(map(real, values))
 
     def _plot(self, key: Key, rows: Rows) -> Reply:
         """Where steps share a point, their lowest and highest values stand for them."""

@@ -73,14 +73,18 @@ export const typeOf = (key) => key.type + (key.shape.length ? ` [${key.shape.joi
 export const moreKeys = (more) =>
   more > 0 && note(`Not shown: ${counted(more, "more key")}. “Find keys” chooses among them.`);
 
+// The server sends NaN, the infinities and very large whole numbers as strings.
 export function number(given, digits = 5) {
   if (given === null || given === undefined) return "–";
+  if (typeof given === "string" && /^-?\d+$/.test(given)) return count(BigInt(given));
   const value = Number(given);
   if (Number.isSafeInteger(value)) return count(value);
   if (!Number.isFinite(value)) return String(value);
   if (Math.abs(value) >= 1e9 || Math.abs(value) < 1e-4)
     return Number(value.toPrecision(digits)).toExponential();
-  return value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+  // Zeros in place of whole digits would look exact: 123456.5 must not read as 123,500.
+  const whole = Math.floor(Math.log10(Math.abs(value))) + 1;
+  return value.toLocaleString("en-US", { maximumSignificantDigits: Math.max(digits, whole) });
 }
 
 export function size([bytes, isEstimate]) {

@@ -1,7 +1,7 @@
 // The table of episodes. The server sorts and filters, and sends one page.
 
 import { address, follow, link, remember } from "./ask.js";
-import { count, counted, el, fill, marks, note, number } from "./dom.js";
+import { bar, count, counted, el, fill, marks, note, number } from "./dom.js";
 import { emptyMessage, listing, noEpisodesMessage } from "./overview.js";
 
 const PAGE_ROWS = 100;
@@ -74,7 +74,7 @@ export function showEpisodes(root, signal) {
         el("td.number", el("a", { href: link({ episode: row.id }) }, row.id)),
         el("td.number", number(row.return)),
         el("td.number", count(row.length)),
-        el("td", el(".bar", el("", { style: { width: `${(100 * row.length) / longest}%` } }))),
+        el("td", bar(row.length / longest)),
         el("td", marks(row.marks)),
       );
     const headings = [

@@ -2,19 +2,8 @@
 
 import { follow, link } from "./ask.js";
 import { Chart } from "./chart.js";
-import {
-  bar,
-  card,
-  count,
-  counted,
-  el,
-  fill,
-  message,
-  moreKeys,
-  number,
-  percent,
-  typeOf,
-} from "./dom.js";
+import { bar, card, count, counted, el, fill, message, moreKeys } from "./dom.js";
+import { number, percent, typeOf } from "./dom.js";
 import { emptyMessage } from "./overview.js";
 
 function histogram({ counts, first_edge, bin_width, is_whole }) {
@@ -28,10 +17,11 @@ function histogram({ counts, first_edge, bin_width, is_whole }) {
     yTicks: 0,
     isWholeX: is_whole,
   });
+  // With enough digits to tell the edges of a narrow range apart.
+  const digits = Math.min(Math.ceil(Math.log10(Math.abs(edge(0)) / bin_width + 1)) + 3, 17);
+  const edgeText = (bin) => number(edge(bin), Math.max(digits, 5) || 5);
   const column = (values, bin) => {
-    const where = isOneEach
-      ? number(edge(bin))
-      : `${number(edge(bin))} up to ${number(edge(bin + 1))}`;
+    const where = isOneEach ? edgeText(bin) : `${edgeText(bin)} up to ${edgeText(bin + 1)}`;
     const height = values && `max(${(100 * values) / tallest}%, 2px)`; // any count above zero shows
     return el(
       "",
@@ -70,7 +60,11 @@ function keyCard(key) {
 
 export function showKeys(root, signal) {
   let again = null;
-  const values = () => [{ again }, (again = null)][0];
+  const values = () => {
+    const asked = { again };
+    again = null;
+    return asked;
+  };
   const readAgain = () => {
     again = 1;
     askNow();

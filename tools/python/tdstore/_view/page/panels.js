@@ -98,19 +98,24 @@ export function plotPanel(key, { first, last, hidden }, seek) {
   ];
   const aside = el("span.faint", cuts.filter(Boolean).join(", "));
   const size = isFlag ? "flag" : key.lines === 1 ? "single" : "several";
+  const legendBox = el(".legend", legend);
+  let longest = 0;
   return {
     key,
     element: el(
       `section.plot.${size}`,
       heading(key, aside, key.lines === 1 && legend),
       chart.element,
-      key.lines > 1 && el(".legend", legend),
+      key.lines > 1 && legendBox,
     ),
     show(numbers) {
       const text = (value) => (isFlag ? String(value !== 0) : number(value, key.lines > 1 ? 4 : 6));
       readings.forEach(
         (reading, i) => (reading.textContent = numbers ? text(numbers[i]) : NOT_FILLED),
       );
+      // The columns grow to fit, since a number that is cut short reads as another number.
+      longest = Math.max(longest, ...readings.map((reading) => reading.textContent.length));
+      legendBox.style.setProperty("--longest", `${longest + 4}ch`);
     },
   };
 }
