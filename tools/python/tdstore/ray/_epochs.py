@@ -112,8 +112,8 @@ class Epochs(StandIn):
                     warn("the state is of an epoch over other rows, so the sampler begins another")
                     self._end(epoch + 1)
 
-    def _check_state(self, *of_epoch: int) -> None:
-        self._checker.set_state((0, 0, 0.0, *of_epoch), 0)
+    def _check_state(self, epoch: int, start: int, stop: int, rows: int, batches: int) -> None:
+        self._checker.set_state((0, 0, 0.0, epoch, start, stop, rows, batches), 0)
 
     def _too_few(self) -> EmptyError:
         return EmptyError(f"{self._shards.plan.path!r} has too few rows for an epoch; write more")
