@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -32,6 +33,20 @@ def test_it_listens_on_loopback_alone(url):
     port, listening = f":{urlsplit(url).port:04X}", "0A"
     bound = [line[1] for line in lines if line[1].endswith(port) and line[3] == listening]
     assert bound == [f"0100007F{port}"]
+
+
+def test_the_manuals_command_prints_an_address_like_the_manuals(folder):
+    page = (Path(__file__).parents[2] / "docs" / "viewer.md").read_text()
+    command, example = re.search(r"^\$ (.*)\n(.*)", page, re.MULTILINE).groups()
+    with subprocess.Popen(
+        command.split(), cwd=folder, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = process.stdout.readline().strip()
+            assert get(url)[0] == 200
+        finally:
+            process.terminate()
+    assert all(re.fullmatch(r"http://127\.0\.0\.1:\d+/[\w-]{24}/", one) for one in (url, example))
 
 
 def test_each_run_has_a_token_of_its_own(url, folder):
