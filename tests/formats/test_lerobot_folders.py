@@ -120,6 +120,16 @@ def test_an_export_says_what_it_needs_and_what_it_replaces(path, tmp_path):
     assert error_of(imported(tmp_path / "out", jpeg=[]).rows["top"], frames) < 3
 
 
+def test_numbers_stay_numbers_and_nan_in_the_statistics_is_named(path, tmp_path):
+    rows = {"map": photos(2), "grid": photos(2, 7, 7), "x": np.array([1, np.inf])}
+    with tdstore.open(path, "x", output="numpy") as store:
+        store.add_episode(rows)
+        store.attrs.update(fps=10, lerobot={"features": {"map": {"dtype": "uint8"}}})
+    with pytest.warns(tdstore.StoreWarning, match="'x' has NaN or an infinity"):
+        tdstore.export_data(path, tmp_path / "out", format="lerobot")
+    assert_same(imported(tmp_path / "out", keys=list(rows)).rows, rows)
+
+
 @pytest.mark.parametrize("path", ["../{video_key}.mp4", "/etc/passwd", "{video_key}/../../x"])
 def test_a_path_that_leaves_the_folder_is_refused(dataset, path):
     folder, _ = dataset

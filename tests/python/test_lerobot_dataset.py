@@ -138,6 +138,28 @@ def test_the_metadata_has_features_and_statistics(recording):
         np.testing.assert_allclose(meta.stats[camera]["mean"], means, atol=2 / 255, strict=True)
 
 
+def test_numbers_are_not_taken_for_images_and_do_not_wrap(path):
+    shapes = {"grid": (7, 7, 3), "map": (16, 16, 3), "tiny": (4, 4, 3), "grey": (1, 16, 16)}
+    features = {"map": {"dtype": "uint8"}, "tiny": {"dtype": "image"}}
+    with tdstore.open(path, "x") as store:
+        store.attrs.update(fps=10, lerobot={"features": features})
+        rows = {name: np.full((1, *shape), 255, np.uint8) for name, shape in shapes.items()}
+        store.add_episode(rows | {"seed": np.uint64([2**63])})
+    dataset = tdstore.lerobot.Dataset(path)
+    assert dataset.meta.camera_keys == ["tiny", "grey"]
+    assert [dataset[0][name].max() for name in shapes] == [255, 255, 1, 1]
+    assert dataset[0]["seed"].item() == 2**63
+
+
+def test_a_task_index_with_two_tasks_is_named(path):
+    with tdstore.open(path, "x") as store:
+        store.attrs["fps"] = 10
+        for task in ("pick", "pour"):  # as after a merge
+            store.add_episode({"task_index": [0], "task": task})
+    with pytest.raises(tdstore.SchemaError, match="both 'pick' and 'pour'"):
+        _ = tdstore.lerobot.Dataset(path).meta.tasks
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -161,6 +183,12 @@ def test_a_store_that_is_no_data_set_says_what_it_lacks(path):
         store.add_episode({"action": [1.0]})
         with pytest.raises(tdstore.SchemaError, match=re.escape("store.attrs['fps'] = 30")):
             tdstore.lerobot.Dataset(path)
+    with tdstore.open(path, "w") as store:
+        store.add_episode({"task": [3]})
+    with pytest.raises(tdstore.SchemaError, match="must be text"):
+        tdstore.lerobot.Dataset(path)
+    with pytest.raises(tdstore.ArgumentError, match=re.escape("Dataset(path).meta")):
+        tdstore.lerobot.Metadata(path)
 
 
 def test_the_recorder_resumes_after_a_kill_and_its_data_trains_a_policy(tmp_path, capsys):

@@ -14,6 +14,12 @@ from tdstore._dtypes import NDArray
 from tdstore._errors import ArgumentError, EmptyError
 from tdstore._formats import parquet_export, video
 from tdstore._formats.arrow import boxes_of, lists_of
+from tdstore._formats.lerobot_features import (
+    channel_axis,
+    channels_last,
+    imported_feature,
+    imported_info,
+)
 from tdstore._formats.lerobot_stats import CameraStats, NumberStats
 from tdstore._formats.sinks import KeySpec, Plan
 
@@ -25,7 +31,6 @@ _VIDEO_PATH = f"videos/{{video_key}}/{_FILE}.mp4"
 _DATA_FILE_MB = 100
 # LeRobot looks for frames by float32 times, which later in a file are too coarse for its tolerance.
 _VIDEO_FILE_SECONDS = 300
-_SMALLEST_CAMERA = 16
 # These say where a row is in the new dataset, so they are written anew.
 _PLACES = {
     "timestamp": "float32",
@@ -49,27 +54,23 @@ def _made(path: Path) -> Path:
 class _Feature:
     """One key, by LeRobot's name for it: ("next", "reward") is "next.reward"."""
 
-    def __init__(self, key: KeySpec, earlier: dict[str, Any]) -> None:
-        """`earlier` has the features of the dataset that the store was imported from, if any."""
+    def __init__(self, key: KeySpec, known: dict[str, Any]) -> None:
+        """`known` is this feature in the dataset that the store was imported from, or empty."""
         self.name = name = ".".join(key.names)
         self._key = key
         if "/" in name or name in ("", ".", "..") or "\0" in name:
             raise key.refusal(_TARGET, "its name cannot be that of a feature")
         if key.form not in ("dense", "text") or len(key.shape) > 5 or 0 in key.shape:
             raise key.refusal(_TARGET, "a feature is text, or has one shape of 1 to 5 dimensions")
-        known = earlier[name] if isinstance(earlier.get(name), dict) else {}
-        self._is_channels_first = len(key.shape) == 3 and key.shape[0] == 3 != key.shape[2]
-        shape = key.shape[1:] + key.shape[:1] if self._is_channels_first else key.shape
-        was_camera = known.get("dtype") in ("image", "video")
-        self.is_camera = (key.dtype, key.form, len(shape), shape[2:]) == ("uint8", "dense", 3, [3])
-        self.is_camera = self.is_camera and (was_camera or min(shape[:2]) >= _SMALLEST_CAMERA)
+        self._axis = channel_axis(key.dtype, key.shape, known) if key.form == "dense" else 0
+        self.is_camera = self._axis != 0 and key.shape[self._axis] == 3  # LeRobot's are all RGB
+        shape = channels_last(key.shape, self._axis) if self.is_camera else key.shape
         if self.is_camera:
             self.dtype = "image" if known.get("dtype") == "image" else "video"
         elif key.form == "text":
             self.dtype = "string"
         else:
             self.dtype = key.plain_dtype(_TARGET, has_half=False).name
-            shape = key.shape
         if "complex" in self.dtype:
             raise key.refusal(_TARGET, "that format has no complex numbers")
         self.shape = shape if math.prod(shape) > 1 else [1]
@@ -80,8 +81,7 @@ class _Feature:
         if self.dtype == "string":
             return items
         if self.is_camera:
-            frames = items.transpose(0, 2, 3, 1) if self._is_channels_first else items
-            return np.ascontiguousarray(frames)
+            return np.ascontiguousarray(np.moveaxis(items, self._axis, -1))
         return items.astype(self.dtype, copy=False).reshape(len(items), *self.shape)
 
     def array(self, values: Any) -> Any:
@@ -151,8 +151,7 @@ class Writer:
         if not plan.rows:
             raise EmptyError("a LeRobot dataset needs at least one row")
         self._plan, self._fps = plan, int(fps) if fps == int(fps) else fps
-        earlier = plan.attrs.get("lerobot")
-        self._earlier = earlier if isinstance(earlier, dict) else {}
+        self._imported = imported_info(plan.attrs)
         self._names = [".".join(key.names) for key in plan.keys]
         self._features = self._choose_features()
         self._cameras = {
@@ -171,14 +170,13 @@ class Writer:
 
     def _choose_features(self) -> dict[str, _Feature]:
         features = {}
-        known = self._earlier.get("features")
         for key, name in zip(self._plan.keys, self._names, strict=True):
             if self._names.count(name) > 1:
                 raise key.refusal(_TARGET, f"another key would also be the feature {name!r}")
             if name == "task" and key.form != "text":
                 raise key.refusal(_TARGET, "the task must be text in every row")
             if name != "task" and name not in _PLACES:
-                features[name] = _Feature(key, known if isinstance(known, dict) else {})
+                features[name] = _Feature(key, imported_feature(self._imported, name))
         for name, dtype in _PLACES.items():
             features[name] = _Feature(KeySpec((name,), name, "dense", dtype, [], 0), {})
         return features
@@ -281,7 +279,7 @@ class Writer:
             features[name]["info"] = camera.info
         info = {
             "codebase_version": "v3.0",
-            "robot_type": self._earlier.get("robot_type"),
+            "robot_type": self._imported.get("robot_type"),
             "total_episodes": self._episode,
             "total_frames": self._done,
             "total_tasks": len(self._tasks),
@@ -295,7 +293,12 @@ class Writer:
             "features": features,
         }
         (meta / "info.json").write_text(json.dumps(info, indent=4))
-        return [
+        not_finite = [
+            f"{name!r} has NaN or an infinity, and so do the statistics that policies normalise by"
+            for name, figures in stats.items()
+            if not np.isfinite(figures["mean"]).all()
+        ]
+        return not_finite + [
             f"replaced the values of {name!r}, which in a LeRobot dataset must follow from each "
             "row's place; to keep them, rename that key"
             for name in sorted(self._replaced)

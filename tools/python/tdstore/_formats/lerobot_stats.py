@@ -20,6 +20,7 @@ class NumberStats:
         self._random: np.random.Generator | None = None
         self._kept = bytearray()
 
+    @np.errstate(all="ignore")  # the export has a warning of its own for NaN
     def add(self, rows: NDArray) -> None:
         values = rows.astype(np.float64).reshape(len(rows), *rows.shape[1:] or [1])
         if not self._count:
@@ -37,6 +38,7 @@ class NumberStats:
         self._kept += values.tobytes()
         self._count += len(rows)
 
+    @np.errstate(all="ignore")
     def result(self) -> dict[str, Any]:
         shift = self._sum / self._count
         kept = np.frombuffer(self._kept).reshape(-1, *self._origin.shape)

@@ -16,6 +16,7 @@ from tdstore.lerobot._items import Item
 from tdstore.lerobot._metadata import Metadata
 
 _TOLERANCE_SECONDS = 1e-4  # LeRobot's default
+_DEFAULT_TYPES: dict[str, Any] = {"b": np.bool_, "i": np.int64, "u": np.int64, "c": np.complex64}
 
 
 def _with_tensors(value: Any) -> Any:
@@ -30,7 +31,8 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
     It has the episodes that had ended when it was opened, without their hidden rows. Nested keys
     are joined with dots, as in "observation.state". "timestamp", "frame_index", "episode_index",
     "index", "task_index" and "task" are added where the store lacks them. Late keys are left out.
-    A camera is a uint8 key of shape [H, W, C] or [C, H, W], with one or three channels.
+    A camera is a uint8 key of shape [H, W, C] or [C, H, W], with one or three channels and at least
+    16 pixels each way. In an imported data set, the cameras are those that LeRobot had.
 
     Args:
         path: A store with `attrs["fps"]`, or a subset of one. `import_data` makes one from a
@@ -66,7 +68,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         source = path.store if isinstance(path, Subset) else path
         store = _open.open(source.path if isinstance(source, Store) else source, output="numpy")
         self._frames = Frames(store, path if isinstance(path, Subset) else store)
-        self.meta = Metadata(self._frames)
+        self.meta = Metadata._of(self._frames)
         self.delta_timestamps, self.image_transforms = delta_timestamps, image_transforms
         self.episodes = (
             None if episodes is None else [_convert.integer(e, "episodes") for e in episodes]
@@ -170,10 +172,9 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         if self.features[name]["shape"] == (1,):
             values = values.reshape(indices.shape)
         # LeRobot's numbers pass through Python's, and so have torch's default types.
-        kind = values.dtype.kind
-        wanted = {"b": np.bool_, "i": np.int64, "u": np.int64, "c": np.complex64}.get(
-            kind, np.float32
-        )
+        wanted = _DEFAULT_TYPES.get(values.dtype.kind, np.float32)
+        if values.dtype == np.uint64:  # which int64 would turn negative
+            wanted = np.uint64
         return torch.from_numpy(values.astype(wanted, copy=False))
 
     def _added(self, name: str, indices: Integers) -> Any:

@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 from tdstore._convert import Key, key_names
 from tdstore._errors import EmptyError, SchemaError
+from tdstore._formats.lerobot_features import channel_axis, imported_feature, imported_info
 from tdstore._store import Store
 from tdstore._subset import Subset
 
@@ -28,6 +29,15 @@ class Frames:
             if name in self.schema:
                 raise SchemaError(f"two keys of {store.path} have the name {name!r}; rename one")
             self.schema[name] = key, dtype, shape
+        if "task" in self.schema and self.schema["task"][1] is not None:
+            raise SchemaError(f"the key 'task' of {store.path} must be text; rename that key")
+        self.imported = imported_info(store.attrs)
+        # Of each camera, counted from the end.
+        self.channel_axes = {
+            name: axis
+            for name, (_, dtype, shape) in self.schema.items()
+            if (axis := channel_axis(dtype, shape, imported_feature(self.imported, name)))
+        }
         listed = store.episodes if self.schema else []
         ended = [episode.id for episode in listed if episode.ended]
         ids = np.asarray(rows.subset(episodes=ended).ids) if ended else np.empty(0, np.int64)
@@ -61,16 +71,9 @@ class Frames:
         images = self.store._native.get_channels_first(self.ids[indices], keys, as_uint8)
         if images is not None:
             return images
-        images = np.moveaxis(self.read(name, indices), self.channel_axis(name), -3)
+        images = np.moveaxis(self.read(name, indices), self.channel_axes[name], -3)
         images = np.ascontiguousarray(images)
         return images if as_uint8 else images / np.float32(255)
-
-    def channel_axis(self, name: str) -> int:
-        """Counted from the end. It is 0 for a key that is no camera."""
-        _, dtype, shape = self.schema[name]
-        if dtype != np.uint8 or len(shape) != 3 or min(shape) < 1:
-            return 0
-        return -1 if shape[-1] in (1, 3) else -3 if shape[0] in (1, 3) else 0
 
     def episodes_of(self, indices: Integers) -> Integers:
         """For each frame, the place in `bounds` at which its episode starts."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tdstore._convert import key_names
-from tdstore._errors import SchemaError
+from tdstore._errors import ArgumentError, SchemaError
+from tdstore._formats.lerobot_features import channels_last, imported_feature
 from tdstore.lerobot._frames import Frames
 
 _QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
@@ -27,13 +28,22 @@ class Metadata:
         fps: From the store's `attrs["fps"]`.
         robot_type: That of an imported data set, or None.
         features: The "dtype", "shape" and "names" of each key of an item, but for "task".
-        camera_keys: The keys that hold uint8 images with one or three channels.
+        camera_keys: The keys that hold images. `Dataset` says which those are.
         total_frames, total_episodes: Those that were visible and had ended at opening.
         episodes: Arrays of each episode's "episode_index", "length", "dataset_from_index" and
             "dataset_to_index".
     """
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise ArgumentError("use tdstore.lerobot.Dataset(path).meta to get a Metadata")
+
+    @classmethod
+    def _of(cls, frames: Frames) -> "Metadata":
+        metadata = object.__new__(cls)
+        metadata._describe(frames)
+        return metadata
+
+    def _describe(self, frames: Frames) -> None:
         self._frames = frames
         fps: Any = frames.store.attrs.get("fps")
         if type(fps) not in (int, float) or not 0 < fps < math.inf:
@@ -41,12 +51,11 @@ class Metadata:
                 f"{frames.store.path} needs its frames a second, but attrs['fps'] is {fps!r:.80}; "
                 "set it on a writable handle, as in store.attrs['fps'] = 30"
             )
-        imported = frames.store.attrs.get("lerobot") or {}
         self.fps: float = fps
-        self.robot_type: str | None = imported.get("robot_type")
-        self.camera_keys = [name for name in frames.schema if frames.channel_axis(name)]
+        self.robot_type: str | None = frames.imported.get("robot_type")
+        self.camera_keys = list(frames.channel_axes)
         self.features: dict[str, dict[str, Any]] = {
-            name: self._feature(name, imported.get("features", {}).get(name, {}))
+            name: self._feature(name, imported_feature(frames.imported, name))
             for name in frames.schema
             if name != "task"
         }
@@ -63,10 +72,10 @@ class Metadata:
 
     def _feature(self, name: str, imported: dict[str, Any]) -> dict[str, Any]:
         _, dtype, shape = self._frames.schema[name]
-        if axis := self._frames.channel_axis(name):
+        if axis := self._frames.channel_axes.get(name):
             return imported | {
                 "dtype": imported.get("dtype", "video"),
-                "shape": shape if axis == -1 else (*shape[1:], shape[0]),
+                "shape": tuple(channels_last(shape, axis)),
                 "names": ["height", "width", "channels"],
             }
         kind = "string" if dtype is None else np.dtype(dtype).name
@@ -84,9 +93,14 @@ class Metadata:
             indices = np.arange(start, min(start + _ROWS_PER_READ, self.total_frames))
             tasks = frames.read("task", indices)
             if "task_index" in frames.schema:
-                stored.update(
-                    zip(frames.read("task_index", indices).ravel().tolist(), tasks, strict=True)
-                )
+                given = frames.read("task_index", indices).ravel().tolist()
+                for number, task in dict.fromkeys(zip(given, tasks, strict=True)):
+                    if stored.setdefault(number, task) != task:
+                        raise SchemaError(
+                            f"the task_index {number} of {frames.store.path} stands for both "
+                            f"{stored[number]!r:.80} and {task!r:.80}, as after a merge; drop the "
+                            "key 'task_index', and the tasks are numbered anew"
+                        )
             for task in dict.fromkeys(tasks):
                 numbers.setdefault(task, len(numbers))
         return stored or dict(enumerate(numbers))
@@ -104,7 +118,7 @@ class Metadata:
         for name, (key, dtype, shape) in frames.schema.items():
             if dtype is None or -1 in shape or np.dtype(dtype).kind == "c":
                 continue
-            axis = frames.channel_axis(name)
+            axis = frames.channel_axes.get(name, 0)
             rows = some_rows if axis else all_rows
             figures: Any = rows.stats([key], _QUANTILES, {key: axis % 3} if axis else None)
             for part in key_names(key):
