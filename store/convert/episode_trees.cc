@@ -125,6 +125,12 @@ class EpisodeReader {
       items.sizes.insert(items.sizes.end(), leaf.item_shape().begin(), leaf.item_shape().end());
     if (leaf.dtype == wanted.dtype) return items;
     const int64_t count = items.bytes / dtype_size(leaf.dtype);
+    if (core::rounds_an_integer(leaf.dtype, items.data.get(), wanted.dtype, count)) {
+      refuse_key(
+          wanted.key, "one column",
+          fmt::format("it has floats in some episodes, and in {} an integer that {} would round",
+                      quote(trees_.names[*open_]), dtype_name(wanted.dtype)));
+    }
     items.bytes = count * dtype_size(wanted.dtype);
     const Bytes narrow = std::exchange(items.data, core::allocate_bytes(items.bytes));
     core::cast(leaf.dtype, narrow.get(), wanted.dtype, items.data.get(), count);

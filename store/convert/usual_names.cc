@@ -206,8 +206,18 @@ std::string episode_hint(const std::vector<Leaf>& leaves) {
         quote_key(leaves[*flag].key));
   }
   for (const Leaf& leaf : leaves) {
-    if (leaf.by_row && is_end_name(words_of(leaf.key).back()) &&
-        format::byte_size(DType::uint8, leaf.item_shape()) > 1) {
+    if (!leaf.by_row) continue;
+    const std::string name = words_of(leaf.key).back();
+    if (is_end_name(name) && leaf.form != Leaf::Form::dense) {
+      return fmt::format("; {} is no flag, because it is not true, false or a number in every row",
+                         quote_key(leaf.key));
+    }
+    if (leaf.key.names.size() == 1 && is_among(kLabelNames, name) &&
+        (leaf.form != Leaf::Form::dense || !core::can_cast(leaf.dtype, DType::int64))) {
+      return fmt::format("; {} is {}, but only integers can name episodes", quote_key(leaf.key),
+                         leaf.type_name());
+    }
+    if (is_end_name(name) && format::byte_size(DType::uint8, leaf.item_shape()) > 1) {
       return fmt::format(
           "; {} has several flags in each row, so if those are environments, write the arrays "
           "with extend_streams()",

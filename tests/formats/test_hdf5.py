@@ -1,6 +1,7 @@
 import pickle
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pytest
 from command import cli, cli_json, refusal
@@ -126,6 +127,32 @@ def test_alohas_files_keep_their_jpeg_bytes(tmp_path):
         imported(folder)
     with pytest.raises(tdstore.CorruptError, match=key):
         imported(folder, jpeg=[])
+
+
+def test_an_attribute_that_is_left_out_is_named(path, tmp_path):
+    attrs = {"/": {"task": "all", "robot": "arm"}, "demo_0": {"task": "pick", "robot": "arm"}}
+    with pytest.warns(tdstore.StoreWarning, match="attribute 'task' is left out"):
+        found = imported(write(tmp_path / "in.h5", {"demo_0": steps(0, 2)}, attrs))
+    assert found.attrs == attrs["/"]
+    with tdstore.open(path, "x", output="numpy") as store:
+        store.extend(steps(0, 2))
+        store.attrs["tdstore"] = 1
+    with pytest.warns(tdstore.StoreWarning, match="attribute 'tdstore' is left out"):
+        tdstore.export_data(path, tmp_path / "out.h5")
+
+
+def test_a_folder_of_exports_comes_back(path, tmp_path):
+    rows = {"action": np.ones(4, ml_dtypes.bfloat16), "said": ["a", None, None, "b"]}
+    rows |= {"episode_0": {"x": np.arange(4)}, "done": np.arange(4) % 2 == 1}
+    with tdstore.open(path, "x", output="numpy") as store:
+        store.extend(rows)
+        store.attrs["joints"] = ["x", "y"]
+    (tmp_path / "parts").mkdir()
+    for start in (0, 2):
+        tdstore.export_data(path, tmp_path / f"parts/{start}.h5", rows=slice(start, start + 2))
+    found = imported(tmp_path / "parts")
+    assert_same(found.rows, rows)
+    assert (found.lengths, found.attrs) == ([2, 2], {"joints": ["x", "y"]})
 
 
 def test_hdf5s_kinds_of_array(tmp_path):

@@ -94,6 +94,7 @@ def test_flags_that_agree_with_the_files_go_on_ending_episodes(tmp_path):
         ({}, "'episode_1.npz' lacks it"),
         ({"x": np.ones(2)}, r"shape \[2\] in 'episode_1.npz', which has 4 steps"),
         ({"x": np.array(list("abcd"))}, "float64 .3. in 'episode_0.npz', but non-tensor"),
+        ({"x": np.full(4, 2**53 + 1)}, "'episode_1.npz' an integer that float64 would round"),
     ],
 )
 def test_episodes_that_differ_in_a_key_are_refused_by_name(tmp_path, change, message):

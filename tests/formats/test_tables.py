@@ -30,7 +30,7 @@ COLUMNS = {
     "episode": np.arange(5) // 2,
     "obs": np.array([record["obs"] for record in RECORDS]),
     "tokens": [np.arange(i) for i in range(5)],
-    "boxes": [np.array(r["boxes"] or np.zeros((0, 0)), np.int64) for r in RECORDS],
+    "boxes": [np.array(r["boxes"] or np.zeros((0, 2)), np.int64) for r in RECORDS],
     "next": {"reward": np.arange(5) / 4, "won": np.arange(5) == 3},
     "said": [record["said"] for record in RECORDS],
     "chat": [record["chat"] for record in RECORDS],
@@ -66,16 +66,17 @@ def test_what_shows_only_late_in_a_long_file_counts(table):
     found = imported(write(table, records))
     assert found.rows["x"].tolist() == [record["x"] for record in records]
     assert found.rows["text"] == [record["text"] for record in records]
-    assert [piece.shape for piece in found.rows["ids"][-2:]] == [(0, 0), (1, 1)]
+    assert [piece.shape for piece in found.rows["ids"][-2:]] == [(0, 1), (1, 1)]
     assert found.lengths == [count // 2] * 2  # whose rows are interleaved
 
 
 def test_nulls_and_uneven_lists_lose_nothing(table):
     columns = {"f": [0.5, None], "i": [2**62 + 1, None], "l": [[[1], [2, 3]], []], "s": ["a", None]}
+    columns["obs"] = [[0.5, 1.5], None]
     write(table, [{name: values[i] for name, values in columns.items()} for i in range(2)])
     with pytest.warns(tdstore.StoreWarning) as caught:
         found = imported(table, end_keys=[])
-    assert [str(warning.message).split("'")[1] for warning in caught] == ["f", "i", "l"]
+    assert [str(warning.message).split("'")[1] for warning in caught] == ["f", "i", "l", "obs"]
     assert_same(found.rows, columns | {"f": np.array([0.5, np.nan])})
 
 
@@ -97,11 +98,34 @@ def test_other_libraries_parquet_files_and_a_folder_of_them(tmp_path):
         imported(folder)
 
 
-def test_arrows_tensors_keep_their_shape(tmp_path):
+def test_each_file_of_a_folder_is_read_by_its_own_types(path, tmp_path):
+    folder = tmp_path / "shards"
+    folder.mkdir()
+    pq.write_table(
+        pa.table({"x": pa.array([[1, 2]], pa.list_(pa.int64(), 2))}), folder / "0.parquet"
+    )
+    pq.write_table(pa.table({"x": [[3], [4, 5, 6]]}), folder / "1.parquet")
+    assert [x.tolist() for x in imported(folder, end_keys=[]).rows["x"]] == [[1, 2], [3], [4, 5, 6]]
+
+    for shard, values in enumerate([["1", "2"], [1, None]]):  # both are strings in Parquet
+        with tdstore.open(path, "w", output="numpy") as store:
+            store.extend({"x": values, "y": np.ones(2)})
+        tdstore.export_data(path, folder / f"{shard}.parquet", overwrite=True)
+    with pytest.raises(tdstore.SchemaError, match="differ in the column 'x'"):
+        imported(folder)
+    pq.write_table(pa.table([[1], [2]], ["x", "x"]), folder / "0.parquet")
+    with pytest.raises(tdstore.SchemaError, match="two columns named 'x'"):
+        imported(folder)
+
+
+def test_arrows_tensors_keep_their_stored_shape(tmp_path):
     tensors = np.arange(12.0).reshape(2, 2, 3)
-    column = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)
-    pq.write_table(pa.table({"x": column}), tmp_path / "rows.parquet")
-    assert_same(imported(tmp_path / "rows.parquet", end_keys=[]).rows, {"x": tensors})
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray
+    columns = {"x": column(tensors), "turned": column(tensors.transpose(0, 2, 1))}
+    pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    with pytest.warns(tdstore.StoreWarning, match=r"'turned'.*permutation \[1, 0\]"):
+        found = imported(tmp_path / "rows.parquet", end_keys=[])
+    assert_same(found.rows, {"x": tensors, "turned": tensors})
 
 
 def test_times_inside_lists_and_structs_become_text(tmp_path):
@@ -149,15 +173,44 @@ def test_json_numbers_that_no_tensor_holds_exactly_stay_values(tmp_path):
     columns = {"big": [2**53 + 1, 0.5], "typed": [1, "2"], "flag": [True, 0], "u": [2**64 - 1, 0]}
     records = [{name: values[i] for name, values in columns.items()} for i in range(2)]
     records[0]["info"], records[1]["info"] = infos = [{"lives": 1}, {"score": 2}]
-    with pytest.warns(tdstore.StoreWarning, match="is no tensor"):
+    with pytest.warns(tdstore.StoreWarning, match="holds JSON values") as caught:
         found = imported(write(tmp_path / "rows.jsonl", records), end_keys=[])
     assert_same(found.rows, columns | {"u": np.uint64(columns["u"]), "info": infos})
+    assert [str(w.message).split("'")[1] for w in caught] == ["big", "typed", "flag", "info"]
 
 
 def test_numbers_in_quotes_stay_text_with_a_warning(tmp_path):
     file = write(tmp_path / "rows.jsonl", [{"id": "007", "said": "1"}, {"id": "1.5", "said": "a"}])
     with pytest.warns(tdstore.StoreWarning, match="'id' are in quotes"):
         assert imported(file, end_keys=[]).rows == {"id": ["007", "1.5"], "said": ["1", "a"]}
+
+
+def test_a_key_with_nothing_but_the_text_nan_gets_that_warning_too(tmp_path):
+    with pytest.warns(tdstore.StoreWarning, match="'x' are in quotes"):
+        found = imported(write(tmp_path / "rows.jsonl", [{"x": "NaN"}]), end_keys=[])
+    assert found.rows == {"x": ["NaN"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "why"),
+    [("done", ["False", "True"], "is no flag"), ("episode", [0.0, 1.0], "is float64, but only")],
+)
+def test_a_column_that_cannot_mark_episodes_is_named(tmp_path, name, values, why):
+    file = write(tmp_path / "rows.jsonl", [{"x": 1, name: value} for value in values])
+    with pytest.warns(tdstore.StoreWarning, match=f"'{name}' {why}"):
+        assert imported(file).lengths is None
+
+
+def test_json_lines_are_not_parsed_again_for_each_key(tmp_path, monkeypatch):
+    from tdstore._formats import jsonl_blocks
+
+    parsed = []
+    monkeypatch.setattr(jsonl_blocks, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(jsonl_blocks, "_decode", lambda text: parsed.append(1) or json.loads(text))
+    records = [{f"key {k}": i + k for k in range(10)} for i in range(200)]
+    found = imported(write(tmp_path / "rows.jsonl", records), end_keys=[])
+    assert found.rows["key 9"].tolist() == list(range(9, 209))
+    assert len(parsed) == 2 * len(records)
 
 
 def test_our_json_lines_come_back(path, tmp_path):

@@ -46,6 +46,13 @@ def test_ends_that_do_not_fit_the_rows_are_refused(tmp_path):
         imported(tmp_path / "a")
 
 
+def test_an_array_that_lost_its_hidden_file_is_named(tmp_path):
+    write(tmp_path / "a", {"data": steps(0, 4), "meta/episode_ends": np.array([4])}, 2)
+    (tmp_path / "a/data/obs/pos/.zarray").unlink()
+    with pytest.warns(tdstore.StoreWarning, match="obs/pos' is left out"):
+        assert list(imported(tmp_path / "a").rows) == ["actions"]
+
+
 class Touches:
     def __init__(self, path):
         self.path = path

@@ -7,6 +7,7 @@ import numpy as np
 
 from tdstore._dtypes import NDArray
 from tdstore._formats.columns import (
+    NOTE,
     Names,
 )
 from tdstore._formats.sinks import KeySpec, Plan
@@ -18,6 +19,12 @@ class ArrayPlan:
     def __init__(self, plan: Plan, target: str, prefix: Names = ()) -> None:
         self.paths = ["/".join((*prefix, *key.names)) for key in plan.keys]
         self.dtypes = [key.plain_dtype(target) if key.has_numbers else None for key in plan.keys]
+        self.attrs = {n: v for n, v in plan.attrs.items() if n not in ("", NOTE) and "\0" not in n}
+        self.warnings = [
+            f"the attribute {name!r} is left out, because that name cannot be used in {target}"
+            for name in plan.attrs
+            if name not in self.attrs
+        ]
         self._notes = []
         for key, dtype in zip(plan.keys, self.dtypes, strict=True):
             if any(name in ("", ".", "..") or "/" in name or "\0" in name for name in key.names):

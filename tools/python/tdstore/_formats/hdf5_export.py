@@ -58,7 +58,7 @@ class Writer:
                 dtype = h5py.string_dtype() if dtype is None else h5py.vlen_dtype(dtype)
             shape = (plan.rows, *key.shape) if key.form == "dense" else (plan.rows,)
             self._datasets.append(self._file.create_dataset(path, shape, dtype))
-        attrs = {n: v for n, v in plan.attrs.items() if n and n != NOTE and "\0" not in n}
+        attrs, self._warnings = arrays.attrs, arrays.warnings
         as_json = [name for name, value in attrs.items() if not _is_plain(value)]
         self._file.attrs.update(attrs | {name: json.dumps(attrs[name]) for name in as_json})
         self._file.attrs[NOTE] = arrays.note(as_json)
@@ -103,7 +103,7 @@ class Writer:
     def finish(self) -> list[str]:
         self._close()
         self._raw.check()
-        return []
+        return self._warnings
 
 
 def _is_plain(value: Any) -> bool:

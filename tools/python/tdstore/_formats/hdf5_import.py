@@ -45,7 +45,7 @@ def read(path: Path) -> Table:
     keys = {column.key for column in tree.columns}
     if path.is_dir() or keys >= {(name,) for name in _TORCHRL_SETTINGS}:
         return _read_torchrl_storage(table, tree, files.at(file))
-    if NOTE not in tree.attrs[()] and keys >= {("observations", "qpos"), ("action",)}:
+    if not tree.is_export and keys >= {("observations", "qpos"), ("action",)}:
         layouts.add_episodes(table, [_file_as_episode(table, path, tree)])
         table.episodes_are_files = True
         return table
@@ -127,7 +127,7 @@ def _read_tree(path: Path, files: _OpenFile) -> Tree:
             tree.columns.extend(_columns_of(key, node, path, files, finds_jpeg))
         elif node is None:
             tree.columns.append(unreadable(key, (), "it is a link to nothing"))
-    return tree
+    return layouts.undo_export(tree)
 
 
 def _attrs_of(group: Any) -> Iterator[tuple[str, Any]]:

@@ -1,13 +1,8 @@
-"""Reading JSON Lines: one object for each row. A first pass finds what each key holds.
+"""Reading JSON Lines: one object for each row. A first pass finds what each key holds."""
 
-Python's own parser does it, and not pyarrow's. That one turns text that looks like a date into a
-time, and refuses a float key that has "NaN" among its numbers, as an export writes it.
-"""
-
-import bisect
-import json
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,96 +11,55 @@ import numpy as np
 
 from tdstore import _native
 from tdstore._dtypes import NDArray
-from tdstore._errors import CorruptError, UnsupportedError
-from tdstore._formats.columns import BLOCK_BYTES, Block, Column, Names, Table
+from tdstore._errors import UnsupportedError
+from tdstore._formats.columns import Block, Column, Names, Table
 from tdstore._formats.failures import shown
+from tdstore._formats.jsonl_blocks import Lines
 from tdstore._formats.lists import ShapeSurvey, null_warning, shapes_of, values_warning
 
 _NOT_FINITE = {"NaN", "Infinity", "-Infinity"}
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?|" + "|".join(_NOT_FINITE))
 _NULL = type(None)
-_MOST_LINE_BYTES = 256 << 20
+_NUMBER_TYPES = {bool, int, float}
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        names = [name for name, _ in pairs]
-        twice = next(
-            name for name, first in zip(names, [*found, None], strict=False) if name != first
-        )
-        raise ValueError(f"an object has {twice!r} twice")
-    return found
+class _Blocks:
+    """Each key's values in the blocks that were read last.
+
+    The engine reads a run of rows for one key after another. That run may cover several blocks,
+    which would otherwise be parsed again for every key.
+    """
+
+    def __init__(self, lines: Lines, keys: int) -> None:
+        self._lines = lines
+        self._converters: dict[Names, Callable[[list[Any]], Block]] = {}
+        # The engine's runs grow with the number of keys.
+        self._converted = functools.lru_cache(12 + keys // 8)(self._convert)
+
+    def column(self, key: Names, convert: Callable[[list[Any]], Block], **fields: Any) -> Column:
+        def load(row: int) -> tuple[int, Block]:
+            block, first = self._lines.block_of(row)
+            return first, self._converted(block)[key]
+
+        self._converters[key] = convert
+        return Column(key, (self._lines.rows,), load, **fields)
+
+    def _convert(self, block: int) -> dict[Names, Block]:
+        rows = self._lines.rows_in(block)
+        converted = {}
+        for key, convert in self._converters.items():
+            values: list[Any] = rows
+            for name in key:
+                values = [value.get(name) for value in values]
+            converted[key] = convert(values)
+        return converted
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_object).decode
-
-
-class _Lines:
-    """The file, in blocks of whole lines."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._places: list[tuple[int, int]] = []  # each block's offset and first line
-        self._starts = [0]  # its first row
-        self._last: tuple[int, list[dict[str, Any]]] = (-1, [])
-
-    @property
-    def rows(self) -> int:
-        return self._starts[-1]
-
-    def first_pass(self) -> Iterator[list[dict[str, Any]]]:
-        offset, line = 0, 1
-        while text := self._text_at(offset):
-            self._places.append((offset, line))
-            lines = text.splitlines()
-            rows = self._parse(lines, line)
-            self._starts.append(self.rows + len(rows))
-            offset, line = offset + len(text), line + len(lines)
-            if rows:
-                yield rows
-
-    def values(self, key: Names, row: int) -> tuple[int, list[Any]]:
-        """The key's values in the block that has this row, and that block's first row."""
-        block = bisect.bisect_right(self._starts, row) - 1
-        if self._last[0] != block:
-            offset, line = self._places[block]
-            self._last = (block, self._parse(self._text_at(offset).splitlines(), line))
-        values: list[Any] = self._last[1]
-        for name in key:
-            values = [value.get(name) for value in values]
-        return self._starts[block], values
-
-    def _text_at(self, offset: int) -> bytes:
-        with self._path.open("rb") as file:
-            file.seek(offset)
-            text = file.read(BLOCK_BYTES) + file.readline(_MOST_LINE_BYTES)
-        if len(text) == BLOCK_BYTES + _MOST_LINE_BYTES:
-            raise UnsupportedError(f"{shown(self._path)} has a line past the limit of 256 MiB")
-        return text
-
-    def _parse(self, lines: list[bytes], first_line: int) -> list[dict[str, Any]]:
-        rows = []
-        for number, line in enumerate(lines, first_line):
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    rows.append(_decode(text))
-                    if not isinstance(rows[-1], dict):
-                        raise ValueError("it is not a JSON object")
-            except (ValueError, RecursionError) as error:
-                why = str(error)
-                if isinstance(error, json.JSONDecodeError):
-                    near = error.doc[max(error.pos - 10, 0) : error.pos + 20]
-                    why = f"{error.msg.removesuffix(' at')} at column {error.colno}, in {near!r}"
-                if line.lstrip().startswith(b"["):
-                    why = "it begins a JSON array, which `jq -c '.[]'` turns into lines"
-                if isinstance(error, UnicodeDecodeError) or b"\0" in line:
-                    why = "it is not UTF-8"
-                raise CorruptError(
-                    f"line {number} of {shown(self._path)} cannot be read: {why}; JSON Lines has "
-                    "one whole object on each line, in UTF-8"
-                ) from None
-        return rows
+def _has_numbers(values: list[Any]) -> bool:
+    """At any depth of lists."""
+    while values and _NUMBER_TYPES.isdisjoint(map(type, values)):
+        values = [item for value in values if type(value) is list for item in value]
+    return bool(values)
 
 
 def _flatten(values: list[Any]) -> tuple[NDArray | None, list[Any], set[type]]:
@@ -126,6 +80,7 @@ class _Survey:
         self._key = key
         self._members: dict[str, _Survey] | None = None  # while it may be a group
         self._is_new = True
+        self._has_uneven_members = self._has_numbers = False
         self._shapes = ShapeSurvey()
         self._ranks: set[int] = set()  # at which there are elements
         self._is_boxes = True
@@ -144,9 +99,11 @@ class _Survey:
                     member.add([value[name] for value in values])
                 return
             self._members = None
+            self._has_uneven_members = True
             self._types.add(dict)
         shapes, elements, types = _flatten(values)
         self._types |= types
+        self._has_numbers = self._has_numbers or _has_numbers(elements)
         if str in types and self._text is None:
             self._text = next(
                 (e for e in elements if type(e) is str and e not in _NOT_FINITE), None
@@ -162,21 +119,27 @@ class _Survey:
             self._shapes.add(shapes)
             self._ranks |= {shapes.shape[1]} if elements else set()
 
-    def columns(self, lines: _Lines, warnings: list[str]) -> Iterator[Column]:
+    def count_keys(self) -> int:
+        return sum(m.count_keys() for m in self._members.values()) if self._members else 1
+
+    def columns(self, blocks: _Blocks, warnings: list[str]) -> Iterator[Column]:
         if self._members is not None:
             for member in self._members.values():
-                yield from member.columns(lines, warnings)
+                yield from member.columns(blocks, warnings)
             return
-        key, name = self._key, "/".join(self._key)
-        column = Column(key, (lines.rows,), lambda row: lines.values(key, row), "values")
-        has_numbers = bool(self._types & {bool, int, float})
+        name = "/".join(self._key)
         why = self._objection()
-        if why or (self._types and not has_numbers):
-            if has_numbers:
+        if why or (self._types and not self._has_numbers):
+            if self._has_numbers:
                 warnings.append(values_warning(name, why))
+            elif self._has_uneven_members:
+                warnings.append(
+                    f"the key {name!r} is not an object with the same members in every row, so it "
+                    "holds JSON values and is no group of keys"
+                )
             elif self._is_quoted_numbers and self._types == {str}:
                 warnings.append(f"the numbers of the key {name!r} are in quotes, so they stay text")
-            yield column
+            yield blocks.column(self._key, list, form="values")
             return
         if _NULL in self._types:
             warnings.append(null_warning(name))
@@ -186,7 +149,7 @@ class _Survey:
             shapes, elements, _ = _flatten(values)
             return shapes, np.array(elements, dtype)  # which knows None and the names of floats
 
-        yield self._shapes.column(column.mapped(as_numbers, form="dense", dtype=dtype))
+        yield self._shapes.column(blocks.column(self._key, as_numbers, dtype=dtype))
 
     def _dtype(self) -> str:
         if self._types == {bool}:
@@ -213,7 +176,7 @@ class _Survey:
 
 
 def read(path: Path) -> Table:
-    lines = _Lines(path)
+    lines = Lines(path)
     surveys: dict[str, _Survey] = {}
     for rows in lines.first_pass():
         for name in dict.fromkeys(chain.from_iterable(rows)):
@@ -230,6 +193,7 @@ def read(path: Path) -> Table:
     if not surveys:
         raise UnsupportedError(f"{shown(path)} has no row with a key")
     table = Table("jsonl", path, rows=lines.rows)
+    blocks = _Blocks(lines, sum(survey.count_keys() for survey in surveys.values()))
     for survey in surveys.values():
-        table.columns.extend(survey.columns(lines, table.warnings))
+        table.columns.extend(survey.columns(blocks, table.warnings))
     return table

@@ -29,6 +29,8 @@ _EPISODE_ENDS = ("meta", "episode_ends")
 class Tree(NamedTuple):
     columns: list[Column]
     attrs: dict[Names, dict[str, Any]]  # of each group
+    is_export: bool = False  # whose names are a store's keys, and so follow no layout
+    rows: int | None = None  # of an export
 
 
 def _under(prefix: Names, columns: list[Column]) -> list[Column]:
@@ -50,7 +52,8 @@ def episode_groups(tree: Tree) -> tuple[list[Episode], list[Column]]:
     others = []
     for column in tree.columns:
         depth = 2 if column.key[0] == "data" else 1
-        if len(column.key) > depth and _EPISODE_NAME.fullmatch(column.key[depth - 1]):
+        is_in_group = len(column.key) > depth and not tree.is_export
+        if is_in_group and _EPISODE_NAME.fullmatch(column.key[depth - 1]):
             inner = replace(column, key=column.key[depth:])
             groups.setdefault(column.key[:depth], []).append(inner)
         else:
@@ -69,20 +72,23 @@ def add_episodes(table: Table, episodes: list[Episode]) -> None:
     table.episodes = [(ascii(episode.name)[1:-1], episode.columns) for episode in episodes]
     names = dict.fromkeys(name for episode in episodes for name in episode.attrs)
     for name in names:
-        if name == "num_samples" or name in table.attrs:  # robomimic's length of an episode
+        if name == "num_samples":  # robomimic's length of an episode
             continue
         values: list[Any] = [episode.attrs.get(name) for episode in episodes]
         is_shared = all(np.array_equal(value, values[0]) for value in values)
-        table.attrs[name] = values[0] if is_shared else values
+        if name not in table.attrs:
+            table.attrs[name] = values[0] if is_shared else values
+        elif not (is_shared and np.array_equal(table.attrs[name], values[0])):
+            table.warnings.append(
+                f"the episodes' attribute {name!r} is left out, because the file has one of that "
+                "name"
+            )
 
 
 def arrange(table: Table, tree: Tree) -> Table:
     """Fills the table from one file or one Zarr group."""
-    table.attrs = own_attrs(tree)
-    table.columns = tree.columns
-    if NOTE in table.attrs:
-        _undo_export(table, json.loads(table.attrs.pop(NOTE)))
-    elif (found := episode_groups(tree))[0]:
+    table.attrs, table.columns, table.rows = own_attrs(tree), tree.columns, tree.rows
+    if (found := episode_groups(tree))[0]:
         add_episodes(table, found[0])
         table.columns = found[1]
         return table
@@ -97,14 +103,19 @@ def arrange(table: Table, tree: Tree) -> Table:
     return table
 
 
-def _undo_export(table: Table, note: dict[str, Any]) -> None:
+def undo_export(tree: Tree) -> Tree:
+    """If an export wrote the tree, its note gives back the store's own dtypes and attributes."""
+    attrs = dict(tree.attrs.get((), {}))
+    if NOTE not in attrs:
+        return tree
+    note = json.loads(attrs.pop(NOTE))
     notes = {tuple(names): of_key for names, of_key in note["keys"]}
-    table.columns = [as_exported(column, notes.get(column.key, {})) for column in table.columns]
-    for name in note["json_attrs"]:
-        table.attrs[name] = json.loads(table.attrs[name])
+    columns = [as_exported(column, notes.get(column.key, {})) for column in tree.columns]
+    attrs |= {name: json.loads(attrs[name]) for name in note["json_attrs"] if name in attrs}
     # Another program may have added rows, or arrays of other lengths.
-    lengths = {column.shape[:1] for column in table.columns if column.key in notes}
-    table.rows = lengths.pop()[0] if len(lengths) == 1 else None
+    lengths = {column.shape[:1] for column in columns if column.key in notes}
+    rows = lengths.pop()[0] if len(lengths) == 1 else None
+    return Tree(columns, tree.attrs | {(): attrs}, is_export=True, rows=rows)
 
 
 def _whole(table: Table, column: Column) -> NDArray:

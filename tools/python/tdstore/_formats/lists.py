@@ -33,6 +33,7 @@ class ShapeSurvey:
         self.rank = 0
         self._first: tuple[int, ...] | None = None
         self._elements = 0
+        self._sizes: dict[int, set[int]] = {}  # at each level, the least and most of each block
 
     def add(self, shapes: NDArray) -> None:
         if len(shapes):
@@ -40,6 +41,9 @@ class ShapeSurvey:
             is_alike = shapes.shape[1] == len(self._first) and (shapes == self._first).all()
             self.is_ragged |= not is_alike
             self._elements += int(shapes.prod(1).sum())
+        for level in range(1, shapes.shape[1]):
+            if len(sizes := shapes[shapes[:, level - 1] > 0, level]):
+                self._sizes.setdefault(level, set()).update((int(sizes.min()), int(sizes.max())))
         self.rank = max(self.rank, shapes.shape[1])
 
     def column(self, flat: Column) -> Column:
@@ -54,8 +58,12 @@ class ShapeSurvey:
 
     def _as_pieces(self, block: tuple[NDArray, NDArray]) -> Block:
         shapes, elements = block
-        # An empty list shows no inner levels.
         shapes = np.pad(shapes, ((0, 0), (0, self.rank - shapes.shape[1])))
+        # An empty list shows no inner sizes. Among rows of the shape [N, 4], it is [0, 4].
+        is_in_empty_list = shapes.cumprod(1) == 0
+        for level, sizes in self._sizes.items():
+            if len(sizes) == 1:
+                shapes[is_in_empty_list[:, level - 1], level] = min(sizes)
         pieces = np.split(elements, shapes.prod(1).cumsum()[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes.tolist(), strict=True)]
 

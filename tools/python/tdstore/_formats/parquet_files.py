@@ -1,6 +1,8 @@
 """Parquet files with the same columns, read as one table of Arrow arrays."""
 
 import bisect
+import json
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -11,9 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tdstore._errors import SchemaError
-from tdstore._formats.columns import (
-    BLOCK_BYTES,
-)
+from tdstore._formats.columns import BLOCK_BYTES, NOTE
 from tdstore._formats.failures import reading, refuse_outside, shown
 
 _MOST_BATCH_ROWS = 65_536
@@ -42,7 +42,7 @@ class Files:
         self.schema: Any = None
         self._groups: list[tuple[Path, Any, int]] = []  # each with its file's metadata
         self._bytes: dict[str, float] = {}  # the most that a row has of each column
-        self._may_have_nulls: set[str] = set()
+        self._irregular: set[str] = set()
         for path in paths:
             with reading(path), pq.ParquetFile(pa.OSFile(bytes(path))) as file:
                 self._add(path, file)
@@ -55,6 +55,8 @@ class Files:
 
     def _add(self, path: Path, file: Any) -> None:
         schema, metadata = file.schema_arrow, file.metadata
+        if twice := [name for name, count in Counter(schema.names).items() if count > 1]:
+            raise SchemaError(f"{shown(path)} has two columns named {twice[0]!r}; rename one")
         if self.schema is None:
             self.schema, self._first = schema, path
         if differing := set(map(_describe, schema)) ^ set(map(_describe, self.schema)):
@@ -62,6 +64,7 @@ class Files:
                 f"{shown(path)} and {shown(self._first)} differ in the column "
                 f"{min(differing)[0]!r}; import them as separate sources"
             )
+        self._irregular |= {f.name for f in schema if f.type != self.schema.field(f.name).type}
         owners = [names[0] for names in file.reader.column_paths]
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
@@ -73,10 +76,11 @@ class Files:
                 size = max(chunk.total_uncompressed_size, 8 * chunk.num_values)
                 self._bytes[name] = max(self._bytes.get(name, 1), size / max(group.num_rows, 1))
                 if not chunk.is_stats_set or chunk.statistics.null_count != 0:
-                    self._may_have_nulls.add(name)
+                    self._irregular.add(name)
 
-    def may_have_nulls(self, name: str) -> bool:
-        return name in self._may_have_nulls
+    def may_be_irregular(self, name: str) -> bool:
+        """Whether a column may have nulls, or lists of other sizes than `schema` says."""
+        return name in self._irregular
 
     def batch(self, name: str, row: int) -> tuple[int, Any]:
         """The first row of the batch that has `row`, and the column's array in that batch."""
@@ -113,9 +117,17 @@ class Files:
         yield from reader.iter_batches(size, [index], leaves, False)
 
 
+def note_of(field: Any) -> dict[str, Any]:
+    """What an export recorded of a column, or the same for Arrow's own type of tensor."""
+    note: dict[str, Any] = json.loads((field.metadata or {}).get(NOTE.encode(), "{}"))
+    if isinstance(field.type, pa.FixedShapeTensorType):  # which is stored as one flat list
+        note |= {"shape": field.type.shape, "permutation": field.type.permutation}
+    return note
+
+
 def _describe(field: Any) -> tuple[str, str]:
     """Writers differ in their kinds of list and of string, which are all read alike."""
     type, depth = plain_type(field.type), 0
     while is_list(type):
         type, depth = plain_type(type.value_type), depth + 1
-    return field.name, f"{depth} {type}".replace("large_", "")
+    return field.name, f"{depth} {type} {note_of(field)}".replace("large_", "")

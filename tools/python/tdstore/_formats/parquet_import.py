@@ -21,7 +21,7 @@ from tdstore._formats.columns import (
     files_in,
 )
 from tdstore._formats.lists import ShapeSurvey, null_warning, shapes_of, values_warning
-from tdstore._formats.parquet_files import Files, is_list, plain, plain_type
+from tdstore._formats.parquet_files import Files, is_list, note_of, plain, plain_type
 
 
 def _flatten(array: Any) -> tuple[NDArray | None, Any]:
@@ -33,10 +33,6 @@ def _flatten(array: Any) -> tuple[NDArray | None, Any]:
         levels.append(pc.list_value_length(array).to_numpy().astype(np.int64))
         array = array.flatten()
     return shapes_of(rows, levels), array
-
-
-def _is_in_order(permutation: list[int] | None) -> bool:
-    return not permutation or permutation == sorted(permutation)
 
 
 def _with_text(type: Any) -> Any:
@@ -74,17 +70,21 @@ def columns_of(
         return array
 
     arrays = Column(key, (files.rows,), lambda row: files.batch(field.name, row)).mapped(member_of)
-    note = json.loads((field.metadata or {}).get(NOTE.encode(), "{}"))
-    if isinstance(field.type, pa.FixedShapeTensorType) and _is_in_order(field.type.permutation):
-        note["shape"] = field.type.shape  # it is stored as one flat list
+    note = note_of(field)
     column = _as_numbers(
         arrays,
         type,
         lambda: map(member_of, files.arrays(field.name)),
         warnings,
-        may_have_nulls=files.may_have_nulls(field.name),
+        may_be_irregular=files.may_be_irregular(field.name),
         is_ragged=bool(note.get("ragged")),
     )
+    # It is not applied, since pyarrow writes the inverse of what Arrow's specification asks for.
+    if (order := note.get("permutation") or []) != sorted(order):
+        warnings.append(
+            f"the tensors of the key {field.name!r} keep their stored shape {note['shape']}, and "
+            f"their permutation {order} is not applied"
+        )
     yield as_exported(column or arrays.mapped(_as_values, form="values"), note)
 
 
@@ -94,7 +94,7 @@ def _as_numbers(
     scan: Callable[[], Iterator[Any]],
     warnings: list[str],
     *,
-    may_have_nulls: bool,
+    may_be_irregular: bool,
     is_ragged: bool,
 ) -> Column | None:
     """None if no tensor holds its values. It takes a pass unless the types and statistics tell."""
@@ -108,7 +108,7 @@ def _as_numbers(
     survey = ShapeSurvey()
     survey.is_ragged = is_ragged
     has_nulls = False
-    if may_have_nulls or None in sizes:
+    if may_be_irregular or None in sizes:
         survey.add(np.zeros((0, len(sizes)), np.int64))
         for array in scan():
             shapes, elements = _flatten(array)

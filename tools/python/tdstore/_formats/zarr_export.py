@@ -58,8 +58,8 @@ class Writer:
             if any(n.startswith(".") or n == "zarr.json" or "\\" in n for n in key.names):
                 raise key.refusal(_TARGET, "its name cannot be that of an array there")
         root: Any = zarr.open_group(store_at(plan.path), mode="a", **_FORMAT_2)
-        root.attrs.update(plan.attrs | {NOTE: arrays.note([])})
-        self._keys = plan.keys
+        root.attrs.update(arrays.attrs | {NOTE: arrays.note([])})
+        self._keys, self._warnings = plan.keys, arrays.warnings
         self._chunks = [
             _Chunks(plan.path, path, (plan.rows, *(key.shape if key.has_numbers else ())), dtype)
             for key, path, dtype in zip(plan.keys, arrays.paths, arrays.dtypes, strict=True)
@@ -73,4 +73,4 @@ class Writer:
             chunks.add(items if key.has_numbers else as_strings(key, items))
 
     def finish(self) -> list[str]:
-        return []
+        return self._warnings

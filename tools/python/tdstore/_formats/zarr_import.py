@@ -19,9 +19,15 @@ from tdstore._formats.zarr_library import store_at
 
 
 def read(path: Path) -> Table:
-    tree = Tree([], {})
+    table, tree = Table("zarr", path), Tree([], {})
     seen = set()
     for key, folder, metadata in _walk(path, ()):
+        if not metadata:
+            table.warnings.append(
+                f"{shown(folder)} is left out, because it has no .zarray, .zgroup or zarr.json; "
+                "a copy may have missed those files"
+            )
+            continue
         if folder.resolve() in seen or len(key) > _native.max_depth:
             raise UnsupportedError(
                 f"{shown(folder)} is linked to twice, or is over {_native.max_depth} levels deep"
@@ -35,7 +41,7 @@ def read(path: Path) -> Table:
             finds_jpeg = NOTE not in tree.attrs.get((), {})
             name = key or (path.stem,)
             tree.columns.extend(_columns_of(name, folder, metadata, attrs, finds_jpeg))
-    return layouts.arrange(Table("zarr", path), tree)
+    return layouts.arrange(table, layouts.undo_export(tree))
 
 
 def _json_in(file: Path) -> Any:
@@ -46,10 +52,10 @@ def _json_in(file: Path) -> Any:
 def _walk(folder: Path, key: Names) -> Iterator[tuple[Names, Path, dict[str, Any]]]:
     """The library's own walk opens each array, and may then unpickle its fill value."""
     found = [_json_in(folder / name) for name in ("zarr.json", ".zarray", ".zgroup")]
-    if not (metadata := next(filter(None, found), None)):
-        return
-    yield key, folder, metadata
-    if "shape" not in metadata:
+    metadata: dict[str, Any] = next(filter(None, found), {})
+    if metadata or not folder.name.startswith("."):
+        yield key, folder, metadata
+    if metadata and "shape" not in metadata:
         for inner in sorted(filter(Path.is_dir, folder.iterdir())):
             yield from _walk(inner, (*key, inner.name))
 
