@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from contextlib import nullcontext
 
 import gymnasium
 import numpy as np
@@ -280,6 +281,38 @@ def test_a_saved_buffer_keeps_its_rows_whatever_becomes_of_the_path(tmp_path):
     assert not loaded.store.path.parent.exists()
 
 
+@pytest.mark.parametrize("saved_options", [{}, {"dedup": ["observation"]}])
+@pytest.mark.parametrize("options", [{}, {"compress": ["observation"]}])
+def test_a_saved_buffer_fills_a_new_store_only_with_all_its_rows(path, saved_options, options):
+    ours = ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, path=path, **saved_options)
+    fill(make_envs(BOX), 27, ours)
+    ours.store.hide([30, 31])
+    saved, wanted = pickle.dumps(ours), (ours.pos, ours.actions[:].tolist())
+    ours.close()
+    for size in (60, 30):
+        shutil.rmtree(path)
+        of_the_model = ReplayBuffer(size, BOX, ACTION, "cpu", ENVS, path=path, **options)
+        warns = pytest.warns(tdstore.StoreWarning, match="room for only 30 of 60")
+        with warns if size == 30 else nullcontext():
+            loaded = pickle.loads(saved)
+        assert (loaded.pos, loaded.actions[:].tolist()) == wanted
+        assert set(by_number(loaded.sample(2000))) == set(range(21, 81)) - {30, 31}
+        assert of_the_model.full == (size == 60)
+        loaded.close()
+        of_the_model.close()
+
+
+@pytest.mark.parametrize(("options", "distinct"), [({}, 2), ({"seed": 5}, 1)])
+def test_a_loaded_buffer_follows_the_seed_of_the_run_that_loads_it(options, distinct):
+    ours = ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, **options)
+    fill(make_envs(BOX), 20, ours)
+    saved, batches = pickle.dumps(ours), set()
+    for seed in (1, 2, 1):
+        np.random.seed(seed)
+        batches.add(tuple(pickle.loads(saved).sample(9).actions.flatten().tolist()))
+    assert len(batches) == distinct
+
+
 @pytest.mark.parametrize(
     ("kind", "space", "options", "message"),
     [
@@ -288,6 +321,7 @@ def test_a_saved_buffer_keeps_its_rows_whatever_becomes_of_the_path(tmp_path):
         (ReplayBuffer, BOX, {"n_steps": 3}, "gamma"),
         (ReplayBuffer, BOX, {"n_steps": 0}, "at least 1"),
         (ReplayBuffer, BOX, {"mode": "w"}, "whenever the model is loaded"),
+        (ReplayBuffer, BOX, {"output": "numpy"}, "no output="),
         (ReplayBuffer, BOX, {"pth": "x"}, "pth"),
     ],
 )

@@ -12,7 +12,17 @@ from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
-from test_sb3 import ACTION, BOX, ENVS, SPACES, assert_same_samples, fill, make_envs, pair
+from test_sb3 import (
+    ACTION,
+    BOX,
+    ENVS,
+    SPACES,
+    assert_same_samples,
+    by_number,
+    fill,
+    make_envs,
+    pair,
+)
 
 import tdstore
 from tdstore import sb3
@@ -86,6 +96,36 @@ def test_a_data_set_is_loaded_by_filling_the_arrays():
             setattr(ours, name, value)
 
 
+def test_a_wrapped_ring_is_copied_without_joining_its_newest_step_to_its_oldest():
+    options = {"n_steps": 3, "gamma": 0.9}
+    ours = sb3.ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, **options)
+    for name in ("actions", "rewards"):
+        getattr(ours, name)[:] = np.arange(20).repeat(ENVS).reshape(getattr(ours, name).shape)
+    ours.pos, ours.full = 7, True
+    assert by_number(ours.sample(2000))[6]["rewards"] == 6
+
+
+def test_an_edit_may_not_move_the_ends_that_n_step_returns_keep_to():
+    ours = sb3.ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, n_steps=3, gamma=0.9)
+    ours.dones[2] = 1
+    ours.pos = 9
+    for array, step, value in ((ours.dones, 4, 1), (ours.timeouts, 4, 1), (ours.dones, 2, 0)):
+        with pytest.raises(tdstore.ArgumentError, match="before you set pos"):
+            array[step] = value
+    ours.timeouts[2] = ours.dones[8] = 1
+    assert np.flatnonzero(ours.dones[:, 0]).tolist() == [2, 8]
+
+
+def test_the_arrays_cover_a_data_set_that_has_no_capacity(path):
+    ours, stock = sb3.ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, path=path), pair(BOX)[1]
+    fill(make_envs(BOX), 20, ours, stock)
+    ours.store.resize(None)
+    ours.close()
+    with pytest.warns(tdstore.StoreWarning, match="keeps its capacity"):
+        ours = sb3.ReplayBuffer(9, BOX, ACTION, "cpu", ENVS, path=path, mode="r")
+    assert_same_arrays(ours, stock)
+
+
 @pytest.mark.parametrize("n_steps", [1, 4])
 def test_samples_at_given_places_equal_sb3s(n_steps):
     options = {"n_steps": n_steps, "gamma": 0.9}
@@ -116,6 +156,12 @@ def test_add_casts_and_broadcasts_as_sb3s_does():
     with pytest.raises(ValueError, match="broadcast"):
         ours.add(np.zeros(5), 0, action, 0, 0, [{}])
     assert ours.size() == 3
+
+
+def test_an_image_whose_channels_are_on_the_wrong_side_is_refused():
+    ours, image = pair(SPACES["pixels"])[0], np.zeros((ENVS, 4, 4, 2))
+    with pytest.raises(tdstore.SchemaError, match="channels first"):
+        ours.add(image, image, np.zeros(ENVS), 0, 0, [{}])
 
 
 def test_an_observation_may_have_a_name_that_tensordict_reserves():
@@ -259,6 +305,13 @@ def test_a_saved_hindsight_buffer_has_its_last_episodes_truncated():
     np.testing.assert_array_equal(ours.ep_start, stock.ep_start)
     with pytest.raises(tdstore.SchemaError, match="it has a set"):
         ours.add(*[env.reset()] * 2, 0, 0, 0, [{"seen": set()}] * 2)
+
+
+def test_a_subclass_whose_own_goals_would_be_ignored_is_refused():
+    env = make_vec_env(lambda: Counting(0))
+    kind = type("Own", (sb3.HerReplayBuffer,), {"_sample_goals": lambda *_: None})
+    with pytest.raises(tdstore.ArgumentError, match=r"Own\._sample_goals would never"):
+        kind(16, env.observation_space, env.action_space, env)
 
 
 def test_a_model_trains_with_hindsight_and_takes_over_a_stock_file(tmp_path):

@@ -1,7 +1,8 @@
 """Replay buffers for Stable-Baselines3's `replay_buffer_class=`. It needs `tdstore[sb3]`."""
 
 from tdstore.sb3 import _stock_files
-from tdstore.sb3._buffers import DictReplayBuffer, ReplayBuffer
+from tdstore.sb3._buffer import ReplayBuffer
+from tdstore.sb3._dict_buffer import DictReplayBuffer
 from tdstore.sb3._her import HerReplayBuffer
 
 __all__ = ["DictReplayBuffer", "HerReplayBuffer", "ReplayBuffer"]

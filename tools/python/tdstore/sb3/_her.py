@@ -1,6 +1,5 @@
 """Hindsight experience replay, on the engine's future goals."""
 
-import json
 import warnings
 from typing import Any
 
@@ -12,12 +11,15 @@ from stable_baselines3.her import her_replay_buffer
 from stable_baselines3.her.goal_selection_strategy import GoalSelectionStrategy
 from tensordict import TensorDict
 
-from tdstore._errors import ArgumentError, EvictedError, SchemaError
+from tdstore._errors import ArgumentError, EvictedError
 from tdstore.sb3._arrays import Array, Integers
-from tdstore.sb3._buffers import DONE, REWARD, DictReplayBuffer
+from tdstore.sb3._dict_buffer import DictReplayBuffer
+from tdstore.sb3._grid import DONE, REWARD
+from tdstore.sb3._infos import from_json, to_json
 
 _ACHIEVED = ("next", "observation", "achieved_goal")
-_ARRAY = "tdstore array"  # marks an array in an info's JSON
+# The steps of SB3's own `sample`, which this one does not call.
+_STOCK_STEPS = ("_sample_goals", "_get_real_samples", "_get_virtual_samples")
 
 
 class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
@@ -53,6 +55,13 @@ class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
             )
         if options.get("n_steps", 1) != 1:
             raise ArgumentError("HerReplayBuffer relabels single steps, so it takes no n_steps")
+        for step in _STOCK_STEPS:
+            is_own = getattr(type(self), step) is not getattr(HerReplayBuffer, step)
+            if is_own and type(self).sample is HerReplayBuffer.sample:
+                raise ArgumentError(
+                    f"{type(self).__name__}.{step} would never be called, because the engine draws "
+                    "the goals; override sample too, or derive from SB3's own HerReplayBuffer"
+                )
         self.env = env
         self.copy_info_dict = copy_info_dict
         self.goal_selection_strategy = strategies[str(name).lower()]
@@ -79,14 +88,11 @@ class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         if self.copy_info_dict:
-            self._step["info"] = [_to_json(info) for info in infos]
+            self._step["info"] = [to_json(info) for info in infos]
         super().add(obs, next_obs, action, reward, done, infos)
 
-    def _with_infos(self, rows: TensorDict, infos: Any) -> Any:
-        if not self.copy_info_dict:
-            return rows
-        infos = [{}] * len(rows) if infos is None else infos.ravel()
-        return rows.to_dict() | {"info": [_to_json(info) for info in infos]}
+    def _grid_options(self) -> dict[str, Any]:
+        return {"keeps_infos": self.copy_info_dict, "samples_follow_episodes": True}
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         if self.env is None:
@@ -119,8 +125,7 @@ class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
         for group in (("observation",), ("next", "observation")):
             batch[(*group, "desired_goal")].numpy()[part] = goals
         if self.copy_info_dict:
-            texts = batch["info"][part]
-            infos: Any = np.array([json.loads(text, object_hook=_from_json) for text in texts])
+            infos: Any = np.array([from_json(text) for text in batch["info"][part]])
         else:
             infos = [{} for _ in goals]
         achieved = batch[_ACHIEVED].numpy()[part]
@@ -145,7 +150,7 @@ class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
         starts, lengths = np.zeros((2, self.buffer_size, self.n_envs), np.int64)
         places = np.arange(self.size())
         if len(places):
-            ids = self._ids_at(places)
+            ids = self._grid.ids_at(places)
             steps = self.store.locate(ids)[1].numpy()
             last_ids, _ = self.store.shift(ids, self.buffer_size)
             has_start = self.store.shift(ids, -steps)[1].numpy()
@@ -172,24 +177,3 @@ class HerReplayBuffer(DictReplayBuffer, her_replay_buffer.HerReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"env": None}
-
-
-def _to_json(info: dict[str, Any]) -> str:
-    def convert(value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
-            raise TypeError(f"it has a {type(value).__name__}")
-        return {_ARRAY: value.ravel().tolist(), "dtype": value.dtype.name, "shape": value.shape}
-
-    try:
-        return json.dumps(info, default=convert)
-    except (TypeError, ValueError) as error:
-        raise SchemaError(
-            f"an info with the keys {list(info)} cannot be stored ({error}); copy_info_dict keeps "
-            "numbers, text, arrays, lists and dicts"
-        ) from None
-
-
-def _from_json(entries: dict[str, Any]) -> Any:
-    if _ARRAY not in entries:
-        return entries
-    return np.array(entries[_ARRAY], entries["dtype"]).reshape(entries["shape"])[()]

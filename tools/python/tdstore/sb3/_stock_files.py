@@ -13,7 +13,8 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from tdstore._backing import Backing
 from tdstore._convert import Key
 from tdstore._errors import SchemaError, warn
-from tdstore.sb3._buffers import DONE, REWARD, TERMINATED, ReplayBuffer, in_parts
+from tdstore.sb3._buffer import ReplayBuffer
+from tdstore.sb3._grid import DONE, REWARD, TERMINATED, in_parts
 
 
 def install() -> None:
@@ -52,9 +53,8 @@ def _take_over(ours: ReplayBuffer, stock: Any) -> None:
         taken = {key: values[steps] for key, values in arrays.items()}
         for key, values in ours._keyed(("next", "observation"), after).items():
             taken[key] = values[(steps + shares) % stock.buffer_size]
-        ours._append_steps(taken, stock.infos[steps] if hasattr(stock, "infos") else None)
-    for env in range(ours.n_envs):
-        ours.store.end_episode(env)
+        ours._grid.append(taken, stock.infos[steps] if hasattr(stock, "infos") else None)
+    ours._grid.end_episodes()
 
 
 def _make_room(ours: ReplayBuffer, stock: Any) -> None:

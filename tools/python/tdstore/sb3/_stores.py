@@ -1,16 +1,37 @@
-"""Finding a place for the rows of a buffer that was pickled."""
+"""Which store a buffer gets: when it is made, and when it is unpickled."""
 
+import os
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 
 import tdstore
 from tdstore._backing import Backing, Files, unpacked
-from tdstore._errors import warn
+from tdstore._errors import ArgumentError, BusyError, SchemaError, warn
+from tdstore.sb3._grid import first_id, set_first_id
 
-_SPARE = 2**32  # streams from here on are no env's
 _ROWS_AT_ONCE = 1024
+
+
+def open_resized(path: str | None, capacity: int, options: dict[str, Any]) -> Backing:
+    """A store that is there already takes on `capacity`, unless it would lose rows by that."""
+    try:
+        return Backing(path, capacity, **options)
+    except (ArgumentError, SchemaError):
+        if path is None or not os.path.exists(os.path.join(path, ".tdstore")):
+            raise
+    backing = Backing(path, None, **options)  # which raises again unless the capacity was at fault
+    store, obstacle = backing.store, "it is read-only, or has more rows than that"
+    if store.writable and len(store) <= capacity:
+        try:
+            store.resize(capacity)
+        except BusyError as error:
+            obstacle = str(error)
+        else:
+            return backing
+    warn(f"{path!r} keeps its capacity of {store.capacity}, not {capacity}: {obstacle}")
+    return backing
 
 
 def restore(path: str | None, rows: tuple[int, range], files: Files) -> Backing:
@@ -27,10 +48,14 @@ def restore(path: str | None, rows: tuple[int, range], files: Files) -> Backing:
         except tdstore.Error as error:
             obstacle = str(error)
         else:
-            if _is_unchanged(live.store, rows, files) or _refill(live.store, files):
+            if _is_unchanged(live.store, rows, files) or _refill(live.store, len(rows[1]), files):
                 return live
+            obstacle = (
+                f"{path!r} has changed since this buffer was saved, and is left alone"
+                if live.store.write_count
+                else f"{path!r} has room for only {live.store.capacity} of {len(rows[1])} rows"
+            )
             live.close()
-            obstacle = f"{path!r} has changed since this buffer was saved, and is left alone"
     warn(f"{obstacle}; the saved rows go to a temporary store, so new ones will not be kept")
     return _copy(None, files)
 
@@ -65,21 +90,16 @@ def _copy(path: str | None, files: Files) -> Backing:
     return backing
 
 
-def _refill(store: tdstore.Store, files: Files) -> bool:
-    """Fills a store that loading the model has just made, and keeps from being replaced."""
+def _refill(store: tdstore.Store, count: int, files: Files) -> bool:
+    """Fills a store that the model has just made, and keeps from being replaced."""
     with store.lock():
-        if store.write_count:
+        if store.write_count or count > (store.capacity or count):
             return False
-        with unpacked(files) as saved:
-            ids, episodes = saved.ids, saved.episodes if len(saved) else []
-            streams = np.empty(len(ids), np.int64)
-            for episode in episodes:
-                streams[saved.episode_ids(episode.id).numpy() - ids.start] = _SPARE + episode.id
-            chunk = min(_ROWS_AT_ONCE, store.capacity or _ROWS_AT_ONCE)
-            for start in range(0, len(ids), chunk):
-                rows = slice(start, start + chunk)
-                store.extend(saved[rows], stream=streams[rows])
-        for episode in episodes:
-            if not episode.complete:
-                store.end_episode(_SPARE + episode.id)
+        with unpacked(files, mode="r+") as saved:
+            if count:
+                # Hidden rows come along, so that every step still has a row for each env.
+                saved.unhide(hidden := saved.hidden_ids)
+                store.extend_from(saved)
+                store.hide(hidden - saved.ids.start)
+                set_first_id(store, first_id(saved) - saved.ids.start)
     return True
