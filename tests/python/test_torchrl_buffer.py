@@ -7,7 +7,7 @@ import threading
 import pytest
 import torch
 from helpers import running
-from tensordict import LazyStackedTensorDict, TensorDict, lazy_stack
+from tensordict import LazyStackedTensorDict, NonTensorStack, TensorDict, lazy_stack
 from torch.utils.data import DataLoader
 from torchrl import data as rl
 from torchrl import envs
@@ -18,7 +18,7 @@ from torchrl.objectives import DQNLoss, HardUpdate
 from torchrl_data import assert_equal, assert_slices, held, steps, write
 
 import tdstore
-from tdstore.torchrl import ReplayBuffer
+from tdstore.torchrl import ReplayBuffer, Storage
 
 SIZE = 50
 pytestmark = pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
@@ -266,6 +266,33 @@ def test_rows_with_a_batch_size_of_their_own_are_kept_whole():
     assert batch.shape == batch["index"].shape == (12, 7)
     buffer.update_tensordict_priority(batch.set("td_error", batch["number"].float()))
     assert buffer.store.priorities(range(3)).tolist() == [6, 13, 20]
+    flat = buffer[:].reshape(-1)
+    buffer.update_tensordict_priority(flat.set("td_error", flat["number"] + 1.0))
+    buffer.update_tensordict_priority(buffer[1].set("td_error", -torch.arange(-7.0, 0)))
+    assert buffer.store.priorities().tolist() == [7, 7, 21]
+
+
+def test_one_sampler_sets_the_priorities_of_the_buffer_that_asks():
+    sampler = prioritized()
+    first, second = (write(make(sampler=lambda: sampler), 0, 3) for _ in range(2))
+    first.update_priority(0, 9.0)
+    first.update_tensordict_priority(first[[1]].set("td_error", torch.tensor([5.0])))
+    first.mark_update(2)
+    assert first.store.priorities().tolist() == [9, 5, 9]
+    assert second.store.priorities().tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("sampler", [prioritized, type("Own", (rl.RandomSampler,), {})])
+def test_every_row_keeps_an_index_after_the_store_is_enlarged(sampler):
+    buffer = write(make(sampler=sampler), 0, 74)
+    buffer.store.resize(2 * SIZE)
+    index = buffer.extend(steps(74, 80))
+    assert buffer[index]["number"].tolist() == list(range(74, 80))
+    assert sorted(buffer[torch.arange(len(buffer))]["number"].tolist()) == list(range(24, 80))
+    assert (buffer[-1]["number"], buffer.storage.max_size) == (79, 2 * SIZE)
+    if buffer._in_engine:  # 56 is a row's index, though it is also the length
+        buffer[56] = TensorDict({"number": -1})
+        assert (len(buffer), buffer[56]["number"]) == (56, -1)
 
 
 @pytest.mark.parametrize("layout", ["ndim", "traj_ids", "episode"])
@@ -448,6 +475,11 @@ def test_a_checkpoint_goes_on_with_the_same_batches(tmp_path, name, by_state_dic
     assert loaded.store.path.exists() == on_disk
 
 
+def test_a_checkpoint_inside_the_buffers_own_folder_warns(path):
+    with pytest.warns(tdstore.StoreWarning, match="another folder"):
+        write(make(path), 0, 3).dumps(path)
+
+
 def test_a_stock_checkpoint_loads_with_its_priorities(tmp_path):
     stock = write(make_stock(prioritized), 0, 74)
     stock.update_priority(torch.arange(SIZE), stock["number"].float())
@@ -459,6 +491,43 @@ def test_a_stock_checkpoint_loads_with_its_priorities(tmp_path):
     assert torch.equal(ours.extend(steps(74, 76)), torch.tensor([74, 75]))
     ours.set_sampler(rl.SliceSampler(slice_len=4))
     assert_slices(ours.sample()["number"].view(3, 4))
+
+
+@pytest.mark.parametrize("by_state_dict", [False, True])
+def test_priorities_that_torchrls_own_sampler_saved_reach_the_store(tmp_path, by_state_dict):
+    saved = rl.TensorDictReplayBuffer(storage=Storage(None, SIZE), sampler=prioritized())
+    write(saved, 0, 74).update_priority(torch.arange(SIZE), saved["number"].float())
+    ours = make(sampler=prioritized)
+    if by_state_dict:
+        ours.load_state_dict(saved.state_dict())
+    else:
+        saved.dumps(tmp_path)
+        ours.loads(tmp_path)
+    assert ours.store.priorities().tolist() == pytest.approx(range(24, 74), rel=1e-4)
+
+
+@pytest.mark.parametrize("by_state_dict", [False, True])
+def test_rows_that_are_written_during_a_checkpoint_do_not_shift_it(tmp_path, by_state_dict):
+    class Slow(rl.PrioritizedSampler):
+        """A buffer saves its sampler after its rows, and before its cursor."""
+
+        def dumps(self, path):
+            write(other, 74, 77)
+            super().dumps(path)
+
+        def state_dict(self):
+            write(other, 74, 77)
+            return super().state_dict()
+
+    saved, loaded = (make(sampler=lambda: Slow(SIZE, 1, 1)) for _ in range(2))
+    other = ReplayBuffer(saved.store.path)
+    before = held(write(saved, 0, 74))
+    if by_state_dict:
+        loaded.load_state_dict(saved.state_dict())
+    else:
+        saved.dumps(tmp_path)
+        loaded.loads(tmp_path)
+    assert (held(loaded), loaded.write_count) == (before, 74)
 
 
 def numbered_episodes(start, stop):
@@ -488,6 +557,21 @@ def test_an_episode_column_separates_slices_wherever_the_rows_came_from(tmp_path
         buffer.loads(tmp_path / "dump")
     assert [episode.length for episode in buffer.store.episodes] == [7] * 6
     assert_slices(torch.cat([buffer.sample()["number"] for _ in range(10)]).view(-1, 4))
+
+
+def test_an_episode_column_counts_from_a_delayed_buffers_first_row():
+    buffer = make(sampler=SAMPLERS["slices"], delayed_init=True)
+    for row in numbered_episodes(7, 16).unbind(0):
+        buffer.add(row)
+    assert [episode.length for episode in buffer.store.episodes] == [7, 2]
+
+
+@pytest.mark.parametrize("episode", [NonTensorStack(*"ab"), {"return": [1, 2]}, [0.1, 0.2]])
+def test_an_episode_column_that_holds_no_ids_is_refused(episode):
+    rows = numbered_episodes(0, 2).set("episode", episode)
+    with pytest.raises(tdstore.SchemaError, match="traj_key or an end_key"):
+        make(sampler=SAMPLERS["slices"]).extend(rows)
+    assert make(sampler=SAMPLERS["by end key"]).extend(rows).tolist() == [0, 1]
 
 
 def test_a_stock_checkpoint_takes_the_buffers_options(tmp_path):
@@ -584,8 +668,10 @@ def test_a_refused_load_changes_nothing(tmp_path, on_disk):
     buffer = write(make(tmp_path / "buffer" if on_disk else None), 100, 105)
     with pytest.raises(ValueError, match="capacity is 20"):
         buffer.loads(tmp_path / "smaller")
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match="folder that dumps wrote"):
         buffer.loads(tmp_path / "absent")
+    with pytest.raises(tdstore.UnsupportedError, match="upgrade"):
+        buffer.load_state_dict(make().state_dict() | {"_sampler": {"version": 99}})
     with pytest.raises(ValueError, match="outside itself"):
         buffer.storage.load_state_dict({"../file": torch.zeros(1, dtype=torch.uint8)})
     worker = copy.deepcopy(buffer)
@@ -668,6 +754,7 @@ def test_a_collector_writes_a_batched_env_and_a_loss_sets_priorities(mode):
         ({"checkpointer": rl.FlatStorageCheckpointer()}, "no checkpointer"),
         ({"compilable": True}, "no compilable"),
         ({"seed": 1}, "generator="),
+        ({"output": "numpy"}, "no output="),
         ({"capasity": 1}, "capasity"),
         ({"samples_per_insert": 1, "prefetch": 1}, "prefetching"),
         ({"sampler": lambda: rl.PrioritizedSampler(10, 1, 1)}, "max_capacity is 10"),

@@ -10,14 +10,9 @@ from torchrl.data.replay_buffers import samplers as stock
 
 from tdstore._errors import ArgumentError
 from tdstore.torchrl._consuming import Consuming
-from tdstore.torchrl._samplers import (
-    InEngine,
-    Prioritized,
-    PrioritizedSlices,
-    Random,
-    Slices,
-    WithoutReplacement,
-)
+from tdstore.torchrl._prioritized import Prioritized
+from tdstore.torchrl._samplers import InEngine, Random, WithoutReplacement
+from tdstore.torchrl._slices import PrioritizedSlices, Slices
 from tdstore.torchrl._storage import Storage
 
 _IN_ENGINE = {

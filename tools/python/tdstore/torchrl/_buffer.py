@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 from tensordict import TensorDictBase
-from torchrl.data import PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
+from torchrl.data import RandomSampler, TensorDictReplayBuffer
 from torchrl.data.replay_buffers.samplers import ConsumingSampler
 from torchrl.data.replay_buffers.utils import _reduce, pin_memory_output
 
@@ -18,13 +18,15 @@ import tdstore
 from tdstore import _native
 from tdstore._convert import Key, PathLike, integer, path_text
 from tdstore._errors import ArgumentError
-from tdstore._native import default_episode_key
+from tdstore._saved import check_version
 from tdstore.torchrl import _adoption, _samplers
 from tdstore.torchrl._budget import Budget
 from tdstore.torchrl._editable import _Editable
-from tdstore.torchrl._forms import entries_of, set_index
+from tdstore.torchrl._forms import set_index
+from tdstore.torchrl._prioritized import Prioritized, set_priorities
 from tdstore.torchrl._samplers import InEngine, NothingToSampleError
 from tdstore.torchrl._storage import Storage
+from tdstore.torchrl._streams import Streams
 from tdstore.torchrl._writer import Writer
 
 _REFUSED = {
@@ -32,7 +34,6 @@ _REFUSED = {
     "checkpointer": "dumps writes a snapshot of the store",
     "compilable": "sample outside the compiled function",
 }
-_UNUSED_STREAM = -(2**63)
 _STOCK_OPTIONS = inspect.signature(TensorDictReplayBuffer.__base__.__init__).parameters
 
 
@@ -140,10 +141,9 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             _adoption.adopt(sampler, self._storage)
             sampler._timeout = None if self._budget is None else 0
             sampler._adds_generations = self._tracks_generations
-        self._storage._takes_serials = self._in_engine
-        self._has_episodes = self.store._native.has_episodes()
-        self._shares_a_grid = bool(self._storage._numbering.saved().get("envs"))
-        self._takes_priorities = isinstance(sampler, _samplers.Prioritized)
+        self._storage._numbering.takes_serials = self._in_engine
+        self._streams = Streams(self._storage._contents)
+        self._takes_priorities = isinstance(sampler, Prioritized)
         self._follows_episode_column = self._in_engine and getattr(sampler, "_finds_its_key", False)
         # TorchRL's samplers read the rows in several steps, between which they must not move.
         self._write_lock = nullcontext() if self._in_engine else _Exclusive(self._storage)
@@ -171,13 +171,15 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
     def add(self, data: TensorDictBase) -> Any:
         if self._ndim > 1:
             return self.extend(data.unsqueeze(-1))
-        if not (self._in_engine and self._initialized):
+        if not self._initialized:
+            self._init()
+        if not self._in_engine:
             return super().add(data)
         if self._has_transform() and (data := self._transform.inv(data)) is None:
             return torch.zeros((0, 1), dtype=torch.long)
         storage = self._storage
         native = storage._backing.store._native
-        stream = self._stream_of(data, 1) if self._follows_episode_column else None
+        stream = self._streams.by_episode(data, 1) if self._follows_episode_column else None
         row_id = native.add(
             storage._contents.to_append(data, 0, drops_index=True),
             stream,
@@ -202,11 +204,12 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         rows = contents.to_append(data, self._ndim, drops_index=True)
         takes_priorities = self._takes_priorities and update_priority is not False
         priority = self._priority_of(data, count) if takes_priorities else None
-        stream = self._stream_of(data, count)
+        follows_column = self._follows_episode_column and count
+        stream = self._streams.by_episode(data, count) if follows_column else None
         if self._ndim == 1:
             ids, places = contents.extend(rows, stream, priority), None
         else:
-            ids, places = self._extend_envs(rows, shape, stream, priority)
+            ids, places = self._streams.extend_envs(rows, shape, stream, priority)
         start = ids.start - self._storage._numbering.first_id()
         if places is None:
             index = _native.count_from(self.store._native, start, count)
@@ -215,49 +218,11 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         set_index(data, index if self._ndim == 1 else index.reshape(shape))
         return index
 
-    def _extend_envs(
-        self, rows: Any, shape: torch.Size, stream: Any, priority: Any
-    ) -> tuple[range, Any]:
-        """The rows' ids and, unless they were written env by env, the place of each among those."""
-        envs, steps = shape[:-1].numel(), shape[-1]
-        is_by_env = envs * steps <= self._storage.max_size and not self._shares_a_grid
-        if is_by_env and stream is None:
-            rows = rows.flatten(0, self._ndim - 2) if self._ndim > 2 else rows
-            priority = None if priority is None else priority.reshape(envs, steps)
-            return self.store.extend_streams(rows, priority=priority), None
-        env = torch.arange(envs, device="cpu").repeat_interleave(steps)
-        stream = env if stream is None else stream.cpu() * envs + env  # each may count from 0
-        rows = rows.flatten(0, self._ndim - 1)
-        if is_by_env:
-            return self.store.extend(rows, stream=stream, priority=priority), None
-        # Step by step, so that every env keeps its newest, and a grid stays one.
-        order = torch.arange(envs * steps, device="cpu").view(envs, steps).T.flatten()
-        priority = None if priority is None else priority[order]
-        ids = self._storage._contents.extend(rows[order], stream[order], priority)
-        return ids, order.argsort()
-
     def _has_transform(self) -> bool:
         try:  # len() of a Compose takes half as long as the engine's add
             return bool(self._transform._modules["transforms"]._modules)
         except (AttributeError, KeyError, TypeError):
             return bool(len(self._transform))
-
-    def _stream_of(self, rows: TensorDictBase, count: int) -> Any:
-        """Failing traj_ids, which the engine knows, a slice sampler tells episodes by this key."""
-        if not (self._follows_episode_column and count):
-            return None
-        entries = entries_of(rows)
-        episode = rows.get("episode", None) if entries is None else entries.get("episode")
-        may_have_ids = entries is None or default_episode_key[0] in entries
-        if episode is None or (may_have_ids and default_episode_key in rows.keys(True)):
-            return None
-        if not self._has_episodes:
-            # Ending any stream tells a store without end flags that its streams are episodes.
-            self.store.end_episode(_UNUSED_STREAM)
-            self._has_episodes = True
-        if episode.dtype is torch.int64 and episode.ndim <= 1 and episode.numel() == count:
-            return episode if episode.ndim else episode.item()
-        return episode.reshape(count, -1)[:, 0].long().contiguous()
 
     def _priority_of(self, rows: TensorDictBase, count: int) -> torch.Tensor | None:
         priority: torch.Tensor | None = rows.get(self.priority_key, None)
@@ -271,14 +236,18 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
     def update_tensordict_priority(self, data: TensorDictBase) -> None:
         if not (self._in_engine and self.initialized):
             super().update_tensordict_priority(data)
-        elif isinstance(self._sampler, PrioritizedSampler):
+        elif self._takes_priorities:
             index = data.get("index")
             # An index that repeats across a row's own batch size stands for one row.
-            count = data.shape[: max(data.ndim - self._storage._contents.row_dims, 0)].numel()
+            dims = data.ndim - self._storage._contents.row_dims
+            if dims <= 0:  # it is one row, or else a batch that was flattened into its rows
+                dims = int((index != index.flatten()[:1]).any())
+            count = data.shape[:dims].numel()
             priority = self._priority_of(data, count)
-            self._sampler._set_priorities(
+            set_priorities(
+                self._storage._numbering,
                 index.reshape(count, -1)[:, 0],
-                self._sampler.default_priority if priority is None else priority,
+                self.store.max_priority if priority is None else priority,
                 or_slots=False,  # a batch's index is always a serial
             )
 
@@ -428,6 +397,8 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         self._after_load()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._in_engine:  # before the rows are replaced
+            check_version(state_dict["_sampler"], "the sampler's state")
         super().load_state_dict(state_dict)
         self._after_load()
 

@@ -1,4 +1,4 @@
-"""Opening what `loads` is given, whether a store or TorchRL wrote it."""
+"""The folder `storage` of a checkpoint, whether a store or TorchRL wrote it."""
 
 import json
 import tempfile
@@ -9,10 +9,23 @@ from typing import Any
 
 import tdstore
 from tdstore._convert import PathLike
+from tdstore._errors import NotFoundError, warn
 from tdstore._move import import_as_store
 from tdstore._native import default_episode_key
 
 _EPISODE_OPTIONS = ("end_keys", "episode_key")
+
+
+def dump(store: tdstore.Store, storage_folder: Path) -> None:
+    if storage_folder.exists() and store.path.samefile(storage_folder):
+        store.flush()
+        return
+    if store.path in storage_folder.resolve().parents:
+        warn(
+            f"this checkpoint is inside the buffer's own folder, {str(store.path)!r}, so loads "
+            "cannot replace the buffer with it; give dumps another folder"
+        )
+    store.snapshot(storage_folder, overwrite=True)
 
 
 def is_stock(storage_folder: Path) -> bool:
@@ -29,6 +42,11 @@ def opened(
     storage_folder: Path, options: dict[str, Any], *, has_envs: bool, beside: Path
 ) -> Iterator[tdstore.Store]:
     """The saved rows as a store with these options. A conversion is made in the folder `beside`."""
+    if not storage_folder.exists():
+        raise NotFoundError(
+            f"{str(storage_folder)!r} does not exist, and loads needs a folder that dumps wrote; "
+            "to go on from a store, make the buffer with that store's path"
+        )
     source = storage_folder
     # A stock checkpoint keeps its cursor and priorities beside the storage.
     if is_stock(storage_folder) and (source.parent / "buffer_metadata.json").exists():

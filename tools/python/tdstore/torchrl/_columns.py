@@ -6,7 +6,6 @@ gives copies, on which such an edit would be lost.
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import torch
@@ -83,13 +82,6 @@ def as_copy(rows: Any) -> Any:
     if is_tensor_collection(rows):
         return rows.apply(wrap, filter_empty=False)
     return tree_map(wrap, rows)
-
-
-def gives_view(index: Any) -> bool:
-    """Whether this index gives a view of a tensor."""
-    if isinstance(index, tuple):
-        return all(map(gives_view, index))
-    return index is None or index is Ellipsis or isinstance(index, Integral | slice)
 
 
 def _warn_of_copy(edit: Callable[[], Any]) -> Any:

@@ -12,6 +12,7 @@ from torchrl.data.replay_buffers import samplers as stock
 import tdstore
 from tdstore._errors import EmptyError
 from tdstore._saved import VERSION
+from tdstore.torchrl._indexing import ids_at
 from tdstore.torchrl._samplers import InEngine
 from tdstore.torchrl._storage import Storage
 
@@ -44,7 +45,7 @@ class Consuming(InEngine, stock.ConsumingSampler):  # type: ignore[misc]
         return batch
 
     def _num_sampleable(self, storage: Any = None) -> int:
-        store = self._storage.store
+        store = (storage if isinstance(storage, Storage) else self._storage).store
         status = store.consumers.get(NAME)
         return len(store) if status is None else status.waiting
 
@@ -85,7 +86,7 @@ class Consuming(InEngine, stock.ConsumingSampler):  # type: ignore[misc]
         ids, drawn = np.array(state.get("drawn", ()), np.int64).reshape(-1, 2).T
         if (by_slot := state.get("_sample_count")) is not None:  # from TorchRL's own sampler
             drawn = by_slot[: len(self._storage)].numpy()
-            ids = self._storage._ids_at(slice(len(drawn)))
+            ids = ids_at(self._storage._numbering, slice(len(drawn)))
         if not drawn.any():
             return
         store = self._storage.store

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase, is_tensor_collection
 from torch.utils._pytree import tree_map
@@ -24,7 +25,7 @@ class Contents:
     """The first write records the rows' form in the store, where every handle finds it."""
 
     def __init__(self, numbering: Numbering, *, splits_stacks: bool) -> None:
-        self._numbering = numbering
+        self.numbering = numbering
         self._store = numbering.store
         self._splits_stacks = splits_stacks
         self._has_schema = False
@@ -37,7 +38,7 @@ class Contents:
 
     def has_schema(self) -> bool:
         if not self._has_schema and (schema := self._store.schema) is not None:
-            saved = self._numbering.saved()
+            saved = self.numbering.saved()
             is_bare = list(schema) == [_forms.BARE_KEY]
             self._form = saved.get("form") or ({"kind": "tensor"} if is_bare else None)
             optional = [public_key(names) for names in saved.get("optional") or ()]
@@ -84,19 +85,39 @@ class Contents:
     def _first_rows(self, data: Any, batch_dims: int) -> Any:
         form = _forms.form_of(data, batch_dims, splits_stacks=self._splits_stacks)
         rows = _forms.as_rows(data, batch_dims, form)
-        envs = list(rows.shape[:batch_dims][1 - self._numbering.ndim :])
-        is_grid = self._numbering.ndim > 1
-        if is_grid and not 0 < math.prod(envs) <= self._numbering.capacity:
+        envs = list(rows.shape[:batch_dims][1 - self.numbering.ndim :])
+        is_grid = self.numbering.ndim > 1
+        if is_grid and not 0 < math.prod(envs) <= self.numbering.capacity:
             raise SchemaError(
                 f"one step of envs of shape {envs} does not fit in a storage of "
-                f"{self._numbering.capacity} rows"
+                f"{self.numbering.capacity} rows"
             )
-        self._numbering.save(form=form, envs=envs if is_grid else None, optional=None)
+        self.numbering.save(form=form, envs=envs if is_grid else None, optional=None)
         return rows
+
+    def to_steps(self, data: Any, batch_dims: int, *, drops_index: bool) -> Any:
+        """Like `to_append`, and on a grid each step of time must have a row for every env."""
+        rows = self.to_append(data, batch_dims, drops_index=drops_index)
+        if self.numbering.ndim == 1:
+            return rows
+        self.numbering.live()  # which learns the envs from the first write
+        envs = self.numbering.envs
+        if rows.ndim < batch_dims or rows.shape[:batch_dims][-len(envs) :] != envs:
+            raise SchemaError(
+                f"the storage is [time, *{list(envs)}], which rows of batch size "
+                f"{list(rows.shape)} do not fit"
+            )
+        return rows
+
+    def append_steps(self, rows: Any) -> range:
+        """The rows are flat, with the envs of each step side by side."""
+        stream = np.arange(len(rows)) % self.numbering.width if self.numbering.ndim > 1 else None
+        self.numbering.appended(ids := self.extend(rows, stream))
+        return ids
 
     def extend(self, rows: Any, stream: Any = None, priority: Any = None) -> range:
         """Of a batch that is larger than the ring, the newest rows stay."""
-        size, count = self._numbering.capacity, rows.batch_size[0] if rows.batch_size else 0
+        size, count = self.numbering.capacity, rows.batch_size[0] if rows.batch_size else 0
         if count <= size:
             return range(*self._store._native.extend(rows, stream, priority))
         with self._store.lock():
@@ -113,10 +134,7 @@ class Contents:
 
     def read(self, ids: Integers, keys: list[Key] | None = None) -> Any:
         """As they are stored, in a batch of the shape of `ids`. It may have more keys."""
-        rows = self._store.get(ids.ravel(), self._stored_keys(keys), ragged_as="lazy")
-        if ids.ndim == 1:
-            return rows
-        return rows.unflatten(0, ids.shape) if ids.ndim else rows[0]
+        return _shaped(self._store.get(ids.ravel(), self._stored_keys(keys), ragged_as="lazy"), ids)
 
     def _stored_keys(self, keys: list[Key] | None) -> list[Key] | None:
         """A group that has a form of its own is read whole."""
@@ -167,14 +185,14 @@ class Contents:
             after = values[mask]
             changed = _changed_rows(before, after)
             if changed.any():
-                self._numbering.update(ids[live][changed.numpy()], {key: after[changed]})
+                self.numbering.update(ids[live][changed.numpy()], {key: after[changed]})
         return result
 
     def edit(self, ids: Integers, keys: list[Key] | None, change: Callable[[Any], object]) -> None:
         """`change` edits a copy of these rows in place. Call it under the store's lock."""
         rows = self._store.get(ids.ravel(), self._stored_keys(keys), ragged_as="lazy")
-        change(self.restore(rows.unflatten(0, ids.shape) if ids.ndim else rows[0]))
-        self._numbering.update(ids.ravel(), rows)
+        change(self.restore(_shaped(rows, ids)))
+        self.numbering.update(ids.ravel(), rows)
 
     def add_new_keys(self, rows: Any) -> bool:
         """Gives the store the tensors' keys that it lacks, as zeros. False if there are none."""
@@ -183,13 +201,19 @@ class Contents:
         new = [key for key in rows.keys(True, True) if key not in known]
         if not (schema and new):
             return False
-        self._numbering.save(optional=[list(key_names(key)) for key in (*self._optional, *new)])
+        self.numbering.save(optional=[list(key_names(key)) for key in (*self._optional, *new)])
         try:
             for key in new:
                 self._store.add_key(key, torch.zeros_like(rows.get(key)[0], device="cpu"))
         finally:
             self._has_schema = self.is_plain = False
         return True
+
+
+def _shaped(rows: Any, ids: Integers) -> Any:
+    if ids.ndim == 1:
+        return rows
+    return rows.unflatten(0, ids.shape) if ids.ndim else rows[0]
 
 
 def _changed_rows(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:

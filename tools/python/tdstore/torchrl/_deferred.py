@@ -6,6 +6,7 @@ from typing import Any
 from tensordict import TensorDict
 
 from tdstore._convert import Key
+from tdstore.torchrl._indexing import is_key
 
 
 class Deferred(TensorDict):
@@ -52,9 +53,3 @@ class Deferred(TensorDict):
 
     def keys(self, *args: Any, **options: Any) -> Any:
         return vars(self)["readers"][2]().keys(*args, **options)
-
-
-def is_key(index: Any) -> bool:
-    return isinstance(index, str) or (
-        isinstance(index, tuple) and bool(index) and all(map(is_key, index))
-    )

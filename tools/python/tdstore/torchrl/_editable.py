@@ -11,8 +11,8 @@ from torchrl.data.replay_buffers.storages import _collate_id
 from torchrl.data.replay_buffers.utils import pin_memory_output
 
 from tdstore._convert import Key
-from tdstore.torchrl._columns import as_copy, gives_view
-from tdstore.torchrl._deferred import is_key
+from tdstore.torchrl._columns import as_copy
+from tdstore.torchrl._indexing import gives_view, is_key
 
 
 class _Editable(ReplayBuffer):  # type: ignore[misc]

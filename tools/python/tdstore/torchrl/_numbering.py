@@ -15,6 +15,7 @@ from tdstore._store import Store
 Integers = npt.NDArray[np.int64]
 
 _ATTRIBUTE = "torchrl"
+_UNBOUNDED = 2**55
 
 
 class Numbering:
@@ -33,7 +34,9 @@ class Numbering:
 
     def __init__(self, store: Store, ndim: int = 1) -> None:
         self.store = store
-        self.capacity = store.capacity or 2**55
+        self.takes_serials = False  # as it does under a sampler that runs in the engine
+        self._store_capacity = store.capacity
+        self.capacity = store.capacity or _UNBOUNDED
         self.ndim = ndim
         self.envs: tuple[int, ...] = ()  # which the first write fixes
         self.width = 1  # the rows in one step of time
@@ -78,9 +81,13 @@ class Numbering:
     def _take_envs(self, envs: tuple[int, ...], live: range) -> None:
         if len(envs) == self.ndim - 1:
             self.envs, self.width = tuple(envs), math.prod(envs)
-            self.capacity = (self.store.capacity or 2**55) // self.width * self.width
+            self._take_capacity()
         elif live:
             self._refuse_grid()
+
+    def _take_capacity(self) -> None:
+        self._store_capacity = self.store.capacity
+        self.capacity = (self._store_capacity or _UNBOUNDED) // self.width * self.width
 
     def _whole_steps(self, live: range) -> range:
         if (live.stop - self._first_id) % self.width:
@@ -114,6 +121,8 @@ class Numbering:
     def live(self) -> range:
         """The ids that have slots."""
         live = self._refresh()
+        if self.store._native.capacity() != self._store_capacity:  # it was resized
+            self._take_capacity()
         if len(live) < self.capacity and live.start != self._id_of_slot_0:
             with self.exclusive():  # a write in flight looks like a dead one
                 live = self._refresh()
@@ -121,9 +130,22 @@ class Numbering:
                 self._id_of_slot_0 = live.start
         return live
 
-    def slots_of(self, ids: Integers) -> Integers:
+    def steps(self) -> int:
+        """The steps of time that have slots."""
+        return len(self.live()) // self.width
+
+    def first_unused(self) -> int:
+        """The lowest index that is above those of all rows."""
+        live = self.live()
+        return live.stop - self._first_id if self.takes_serials else len(live)
+
+    def index_of(self, ids: Integers) -> torch.Tensor:
+        """Serials, or else steps of time."""
+        if self.takes_serials:
+            return torch.as_tensor(ids - self.first_id(), device="cpu")
         self.live()
-        return (ids - self._id_of_slot_0) % self.capacity
+        slots = (ids - self._id_of_slot_0) % self.capacity
+        return torch.as_tensor(slots // self.width, device="cpu")
 
     def next_slot(self) -> int:
         return (self.live().stop - self._id_of_slot_0) % self.capacity
@@ -135,22 +157,28 @@ class Numbering:
             self._id_of_slot_0 = live.start - step * self.width
             self._revision += 1
 
-    def ids_of(self, index: Integers, *, or_serials: bool) -> Integers:
+    def ids_of(self, index: Integers, *, only_slots: bool = False) -> Integers:
         """Takes slots, which count from the end if negative.
 
-        With `or_serials`, a number is a slot only if it is below the length and no live row has it
-        as its serial. So the first lap's serials turn into slots as their rows are evicted.
+        With `takes_serials`, a number is a slot only if it is below the length and no live row has
+        it as its serial. So the first lap's serials turn into slots as their rows are evicted.
         """
         live = self.live()
+        only_slots = only_slots or not self.takes_serials
         is_slot = (index >= -len(live)) & (index < len(live))
-        if not or_serials and not is_slot.all():
+        if only_slots and not is_slot.all():
             raise OutOfRangeError(
                 f"index {index[~is_slot][0]} is out of range for the {len(live)} rows of "
                 f"{str(self.store.path)!r}"
             )
-        ids = live.start + (index + (self._id_of_slot_0 - live.start)) % max(len(live), 1)
-        if not or_serials:
-            return ids
+        slot_0: Any = self._id_of_slot_0
+        has_low_serials = not only_slots and live.start - self._first_id < len(live)
+        if has_low_serials and slot_0 != self._first_id:
+            # After a gap, slots must fit around the serials that are below the length.
+            slot_0 = np.where(index < 0, slot_0, self._first_id)
+        ids = live.start + (index + (slot_0 - live.start)) % max(len(live), 1)
+        if only_slots:
+            return np.asarray(ids)
         by_serial = index + self._first_id
         return np.where(is_slot & (by_serial < live.start), ids, by_serial)
 
@@ -162,12 +190,17 @@ class Numbering:
 
     def revision(self) -> int:
         """Rises by one for each write of this process, and by more if another's came between."""
-        live, updates = self.store.ids, self.store._native.update_count()
+        live, updates = range(*self._ids()), self.store._native.update_count()
         known = self._revised.stop, len(self._revised), self._revised_updates
         if (live.stop, len(live), updates) != known:
             self._revised, self._revised_updates = live, updates
             self._revision += 2
         return self._revision
+
+    def follow(self, earlier: "Numbering") -> None:
+        """Takes the place of the numbering of a store that a checkpoint has replaced."""
+        self.takes_serials = earlier.takes_serials
+        self._revision = earlier._revision + 2
 
     def appended(self, ids: range) -> None:
         if ids.start == self._revised.stop:

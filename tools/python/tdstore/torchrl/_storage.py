@@ -1,11 +1,10 @@
 """A store in the place of a TorchRL storage."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -19,19 +18,18 @@ from tdstore._errors import (
     ArgumentError,
     EvictedError,
     MissingKeyError,
-    SchemaError,
     UnsupportedError,
     warn,
 )
 from tdstore.torchrl import _checkpoints, _forms
-from tdstore.torchrl._columns import as_copy, gives_view
+from tdstore.torchrl._assignment import Appends, assign
+from tdstore.torchrl._columns import as_copy
 from tdstore.torchrl._contents import Contents
-from tdstore.torchrl._deferred import Deferred, is_key
+from tdstore.torchrl._deferred import Deferred
 from tdstore.torchrl._editable import editable
+from tdstore.torchrl._indexing import gives_view, ids_at, is_key
 from tdstore.torchrl._numbering import Integers, Numbering
 from tdstore.torchrl._writer import Writer
-
-Appends = Literal["all if in turn", "those in turn", "those past the end"]
 
 
 class Storage(TensorStorage):  # type: ignore[misc]
@@ -69,13 +67,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
         device = options.pop("device", "cpu")
         if device != "auto" and torch.device(device).type != "cpu":
             raise ArgumentError("a store is on the CPU; move its samples with a transform")
+        if options.get("output", "torch") != "torch":
+            raise ArgumentError("TorchRL works on TensorDicts, so this buffer takes no output=")
         path = None if path is None else path_text(path)
         if path is not None and options.get("mode") == "r":
             options = _checkpoints.with_stock_episodes(path, options)
         self._backing = Backing(path, max_size, **options)
         self._attached_entities_list: list[Any] = []
         self._adds_index = False
-        self._takes_serials = False
         self._separates_envs = self.ndim > 1
         self._start()
 
@@ -98,46 +97,12 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def attach(self, buffer: Any) -> None:
         """A buffer calls this before it makes its writer."""
         if buffer not in self._attached_entities:
-            if self._takes_serials and self._attached_entities:
+            if self._numbering.takes_serials and self._attached_entities:
                 raise ArgumentError("this storage is a tdstore buffer's; open another on its path")
             buffer._init_writer = Writer.instead_of(buffer._maybe_make_writer(buffer._init_writer))
             buffer.__class__ = editable(buffer.__class__)
             self._adds_index = buffer._is_tensordict
         super().attach(buffer)
-
-    # From an index to ids
-
-    def _numbers(self, index: Any, steps: int | None = None) -> Integers:
-        """Slots or serials, in the shape that the index gives. `steps` is by default the length."""
-        steps = self._len_along_dim0 if steps is None else steps
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(part.cpu().numpy() if torch.is_tensor(part) else part for part in parts)
-        if self.ndim > 1:
-            envs = self._numbering.envs or (1,) * (self.ndim - 1)
-            width = self._numbering.width
-            time = np.arange(0, steps * width, width).reshape(-1, *[1] * len(envs))
-            grids = np.broadcast_arrays(time, np.arange(width).reshape(envs))
-            return np.asarray(grids[0][parts] + grids[1][parts])
-        if parts[0] is Ellipsis or isinstance(parts[0], slice):
-            return np.arange(*(slice(None) if parts[0] is Ellipsis else parts[0]).indices(steps))
-        array = np.asarray(parts[0])
-        if array.dtype == np.bool_ and array.shape == (steps,):
-            return np.flatnonzero(array)
-        if len(parts) > 1 or (array.size and array.dtype.kind not in "iu"):
-            raise ArgumentError(f"{index!r:.80} is not an index into {steps} rows")
-        return array.astype(np.int64, copy=False)
-
-    def _ids(self, numbers: Integers, or_serials: bool) -> Integers:
-        ids = self._numbering.ids_of(numbers, or_serials=or_serials and self._takes_serials)
-        return np.asarray(ids)
-
-    def _ids_at(self, index: Any) -> Integers:
-        return self._ids(self._numbers(index), or_serials=not _is_slice(index))
-
-    def _index_of(self, ids: Integers) -> torch.Tensor:
-        if self._takes_serials:
-            return torch.as_tensor(ids - self._numbering.first_id(), device="cpu")
-        return torch.as_tensor(self._numbering.slots_of(ids) // self._numbering.width, device="cpu")
 
     # Reading
 
@@ -169,7 +134,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
 
     def _read(self, index: Any, keys: list[Key] | None = None) -> tuple[Integers, Any]:
         def attempt() -> tuple[Integers, Any]:
-            ids = self._ids_at(index)
+            ids = ids_at(self._numbering, index)
             return ids, self._contents.read(ids, keys)
 
         try:
@@ -182,7 +147,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         """The rows in their form, or one key of them."""
         rows = self._contents.restore(stored)
         if self._adds_index and key in (None, "index"):
-            _forms.set_index(rows, self._index_of(ids))
+            _forms.set_index(rows, self._numbering.index_of(ids))
         return rows if key is None else rows[key]
 
     def _cached(self, key: Key, steps: range | None, read: Callable[[], Any]) -> Any:
@@ -240,34 +205,21 @@ class Storage(TensorStorage):  # type: ignore[misc]
     # Writing
 
     def _to_append(self, data: Any, batch_dims: int) -> Any:
-        rows = self._contents.to_append(data, batch_dims, drops_index=self._adds_index)
-        if self.ndim == 1:
-            return rows
-        self._numbering.live()  # which learns the envs from the first write
-        envs = self._numbering.envs
-        if rows.ndim < batch_dims or rows.shape[:batch_dims][-len(envs) :] != envs:
-            raise SchemaError(
-                f"the storage is [time, *{list(envs)}], which rows of batch size "
-                f"{list(rows.shape)} do not fit"
-            )
-        return rows
+        return self._contents.to_steps(data, batch_dims, drops_index=self._adds_index)
 
     def _add(self, data: Any) -> range:
         rows = self._to_append(data, self.ndim - 1)
         if self.ndim > 1:
-            return self._append(rows.unsqueeze(0).flatten(0, self.ndim - 1))
+            return self._contents.append_steps(rows.unsqueeze(0).flatten(0, self.ndim - 1))
         row_id = self.store.add(rows)
         self._numbering.appended(ids := range(row_id, row_id + 1))
         return ids
 
     def _extend(self, data: Any) -> range:
         rows = self._to_append(data, self.ndim)
-        return self._append(rows.flatten(0, self.ndim - 1) if self.ndim > 1 else rows)
-
-    def _append(self, rows: Any) -> range:
-        stream = np.arange(len(rows)) % self._numbering.width if self.ndim > 1 else None
-        self._numbering.appended(ids := self._contents.extend(rows, stream))
-        return ids
+        return self._contents.append_steps(
+            rows.flatten(0, self.ndim - 1) if self.ndim > 1 else rows
+        )
 
     def _init(self, data: Any) -> None:
         """Fixes the schema by one step of time, which is not stored."""
@@ -282,68 +234,14 @@ class Storage(TensorStorage):  # type: ignore[misc]
         if isinstance(index, tuple) and len(index) > self.ndim:
             keys = list(data.keys(True, True)) if is_tensor_collection(data) else None
             self._edit(None, keys, lambda rows: rows.__setitem__(index, data))
-            return
-        first = index[0] if isinstance(index, tuple) else index
-        is_one_step = not isinstance(first, slice) and first is not Ellipsis and np.ndim(first) == 0
-        data = data if is_one_step else _forms.stacked(data)
-        if not self._contents.has_schema():
-            self._to_append(data, self.ndim - is_one_step)
-        dims = self._numbers_to_set(index).ndim
-        try:
-            self._write(index, data, dims, appends)
-        except SchemaError:
-            rows = _forms.as_rows(data, dims, self._contents.form)
-            if not self._contents.add_new_keys(rows.reshape(-1, *rows.shape[dims:])):
-                raise
-            self._write(index, data, dims, appends)
-
-    def _numbers_to_set(self, index: Any) -> Integers:
-        """Unlike a read, a write may name the slots that come next."""
-        first, steps = index[0] if isinstance(index, tuple) else index, self._len_along_dim0
-        if isinstance(first, slice):
-            steps = max(steps, min(first.stop or 0, self._total_shape[0]))
-        elif self.ndim > 1 and first is not Ellipsis:
-            steps = max(steps, min(int(np.max(np.asarray(first))) + 1, self._total_shape[0]))
-        return self._numbers(index, steps)
-
-    def _write(self, index: Any, data: Any, dims: int, appends: Appends) -> None:
-        with self.store.lock():
-            numbers = self._numbers_to_set(index)
-            new = self._next_in_turn(numbers.ravel(), appends)
-            if len(new):
-                rows = self._contents.to_append(data, dims, drops_index=self._adds_index)
-            else:
-                rows = _forms.as_rows(data, dims, self._contents.form)
-            rows = _one_for_each(rows, numbers.shape, self._contents.row_shape)
-            old = np.delete(np.arange(numbers.size), new)
-            ids = self._ids(numbers.ravel()[old], or_serials=not _is_slice(index))
-            if len(old):
-                self._numbering.update(ids, rows[old] if len(new) else rows)
-            if len(new):
-                self._append(rows if np.array_equal(new, np.arange(len(rows))) else rows[new])
-
-    def _next_in_turn(self, numbers: Integers, appends: Appends) -> Integers:
-        """Where in `numbers` the write cursor's slot and those after it are, in that order."""
-        size = self.max_size
-        steps = (numbers - self._numbering.next_slot()) % size
-        is_slot = (numbers >= (0 if appends != "those past the end" else len(self))) & (
-            numbers < size
-        )
-        everything = np.arange(len(numbers))
-        if appends == "all if in turn":
-            is_in_turn = is_slot.all() and np.array_equal(steps, everything % size)
-            if is_in_turn and len(numbers) % self._numbering.width == 0:
-                return everything
-            is_slot &= numbers >= len(self)
-        order = np.flatnonzero(is_slot)[np.argsort(steps[is_slot], kind="stable")]
-        order = order[np.logical_and.accumulate(steps[order] == np.arange(len(order)))]
-        return order[: len(order) - len(order) % self._numbering.width]
+        else:
+            assign(self._contents, index, data, appends, drops_index=self._adds_index)
 
     def _edit(self, index: Any, keys: list[Key] | None, change: Callable[[Any], object]) -> None:
         """`change` edits a copy of the rows at `index`, or of all rows, in place."""
         keys = keys and [key for key in keys if key != "index" or not self._adds_index]
         with self.store.lock():
-            ids = self._ids_at(slice(None) if index is None else index)
+            ids = ids_at(self._numbering, slice(None) if index is None else index)
             self._contents.edit(ids, keys, change)
 
     def _conditional_patch_leaf(self, key: Key) -> "_Leaf":
@@ -362,11 +260,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
     # Checkpoints
 
     def dumps(self, path: PathLike) -> None:
-        path = path_text(path)
-        if Path(path).exists() and self.store.path.samefile(path):
-            self.store.flush()
-        else:
-            self.store.snapshot(path, overwrite=True)
+        _checkpoints.dump(self.store, Path(path_text(path)))
 
     def loads(self, path: PathLike) -> None:
         folder, layout = Path(path_text(path)), self._backing.layout
@@ -397,12 +291,12 @@ class Storage(TensorStorage):  # type: ignore[misc]
             self._replace(source)
 
     def _replace(self, source: tdstore.Store) -> None:
-        revision = self._mutation_revision
+        earlier = self._numbering
         try:
             self._backing.replace(source)
         finally:
             self._start()
-            self._numbering._revision = revision + 2
+            self._numbering.follow(earlier)
 
     @property
     def checkpointer(self) -> None:
@@ -430,16 +324,16 @@ class Storage(TensorStorage):  # type: ignore[misc]
     def max_size(self) -> int:
         """The capacity in whole steps of every env, or 2**55 for a store that grows."""
         if self.ndim > 1:
-            self._numbering.live()
+            self._numbering.live()  # which learns the envs
         return self._numbering.capacity
 
     @property
     def _len(self) -> int:
-        return len(self)
+        return len(self._numbering.live())
 
     @property
     def _len_along_dim0(self) -> int:
-        return len(self) // self._numbering.width
+        return self._numbering.steps()
 
     @property
     def _total_shape(self) -> torch.Size:
@@ -503,27 +397,7 @@ class _Leaf:
         return self.storage._column(index, self.key)
 
 
-def _is_slice(index: Any) -> bool:
-    return isinstance(index[0] if isinstance(index, tuple) else index, slice)
-
-
 def _padded(rows: Any, steps: int) -> Any:
     if len(rows):
         return rows[torch.arange(steps, device="cpu").clamp_(max=len(rows) - 1)]
     return rows.new_zeros((steps, *rows.shape[1:]))
-
-
-def _one_for_each(rows: Any, shape: tuple[int, ...], row_shape: torch.Size) -> Any:
-    """A flat batch. Rows that are too few are repeated, as in an assignment to a TensorDict."""
-    if rows.shape == (math.prod(shape), *row_shape):
-        return rows
-    if rows.shape[: len(shape)] != shape:
-        try:
-            rows = rows.expand(*shape, *row_shape)
-        except (RuntimeError, ValueError):
-            raise ArgumentError(
-                f"rows of batch size {list(shape)} are needed, not {list(rows.shape)}"
-            ) from None
-    if len(shape) == 1:
-        return rows
-    return rows.flatten(0, len(shape) - 1) if shape else rows.unsqueeze(0)

@@ -1,5 +1,6 @@
 """A round-robin writer whose cursor is the store's, and so every process's."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torchrl.data import ImmutableDatasetWriter, RoundRobinWriter, TensorDictRoundRobinWriter
 
 from tdstore._errors import ArgumentError, UnsupportedError
+
+_STATE_FILE = "metadata.json"  # as TorchRL names it
 
 
 class Writer(RoundRobinWriter):  # type: ignore[misc]
@@ -30,7 +33,7 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
 
     def _announce(self, ids: range) -> torch.Tensor:
         storage = self._storage
-        index: torch.Tensor = storage._index_of(np.arange(ids.start, ids.stop))
+        index: torch.Tensor = storage._numbering.index_of(np.arange(ids.start, ids.stop))
         if storage.ndim > 1:
             index = self._replicate_index(index[:: storage._numbering.width])
         self._mark_update_entities(index)
@@ -60,9 +63,9 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
         with numbering.exclusive():
             live = numbering.live()
             numbers = steps.astype(np.int64) * numbering.width
-            has_row = (numbers >= 0) & (storage._takes_serials | (numbers < len(live)))
+            has_row = (numbers >= 0) & (numbering.takes_serials | (numbers < len(live)))
             ids = np.full(numbers.shape, -1)
-            ids[has_row] = storage._ids(numbers[has_row], or_serials=True)
+            ids[has_row] = numbering.ids_of(numbers[has_row])
         return torch.from_numpy(np.where((ids >= live.start) & (ids < live.stop), ids, -1))
 
     def _empty(self, empty_write_count: bool = True) -> None:
@@ -85,14 +88,27 @@ class Writer(RoundRobinWriter):  # type: ignore[misc]
     def _write_count(self, count: int) -> None:
         self._storage._numbering.other_writes += count - self._write_count
 
-    def loads(self, path: Path) -> None:
-        stock = RoundRobinWriter()
-        stock.loads(path)
-        self.load_state_dict(stock.state_dict())
+    def state_dict(self) -> dict[str, Any]:
+        """Other processes may have written since the rows were saved, and "_head" shows how far."""
+        numbering = self._storage._numbering
+        with numbering.exclusive():
+            head = numbering.store.write_count
+            return {"_cursor": self._cursor, "_write_count": self._write_count, "_head": head}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._storage._numbering.set_next_step(state_dict["_cursor"])
-        self._write_count = state_dict["_write_count"]
+        numbering = self._storage._numbering
+        missed = max(state_dict.get("_head", 0) - numbering.live().stop, 0) // numbering.width
+        numbering.set_next_step(state_dict["_cursor"] - missed)
+        self._write_count = state_dict["_write_count"] - missed
+
+    def dumps(self, path: Path) -> None:
+        state = {name.removeprefix("_"): value for name, value in self.state_dict().items()}
+        Path(path).mkdir(exist_ok=True)
+        (Path(path) / _STATE_FILE).write_text(json.dumps(state))
+
+    def loads(self, path: Path) -> None:
+        saved = {"write_count": 0} | json.loads((Path(path) / _STATE_FILE).read_bytes())
+        self.load_state_dict({f"_{name}": value for name, value in saved.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rng": None}
