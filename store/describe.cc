@@ -1,7 +1,8 @@
 #include "store/describe.h"
 
 #include "format/file_names.h"
-#include "format/store_files.h"
+#include "format/manifest.h"
+#include "format/schema.h"
 #include "store/delivery/status.h"
 #include "store/lifecycle/attach.h"
 #include "store/tree/tree_reader.h"

@@ -4,6 +4,7 @@
 #include "store/handle.h"
 #include "store/rows/gate.h"
 #include "store/samplers/pace.h"
+#include "store/schema/trial.h"
 #include "tdstore/core/store.h"
 
 namespace tdstore::core {

@@ -20,6 +20,7 @@
 #include "store/rows/views.h"
 #include "store/samplers/policies.h"
 #include "store/schema/repeated_fields.h"
+#include "store/schema/trial.h"
 #include "store/subsets/row_test.h"
 #include "tdstore/core/subset.h"
 
@@ -46,7 +47,7 @@ IdRange write(Session& session, Fields fields, Form form, Marks marks,
   session.home().check_writable();
   check_timeout(marks.timeout, "timeout");
   const Placement& placement = marks.placement;
-  const std::vector<float> priorities = checked_priorities(priority);
+  const auto priorities = priority.empty() ? std::vector<float>() : checked_priorities(priority);
   const auto check = [&](Rows& rows, const WholeTable& table) {
     trim(rows, table);
     session.check_fits(rows.count);
@@ -131,17 +132,17 @@ int64_t Store::add_episode(Fields batch, std::span<const double> priority, bool 
       .start;
 }
 
-IdRange Store::extend_from(const Store& source, const ExtendOptions& options) {
+IdRange Store::extend_from(const Store& source, const ExtendFromOptions& options) {
   return core::extend_from(*Use(*handle_), *Use(*source.handle_), std::nullopt, {}, options);
 }
 
-IdRange Store::extend_from(const Subset& source, const ExtendOptions& options) {
+IdRange Store::extend_from(const Subset& source, const ExtendFromOptions& options) {
   if (source.rule().empty()) return extend_from(source.store(), options);
   return extend_from(source.store(), source.ids(), options, all_of_where(source.rule()));
 }
 
 IdRange Store::extend_from(const Store& source, std::span<const int64_t> ids,
-                           const ExtendOptions& options, std::span<const Condition> where) {
+                           const ExtendFromOptions& options, std::span<const Condition> where) {
   return core::extend_from(*Use(*handle_), *Use(*source.handle_), ids, where, options);
 }
 

@@ -138,7 +138,7 @@ std::vector<Subset> Subset::split(std::span<const double> fractions, uint64_t se
   for (const double fraction : fractions) {
     const double start = sum / total;
     sum += fraction;
-    sides.push_back(subset({.side = SplitSide{seed, start, sum / total}}));
+    sides.push_back(subset({.side = detail::SplitSide{seed, start, sum / total}}));
   }
   if (std::ranges::all_of(sides, [](const Subset& side) { return side.size() == 0; })) return sides;
   for (size_t i = 0; i < sides.size(); ++i) {

@@ -10,9 +10,10 @@
 
 namespace tdstore {
 
-// One member of a name of consumers. Each row goes to one member of each name, at least once. A
-// name keeps its position across restarts, and a new one starts at the oldest live row. Writers
-// wait rather than evict a row that a name has not acknowledged.
+// A worker that takes rows from a store. Consumers that have the same name share the work, and are
+// called its members. Each row goes to one member of each name, at least once. A name keeps its
+// position across restarts, and a new one starts at the oldest live row. Writers wait rather than
+// evict a row that a name has not acknowledged.
 //
 // A batch is acknowledged by asking for the next one, or by ack(). If this member dies, closes or
 // is destroyed first, the rows go to another member.
@@ -79,8 +80,8 @@ class Queue {
  public:
   explicit Queue(const QueueOptions& options = {}) : engine_(options) {}
 
-  // An item may be empty, as Python's None is. Without a timeout these wait for good. They throw
-  // FullError or EmptyError at the timeout.
+  // An item may be std::nullopt, which is Python's None. Without a timeout these wait for good.
+  // They throw FullError or EmptyError at the timeout.
   void put(const std::optional<TensorDict>& item, std::optional<Seconds> timeout = {});
   std::optional<TensorDict> get(std::optional<Seconds> timeout = {});
   void put_nowait(const std::optional<TensorDict>& item) { put(item, Seconds(0)); }

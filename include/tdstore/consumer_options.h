@@ -11,7 +11,7 @@ namespace tdstore {
 struct ConsumerOptions {
   // Late keys. A row is delivered only once these are filled, and so are those that `keys` names.
   Keys needs{};
-  // What is read. The default is the store's own keys and `needs`. An empty list reads no key.
+  // The keys to read. The default is the store's own keys and `needs`. Keys{} reads no key.
   std::optional<Keys> keys{};
   // The batch size then counts episodes, and each comes as consecutive rows. An episode that is
   // partly hidden, partly evicted, or cut short by its writer is skipped.
@@ -20,7 +20,8 @@ struct ConsumerOptions {
   bool auto_ack = true;
   // Rows that are not acknowledged within this time go to another member.
   std::optional<Seconds> lease{};
-  // Writers never wait for a name that is made with this. The default takes a name as it is.
+  // If true, writers never wait for this name, and it skips the rows that they evict. If unset, an
+  // existing name keeps its setting, and a new one gets false.
   std::optional<bool> may_skip{};
   // Where a batch has its row ids, and how often each row has been delivered, counted from 1.
   std::optional<std::string> index_key = "index";
@@ -30,7 +31,7 @@ struct ConsumerOptions {
 struct QueueOptions {
   // How many items fit. The default is 64, or that of the queue which is at `path`.
   std::optional<int64_t> maxsize{};
-  // A queue without one lasts until its last handle closes.
+  // Without a path, the queue lasts until its last handle closes.
   std::optional<Path> path{};
 };
 

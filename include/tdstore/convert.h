@@ -37,7 +37,7 @@ class DataSource {
   std::optional<core::Subset> engine_;
 };
 
-// Only the Python package writes those from hdf5 on. In C++ they are an UnsupportedError.
+// hdf5, zarr, parquet and lerobot need the Python package. In C++ they throw UnsupportedError.
 enum class Format : uint8_t {
   memmap,
   tdz,

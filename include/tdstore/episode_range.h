@@ -9,6 +9,11 @@
 
 namespace tdstore {
 
+namespace detail {
+// Gives some more episodes at each call, and none at the end.
+using NextEpisodes = std::function<std::vector<Episode>()>;
+}  // namespace detail
+
 // For one pass, as in `for (const Episode& episode : store.iter_episodes())`.
 class EpisodeRange {
  public:
@@ -32,15 +37,13 @@ class EpisodeRange {
     EpisodeRange* range_;
   };
 
-  // `next_page` gives some more episodes at each call, and none at the end.
-  explicit EpisodeRange(std::function<std::vector<Episode>()> next_page)
-      : next_page_(std::move(next_page)) {}
+  explicit EpisodeRange(detail::NextEpisodes next_page) : next_page_(std::move(next_page)) {}
 
   Iterator begin() {
     turn_page();
     return Iterator(this);
   }
-  static std::default_sentinel_t end() { return {}; }
+  std::default_sentinel_t end() const { return {}; }
 
  private:
   void turn_page() {
@@ -49,7 +52,7 @@ class EpisodeRange {
     at_ = 0;
   }
 
-  std::function<std::vector<Episode>()> next_page_;
+  detail::NextEpisodes next_page_;
   std::vector<Episode> page_;
   size_t at_ = 0;
 };

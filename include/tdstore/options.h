@@ -51,8 +51,8 @@ struct Dedup {
 inline constexpr int kDefaultJpegQuality = 90;
 
 // Keys that are not stored as plain columns. Each may name a subtree, and holds for a key's dedup
-// partner too. These keys have no views or updates. With all but `jpeg`, what is read is exactly
-// what was written. Text, bytes and JSON values need no declaration.
+// partner too. These keys have no views or updates. Only `jpeg` is lossy. Text, bytes and JSON
+// values need no declaration.
 struct Encodings {
   bool operator==(const Encodings&) const = default;
 
@@ -164,9 +164,11 @@ enum class EndedBy : uint8_t {
   writer,  // its handle closed or died first, so the recording was cut short
 };
 
+namespace detail {
 constexpr const char* ended_by_name(EndedBy cause) {
   return cause == EndedBy::flag ? "flag" : cause == EndedBy::call ? "call" : "writer";
 }
+}  // namespace detail
 
 // An episode that has live rows.
 struct Episode {
@@ -203,10 +205,10 @@ struct LateKeyOptions {
 struct ConsumerStatus {
   std::string name;
   bool may_skip = false;
-  int64_t members = 0;  // that are alive
-  int64_t done = 0;     // acknowledged, hidden or skipped
-  int64_t held = 0;
-  int64_t waiting = 0;
+  int64_t members = 0;   // that are alive
+  int64_t done = 0;      // acknowledged, hidden or skipped
+  int64_t held = 0;      // taken by a member, and not yet acknowledged
+  int64_t waiting = 0;   // not yet taken
   int64_t skipped = 0;   // those of the done rows that no member was given
   int64_t position = 0;  // the id of the oldest row that is not done
   Keys waits_for{};      // the late keys for whose fill a member last had to wait, if it still must
@@ -229,7 +231,7 @@ struct CopyOptions {
   Progress progress{};
 };
 
-struct ExtendOptions {
+struct ExtendFromOptions {
   // From the source's names to this store's. Each may name a subtree, and all apply at once, so two
   // keys can swap their names.
   std::map<Key, Key> rename{};

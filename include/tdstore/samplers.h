@@ -41,7 +41,7 @@ class Sampler {
   // Rolls over from one epoch to the next.
   TensorDict sample(std::optional<int64_t> batch_size = {});
   // The same, but it throws EmptyError if the store's rate limit allows no batch in time.
-  TensorDict sample(std::optional<int64_t> batch_size, Seconds timeout);
+  TensorDict sample(std::optional<int64_t> batch_size, std::optional<Seconds> timeout);
   Iterator begin();
   std::default_sentinel_t end() const { return {}; }
   // Of the epoch that is under way or else the next. None with replacement.

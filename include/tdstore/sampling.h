@@ -43,10 +43,9 @@ struct NStep {
   Keys next_keys{};
 };
 
-// Takes a key, with all that is under it, from several steps around each drawn row. With the
-// offsets
-// {-1, 0}, a batch of 64 has that key as [64, 2, ...]: the step before each row, and the row
-// itself.
+// Takes a key, with all that is under it, from several steps around each drawn row. For example,
+// the offsets {-1, 0} give a batch of 64 that key as [64, 2, ...]: the step before each row, and
+// the row itself.
 //
 // Past the start or the end of the episode, the nearest step is repeated, and the key's mask under
 // "window_mask" is false. A row is skipped if it needs a step that is evicted or not yet written.
@@ -69,7 +68,7 @@ struct UniformOptions {
   bool drop_last = false;
   bool shuffle = true;
   std::optional<NStep> n_step{};
-  // These two go together, but not with n_step.
+  // Either or both may be set, but not with n_step.
   std::vector<KeyWindow> windows{};
   std::optional<Future> future{};
 };
@@ -81,7 +80,7 @@ struct PrioritizedOptions {
   double beta = 0.4;
   double eps = 1e-8;
   std::optional<NStep> n_step{};
-  // These two go together, but not with n_step.
+  // Either or both may be set, but not with n_step.
   std::vector<KeyWindow> windows{};
   std::optional<Future> future{};
 };

@@ -70,8 +70,8 @@ class Store {
   // store without a schema takes the source's. Of a subset, each run of consecutive steps becomes
   // an episode. It writes a chunk at a time, so a kill leaves the first rows, and other writers'
   // rows may come in between. The result runs from the first new id to the last.
-  IdRange extend_from(const Store& source, const ExtendOptions& options = {});
-  IdRange extend_from(const Subset& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Store& source, const ExtendFromOptions& options = {});
+  IdRange extend_from(const Subset& source, const ExtendFromOptions& options = {});
   void end_episode(int64_t stream = 0) { engine_.end_episode(stream); }
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Overwrites some or all keys, atomically. `ids` may be the "index" of any sampler's batch,
@@ -92,9 +92,10 @@ class Store {
   // Late keys are added to a store that may be in use, and any handle may repeat the call.
   // `example` is one row of them. Reads return them only when they are named.
   void add_late_keys(const TensorDict& example, const LateKeyOptions& options = {});
-  // Gives the rows all the keys of one such call. The first fill of a row wins, so the mask is
-  // false where a row was filled already, or has been evicted.
+  // Gives the rows all the keys of one add_late_keys call. The first fill of a row wins, so the
+  // mask is false where a row was filled already, or has been evicted.
   at::Tensor fill(const at::Tensor& ids, const TensorDict& batch);
+  // A mask of the rows that have this key.
   at::Tensor filled(const at::Tensor& ids, const Key& key) const;
   Keys late_keys() const { return engine_.late_keys(); }  // schema() leaves them out
 
@@ -109,7 +110,7 @@ class Store {
   // All handles share the limit.
   std::optional<RateLimit> rate_limit() const { return engine_.rate_limit(); }
   void set_rate_limit(const std::optional<RateLimit>& limit) { engine_.set_rate_limit(limit); }
-  // Whether the call would go on now, with no wait for a consumer or the rate limit.
+  // Whether an append or a sample would go on now, with no wait for a consumer or the rate limit.
   bool can_append(int64_t rows = 1) const { return engine_.can_append(rows); }
   bool can_sample() const { return engine_.can_sample(); }
 
@@ -193,8 +194,9 @@ class Store {
 
   // Drops all rows; ids go on counting. Dropping the schema too needs the only handle.
   void clear(bool schema = false) { engine_.clear(schema); }
-  // These four throw BusyError unless this is the only handle, and a kill leaves the old store or
-  // the new one. Resizing rewrites the store, and shrinking keeps the newest rows.
+  // resize, add_key, drop_key and rename_key throw BusyError unless this is the only handle, and a
+  // kill leaves the old store or the new one. Resizing rewrites the store, and shrinking keeps the
+  // newest rows.
   void resize(std::optional<int64_t> capacity) { engine_.resize(capacity); }
   // These copy no other key's bytes, and the key may be a group. Every existing row gets `example`.
   void add_key(const Key& key, const Value& example);

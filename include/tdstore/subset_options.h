@@ -41,6 +41,7 @@ struct Condition {
   std::vector<Operand> operands;  // one, or any number for "in" and "not in"
 };
 
+namespace detail {
 // One side of a split. The seed and an episode's id give that episode a number from 0 up to 1, and
 // the side has the episodes whose numbers are from `start` up to `stop`.
 struct SplitSide {
@@ -48,19 +49,21 @@ struct SplitSide {
   double start = 0;
   double stop = 1;
 };
+}  // namespace detail
 
 // Which rows a subset has. A row must meet every option that is set.
 struct SubsetOptions {
   std::vector<Condition> where{};
-  // Keeps the whole episodes that a flag or a call has ended, and whose last row meets these. An
-  // empty list keeps every such episode.
+  // Keeps each episode that a flag or a call has ended, and whose last row meets these conditions.
+  // To keep every such episode, pass std::vector<Condition>{}: bare braces leave the option unset.
   std::optional<std::vector<Condition>> last_step{};
-  // The ids of episodes, and of rows. They may include ids that are evicted or not yet written.
+  // Episode ids and row ids, as in {.episodes = std::vector<int64_t>{0, 5}}. They may include ids
+  // that are evicted or not yet written.
   std::optional<std::vector<int64_t>> episodes{};
   std::optional<std::vector<int64_t>> ids{};
   // Keeps this many of the newest rows of the store or subset that it is taken from.
   std::optional<int64_t> newest{};
-  std::optional<SplitSide> side{};  // split() sets this
+  std::optional<detail::SplitSide> side{};  // split() sets this
 };
 
 struct StatsOptions {

@@ -148,7 +148,7 @@ void ImportPart::plan_names(const ImportOptions& options) {
 
 void ImportPart::copy_from_store(core::Store& store, const Source& source,
                                  const Progress& progress) const {
-  ExtendOptions options{.rename = names_.rename, .progress = progress};
+  ExtendFromOptions options{.rename = names_.rename, .progress = progress};
   if (!names_.keys.empty() || !names_.exclude.empty()) {
     for (const Leaf& leaf : source.leaves()) options.keys.push_back(leaf.key);
   }

@@ -3,7 +3,6 @@
 
 #include <set>
 
-#include "format/store_files.h"
 #include "store/convert/row_writer.h"
 #include "store/convert/source_names.h"
 

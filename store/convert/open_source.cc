@@ -1,7 +1,6 @@
 // Opening a Source. That of a store is in store_source.cc, and that of a tree is here.
 
 #include "format/shape.h"
-#include "format/store_files.h"
 #include "store/convert/items.h"
 #include "store/convert/loose_arrays.h"
 #include "store/convert/read_any.h"

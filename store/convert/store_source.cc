@@ -4,8 +4,8 @@
 #include <map>
 
 #include "format/encoded.h"
+#include "format/schema.h"
 #include "format/shape.h"
-#include "format/store_files.h"
 #include "store/convert/json_values.h"
 #include "store/convert/reshape_tree.h"
 #include "store/describe.h"

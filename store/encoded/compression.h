@@ -8,6 +8,9 @@
 
 namespace tdstore::core {
 
+// Decoding takes about as long as copying this many times the bytes.
+inline constexpr int64_t kDecodeCost = 8;
+
 // It borrows from `piece`, or else `memory` receives its bytes. If a JPEG frame finds no memory,
 // the result is empty; see check_encoded().
 StoredPiece encode_piece(std::span<const std::byte> piece, const format::Coding& coding,

@@ -59,7 +59,7 @@ void Packer::split_rows() {
     for (size_t i = 0; i < leaves_.size(); ++i) {
       const Selection::Leaf& leaf = table_.leaves[leaves_[i]];
       const format::Coding& coding = *leaf.coding;
-      const StoredPiece* copies = rows_.stored.empty() ? nullptr : rows_.stored[leaves_[i]];
+      const StoredPiece* copies = rows_.stored_of(leaves_[i]);
       for (int64_t piece = 0; piece < coding.pieces; ++piece) {
         if (copies != nullptr) {
           const StoredPiece& copy = copies[row * coding.pieces + piece];

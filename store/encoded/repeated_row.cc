@@ -12,8 +12,8 @@ RepeatedRow::RepeatedRow(const Entry& entry, const Rows& example, size_t leaf)
   if (coding_.bytes_of(sizes_, coding_.pieces) > format::kMaxEncodedRowBytes)
     fail<SchemaError>("the example of {} is past the limit of {} bytes for a row",
                       quote(entry.name), format::kMaxEncodedRowBytes);
-  if (!example.stored.empty() && example.stored[leaf] != nullptr) {
-    pieces_.assign(example.stored[leaf], example.stored[leaf] + coding_.pieces);
+  if (const StoredPiece* stored = example.stored_of(leaf)) {
+    pieces_.assign(stored, stored + coding_.pieces);
     return;
   }
   const std::byte* row = example.columns[leaf];

@@ -41,7 +41,7 @@ Bytes decode_frames(const Entry& stored, const std::byte* values, const int64_t*
   for (const int64_t size : std::span(sizes, count))
     frames.emplace_back(std::exchange(values, values + size), size);
   std::atomic<bool> is_sound = true;
-  for_each_index(count, 8 * count * coding.unit_bytes, [&](size_t i) {
+  for_each_index(count, kDecodeCost * count * coding.unit_bytes, [&](size_t i) {
     const std::span pixels(out.get() + i * coding.unit_bytes, coding.unit_bytes);
     if (frames[i].empty() || !decode_piece(frames[i].subspan(1), coding, pixels)) is_sound = false;
   });

@@ -14,8 +14,6 @@
 namespace tdstore::core {
 namespace {
 
-// Decoding takes about as long as copying this many times the bytes.
-constexpr int64_t kDecodeCost = 8;
 // How far back a piece is looked for in its own row.
 constexpr size_t kMostRepeatDistance = 32;
 

@@ -68,21 +68,18 @@ void Episodes::Append::reserve(NewRows& /*added*/) {
 }
 
 void Episodes::Append::write(const NewRows& added) {
-  const int64_t count = added.ids().size();
-  boost::container::small_vector<Link, 1024> made(links_ == nullptr ? count : 0,
-                                                  boost::container::default_init);
-  if (renumbering_ != nullptr) {
-    renumbering_->link(added.columns(), added.first_id, {made.data(), made.size()});
-  } else if (links_ == nullptr) {
-    const EpisodeRule& rule = episodes_.rule();
-    has_linked_ = true;
-    episodes_.streams_.link(rule, added.columns(), placement_, added.first_id,
-                            {made.data(), made.size()});
-  }
-  const std::span<const Link> links(links_ != nullptr ? links_ : made.data(), count);
-  added.table.links->write_round(added.first_slot, reinterpret_cast<const std::byte*>(links.data()),
-                                 count);
-  write_successors(added.table, added.window, added.first_id, links);
+  added.write_items<Link>(*added.table.links, [&](std::span<Link> links) {
+    if (renumbering_ != nullptr) {
+      renumbering_->link(added.columns(), added.first_id, links);
+    } else if (links_ != nullptr) {
+      std::copy_n(links_, links.size(), links.begin());
+    } else {
+      const EpisodeRule& rule = episodes_.rule();
+      has_linked_ = true;
+      episodes_.streams_.link(rule, added.columns(), placement_, added.first_id, links);
+    }
+    write_successors(added.table, added.window, added.first_id, links);
+  });
 }
 
 void Episodes::end(int64_t stream) {

@@ -9,17 +9,19 @@ namespace tdstore::core {
 
 namespace {
 
-// Links consecutive rows of one episode from `first`, and returns the link of the row after them.
-// The step is the low bits of its word, so adding to the word is quicker than setting the field.
-Link fill_run(const Link& first, int64_t first_id, std::span<Link> out) {
+// The link of the row that comes `steps` consecutive rows after `first`. The step is the low bits
+// of its word, so adding to the word is quicker than setting the field.
+Link after_steps(const Link& first, int64_t first_id, int64_t steps) {
   using Words = std::array<int64_t, 3>;
   const auto words = std::bit_cast<Words>(first);
-  const auto after = [&](int64_t steps) {
-    return std::bit_cast<Link>(Words{words[0], first_id + steps - 1, words[2] + steps});
-  };
-  for (int64_t i = 1; i < std::ssize(out); ++i) out[i] = after(i);
+  return std::bit_cast<Link>(Words{words[0], first_id + steps - 1, words[2] + steps});
+}
+
+// Links consecutive rows of one episode from `first`, and returns the link of the row after them.
+Link fill_run(const Link first, int64_t first_id, std::span<Link> out) {
+  for (int64_t i = 1; i < std::ssize(out); ++i) out[i] = after_steps(first, first_id, i);
   out[0] = first;
-  return after(std::ssize(out));
+  return after_steps(first, first_id, std::ssize(out));
 }
 
 }  // namespace
@@ -32,12 +34,37 @@ std::pair<Streams::Open::iterator, bool> Streams::open(const Name& name, const L
 
 Streams::Open::iterator Streams::close(Open::iterator episode) {
   if (episode->first.label != 0) labelled_.erase({episode->first.stream, episode->first.label});
+  if (last_used_ == &*episode) last_used_ = nullptr;
   return open_.erase(episode);
+}
+
+// The usual add: one more step of the episode that the last write went to, and not its last.
+bool Streams::link_next_step(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+                             const Placement& placement, int64_t id, Link& out) {
+  if (last_used_ == nullptr || placement.kind != Placement::Kind::steps) return false;
+  auto& [name, next] = *last_used_;
+  if (name.stream != (placement.streams.empty() ? 0 : placement.streams[0]) ||
+      name.label != (rule.label_leaf ? rule.label_of(columns[*rule.label_leaf], 0) : 0) ||
+      next.step == format::kMaxStep)
+    return false;
+  for (const Flag& flag : rule.end_flags) {
+    if (flag.is_set(columns[flag.leaf], 0)) return false;
+  }
+  out = next;
+  replaced_.emplace_back(name, next);
+  next = after_steps(next, id, 1);
+  return true;
 }
 
 void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> columns,
                    const Placement& placement, int64_t first_id, std::span<Link> out) {
   replaced_.clear();
+  if (out.size() != 1 || !link_next_step(rule, columns, placement, first_id, out[0]))
+    link_any(rule, columns, placement, first_id, out);
+}
+
+void Streams::link_any(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+                       const Placement& placement, int64_t first_id, std::span<Link> out) {
   const int64_t count = std::ssize(out);
   const auto first_link = [&](int64_t id) {
     return Link{
@@ -87,6 +114,7 @@ void Streams::link(const EpisodeRule& rule, std::span<const std::byte* const> co
       close(episode);
     } else {
       episode->second = next;
+      last_used_ = &*episode;
     }
   }
 }
@@ -120,12 +148,6 @@ std::vector<int64_t> Streams::end(int64_t stream) {
 void Streams::forget_before(int64_t id) {
   for (auto episode = open_.begin(); episode != open_.end();)
     episode = episode->second.previous < id ? close(episode) : std::next(episode);
-}
-
-void Streams::forget_evicted(int64_t tail) {
-  if (open_.size() < crowded_at_) return;
-  forget_before(tail);
-  crowded_at_ = std::max(crowded_at_, 2 * open_.size());
 }
 
 }  // namespace tdstore::core

@@ -1,6 +1,7 @@
 // The episodes that one handle is in the middle of, and the links that its next rows get.
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -31,6 +32,10 @@ struct Placement {
 // Not thread-safe: the write mutex guards it.
 class Streams {
  public:
+  Streams() = default;
+  Streams(Streams&&) = default;  // a copy's `last_used_` would point into the original
+  Streams& operator=(Streams&&) = default;
+
   // Links rows that will get the ids from `first_id`. `columns` has the rows of each leaf.
   void link(const EpisodeRule& rule, std::span<const std::byte* const> columns,
             const Placement& placement, int64_t first_id, std::span<Link> out);
@@ -39,7 +44,11 @@ class Streams {
   // Forgets the stream's episodes, and gives their last rows.
   std::vector<int64_t> end(int64_t stream);
   // Bounds the memory of episodes that never end, by forgetting those with no row from `tail` on.
-  void forget_evicted(int64_t tail);
+  void forget_evicted(int64_t tail) {
+    if (open_.size() < crowded_at_) return;
+    forget_before(tail);
+    crowded_at_ = std::max(crowded_at_, 2 * open_.size());
+  }
   void forget_before(int64_t id);  // the episodes that have no row from this one on
 
   // The number that the links carry. A handle has one from its first append.
@@ -64,12 +73,17 @@ class Streams {
 
   std::pair<Open::iterator, bool> open(const Name& name, const Link& first);
   Open::iterator close(Open::iterator episode);
+  bool link_next_step(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+                      const Placement& placement, int64_t id, Link& out);
+  void link_any(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+                const Placement& placement, int64_t first_id, std::span<Link> out);
 
   std::optional<uint32_t> writer_;
   // After assume_earlier_rows(), this counts the ends that no start has matched yet.
   std::optional<int64_t> ends_unmatched_;
   // Episodes by name, each with the link that its next row gets.
   Open open_;
+  Open::value_type* last_used_ = nullptr;  // in `open_`, whose nodes stay in place
   // The names in `open_` whose labels are not zero, so that end() need not search all streams.
   std::set<std::pair<int64_t, uint64_t>> labelled_;
   std::vector<std::pair<Name, std::optional<Link>>> replaced_;

@@ -2,6 +2,7 @@
 
 #include "format/file_names.h"
 #include "format/limits.h"
+#include "format/schema_file.h"
 #include "format/shape.h"
 #include "store/lifecycle/attach.h"
 #include "store/rows/stock_meta.h"

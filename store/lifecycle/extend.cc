@@ -33,7 +33,7 @@ bool are_stored_alike(Entry one, const Entry& other) {
 }
 
 // The target's names for those of the source's keys that it is to get.
-KeyMap keys_to_take(Session& target, Session& source, const ExtendOptions& options) {
+KeyMap keys_to_take(Session& target, Session& source, const ExtendFromOptions& options) {
   Table& table = source.table_or_fail();
   table.select(options.keys);  // throws for a key that is missing
   Table all = table_without_data(*table.with_late_keys()->schema);
@@ -271,7 +271,7 @@ class Extension {
 //     from step 3.
 //  5. Drop the lock, which ends the episodes that are still open. A kill does the same.
 IdRange extend_from(Session& target, Session& source, std::optional<std::span<const int64_t>> ids,
-                    std::span<const Condition> where, const ExtendOptions& options) {
+                    std::span<const Condition> where, const ExtendFromOptions& options) {
   target.home().check_writable();
   os::before_long_work();
   const Window window = source.window();

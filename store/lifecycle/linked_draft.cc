@@ -5,6 +5,7 @@
 
 #include "format/checksum.h"
 #include "format/file_names.h"
+#include "format/schema_file.h"
 #include "store/encoded/repeated_row.h"
 #include "store/lifecycle/create.h"
 #include "store/os/link.h"

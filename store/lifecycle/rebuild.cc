@@ -4,6 +4,7 @@
 #include "store/lifecycle/carrier.h"
 #include "store/lifecycle/linked_draft.h"
 #include "store/rows/attrs.h"
+#include "store/schema/trial.h"
 
 namespace tdstore::core {
 namespace {

@@ -45,7 +45,9 @@ inline std::atomic<Faults*> faults{nullptr};
 
 inline int injected(Call call, std::string_view subject, int descriptor = -1) {
   Faults* hook = faults.load(std::memory_order_acquire);
-  return hook == nullptr ? 0 : hook->before(call, subject, descriptor);
+  if (hook == nullptr) [[likely]]
+    return 0;
+  return hook->before(call, subject, descriptor);
 }
 
 inline void step(std::string_view name) { injected(Call::step, name); }

@@ -43,5 +43,8 @@ void wake_all(const void* word);
 inline int64_t monotonic_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
+// That clock as it was at the kernel's last tick, which is several times quicker to read.
+int64_t last_tick_ns();
+inline constexpr Seconds kLongestTick{0.01};
 
 }  // namespace tdstore::os

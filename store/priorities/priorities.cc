@@ -61,11 +61,10 @@ void Priorities::reset_largest() { start_from({}); }
 void Priorities::Append::write(const NewRows& added) {
   const IdRange ids = added.ids();
   const float same = given_.empty() ? priorities_.largest() : given_[0];
-  boost::container::small_vector<uint64_t, 1024> cells(ids.size(), boost::container::default_init);
-  for (int64_t i = 0; i < ids.size(); ++i)
-    cells[i] = format::priority_cell(ids.start + i, given_.size() > 1 ? given_[i] : same);
-  added.table.priorities->write_round(added.first_slot,
-                                      reinterpret_cast<const std::byte*>(cells.data()), ids.size());
+  added.write_items<uint64_t>(*added.table.priorities, [&](std::span<uint64_t> cells) {
+    for (int64_t i = 0; i < std::ssize(cells); ++i)
+      cells[i] = format::priority_cell(ids.start + i, given_.size() > 1 ? given_[i] : same);
+  });
   if (!given_.empty()) priorities_.raise_largest(std::ranges::max(given_));
 }
 

@@ -5,6 +5,17 @@
 
 namespace tdstore::core {
 
+// By itself, this loop keeps its state in registers.
+[[gnu::noinline]] inline void write_columns(const WholeTable& table, const Rows& rows,
+                                            int64_t first_slot) {
+  const int64_t count = rows.count;
+  const std::byte* const* column = rows.columns.data();
+  for (const Selection::Leaf& leaf : table.leaves) {
+    leaf.column->write_round(first_slot, *column++, count);
+    os::step("append: after a column");
+  }
+}
+
 // Append:
 //  1. Take the write mutex, and wait if a snapshot or an update still needs a row that would be
 //     overwritten. Start again after waiting at the gate, unless the gate admits the rows.
@@ -45,11 +56,7 @@ IdRange Ring::append(const WholeTable& table, const Rows& rows, Gate& gate, Part
   if (added.window.tail > before.tail) shared.tail.set_before_writing(added.window.tail);
   os::step("append: before the rows");
   try {
-    const std::byte* const* column = added.rows->columns.data();
-    for (const Selection::Leaf& leaf : table.leaves) {
-      leaf.column->write_round(added.first_slot, *column++, count);
-      os::step("append: after a column");
-    }
+    write_columns(table, *added.rows, added.first_slot);
     gate.write(added);
     (parts.write(added), ...);
   } catch (...) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "format/file_names.h"
+#include "format/json.h"
 #include "format/limits.h"
 #include "store/os/process.h"
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "format/manifest.h"
 #include "format/store_files.h"
 #include "format/text.h"
 #include "store/os/directory.h"

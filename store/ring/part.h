@@ -19,6 +19,20 @@ struct NewRows {
   std::span<const std::byte* const> columns() const {
     return {rows->columns.data(), rows->columns.size()};
   }
+  // Writes an item for each row to a part's column. `make` fills a span with those items.
+  template <class Item, class Make>
+  void write_items(Column& column, const Make& make) const {
+    const int64_t count = ids().size();
+    if (count == 1) {
+      Item item;
+      make(std::span<Item>(&item, 1));
+      column.write_item(first_slot, item);
+      return;
+    }
+    boost::container::small_vector<Item, 1024> items(count, boost::container::default_init);
+    make(std::span<Item>(items.data(), count));
+    column.write_round(first_slot, reinterpret_cast<const std::byte*>(items.data()), count);
+  }
 
   const WholeTable& table;
   const Rows* rows;  // what the ring copies; reserve() may put others in their place

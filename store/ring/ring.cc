@@ -48,13 +48,9 @@ Table* Ring::load_table() {
   return owned_table_.get();
 }
 
-Table& Ring::table_or_fail() {
-  follow_features(state());  // for the late keys
-  Table* loaded = table();
-  if (loaded == nullptr)
-    fail<EmptyError>("{} has no rows and no schema yet; write a row, or open it with example=",
-                     home_.name());
-  return *loaded;
+void Ring::fail_no_schema() const {
+  fail<EmptyError>("{} has no rows and no schema yet; write a row, or open it with example=",
+                   home_.name());
 }
 
 // Stock tensordict maps files writable, so an in-place operation on what it loaded edits the store.

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "format/manifest.h"
 #include "format/row_marks.h"
 #include "format/store_files.h"
 #include "store/memory/paging.h"
@@ -66,7 +67,7 @@ class Ring {
   // The features that any handle has declared so far. These throw UnsupportedError once a later
   // release has declared one that this release does not know, and so does every read and write.
   format::Features features();
-  bool has(format::Feature feature) {
+  [[gnu::always_inline]] bool has(format::Feature feature) {
     follow_features(state());
     return format::Features{features_.load(std::memory_order_acquire)}.has(feature);
   }
@@ -78,7 +79,12 @@ class Ring {
     Table* loaded = table_.load(std::memory_order_acquire);
     return loaded != nullptr ? loaded : load_table();
   }
-  Table& table_or_fail();
+  Table& table_or_fail() {
+    follow_features(state());  // for the late keys
+    Table* loaded = table();
+    if (loaded == nullptr) fail_no_schema();
+    return *loaded;
+  }
   Paging& paging() { return paging_; }
 
   // A part's words in the run-time file, to read and to change.
@@ -197,6 +203,7 @@ class Ring {
   Held begin_write(const Touches& touches, int64_t appended);
   void finish_declaring();  // the caller holds the flush mutex
   Table* load_table();
+  [[noreturn]] void fail_no_schema() const;
   static int64_t time_of_next_look();
   void notice_edit(const os::File& file);
   UndoLog::Range pending_records();
@@ -233,7 +240,8 @@ class Ring {
   std::atomic<uint32_t> features_{home_.manifest.features.bits};
   std::atomic<bool> has_checked_files_{false};
   std::atomic<bool> has_claim_{false};
-  std::atomic<int64_t> last_wake_ns_{0};
+  std::atomic<int64_t> wake_tick_ns_{0};
+  std::atomic<int> wakes_in_tick_{0};
   std::atomic<int64_t> next_look_ns_{time_of_next_look()};
   std::atomic<bool> has_warned_of_going_{false};
   Paging paging_;

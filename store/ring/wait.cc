@@ -6,19 +6,24 @@ namespace tdstore::core {
 namespace {
 
 // A read-only handle cannot say that it waits, and a wake for every row would cost more than the
-// row. So a writer wakes at most this often. A waiter makes up for it: it sleeps long only once
-// `head` has stood still for longer than this, after which the next append is sure to wake it.
-constexpr std::chrono::nanoseconds kWakeInterval = std::chrono::microseconds(200);
+// row. Even reading the exact time would cost a tenth of it. So a writer wakes only for its first
+// few appends in each tick of the coarse clock. A waiter makes up for it: it takes short naps until
+// `head` has stood still for longer than a tick, after which the next append is sure to wake it.
+constexpr int kWakesInATick = 16;
+constexpr Seconds kFirstNap{400e-6};
 
 }  // namespace
 
 void Ring::wake_waiters() {
-  const auto now = std::chrono::steady_clock::now();
-  const int64_t now_ns = std::chrono::nanoseconds(now.time_since_epoch()).count();
-  if (now_ns - last_wake_ns_.load(std::memory_order_relaxed) < kWakeInterval.count()) return;
-  last_wake_ns_.store(now_ns, std::memory_order_relaxed);
+  const int64_t tick_ns = os::last_tick_ns();
+  const int wakes = tick_ns == wake_tick_ns_.load(std::memory_order_relaxed)
+                        ? wakes_in_tick_.load(std::memory_order_relaxed)
+                        : 0;
+  if (wakes >= kWakesInATick) return;
+  wake_tick_ns_.store(tick_ns, std::memory_order_relaxed);
+  wakes_in_tick_.store(wakes + 1, std::memory_order_relaxed);
   os::wake_all(&live().head);
-  warn_if_gone(now);
+  warn_if_gone(std::chrono::steady_clock::time_point(std::chrono::nanoseconds(tick_ns)));
 }
 
 // A sleeper sets the flag and then reads the count, and this does the reverse, so one of the two
@@ -54,9 +59,11 @@ bool Ring::wait_for_rows(const WaitOptions& wanted, Seconds longest) {
   if (holds(seen)) return true;
   os::before_long_work();
   warn_if_gone(std::chrono::steady_clock::now());
-  os::wait_for_change(&now.head, Word::futex_value(seen.head),
-                      std::min<Seconds>(2 * kWakeInterval, longest));
-  os::wait_for_change(&now.head, Word::futex_value(seen.head), longest);
+  for (Seconds nap = kFirstNap; longest > Seconds(0) && now.head.get() == seen.head; nap *= 2) {
+    if (nap > 2 * os::kLongestTick || nap > longest) nap = longest;
+    os::wait_for_change(&now.head, Word::futex_value(seen.head), nap);
+    longest -= nap;
+  }
   return holds(window());
 }
 

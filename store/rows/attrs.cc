@@ -1,5 +1,6 @@
 #include "store/rows/attrs.h"
 
+#include "format/json.h"
 #include "format/limits.h"
 
 namespace tdstore::core {

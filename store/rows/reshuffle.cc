@@ -78,7 +78,7 @@ void keep_rows(Rows& rows, const WholeTable& table, std::span<const int64_t> kep
   std::vector<GatherColumn> columns;
   for (size_t leaf = 0; leaf < table.leaves.size(); ++leaf) {
     const format::Coding* coding = table.leaves[leaf].coding;
-    if (!rows.stored.empty() && rows.stored[leaf] != nullptr) {
+    if (rows.stored_of(leaf) != nullptr) {
       const int64_t width = coding->pieces * int64_t{sizeof(StoredPiece)};
       std::byte* out = rows.casts.emplace_back(allocate_bytes(std::ssize(kept) * width + 1)).get();
       columns.push_back({reinterpret_cast<const std::byte*>(rows.stored[leaf]), out, width});

@@ -3,6 +3,7 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/meta_json.h"
+#include "format/schema.h"
 
 namespace tdstore::core {
 namespace {

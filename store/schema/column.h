@@ -43,7 +43,8 @@ class Column {
   // The first slot, valid as long as the column is. Throws CorruptError if the file is missing or
   // has fewer than `slots`, so that no access to those can raise SIGBUS.
   std::byte* data(int64_t slots) {
-    if (slots > slots_on_disk_.load(std::memory_order_acquire)) check(slots);
+    if (slots > slots_on_disk_.load(std::memory_order_acquire)) [[unlikely]]
+      check(slots);
     return data_.load(std::memory_order_acquire);
   }
   // How many slots the file has now.
@@ -55,7 +56,8 @@ class Column {
   void write(int64_t slot, const std::byte* rows, int64_t count);
   // The same, going on from slot 0 at the ring's end.
   void write_round(int64_t slot, const std::byte* rows, int64_t count) {
-    if (count == 1 && rows != nullptr && row_bytes_ > 0 && row_bytes_ <= kShortCopyBytes) {
+    if (count == 1 && rows != nullptr && row_bytes_ > 0 && row_bytes_ <= kShortCopyBytes)
+        [[likely]] {
       write_near(data(slot + 1) + slot * row_bytes_, rows, row_bytes_);
       return;
     }
@@ -63,6 +65,11 @@ class Column {
     write(slot, rows, before_end);
     if (before_end < count)
       write(0, rows == nullptr ? nullptr : rows + before_end * row_bytes_, count - before_end);
+  }
+  template <class Item>
+  void write_item(int64_t slot, const Item& item) {
+    write_near(data(slot + 1) + slot * sizeof(Item), reinterpret_cast<const std::byte*>(&item),
+               sizeof(Item));
   }
   // Counts scattered reads that may have gone to the disk. Once they have cost about as much as the
   // whole column would, a column that belongs in huge pages is read into them, if all such columns
@@ -77,7 +84,8 @@ class Column {
   void with_file(const std::function<void(const os::File&)>& use);
 
  private:
-  static void write_near(std::byte* out, const std::byte* rows, int64_t bytes) {
+  [[gnu::always_inline]] static void write_near(std::byte* out, const std::byte* rows,
+                                                int64_t bytes) {
     // Later rows will need these lines, and the unlock that follows them waits for every store.
     __builtin_prefetch(out + bytes + 128, 1);
     if (bytes > 64) __builtin_prefetch(out + bytes + 192, 1);

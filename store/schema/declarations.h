@@ -1,8 +1,6 @@
 // What ragged=, dedup=, frame_stack=, compress= and jpeg= mean for each key.
 #pragma once
 
-#include "format/store_files.h"
-
 namespace tdstore::core {
 
 // The key that holds the pair's next step.

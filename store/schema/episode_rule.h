@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "format/store_files.h"
+#include "format/manifest.h"
 #include "store/schema/table.h"
 
 namespace tdstore::core {

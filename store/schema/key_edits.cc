@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "format/schema.h"
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
 #include "store/tree/key_filter.h"

@@ -1,5 +1,6 @@
 #include "store/schema/key_index.h"
 
+#include "format/schema_file.h"
 #include "format/store_files.h"
 
 namespace tdstore::core {

@@ -9,10 +9,7 @@
 #include "store/memory/copy_short.h"
 #include "store/os/waiting.h"
 #include "store/schema/cast.h"
-#include "store/schema/declarations.h"
-#include "store/schema/episode_rule.h"
 #include "store/schema/jpeg_files.h"
-#include "store/schema/key_edits.h"
 #include "tdstore/consumer_options.h"
 #include "tdstore/sampling.h"
 
@@ -21,18 +18,7 @@ namespace {
 
 using Kind = Field::Kind;
 
-constexpr int32_t kNotStored = -1;
 constexpr int64_t kLongCast = 1 << 16;
-
-bool is_group(const Field& field) {
-  return field.kind == Kind::group || field.kind == Kind::plain_group;
-}
-
-void check_order(Fields fields, size_t i) {
-  const auto parent = static_cast<size_t>(fields[i].parent);
-  if ((i > 0 && parent >= i) || !is_group(fields[i == 0 ? 0 : parent]))
-    fail<ArgumentError>("field {} does not follow a group that is its parent", i);
-}
 
 bool is_named_like_a_samplers_key(const Field& field) {
   if (field.parent != 0 || field.kind != Kind::tensor) return false;
@@ -116,28 +102,6 @@ void leave_out(Fields fields, size_t index, size_t batch_rank, Coverage coverage
       fmt::format("{} is not in the store, and was taken for a sampler's key and not written; "
                   "leave it out, or add it with add_key() if it is your own",
                   quote_key(key)));
-}
-
-// A description that has a semicolon goes on with advice of its own.
-[[noreturn]] void fail_other(const Field& field, const Key& key) {
-  if (field.what.find("; ") != std::string_view::npos)
-    fail<SchemaError>("{} is {}", quote_key(key), field.what);
-  fail<SchemaError>(
-      "{} is {}, and a store holds only tensors, text, bytes and JSON values; convert it, or "
-      "create the store with exclude=",
-      quote_key(key), field.what);
-}
-
-std::span<const int64_t> row_shape(Fields fields, size_t index, Form form) {
-  const std::span<const int64_t> shape = fields[index].shape;
-  if (form == Form::row) return shape;
-  if (shape.empty()) {
-    fail<SchemaError>(
-        "{} has no leading dimension of rows; give it an item for each row, or write a single row "
-        "with add()",
-        quote_key(field_key(fields, index)));
-  }
-  return shape.subspan(1);
 }
 
 const std::byte* cast_column(Fields fields, size_t index, int64_t count, DType to, Rows& rows) {
@@ -272,25 +236,31 @@ void match_leaf(Fields fields, size_t index, Form form, const Entry& entry, size
 
 // The usual write gives the schema's dense keys in its order, with its dtypes, and needs none of
 // the rules. False for any other.
-bool match_exactly(Fields fields, Form form, const Schema& schema, Rows& rows) {
+template <Form kForm>
+[[gnu::noinline]] bool match_exactly(Fields fields, const Schema& schema, Rows& rows) {
   if (fields.size() != schema.size()) return false;
-  const size_t leading = form == Form::batch ? 1 : 0;
+  constexpr size_t kLeading = kForm == Form::batch ? 1 : 0;
   const std::byte** column = rows.columns.data();
   int64_t count = rows.count;
   const Entry* entry = schema.data() + 1;
   for (const Field& field : fields.subspan(1)) {
     const Entry& stored = *entry++;
-    if (field.parent != stored.parent || is_group(field) != stored.is_group ||
-        field.name.size() != stored.name.size() ||
+    if (field.parent != stored.parent || field.name.size() != stored.name.size() ||
         !is_equal_short(field.name.data(), stored.name.data(), field.name.size()))
       return false;
-    if (stored.is_group) continue;
-    if (field.kind > Kind::number || field.dtype != stored.dtype || stored.is_variable() ||
-        field.data == nullptr || field.shape.size() != stored.shape.size() + leading)
+    if (stored.is_group) [[unlikely]] {
+      if (is_group(field)) continue;
       return false;
-    if (leading > 0 && count < 0) count = field.shape[0];
-    if (leading > 0 && field.shape[0] != count) return false;
-    const int64_t* given = field.shape.data() + leading;
+    }
+    if ((field.kind != Kind::tensor && field.kind != Kind::number) || field.dtype != stored.dtype ||
+        stored.is_variable() || field.data == nullptr ||
+        field.shape.size() != stored.shape.size() + kLeading)
+      return false;
+    if constexpr (kForm == Form::batch) {
+      if (count < 0) count = field.shape[0];
+      if (field.shape[0] != count) return false;
+    }
+    const int64_t* given = field.shape.data() + kLeading;
     for (const int64_t size : stored.shape) {
       if (*given++ != size) return false;
     }
@@ -300,131 +270,10 @@ bool match_exactly(Fields fields, Form form, const Schema& schema, Rows& rows) {
   return true;
 }
 
-// Empty lists look like floats, which would then round integers.
-bool is_only_empty_lists(const Field& field) {
-  const int64_t count = format::byte_size(DType::uint8, field.shape);
-  if (!field.is_literal) return field.kind == Kind::number && count == 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (std::ranges::count(std::span(field.sizes + i * field.rank, field.rank), 0) == 0)
-      return false;
-  }
-  return true;
-}
-
-// A declared key whose rows are scalars, as under a ragged subtree, stays dense.
-void infer_kind(const Field& field, const Key& key, const Shape& batch_size,
-                const Encodings& encodings, Entry& entry) {
-  if (field.kind == Kind::values && declared_jpeg_quality(key, encodings)) {
-    infer_from_jpeg_files(field, key, entry);
-  } else if (field.kind == Kind::values) {
-    if (std::ranges::count(encodings.ragged, key) > 0)
-      fail<SchemaError>(
-          "{} is declared ragged, so each of its rows must be a tensor or a box of numbers",
-          quote_key(key));
-    entry.kind = Entry::Kind::value;
-    entry.rank = 1;
-  } else if ((field.needs_no_declaration || is_declared_ragged(key, encodings)) &&
-             (field.kind == Kind::ragged || entry.shape.size() > batch_size.size())) {
-    entry.kind = Entry::Kind::ragged;
-    entry.rank = field.rank;
-    if (field.kind != Kind::ragged) {
-      entry.rank = static_cast<int32_t>(entry.shape.size() - batch_size.size());
-      entry.shape.resize(batch_size.size());
-    }
-  }
-  apply_encodings(key, encodings, batch_size.size(), entry);
-}
-
-Schema infer_schema(Fields fields, Form form, const format::Manifest& manifest) {
-  Schema schema;
-  std::vector<int32_t> entry_of(fields.size(), kNotStored);
-  std::map<Key, DType> declared = manifest.dtypes;
-  for (size_t i = 0; i < fields.size(); ++i) {
-    check_order(fields, i);
-    const Field& field = fields[i];
-    const Key key = field_key(fields, i);
-    if (key.names.size() > format::kMaxDepth)
-      fail<SchemaError>("{:.200} nests deeper than the limit of {}", quote_key(key),
-                        format::kMaxDepth);
-    if (i > 0 && is_excluded(key, manifest)) continue;
-    if (field.kind == Kind::other) fail_other(field, key);
-    Entry entry{.name = i == 0 ? "" : std::string(field.name),
-                .parent = i == 0 ? 0 : entry_of[field.parent],
-                .is_group = is_group(field)};
-    // A nested TensorDict without a batch size takes its parent's, as a plain mapping does.
-    if (field.kind == Kind::plain_group || (i > 0 && entry.is_group && field.shape.empty())) {
-      if (i > 0) entry.shape = schema[entry.parent].shape;
-    } else {
-      const std::span<const int64_t> shape = row_shape(fields, i, form);
-      entry.shape.assign(shape.begin(), shape.end());
-    }
-    if (!entry.is_group) {
-      entry.dtype =
-          (field.kind == Kind::number || field.is_literal) && field.dtype == DType::float64
-              ? DType::float32
-              : field.dtype;
-      if (const auto choice = declared.extract(key)) entry.dtype = choice.mapped();
-      infer_kind(field, key, schema[entry.parent].shape, manifest.encodings, entry);
-      apply_scratch(key, manifest, entry);
-      if (entry.kind == Entry::Kind::ragged && !manifest.dtypes.contains(key) &&
-          is_only_empty_lists(field))
-        fail<SchemaError>(
-            "{} has no elements to tell its dtype by; write it as a tensor, or name it in dtypes=",
-            quote_key(key));
-    }
-    entry_of[i] = static_cast<int32_t>(schema.size());
-    schema.push_back(std::move(entry));
-  }
-  if (!declared.empty())
-    fail<SchemaError>("dtypes= names {}, which is not a tensor of this row",
-                      quote_key(declared.begin()->first));
-
-  format::check_schema(schema);
-  return schema;
-}
-
-}  // namespace
-
-bool is_excluded(const Key& key, const format::Manifest& manifest) {
-  return std::ranges::any_of(manifest.exclude,
-                             [&](const Key& excluded) { return excluded.contains(key); });
-}
-
-Key field_key(Fields fields, size_t index) {
-  Key key;
-  for (; index != 0; index = fields[index].parent) key.names.emplace_back(fields[index].name);
-  std::ranges::reverse(key.names);
-  return key;
-}
-
-bool is_untyped_empty_batch(Fields fields, Form form, const format::Manifest& manifest) {
-  bool has_empty_list = false;
-  for (size_t i = 0; form == Form::batch && i < fields.size(); ++i) {
-    check_order(fields, i);
-    const Field& field = fields[i];
-    const Key key = field_key(fields, i);
-    if (is_group(field) || is_excluded(key, manifest)) continue;
-    if (field.shape.empty() || field.shape[0] != 0) return false;
-    const bool is_declared =
-        manifest.dtypes.contains(key) && !is_declared_ragged(key, manifest.encodings);
-    has_empty_list |= (field.kind == Kind::number || field.is_literal) && !is_declared;
-  }
-  return has_empty_list;
-}
-
-Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
-           const format::Manifest& manifest) {
-  if (fields.empty()) fail<ArgumentError>("the fields must begin with their root group");
-  check_order(fields, 0);
+[[gnu::noinline]] void match_by_rules(Fields fields, Form form, Coverage coverage,
+                                      const WholeTable& table, const format::Manifest& manifest,
+                                      Rows& rows) {
   const Schema& schema = *table.schema;
-  Rows rows{.count = form == Form::row ? 1 : -1};
-  if (form == Form::batch && fields[0].kind == Kind::group) {
-    row_shape(fields, 0, form);
-    rows.count = fields[0].shape[0];
-  }
-  rows.columns.resize(table.leaves.size());
-  if (table.has_encoded) rows.sizes.resize(table.leaves.size());
-  if (!table.leaves.empty() && match_exactly(fields, form, schema, rows)) return rows;
   std::ranges::fill(rows.columns, nullptr);
   boost::container::small_vector<int32_t, 32> entry_of(fields.size());
   size_t matched = 0;
@@ -469,18 +318,27 @@ Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
     fail<SchemaError>("{} is missing; every row needs all of the store's keys{}", quote_key(key),
                       advice_for_info(key));
   }
-  return rows;
 }
 
-Trial::Trial(Fields fields, Form form, const format::Manifest& manifest, Coverage coverage) {
-  const Schema schema = infer_schema(fields, form, manifest);
-  if (coverage == Coverage::all_keys) {
-    check_encodings_apply(schema, manifest.encodings);
-    check_scratch_applies(schema, manifest);
+}  // namespace
+
+Rows match(Fields fields, Form form, Coverage coverage, const WholeTable& table,
+           const format::Manifest& manifest) {
+  if (fields.empty()) fail<ArgumentError>("the fields must begin with their root group");
+  check_order(fields, 0);
+  const Schema& schema = *table.schema;
+  Rows rows{.count = form == Form::row ? 1 : -1};
+  if (form == Form::batch && fields[0].kind == Kind::group) {
+    row_shape(fields, 0, form);
+    rows.count = fields[0].shape[0];
   }
-  table_ = std::make_unique<Table>(ColumnHome(), schema, std::vector<Bytes>(schema.size()));
-  rows = match(fields, form, Coverage::all_keys, whole(), manifest);
-  const EpisodeRule must_apply(whole(), manifest);
+  rows.columns.resize(table.leaves.size(), boost::container::default_init);
+  if (table.has_encoded) rows.sizes.resize(table.leaves.size());
+  const bool is_exact = form == Form::row ? match_exactly<Form::row>(fields, schema, rows)
+                                          : match_exactly<Form::batch>(fields, schema, rows);
+  if (!is_exact || table.leaves.empty())
+    match_by_rules(fields, form, coverage, table, manifest, rows);
+  return rows;
 }
 
 }  // namespace tdstore::core

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "format/store_files.h"
+#include "format/manifest.h"
 #include "store/schema/table.h"
 
 namespace tdstore::core {

@@ -7,6 +7,7 @@
 #include "format/file_names.h"
 #include "format/limits.h"
 #include "format/row_marks.h"
+#include "format/schema_file.h"
 #include "format/shape.h"
 #include "format/store_files.h"
 #include "store/tree/key_filter.h"
@@ -77,11 +78,9 @@ Table::Table(ColumnHome home, Schema schema, int32_t late_table)
       late_table_(late_table),
       parsed_(std::make_shared<Schema>(std::move(schema))) {}
 
-const WholeTable& Table::whole() {
-  if (!has_whole_.load(std::memory_order_acquire)) {
-    const std::lock_guard lock(mutex_);
-    load_whole();
-  }
+const WholeTable& Table::first_whole() {
+  const std::lock_guard lock(mutex_);
+  load_whole();
   return whole_;
 }
 

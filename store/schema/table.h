@@ -89,7 +89,9 @@ class Table {
   Table(ColumnHome home, Schema schema, int32_t late_table);
 
   bool has_index() const { return index_ != nullptr; }
-  const WholeTable& whole();
+  const WholeTable& whole() {
+    return has_whole_.load(std::memory_order_acquire) ? whole_ : first_whole();
+  }
   std::shared_ptr<const Schema> schema() { return whole().schema; }
   // Takes in the late tables that it does not have yet.
   void follow_late_tables(std::span<const Schema> schemas);
@@ -112,6 +114,7 @@ class Table {
     std::shared_ptr<const Selection> selection;
   };
 
+  const WholeTable& first_whole();
   void load_whole();
   std::optional<Entry> entry(int32_t index) const;
   std::map<int32_t, Entry> find_entries(const Keys& keys, std::span<const AddedKey> added);

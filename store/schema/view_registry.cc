@@ -23,6 +23,12 @@ void update_bounds() {
   end_of_views = views().empty() ? nullptr : views().rbegin()->first;
 }
 
+[[gnu::noinline]] bool is_in_view(const std::byte* address) {
+  const std::lock_guard lock(os::fork_mutex());
+  const auto found = views().upper_bound(address);
+  return found != views().end() && found->second <= address;
+}
+
 }  // namespace
 
 Bytes register_view(Bytes mapping, int64_t size) {
@@ -42,14 +48,9 @@ Bytes register_view(Bytes mapping, int64_t size) {
 bool is_any_in_view(std::span<const std::byte* const> addresses) {
   const std::byte* lowest = lowest_view;
   const std::byte* end = end_of_views;
-  if (std::ranges::none_of(addresses, [&](const std::byte* address) {
-        return std::less()(address, end) && !std::less()(address, lowest);
-      }))
-    return false;
-  const std::lock_guard lock(os::fork_mutex());
-  return std::ranges::any_of(addresses, [](const std::byte* address) {
-    const auto found = views().upper_bound(address);
-    return found != views().end() && found->second <= address;
+  if (end == nullptr) return false;
+  return std::ranges::any_of(addresses, [&](const std::byte* address) {
+    return !std::less()(address, lowest) && std::less()(address, end) && is_in_view(address);
   });
 }
 

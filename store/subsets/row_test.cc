@@ -109,7 +109,7 @@ RowTest::RowTest(Session& session, const SubsetRule& rule)
     keep_common(episodes_, options.episodes);
     if (!options.side) continue;
     // Each split of a split needs a hash of its own, even if it has the same seed.
-    SplitSide side = *options.side;
+    detail::SplitSide side = *options.side;
     side.seed = format::mix_bits(format::mix_bits(side.seed) + sides_.size() + 1);
     sides_.push_back(side);
   }
@@ -117,7 +117,7 @@ RowTest::RowTest(Session& session, const SubsetRule& rule)
 
 bool RowTest::keeps_episode(int64_t id) const {
   return std::ranges::all_of(sides_,
-                             [id](const SplitSide& side) {
+                             [id](const detail::SplitSide& side) {
                                const uint64_t hash = format::mix_bits(
                                    side.seed + static_cast<uint64_t>(id) * format::kGoldenRatio);
                                const double number = static_cast<double>(hash >> 11) * 0x1p-53;

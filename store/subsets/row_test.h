@@ -52,7 +52,7 @@ class RowTest {
   StoredConditions where_;
   std::optional<std::vector<int64_t>> ids_;  // these two are sorted
   std::optional<std::vector<int64_t>> episodes_;
-  std::vector<SplitSide> sides_;
+  std::vector<detail::SplitSide> sides_;
 };
 
 }  // namespace tdstore::core

@@ -17,7 +17,7 @@ TensorDict Sampler::sample(std::optional<int64_t> batch_size) {
   return batch_after_warnings(engine_, engine_.sample(batch_size));
 }
 
-TensorDict Sampler::sample(std::optional<int64_t> batch_size, Seconds timeout) {
+TensorDict Sampler::sample(std::optional<int64_t> batch_size, std::optional<Seconds> timeout) {
   return batch_after_warnings(engine_, engine_.sample(batch_size, timeout));
 }
 

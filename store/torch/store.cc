@@ -45,11 +45,11 @@ int64_t Store::add_episode(const TensorDict& batch, const EpisodeOptions& option
       engine_.add_episode(Input(batch).fields(), options.priority, options.complete));
 }
 
-IdRange Store::extend_from(const Store& source, const ExtendOptions& options) {
+IdRange Store::extend_from(const Store& source, const ExtendFromOptions& options) {
   return after_warnings(engine_.extend_from(source.engine_, options));
 }
 
-IdRange Store::extend_from(const Subset& source, const ExtendOptions& options) {
+IdRange Store::extend_from(const Subset& source, const ExtendFromOptions& options) {
   return after_warnings(engine_.extend_from(source.engine(), options));
 }
 

@@ -5,6 +5,7 @@
 #include "format/checksum.h"
 #include "format/file_names.h"
 #include "format/limits.h"
+#include "format/manifest.h"
 #include "format/meta_json.h"
 #include "format/store_files.h"
 #include "store/os/waiting.h"

@@ -8,9 +8,9 @@
 #include "format/commit_record.h"
 #include "format/file_names.h"
 #include "format/meta_json.h"
+#include "format/schema_file.h"
 #include "format/shape.h"
 #include "format/stamp.h"
-#include "format/store_files.h"
 #include "tests/support/scratch.h"
 
 namespace tdstore::format {

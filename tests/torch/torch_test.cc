@@ -126,7 +126,7 @@ TEST(Store, EditsADataSet) {
   source.add_key("won", at::zeros({}, at::kBool));
   source.update(longs({0, 2}), TensorDict().set("won", at::ones({}, at::kBool)));
   Store store = temporary();
-  const ExtendOptions options{.rename = {{"x", {"next", "x"}}}};
+  const ExtendFromOptions options{.rename = {{"x", {"next", "x"}}}};
   EXPECT_EQ(store.extend_from(source, options), (IdRange{0, 3}));
   EXPECT_EQ(store.extend_from(source.subset({.where = {{"won", "==", true}}}), options),
             (IdRange{3, 5}));

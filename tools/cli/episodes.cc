@@ -122,9 +122,10 @@ void print_episodes_json(std::span<const ListedEpisode> list, const Totals& tota
                    .add("return", json_real(total))
                    .add("complete", Json::of_bool(episode.complete))
                    .add("ended", Json::of_bool(episode.ended))
-                   .add("ended_by", episode.ended_by
-                                        ? Json::of_string(ended_by_name(*episode.ended_by))
-                                        : Json())
+                   .add("ended_by",
+                        episode.ended_by
+                            ? Json::of_string(tdstore::detail::ended_by_name(*episode.ended_by))
+                            : Json())
                    .add("hidden_rows", Json::of_int(episode.hidden_rows))
                    .add("first_row", Json::of_int(episode.first_id - first_id))
                    .add("last_row", Json::of_int(episode.last_id - first_id))
@@ -138,7 +139,8 @@ void print_episodes(std::span<const ListedEpisode> list, const Totals& totals, i
   for (const auto& [episode, total] : list) {
     table.add({std::to_string(episode.id), std::to_string(episode.length), real_text(total),
                std::to_string(episode.first_id - first_id),
-               episode.ended_by ? ended_by_name(*episode.ended_by) : "-", completeness(episode)});
+               episode.ended_by ? tdstore::detail::ended_by_name(*episode.ended_by) : "-",
+               completeness(episode)});
   }
   table.print();
   std::string line =

@@ -58,12 +58,12 @@ class Store {
   // Appends the rows that `source` has now, with their episodes, priorities and stored bytes. It
   // writes a chunk at a time, so a kill leaves the first rows, and other writers' rows may come in
   // between. The result runs from the first new id to the last.
-  IdRange extend_from(const Store& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Store& source, const ExtendFromOptions& options = {});
   // These take only some rows. Each run of consecutive steps becomes an episode. The ids ascend,
   // and a row is left out unless it meets `where` as it is copied.
-  IdRange extend_from(const Subset& source, const ExtendOptions& options = {});
+  IdRange extend_from(const Subset& source, const ExtendFromOptions& options = {});
   IdRange extend_from(const Store& source, std::span<const int64_t> ids,
-                      const ExtendOptions& options = {}, std::span<const Condition> where = {});
+                      const ExtendFromOptions& options = {}, std::span<const Condition> where = {});
   void end_episode(int64_t stream = 0);
   IdRange allocate(int64_t rows);  // of zeros, each an episode of its own
   // Each priority goes to an equal share of `ids`. Evicted rows and -1 are skipped.

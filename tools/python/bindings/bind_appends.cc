@@ -96,7 +96,7 @@ void bind_priorities(nb::class_<Store>& type) {
 nb::list episode_records(const std::vector<Episode>& episodes, nb::handle record_type) {
   std::array<nb::object, 3> causes;
   for (const EndedBy cause : {EndedBy::flag, EndedBy::call, EndedBy::writer})
-    causes[static_cast<size_t>(cause)] = nb::str(ended_by_name(cause));
+    causes[static_cast<size_t>(cause)] = nb::str(tdstore::detail::ended_by_name(cause));
   const nb::tuple names(record_type.attr("__slots__"));
   nb::list records;
   for (const Episode& episode : episodes) {

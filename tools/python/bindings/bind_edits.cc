@@ -12,8 +12,8 @@ namespace {
 
 Key key_from_names(nb::handle names) { return to_keys(nb::make_tuple(names)).front(); }
 
-ExtendOptions extend_options(nb::handle rename) {
-  ExtendOptions options;
+ExtendFromOptions extend_options(nb::handle rename) {
+  ExtendFromOptions options;
   for (const nb::handle pair : rename) {
     const Keys keys = to_keys(pair);
     options.rename[keys.at(0)] = keys.at(1);
@@ -25,12 +25,12 @@ ExtendOptions extend_options(nb::handle rename) {
 
 void bind_edits(nb::class_<Store>& type) {
   type.def("extend_from", [](Store& self, Store& source, nb::handle rename) {
-    const ExtendOptions options = extend_options(rename);
+    const ExtendFromOptions options = extend_options(rename);
     const Engine* from = source.call([](Engine& store) { return &store; });
     return to_pair(self.call([&](Engine& store) { return store.extend_from(*from, options); }));
   });
   type.def("extend_from", [](Store& self, const SubsetObject& source, nb::handle rename) {
-    const ExtendOptions options = extend_options(rename);
+    const ExtendFromOptions options = extend_options(rename);
     return to_pair(
         self.call([&](Engine& store) { return store.extend_from(source.engine, options); }));
   });

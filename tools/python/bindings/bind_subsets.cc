@@ -45,7 +45,7 @@ SubsetOptions to_subset_options(nb::handle given) {
   if (const nb::object ids = given.attr("ids"); !ids.is_none())
     options.ids = Ids(ids, "ids").values;
   if (const auto side = nb::cast<std::optional<SideTuple>>(given.attr("side")))
-    options.side = std::make_from_tuple<SplitSide>(*side);
+    options.side = std::make_from_tuple<detail::SplitSide>(*side);
   return options;
 }
 
@@ -62,7 +62,7 @@ nb::list split_subset(const SubsetObject& self, const std::vector<double>& fract
   nb::list sides;
   for (const core::Subset& side :
        self.call([&](const core::Subset& subset) { return subset.split(fractions, seed); })) {
-    const SplitSide share = side.rule().back().side.value_or(SplitSide());
+    const detail::SplitSide share = side.rule().back().side.value_or(detail::SplitSide());
     sides.append(
         nb::make_tuple(SubsetObject{self.owner, side}, SideTuple(seed, share.start, share.stop)));
   }
