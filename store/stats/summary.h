@@ -42,6 +42,7 @@ class Summary {
   int64_t finite() const { return moments_.count(); }
   int64_t nans() const { return nans_; }
   int64_t infinities() const { return infinities_; }
+  bool is_wide_integer() const { return is_wide_integer_; }  // which a double may round
   // These need a finite value. A long double holds any 64-bit integer.
   long double minimum() const { return is_wide_integer_ ? exact_range_[0] : minimum_; }
   long double maximum() const { return is_wide_integer_ ? exact_range_[1] : maximum_; }

@@ -148,6 +148,13 @@ def test_a_step_has_every_digit_of_large_integers(path):
     assert shown["grid"] == [str(-(2**53) - 1), str(-(2**53)), *grid.flat[2:24]]
 
 
+def test_a_keys_range_has_every_digit_of_large_integers(path):
+    with create(path) as store:
+        store.extend({"hash": np.array([-(2**53) - 1, 2**63 - 1])})
+    (key,) = Asker(path)("histograms")["keys"]
+    assert (key["min"], key["max"]) == (str(-(2**53) - 1), str(2**63 - 1))
+
+
 def test_the_summary_lists_every_consumer(path):
     create(path, consumers=[f"name {number}" for number in range(201)]).close()
     assert len(Asker(path)("summary")["consumers"]) == 201

@@ -147,8 +147,13 @@ nb::dict scanned_figures(const KeyScan& scan) {
   figures["infinities"] = summary.infinities();
   figures["bad_rows"] = std::vector(scan.bad_rows().begin(), scan.bad_rows().end());
   if (summary.finite() == 0) return figures;
-  figures["min"] = static_cast<double>(summary.minimum());
-  figures["max"] = static_cast<double>(summary.maximum());
+  const auto exact = [&](long double value) {
+    if (!summary.is_wide_integer()) return nb::cast(static_cast<double>(value));
+    return value < 0 ? nb::cast(static_cast<int64_t>(value))
+                     : nb::cast(static_cast<uint64_t>(value));
+  };
+  figures["min"] = exact(summary.minimum());
+  figures["max"] = exact(summary.maximum());
   figures["mean"] = summary.mean();
   figures["std"] = summary.deviation();
   figures["first_edge"] = histogram.edge(0);
