@@ -9,6 +9,7 @@
 #include "store/lifecycle/foreign.h"
 #include "store/lifecycle/rebuild.h"
 #include "store/schema/declarations.h"
+#include "store/schema/trial.h"
 #include "store/tree/draft.h"
 #include "tdstore/core/store.h"
 
@@ -163,8 +164,8 @@ std::unique_ptr<Session> open_existing(const Path& path, const AttachOptions& op
     if (has_foreign_data(path)) {
       if (!options.writable) return attach_foreign(path, options);
       fail<ReadOnlyError>(
-          "{} is not a store, so it opens only with mode \"r\"; snapshot() then copies it to a "
-          "store",
+          "{} is not a store, so it opens only with mode \"r\"; to get a store, use "
+          "import_data() or `tdstore import`",
           quote(path.native()));
     }
     if (!deadline.pause()) break;

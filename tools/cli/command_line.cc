@@ -65,6 +65,13 @@ class CommandLine {
                        near ? fmt::format("did you mean {}?", quote(*near)) : "see tdstore --help");
   }
 
+  // For a verb that does not read the other formats.
+  void store_verb(const char* name, Command command, const char* summary,
+                  std::initializer_list<const char*> examples) {
+    verb(name, command, summary, examples);
+    verb_->get_option("PATH")->description("A store");
+  }
+
   // Later options go to this verb.
   void verb(const char* name, Command command, const char* summary,
             std::initializer_list<const char*> examples, const char* path = "PATH") {
@@ -261,20 +268,22 @@ class CommandLine {
   }
 
   void add_hiding() {
-    verb("hide", hide, "Keep rows out of samples, subsets and exports",
-         {"buffer --episodes 12 40", "buffer --ids 7 100:200",
-          "buffer --where 'next/reward > 1e6'"});
+    store_verb("hide", hide, "Keep rows out of samples, subsets and exports",
+               {"buffer --episodes 12 40", "buffer --ids 7 100:200",
+                "buffer --where 'next/reward > 1e6'"});
     rows_to_hide();
-    verb("unhide", unhide, "Bring hidden rows back", {"buffer --episodes 12", "buffer --rows :"});
+    store_verb("unhide", unhide, "Bring hidden rows back",
+               {"buffer --episodes 12", "buffer --rows :"});
     rows_to_hide();
   }
 
   void add_repairing() {
-    verb("snapshot", snapshot, "Copy one point in time, beside live writers",
-         {"buffer backup --force"});
+    store_verb("snapshot", snapshot, "Copy one point in time, beside live writers",
+               {"buffer backup --force"});
     destination("The new store", "Replace a store that is at DEST");
-    verb("verify", verify, "Check every file and every flushed row", {"buffer"});
-    verb("recover", recover, "Copy a damaged store's whole rows to a new store", {"damaged saved"});
+    store_verb("verify", verify, "Check every file and every flushed row", {"buffer"});
+    store_verb("recover", recover, "Copy a damaged store's whole rows to a new store",
+               {"damaged saved"});
     destination("The new store", "Replace a store that is at DEST");
   }
 
