@@ -46,16 +46,54 @@ def _public_jagged(values: torch.Tensor, offsets: torch.Tensor, least: int, most
     )
 
 
+def _facts_of(jagged: Any) -> Sequence[Any]:
+    """All that torch keeps of a jagged tensor. The tensors in it count by their identity."""
+    members = {
+        name: id(value) if isinstance(value, torch.Tensor) else value
+        for name, value in vars(jagged).items()
+        if name != "_metadata_cache"
+    }
+    lengths = jagged._get_min_seqlen(), jagged._get_max_seqlen()
+    keys = repr(torch._C._dispatch_keys(jagged))
+    return members, lengths, keys, jagged.shape, jagged.stride(), jagged.untyped_storage().size()
+
+
 def _checked_quick_jagged() -> Callable[..., Any] | None:
-    from torch.nested._internal.nested_tensor import NestedTensor
+    from torch.nested._internal.nested_tensor import NestedTensor, get_tensor_symint
 
+    key: Any = torch._C.DispatchKey
+    dispatch_keys = torch._C.DispatchKeySet(key.NestedTensor).add(key.AutogradNestedTensor)
+    allocate: Any = torch.Tensor._make_wrapper_subclass
+    ragged_size_of: Any = get_tensor_symint
+
+    # This leaves out NestedTensor.__new__, whose checks take a quarter of a sample's time.
     def quick(values: torch.Tensor, offsets: torch.Tensor, least: int, most: int) -> Any:
+        ragged, inner = ragged_size_of(offsets), values.stride()
+        size = (offsets.shape[0] - 1, ragged, *values.shape[1:])
+        strides = (ragged if inner[0] == 1 else ragged * inner[0], *inner)
+        made = allocate(
+            NestedTensor,
+            size,
+            strides,
+            dtype=values.dtype,
+            layout=torch.jagged,
+            device=values.device,
+            dispatch_sizes_strides_policy="sizes",
+            dispatch_layout=True,
+            _extra_dispatch_keys=dispatch_keys,
+            storage_size=values.nbytes,
+        )
+        made._ragged_idx, made._size, made._strides = 1, size, strides
         lengths = {"min_seqlen": _length_holder(least), "max_seqlen": _length_holder(most)}
-        return NestedTensor(values, offsets, _metadata_cache=lengths)
+        made.__init__(values, offsets, _metadata_cache=lengths)
+        return made
 
-    made = quick(torch.arange(3, device="cpu"), torch.tensor([0, 1, 3], device="cpu"), 1, 2)
-    found: Sequence[Any] = made.offsets().tolist(), made._get_min_seqlen(), made._get_max_seqlen()
-    return quick if found == ([0, 1, 3], 1, 2) else None
+    def agrees_with_torch(*shape: int) -> bool:
+        values, offsets = torch.zeros(shape, device="cpu"), torch.tensor([0, 1, 3], device="cpu")
+        made = quick(values, offsets, 1, 2)
+        return _facts_of(made) == _facts_of(NestedTensor(values, offsets))
+
+    return quick if agrees_with_torch(3) and agrees_with_torch(3, 2) else None
 
 
 @functools.cache
