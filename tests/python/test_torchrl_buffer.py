@@ -764,3 +764,13 @@ def test_a_collector_writes_a_batched_env_and_a_loss_sets_priorities(mode):
 def test_what_cannot_be_honoured_is_refused(options, message):
     with pytest.raises(TypeError, match=message):
         make(**options)
+
+
+def test_envs_are_written_to_the_store_that_the_storage_alone_has_loaded(path, tmp_path):
+    batch = TensorDict({"number": torch.arange(6).view(2, 3)}, [2, 3])
+    with ReplayBuffer(path, capacity=SIZE, ndim=2) as buffer:
+        buffer.extend(batch.clone())
+        buffer.storage.dumps(tmp_path / "saved")
+        buffer.storage.loads(tmp_path / "saved")
+        buffer.extend(batch + 6)
+        assert sorted(buffer.store[:]["number"].tolist()) == list(range(12))

@@ -26,7 +26,6 @@ from tdstore.torchrl._forms import set_index
 from tdstore.torchrl._prioritized import Prioritized, set_priorities
 from tdstore.torchrl._samplers import InEngine, NothingToSampleError
 from tdstore.torchrl._storage import Storage
-from tdstore.torchrl._streams import Streams
 from tdstore.torchrl._writer import Writer
 
 _REFUSED = {
@@ -142,7 +141,6 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             sampler._timeout = None if self._budget is None else 0
             sampler._adds_generations = self._tracks_generations
         self._storage._numbering.takes_serials = self._in_engine
-        self._streams = Streams(self._storage._contents)
         self._takes_priorities = isinstance(sampler, Prioritized)
         self._follows_episode_column = self._in_engine and getattr(sampler, "_finds_its_key", False)
         # TorchRL's samplers read the rows in several steps, between which they must not move.
@@ -179,7 +177,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
             return torch.zeros((0, 1), dtype=torch.long)
         storage = self._storage
         native = storage._backing.store._native
-        stream = self._streams.by_episode(data, 1) if self._follows_episode_column else None
+        stream = storage._streams.by_episode(data, 1) if self._follows_episode_column else None
         row_id = native.add(
             storage._contents.to_append(data, 0, drops_index=True),
             stream,
@@ -205,11 +203,11 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         takes_priorities = self._takes_priorities and update_priority is not False
         priority = self._priority_of(data, count) if takes_priorities else None
         follows_column = self._follows_episode_column and count
-        stream = self._streams.by_episode(data, count) if follows_column else None
+        stream = self._storage._streams.by_episode(data, count) if follows_column else None
         if self._ndim == 1:
             ids, places = contents.extend(rows, stream, priority), None
         else:
-            ids, places = self._streams.extend_envs(rows, shape, stream, priority)
+            ids, places = self._storage._streams.extend_envs(rows, shape, stream, priority)
         start = ids.start - self._storage._numbering.first_id()
         if places is None:
             index = _native.count_from(self.store._native, start, count)

@@ -29,6 +29,7 @@ from tdstore.torchrl._deferred import Deferred
 from tdstore.torchrl._editable import editable
 from tdstore.torchrl._indexing import gives_view, ids_at, is_key
 from tdstore.torchrl._numbering import Integers, Numbering
+from tdstore.torchrl._streams import Streams
 from tdstore.torchrl._writer import Writer
 
 
@@ -82,6 +83,7 @@ class Storage(TensorStorage):  # type: ignore[misc]
         self._numbering = Numbering(self.store, self.ndim)
         splits_stacks = not self._backing.layout.get("ragged")
         self._contents = Contents(self._numbering, splits_stacks=splits_stacks)
+        self._streams = Streams(self._contents)
         self._columns: dict[tuple[Key, range | None], tuple[Any, Any]] = {}
         self._columns_revision = -1
 
