@@ -313,6 +313,14 @@ def test_a_loaded_buffer_follows_the_seed_of_the_run_that_loads_it(options, dist
     assert len(batches) == distinct
 
 
+def test_a_buffer_that_the_first_release_saved_keeps_its_seed():
+    ours = ReplayBuffer(60, BOX, ACTION, "cpu", ENVS, seed=5)
+    fill(make_envs(BOX), 20, ours)
+    del ours._has_own_seed  # which that release did not save
+    first, second = (pickle.loads(pickle.dumps(ours)).sample(9) for _ in range(2))
+    assert first.actions.tolist() == second.actions.tolist()
+
+
 @pytest.mark.parametrize(
     ("kind", "space", "options", "message"),
     [

@@ -86,7 +86,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     obs_shape: Any
     _batch_type: Any = ReplayBufferSamples
     _backing: Backing | None = None
-    _has_own_seed = False
+    _has_own_seed = True  # for a file of the first release, which does not say
 
     def __init__(
         self,
