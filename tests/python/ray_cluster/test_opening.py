@@ -188,3 +188,24 @@ def test_restore_keeps_the_end_of_an_episode_that_is_longer_than_its_shard(nodes
 def test_an_unknown_option_is_named(nodes, path):
     with pytest.raises(TypeError, match=r"ShardedStore.*'capcity'"):
         ShardedStore(path, nodes=nodes, capcity=3)
+
+
+def test_scratch_keys_are_updated_on_every_shard_and_survive_a_restore(nodes, tmp_path):
+    key, old, new = ("next", "latent"), tmp_path / "old", tmp_path / "new"
+    with ShardedStore(old, nodes=nodes[:2], scratch=[key]) as store:
+        ids = []
+        for shard in (1, 0):
+            with store.writer(shard) as writer:
+                ids += writer.extend({"obs": torch.ones(2), "next": {"latent": torch.zeros(2)}})
+        store.flush()
+        store.update(ids, {"next": {"latent": torch.arange(4.0)}})
+        assert store.get(ids)[key].tolist() == [0, 1, 2, 3]
+        assert store.verify().ok
+        paths = [shard.path for shard in store.shards]
+    with ShardedStore.restore(old, new, nodes=nodes[1:2]) as store:
+        assert sorted(everything(store)[key].tolist()) == [0, 1, 2, 3]
+        paths.append(store.shards[0].path)
+    for path in paths:
+        with pytest.raises(tdstore.Error, match="scratch"):
+            tdstore.open(path, scratch=["obs"])
+        tdstore.open(path, scratch=[key]).close()

@@ -84,6 +84,18 @@ def test_iteration_is_behind_by_at_most_ahead_batches(nodes, path, options):
             assert set(numbers(torch.cat(later[store.ahead :]))) == {1 - turn % 2}
 
 
+def test_an_id_that_was_never_given_out_costs_no_other_held_update(nodes, path):
+    ids = [0, 1 << 52, 2 << 52]
+    with filled(path, [nodes[0], nodes[0], nodes[1]], [2, 2, 2], pool=50) as store:
+        for shard in range(3):
+            store.update_priority(ids, 2 + shard)
+            store.update_priority([(shard << 52) + 9], 100)
+            with pytest.raises(tdstore.OutOfRangeError, match=f"shard {shard}"):
+                store.flush()
+            assert store.priorities(ids).tolist() == [2 + shard] * 3
+        assert store.max_priority == 4
+
+
 def test_held_updates_arrive_in_order_without_another_call(nodes, path):
     with (
         filled(path, nodes[1:], [2, 2], pool=50) as store,

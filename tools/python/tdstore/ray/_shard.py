@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tdstore import _native
+from tdstore._errors import OutOfRangeError
 from tdstore._forms import Packed
 from tdstore._store import Store
 from tdstore._subset import _with_rule
@@ -61,10 +62,16 @@ class Shard:
     def episode(self, episode_id: int, keys: Any) -> Packed:
         return _native.episode_packed(self.store._native, episode_id, keys)
 
-    def update_priority(self, ids: Array, priorities: Array, largest: float) -> float:
+    def update_priority(self, ids: Array, priorities: Array, largest: float, pooled: bool) -> float:
         """Takes the largest priority of all shards. Returns its own, which skips evicted rows."""
         self.store._native.raise_max_priority(largest)
-        self._set_priorities(ids, priorities)
+        try:
+            self._set_priorities(ids, priorities)
+        except OutOfRangeError:
+            if pooled:  # one bad id must not cost the other updates that were held with it
+                is_known = ids < self.store.write_count
+                self._set_priorities(ids[is_known], priorities[is_known])
+            raise
         return self.store.max_priority
 
     def _set_priorities(self, ids: Array, priorities: Array) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tdstore import _convert, _native
+from tdstore._errors import OutOfRangeError
 from tdstore.ray._calls import Call, ShardTimeout
 from tdstore.ray._shards import Pending, Shards
 from tdstore.ray._wire import Array
@@ -66,16 +67,28 @@ class PriorityUpdates:
             parts = dict.fromkeys(live if self._reported > self._largest else [], nothing)
             parts |= {n: (own, priorities[at]) for n, at, own in self._shards.split(ids)}
             self._held, self._largest = [], self._reported
+            pooled = bool(self._shards.plan.pool)
             calls: dict[int, Pending] = {}
             for n in set(parts).intersection(self._shards.live()):
-                call = self._shards.send(n, "update_priority", *parts[n], self._largest)
+                call = self._shards.send(n, "update_priority", *parts[n], self._largest, pooled)
                 if isinstance(call, Call):
                     self._in_flight[n].append(call)
                 else:
                     calls[n] = call
-            self._reported = max([self._reported, *self._shards.collect(calls).values()])
-            if calls and not self._shards.plan.pool:
+            self._run_here(calls)
+            if calls and not pooled:
                 self.send()  # in case a shard on this node has reported a larger priority
+
+    def _run_here(self, calls: dict[int, Pending]) -> None:
+        """One shard's refusal does not keep the other shards on this node from their updates."""
+        refusal = None
+        for number, call in calls.items():
+            try:
+                self._reported = max(self._reported, self._shards.collect({number: call})[number])
+            except OutOfRangeError as error:
+                refusal = error
+        if refusal is not None:
+            raise refusal
 
     def _send_late(self) -> None:
         with self._lock:
