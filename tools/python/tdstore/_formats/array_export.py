@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from tdstore._dtypes import NDArray
-from tdstore._formats.columns import (
-    NOTE,
-    Names,
-)
+from tdstore._formats.columns import NOTE, Names
 from tdstore._formats.sinks import KeySpec, Plan
 
 

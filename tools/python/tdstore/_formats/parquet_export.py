@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tdstore._formats.arrow import Field
-from tdstore._formats.columns import (
-    NOTE,
-)
+from tdstore._formats.columns import NOTE
 from tdstore._formats.sinks import Plan
 
 _ROW_GROUP_BYTES = 32 << 20
