@@ -110,6 +110,24 @@ def test_an_epoch_goes_on_across_the_first_hide(store):
     assert sorted(dealt) == [5, 6, 7, 22, 23, 24]
 
 
+@pytest.mark.parametrize("keys", [["id"], ["late"]], ids=["hidden", "unfilled"])
+def test_an_epoch_that_leaves_rows_out_is_resumed_from_its_state(store, keys):
+    visible = [n for n in store.ids if n not in (7, 12)]
+    if keys == ["id"]:
+        store.hide([7, 12])
+    else:
+        store.add_late_keys({"late": 0})
+        store.fill(visible, {"late": visible})
+    first, second = (
+        tdstore.UniformSampler(store, 5, replacement=False, keys=keys, seed=0) for _ in range(2)
+    )
+    drawn = first.sample()["index"].tolist()
+    second.load_state_dict(first.state_dict())
+    rest = [n for batch in second for n in batch["index"].tolist()]
+    assert rest == [n for batch in first for n in batch["index"].tolist()]
+    assert sorted(drawn + rest) == visible
+
+
 def test_a_transition_needs_no_step_after_a_terminated_one(path):
     with tdstore.open(path, "x", end_keys=[], output="numpy") as store:
         batch = steps(0, 4)

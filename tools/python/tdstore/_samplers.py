@@ -22,7 +22,7 @@ _STATE = (
     "epoch_rows_done",
     "epoch_batches_done",
 )
-_DIGEST = "epoch_digest"  # only in the state of a sampler on a subset
+_DIGEST = "epoch_digest"  # only on a subset, or in an epoch that leaves out hidden rows
 _MOST_OFFSETS = _native.max_window_offsets
 
 
@@ -115,8 +115,7 @@ class Sampler:
         """Plain numbers, with which another sampler of the same options goes on as this would."""
         values, digest = self._native.state_and_digest()
         state = {"version": VERSION, **dict(zip(_STATE, values, strict=True))}
-        is_local = isinstance(self.store, Store | Subset)
-        has_digest = isinstance(self.store, Subset) if is_local else digest != 0
+        has_digest = digest != 0 or isinstance(self.store, Subset)
         return state | {_DIGEST: digest} if has_digest else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
