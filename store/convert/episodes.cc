@@ -98,6 +98,20 @@ void mark_ends_before(const std::vector<int64_t>& starts, int64_t rows, std::vec
   keys.end_keys->emplace_back(flag.name);
 }
 
+// Which arrays of a loose file are open decides how many rows it has. With only its observations,
+// it has one more than it has steps.
+void require_steps(const Path& path, const Source& source,
+                   const std::vector<std::shared_ptr<core::Session>>& environments) {
+  if (!source.has_loose_arrays() || environments.empty()) return;
+  const auto window = environments[0]->window();
+  const int64_t steps = window.head - window.tail;
+  if (source.rows() == steps || source.rows() == steps + 1) return;
+  fail<SchemaError>(
+      "the chosen keys of {} have {} rows, but its episodes have {} steps; choose keys that have "
+      "an item for each step",
+      quote(path.native()), source.rows(), steps);
+}
+
 RowList positions_of(std::vector<int64_t> ids, const Source& source) {
   for (int64_t& id : ids) id -= source.first_id();
   return RowList::of(std::move(ids));
@@ -212,6 +226,7 @@ EpisodeRange Episodes::all(bool reverse) const {
 
 RowList Episodes::rows_of(int64_t id, const Source& source) const {
   require();
+  require_steps(path_, source, environments_);
   if (store_ != nullptr && id < format::kMaxRows) {
     IdRange only{id, id + 1};
     const std::vector<Episode> found = store_->take_episodes(only, false);
@@ -225,6 +240,7 @@ RowList Episodes::rows_of(int64_t id, const Source& source) const {
 }
 
 RowList Episodes::rows_of(const Episode& episode, const Source& source) const {
+  require_steps(path_, source, environments_);
   if (episode.last_id - episode.first_id < episode.length)
     return {episode.first_id - source.first_id(), episode.length};
   return positions_of(

@@ -7,6 +7,8 @@
 //  4. Warn if the exported keys do not mark the episodes that the source has.
 //  5. Sync the result, and put it in place.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -18,6 +20,7 @@
 #include "store/convert/libraries.h"
 #include "store/convert/read_any.h"
 #include "store/convert/runs.h"
+#include "store/convert/usual_names.h"
 #include "store/convert/where.h"
 #include "store/convert/writers.h"
 #include "store/os/waiting.h"
@@ -45,6 +48,21 @@ void require_one_environment(const Source& source) {
     fail<ArgumentError>("each row holds several environments; import it, and export the store");
 }
 
+// The rows that the episodes of `data` divide. The chosen arrays of a loose file may have another
+// number.
+int64_t steps_in(const DataSource& data, const Source& source) {
+  return source.has_loose_arrays() ? Source::open(data, {.wants_rows = true})->rows()
+                                   : source.rows();
+}
+
+// The observation that follows the last action is no step, so no episode has it.
+Runs runs_of(const DataSource& data, const Episodes& episodes, ChosenRows& chosen,
+             bool is_reversed) {
+  if (const int64_t steps = steps_in(data, *chosen.source); steps < chosen.source->rows())
+    chosen.rows = chosen.rows.within(0, steps);
+  return {episodes, *chosen.source, chosen.rows, is_reversed};
+}
+
 // For a format that lists its episodes. Puts each run of consecutive steps together, and returns
 // where each ends. Empty if the source has no episodes, and the format can do without.
 std::vector<int64_t> order_by_episode(const DataSource& data, ChosenRows& chosen, Format format) {
@@ -57,7 +75,7 @@ std::vector<int64_t> order_by_episode(const DataSource& data, ChosenRows& chosen
         "or episode_key= (--episode-key), and export that store",
         quote(data.path().native()));
   }
-  const Runs runs(episodes, *chosen.source, chosen.rows, false);
+  const Runs runs = runs_of(data, episodes, chosen, false);
   std::vector<int64_t> positions;
   std::vector<int64_t> ends;
   for (const Runs::Run& run : runs.all()) {
@@ -75,6 +93,19 @@ void require_choice_of_rows(const Source& source) {
     if (leaf.in_stack)
       refuse_key(leaf.key, "a choice of rows", "the members of its lazy stack differ in keys");
   }
+}
+
+// An array such as "episode_ends" describes all of the source's rows, and is exported unchanged.
+void warn_of_whole_arrays(const Source& source, ConvertReport& report) {
+  std::vector<std::string> names;
+  for (const Leaf& leaf : source.leaves()) {
+    if (!leaf.by_row && !leaf.shape.empty()) names.push_back(quote(leaf.key.to_string()));
+  }
+  if (names.empty()) return;
+  report.warnings.push_back(fmt::format(
+      "these arrays do not have an item for each step, so they are exported whole, and may not fit "
+      "the chosen rows: {:.400}; leave them out with exclude= (--exclude)",
+      fmt::format("{}", fmt::join(names, ", "))));
 }
 
 // Whether the caller has left out every key that could mark episodes, and so wants none.
@@ -116,7 +147,7 @@ std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chos
                                               : Order::oldest_first;
   const Runs runs = goes_by_positions
                         ? Runs(*chosen.source, chosen.rows)
-                        : Runs(episodes, *chosen.source, chosen.rows, order == Order::newest_first);
+                        : runs_of(data, episodes, chosen, order == Order::newest_first);
   const bool must_label = chosen.has_gaps && (options.by_episode || goes_by_positions
                                                   ? runs.has_gaps()
                                                   : needs_labels(chosen, runs, options, format));
@@ -230,12 +261,17 @@ void write_format(const DataSource& data, Format format, const Destination& dest
     require_rows(*source, "an export");
     episode_ends = order_by_episode(data, chosen, format);
   }
+  const bool has_every_row = rows.count == source->rows() && rows.step == 1;
+  if (!has_every_row) warn_of_whole_arrays(*source, report);
   const bool knows_episodes =
-      source->description().store || !source->listed_episodes().starts.empty();
+      source->description().store || !source->listed_episodes().starts.empty() ||
+      (!has_every_row && source->has_loose_arrays() && !usual_start_flag(source->leaves()) &&
+       !usual_starts(*source).empty());
   if (episode_ends.empty() && (options.by_episode || chosen.has_gaps)) {
     actual = label_runs(data, chosen, options, format, report);
   } else if (episode_ends.empty() && knows_episodes && rows.step == 1) {
-    if (const Episodes episodes(data); episodes.exist())
+    if (const Episodes episodes(data);
+        episodes.exist() && steps_in(data, *source) == source->rows())
       actual = digest_of(episodes, *source, rows);
   }
   if (source->has_rows()) report.rows = rows.count;

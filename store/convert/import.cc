@@ -31,6 +31,16 @@ void require_keys_of(const ImportPart& one, const ImportPart& other) {
       instead == theirs.end() ? "does not" : "does not, but has " + quote_key(*instead));
 }
 
+void require_late_keys_of(const ImportPart& one, const ImportPart& other) {
+  for (const Key& key : one.plan().late_keys) {
+    if (!other.plan().keys.contains(key) || other.plan().late_keys.contains(key)) continue;
+    fail<SchemaError>(
+        "cannot merge {}, in which {} is a late key, with {}, in which it is not; leave it out "
+        "with exclude= (--exclude)",
+        one.name(), quote_key(key), other.name());
+  }
+}
+
 // The first that has keys, since a store has none before its first write.
 const ImportPart& leading_part(const std::vector<ImportPart>& parts) {
   const auto found =
@@ -118,6 +128,8 @@ ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
     const ImportPart& part = parts.emplace_back(sources[i], std::move(names[i]), options, is_merge);
     require_keys_of(leading_part(parts), part);
     require_keys_of(part, leading_part(parts));
+    require_late_keys_of(leading_part(parts), part);
+    require_late_keys_of(part, leading_part(parts));
     rows += part.plan().rows;
     bytes += part.plan().bytes;
     for (const std::string& warning : part.plan().warnings) {
@@ -127,8 +139,16 @@ ConvertReport import_data(std::span<const DataSource> sources, const Path& dest,
   }
   const ImportPart& first = leading_part(parts);
   const auto has_filter = [&](const DataSource& data) { return is_filtered(data, options.where); };
-  if (rows == 0 && std::ranges::any_of(sources, has_filter))
-    refuse_no_match(is_merge ? "the sources" : first.name(), options.where);
+  const std::string all = is_merge ? "the sources" : first.name();
+  if (rows == 0 && std::ranges::any_of(sources, has_filter)) refuse_no_match(all, options.where);
+  if (rows == 0 && std::ranges::any_of(parts, &ImportPart::Plan::has_gaps, &ImportPart::plan))
+    fail<EmptyError>("every chosen row of {} is hidden; unhide() some", all);
+  if (!options.frames_as_jpeg && !first.plan().encodings.jpeg.empty()) {
+    report.warnings.push_back(fmt::format(
+        "the rows of a store keep their encodings, so the JPEG keys of {} stay JPEG; to decode "
+        "them, export the store and import that export",
+        first.name()));
+  }
   if (!report.capacity && !is_merge) report.capacity = first.plan().capacity;
   if (report.capacity && *report.capacity < rows) {
     fail<ArgumentError>("{} rows do not fit a capacity of {}; raise it, or choose rows= (--rows)",

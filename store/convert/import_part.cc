@@ -54,6 +54,7 @@ ImportPart::ImportPart(DataSource data, SourceNames names, const ImportOptions& 
     ChosenRows chosen(data_, opening_, options.rows, names_.where, {.skips_evicted = true});
     source_ = std::move(chosen.source);
     rows_ = std::move(chosen.rows);
+    plan_.has_gaps = chosen.has_gaps;
   };
   choose();
   Leftovers leftovers;
@@ -142,6 +143,10 @@ void ImportPart::plan_names(const ImportOptions& options) {
     const auto excludes = [&](const Key& excluded) { return excluded.contains(key); };
     if (!edited.schema[i].is_group && std::ranges::none_of(given.exclude, excludes))
       plan_.keys.insert(key);
+  }
+  for (const Key& key : marks_ ? Keys() : source_->store()->late_keys()) {
+    if (const std::optional<Key> name = new_name(key); name && plan_.keys.contains(*name))
+      plan_.late_keys.insert(*name);
   }
   if (!names_.rename.empty()) renamed_ = std::move(edited);
 }

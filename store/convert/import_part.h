@@ -15,7 +15,9 @@ class ImportPart {
     int64_t rows = 0;
     int64_t bytes = 0;  // that they will take, where that is known
     std::optional<int64_t> capacity{};
-    std::set<Key> keys{};  // by their new names
+    std::set<Key> keys{};       // by their new names
+    std::set<Key> late_keys{};  // among those
+    bool has_gaps = false;      // see ChosenRows
     // The options that give a new store this source's episode rule and encodings.
     EpisodeKeys marks{};
     Encodings encodings{};

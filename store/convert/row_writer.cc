@@ -165,12 +165,17 @@ void RowWriter::write_rows(const Job& job, const RowList& rows, std::span<const 
   const int64_t per_row = std::max<int64_t>(job.source.environments(), 1);
   const bool has_gaps = rows.step != 1 || !rows.list.empty();
   const int64_t first_stream = first_free_stream_;
+  const auto is_edge = [&](int64_t position) {
+    return position == job.source.rows() || std::ranges::binary_search(starts, position);
+  };
+  const bool begins_midway = job.source.first_id() + rows[0] > 0 && !is_edge(rows[0]);
+  const bool has_last_end = is_edge(rows[rows.count - 1] + 1);
   int64_t done = 0;
   int64_t run = 0;
   std::optional<int64_t> open_run;
   const auto write = [&](Positions positions, const std::vector<Items>& items) {
     // A scan begins with one row alone, which may be mid-episode if others came before it.
-    const bool lacks_start = done == 0 ? job.source.first_id() + rows[0] > 0 : has_gaps;
+    const bool lacks_start = done == 0 ? begins_midway : has_gaps;
     const bool is_one_stream = !has_gaps && starts.empty() && per_row == 1;
     std::vector<int64_t> streams;
     if (is_one_stream) streams.push_back(first_stream);
@@ -183,8 +188,9 @@ void RowWriter::write_rows(const Job& job, const RowList& rows, std::span<const 
     }
     append(job, positions, items, std::move(streams), lacks_start);
     done += std::ssize(positions);
-    // The newest episode may go on in the next write, unless this was the last.
-    while (!starts.empty() && open_run && *open_run < run + (done == rows.count ? 1 : 0))
+    // The newest episode may go on in the next write, or past the chosen rows.
+    const int64_t ended_runs = run + (done == rows.count && has_last_end ? 1 : 0);
+    while (!starts.empty() && open_run && *open_run < ended_runs)
       store_.end_episode(first_stream + (*open_run)++);
   };
   job.source.scan_rows(rows, write, {job.progress});

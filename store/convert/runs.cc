@@ -43,13 +43,20 @@ class LabelledSource final : public Source {
     if (is_added_ || replaces_labels)
       labels_ =
           std::ranges::find(leaves(), core::default_episode_key(), &Leaf::key) - leaves().begin();
+    for (size_t i = 0; i < leaves().size(); ++i) {
+      if (i == labels_ || !leaves()[i].by_row || inner_->leaves()[inner_leaf(i)].by_row) continue;
+      refuse_key(leaves()[i].key, "this export",
+                 fmt::format("it does not have an item for each step, but its {} items would pass "
+                             "for those of the chosen rows",
+                             rows_.size()));
+    }
   }
 
   // Leaves that are not by row are only ever read alone.
   std::vector<Items> read_leaves(std::span<const size_t> chosen, Positions positions) override {
     std::vector<size_t> inner;
     for (const size_t leaf : chosen) {
-      if (leaf != labels_) inner.push_back(is_added_ && leaf > labels_ ? leaf - 1 : leaf);
+      if (leaf != labels_) inner.push_back(inner_leaf(leaf));
     }
     const bool by_row = chosen.empty() || leaves()[chosen[0]].by_row;
     std::vector<Items> items = inner_->read_leaves(inner, by_row ? look_up(positions) : positions);
@@ -66,6 +73,8 @@ class LabelledSource final : public Source {
   Attrs attrs() const override { return inner_->attrs(); }
 
  private:
+  size_t inner_leaf(size_t leaf) const { return is_added_ && leaf > labels_ ? leaf - 1 : leaf; }
+
   std::vector<int64_t> look_up(Positions rows) const {
     std::vector<int64_t> found;
     for (const int64_t row : rows) found.push_back(rows_[row].position);
