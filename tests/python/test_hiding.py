@@ -47,6 +47,14 @@ def test_hidden_rows_stay_in_len_and_in_reads_by_id_or_position(store):
     assert store.unhide(store.hidden_ids) == 7 and len(store.subset()) == 20
 
 
+def test_a_subset_or_an_episode_in_place_of_ids_says_what_to_pass(store):
+    with pytest.raises(tdstore.ArgumentError, match=r"pass ids=subset\.ids"):
+        store.hide(store.subset(newest=2))
+    with pytest.raises(tdstore.ArgumentError, match="pass an Episode as episodes="):
+        store.hide(store.episodes[0])
+    assert store.hidden_ids.tolist() == []
+
+
 def test_a_store_stays_format_1_until_it_hides_a_row(store, path):
     assert store.hide([]) == store.hide([-1, 4]) == store.hide(episodes=0) == store.unhide(6) == 0
     assert manifest_of(path)["version"] == 1 and not {"features", "revision"} & {*manifest_of(path)}

@@ -277,14 +277,21 @@ def _operand(value: Any, key: Key) -> _Operand:
 def id_array(given: Any, name: str) -> NDArray | None:
     if given is None:
         return None
+    if isinstance(given, Subset):
+        raise ArgumentError(f"{name} cannot be a Subset; pass {name}=subset.{name}")
     if isinstance(given, Episode):
         given = [given]
     if isinstance(given, range) and given.step == 1:
         given = np.arange(integer(given.start, name), integer(given.stop, name))
     elif isinstance(given, Iterable) and not hasattr(given, "shape"):
-        is_of_episodes = name == "episodes"
-        given = [one.id if is_of_episodes and isinstance(one, Episode) else one for one in given]
+        given = [_episode_id(one, name) if isinstance(one, Episode) else one for one in given]
     return _convert.numbers(given, name, "int64").reshape(-1)
+
+
+def _episode_id(episode: Episode, name: str) -> int:
+    if name != "episodes":
+        raise ArgumentError(f"{name} are those of rows; pass an Episode as episodes=")
+    return episode.id
 
 
 def _reals(given: Any, name: str) -> list[float]:
