@@ -187,7 +187,10 @@ void Store::assign(int64_t position, Fields row) {
 }
 
 void Store::assign(const Slice& positions, Fields batch) {
-  overwrite(*Use(*handle_), batch, Form::batch, [&](const Window& window) {
+  const Use session(*handle_);
+  const RepeatedFields rows(batch, resolve(positions, session->window().size()).count,
+                            session->table(), session->home().manifest);
+  overwrite(*session, rows.fields(), Form::batch, [&](const Window& window) {
     const Stride stride = resolve(positions, window.size());
     std::vector<int64_t> ids(stride.count);
     for (int64_t i = 0; i < stride.count; ++i)

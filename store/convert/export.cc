@@ -145,6 +145,11 @@ std::optional<EpisodeDigest> label_runs(const DataSource& data, ChosenRows& chos
   const Order order = options.by_episode      ? Order::by_episode
                       : options.rows.step < 0 ? Order::newest_first
                                               : Order::oldest_first;
+  if (options.by_episode && options.rows.step < 0) {
+    report.warnings.emplace_back(
+        "an export by episode has each episode's steps oldest first, so the negative step only "
+        "chooses the rows and does not reverse them");
+  }
   const Runs runs = goes_by_positions
                         ? Runs(*chosen.source, chosen.rows)
                         : runs_of(data, episodes, chosen, order == Order::newest_first);

@@ -39,6 +39,14 @@ def test_the_last_observation_is_in_no_episode(demos, tmp_path):
         assert arrays["collector/traj_ids"].tolist() == [0, 0, 0, 3, 3, 3, 6, 6, 6, 6]
 
 
+def test_an_export_by_episode_says_that_it_does_not_reverse_the_rows(demos, tmp_path):
+    out = tmp_path / "out.npz"
+    result = cli("export", demos, out, "--by-episode", "--keys", "action", "--rows", "::-1")
+    assert "does not reverse them" in result.stderr
+    with np.load(out) as arrays:
+        assert arrays["action"].tolist() == STEP.tolist()
+
+
 def test_an_array_of_another_length_never_passes_for_steps(demos, tmp_path):
     out = tmp_path / "out.npz"
     for words in [

@@ -216,6 +216,8 @@ def test_one_number_serves_every_row_of_an_update(path):
         assert store[:]["success"].tolist() == [True, False, True, False]
         assert store[:]["next"]["reward"].tolist() == [[3], [3], [2], [0]]
         assert len(store.update([], {"success": True})) == 0
+        store[1::2] = {"next": {"reward": 7}}
+        assert store[:]["next"]["reward"].tolist() == [[3], [7], [2], [7]]
         with pytest.raises(tdstore.SchemaError, match="'success' is stored as bool"):
             store.update([1, 2], {"success": 0.5})
 
