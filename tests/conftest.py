@@ -1,6 +1,7 @@
 import importlib.util
 import multiprocessing
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -21,6 +22,8 @@ if importlib.util.find_spec("torchrl") is None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     config.option.hypothesis_seed = SEED
+    # A job that a script starts in the background ignores SIGINT, and tests of Ctrl-C would hang.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
