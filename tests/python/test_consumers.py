@@ -267,6 +267,8 @@ store.extend({{"x": numpy.zeros((20_000, 500))}})
 store.finish()
 def interrupt(_, frame):
     if frame.f_code.co_name in ("take", "_receive"):
+        # Python 3.10 lets a second signal in before an except clause has run its first line.
+        signal.setitimer(signal.ITIMER_REAL, 0)
         raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, interrupt)
 signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
@@ -277,8 +279,8 @@ while store.consumers["work"].done < 20_000:
             seen.update(batch["index"].tolist())
     except KeyboardInterrupt:
         interrupts += 1
-        if interrupts == 100:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        if interrupts < 100:
+            signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
 signal.setitimer(signal.ITIMER_REAL, 0)
 print(len(seen), interrupts > 0)
 """
