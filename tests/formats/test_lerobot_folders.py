@@ -1,5 +1,6 @@
 """The real package wrote the datasets in lerobot/, and read them back. The soak gives it ours."""
 
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -9,9 +10,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from command import cli, cli_json, refusal
+from helpers import running
 from samples import assert_same, contents, error_of, imported, photos, stored_files
 
 import tdstore
+from tdstore._formats import video
 
 FIXTURES = Path(__file__).parent / "lerobot"
 TOP = "observation.images.top"
@@ -140,22 +143,41 @@ def test_a_path_that_leaves_the_folder_is_refused(dataset, path):
 
 def test_a_video_that_is_missing_or_is_a_playlist(dataset, tmp_path):
     folder, _ = dataset
-    video = min(folder.glob("videos/**/*.mp4"))
-    shutil.move(video, video.with_name("other.mp4"))
-    with pytest.raises(tdstore.SchemaError, match=f"{video.name}' is missing.*exclude="):
+    file = min(folder.glob("videos/**/*.mp4"))
+    shutil.move(file, file.with_name("other.mp4"))
+    with pytest.raises(tdstore.SchemaError, match=f"{file.name}' is missing.*exclude="):
         imported(folder)
     assert imported(folder, exclude=[TOP]).lengths == [5, 3, 7]
-    video.write_text("ffconcat version 1.0\nfile other.mp4\n")
-    with pytest.raises(tdstore.CorruptError, match=video.name):
+    file.write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(tdstore.CorruptError, match=file.name):
         imported(folder)
 
 
 def test_a_video_that_is_too_short_is_named(robot, tmp_path):
     cli("export", robot[0], tmp_path / "out", "--format", "lerobot")
-    video = next(tmp_path.glob("out/videos/**/*.mp4"))
-    cli("show", robot[0], "--video", video, "--force", "--rows", ":1")
+    file = next(tmp_path.glob("out/videos/**/*.mp4"))
+    cli("show", robot[0], "--video", file, "--force", "--rows", ":1")
     with pytest.raises(tdstore.CorruptError, match=r"no frame at 0\.100 s"):
         imported(tmp_path / "out", jpeg=[])
+
+
+def test_no_codec_is_left_to_hang_a_forked_worker(dataset, robot, tmp_path):
+    gc.collect()
+    gc.disable()
+    try:
+        imported(dataset[0], jpeg=[])
+        tdstore.export_data(robot[0], tmp_path / "out", format="lerobot")
+        open_files = [link.resolve() for link in Path("/proc/self/fd").iterdir()]
+        assert not [file for file in open_files if file.suffix == ".mp4"]
+        # An error's traceback can keep a video open.
+        frames = video.Frames(10)
+        frames.at(next(dataset[0].glob("videos/**/*.mp4")), 0)
+        frames.cycle = frames
+        del frames
+        with running(gc.collect, []):
+            pass
+    finally:
+        gc.enable()
 
 
 def decoded(path):

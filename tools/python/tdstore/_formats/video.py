@@ -1,6 +1,8 @@
 """MP4 files, by PyAV."""
 
-from collections.abc import Iterator
+import os
+import weakref
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,26 @@ def _open(path: Path, mode: Any) -> Any:
     return av.open(f"file:{path}", mode, format="mp4")
 
 
+_inherited: list[Any] = []
+
+
+def _close_in(process: int, container: Any) -> None:
+    if os.getpid() == process:
+        container.close()
+    else:
+        _inherited.append(container)
+
+
+def _closer(owner: object, container: Any) -> Callable[[], object]:
+    """Closes the container when it is called, or else when its owner goes.
+
+    An open container is part of a cycle, so only the garbage collector would free it. That may
+    happen in a forked worker, which would wait for good for the codec's threads. So a worker keeps
+    what it inherits.
+    """
+    return weakref.finalize(owner, _close_in, os.getpid(), container)
+
+
 def frame_shape(path: Path) -> tuple[int, int, int]:
     with reading(path), _open(path, "r") as container:
         stream = container.streams.video[0]
@@ -34,6 +56,7 @@ class Frames:
         self._period = 1 / fps
         self._path: Path | None = None
         self._container: Any = None
+        self._close: Callable[[], object] = lambda: None
         self._decoded: Iterator[Any] = iter(())
         self._frame: Any = None
 
@@ -41,7 +64,9 @@ class Frames:
         with reading(path):
             if path != self._path:
                 self._path = self._frame = None
+                self._close()
                 self._container = _open(path, "r")
+                self._close = _closer(self, self._container)
                 self._container.streams.video[0].thread_type = "AUTO"
                 self._path = path
             earliest = seconds - self._period / 2
@@ -70,6 +95,7 @@ class Video:
         self.frames = 0
         self.pixel_format = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         self._container = _open(path, "w")
+        self._close = _closer(self, self._container)
         options = {"crf": "18", "preset": "veryfast"} | ({"g": "2", "bf": "0"} if seeks else {})
         rate = Fraction(fps).limit_denominator(10_000)
         self._stream = self._container.add_stream("h264", rate, options=options)
@@ -86,7 +112,8 @@ class Video:
 
     def close(self) -> None:
         self._container.mux(self._stream.encode())
-        self._container.close()
+        self._close()
+        del self._stream  # which holds the codec
 
 
 class Writer:
