@@ -151,7 +151,9 @@ def test_iteration_without_replacement_stops_at_each_epochs_end(drop_last, sizes
         write(buffer, start, start + 50)
         for _ in range(2):
             batches = [batch["number"] for batch in buffer]
-            assert [len(batch) for batch in batches] == sizes
+            lengths = [len(batch) for batch in batches]
+            # TorchRL's prefetching threads may draw in any order.
+            assert (sorted(lengths, reverse=True) if prefetch else lengths) == sizes
             order = (torch.cat(batches) - start).tolist()
             assert len(set(order) & set(range(50))) == sum(sizes)
             orders.add(tuple(order))

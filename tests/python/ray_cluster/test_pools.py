@@ -50,7 +50,8 @@ def test_calls_follow_the_batches_and_not_the_shards(nodes, path, calls, shards)
         assert 160 // 8 <= calls.count("update_priority") < 160 // 2
         calls.clear()
         epoch = list(tdstore.UniformSampler(store, 5, replacement=False))
-        assert calls.count("read") == len(epoch) // 8 + shards
+        # The first batch is read by itself, from whichever shards have its rows.
+        assert 1 <= calls.count("read") - len(epoch) // 8 <= shards
         assert sorted(numbers(torch.cat(epoch))) == list(range(400 * shards))
 
 
