@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "format/text.h"
 #include "store/convert/row_writer.h"
 #include "store/convert/source_names.h"
 

@@ -1,5 +1,6 @@
 #include "store/convert/store_source.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 

@@ -1,6 +1,8 @@
 // What ragged=, dedup=, frame_stack=, compress= and jpeg= mean for each key.
 #pragma once
 
+#include "tdstore/core/batch.h"
+
 namespace tdstore::core {
 
 // The key that holds the pair's next step.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "format/checksum.h"
+#include "format/text.h"
 #include "store/schema/cast.h"
 #include "store/schema/key_names.h"
 
