@@ -172,8 +172,9 @@ def test_no_codec_is_left_to_hang_a_forked_worker(dataset, robot, tmp_path):
         # An error's traceback can keep a video open.
         frames = video.Frames(10)
         frames.at(next(dataset[0].glob("videos/**/*.mp4")), 0)
-        frames.cycle = frames
-        del frames
+        cycle = [frames]
+        cycle.append(cycle)
+        del frames, cycle
         with running(gc.collect, []):
             pass
     finally:

@@ -26,11 +26,11 @@ def _open(path: Path, mode: Any) -> Any:
 _inherited: list[Any] = []
 
 
-def _close_in(process: int, container: Any) -> None:
+def _close_in(process: int, container: Any, members: dict[str, Any]) -> None:
     if os.getpid() == process:
         container.close()
     else:
-        _inherited.append(container)
+        _inherited.append(members)  # a decoded frame may have threads too
 
 
 def _closer(owner: object, container: Any) -> Callable[[], object]:
@@ -40,7 +40,7 @@ def _closer(owner: object, container: Any) -> Callable[[], object]:
     happen in a forked worker, which would wait for good for the codec's threads. So a worker keeps
     what it inherits.
     """
-    return weakref.finalize(owner, _close_in, os.getpid(), container)
+    return weakref.finalize(owner, _close_in, os.getpid(), container, vars(owner))
 
 
 def frame_shape(path: Path) -> tuple[int, int, int]:
