@@ -38,18 +38,21 @@ Streams::Open::iterator Streams::close(Open::iterator episode) {
   return open_.erase(episode);
 }
 
+inline Streams::Name Streams::name_of(const EpisodeRule& rule,
+                                      std::span<const std::byte* const> columns,
+                                      std::span<const int64_t> streams, int64_t row) {
+  return {streams.empty() ? 0 : streams[streams.size() > 1 ? row : 0],
+          rule.label_leaf ? rule.label_of(columns[*rule.label_leaf], row) : 0};
+}
+
 // The usual add: one more step of the episode that the last write went to, and not its last.
 bool Streams::link_next_step(const EpisodeRule& rule, std::span<const std::byte* const> columns,
                              const Placement& placement, int64_t id, Link& out) {
   if (last_used_ == nullptr || placement.kind != Placement::Kind::steps) return false;
   auto& [name, next] = *last_used_;
-  if (name.stream != (placement.streams.empty() ? 0 : placement.streams[0]) ||
-      name.label != (rule.label_leaf ? rule.label_of(columns[*rule.label_leaf], 0) : 0) ||
-      next.step == format::kMaxStep)
+  if (name != name_of(rule, columns, placement.streams, 0) || next.step == format::kMaxStep ||
+      rule.first_end(columns, 0, 1) == 0)
     return false;
-  for (const Flag& flag : rule.end_flags) {
-    if (flag.is_set(columns[flag.leaf], 0)) return false;
-  }
   out = next;
   replaced_.emplace_back(name, next);
   next = after_steps(next, id, 1);
@@ -80,16 +83,11 @@ void Streams::link_any(const EpisodeRule& rule, std::span<const std::byte* const
   }
 
   const std::span<const int64_t> streams = placement.streams;
-  const std::byte* labels = rule.label_leaf ? columns[*rule.label_leaf] : nullptr;
-  const bool names_vary = labels != nullptr || streams.size() > 1;
-  const auto name_of = [&](int64_t row) {
-    return Name{streams.empty() ? 0 : streams[streams.size() > 1 ? row : 0],
-                labels == nullptr ? 0 : rule.label_of(labels, row)};
-  };
+  const bool names_vary = rule.label_leaf || streams.size() > 1;
   for (int64_t i = 0; i < count;) {
-    const Name name = name_of(i);
+    const Name name = name_of(rule, columns, streams, i);
     int64_t stop = names_vary ? i + 1 : count;
-    while (stop < count && name_of(stop) == name) ++stop;
+    while (stop < count && name_of(rule, columns, streams, stop) == name) ++stop;
     const auto [episode, is_new] = open(name, first_link(first_id + i));
     replaced_.emplace_back(name, is_new ? std::nullopt : std::optional(episode->second));
     Link next = episode->second;

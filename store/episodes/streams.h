@@ -71,6 +71,8 @@ class Streams {
 
   using Open = std::unordered_map<Name, Link, Name>;
 
+  static Name name_of(const EpisodeRule& rule, std::span<const std::byte* const> columns,
+                      std::span<const int64_t> streams, int64_t row);
   std::pair<Open::iterator, bool> open(const Name& name, const Link& first);
   Open::iterator close(Open::iterator episode);
   bool link_next_step(const EpisodeRule& rule, std::span<const std::byte* const> columns,
