@@ -84,8 +84,7 @@ TensorDict resize_batch(const TensorDict& given, const Shape& batch_size, const 
 
 TensorDict fit_nested(const TensorDict& parent, TensorDict nested, const Trail& trail) {
   const Contents& node = contents_of(parent);
-  if (height_outside(nested, node, trail) > format::kMaxDepth)
-    fail<ArgumentError>("{} nests deeper than the limit of {}", trail.text(), format::kMaxDepth);
+  check_nesting(parent, nested, trail);
   if (!begins_with(nested.batch_size(), node.batch_size))
     nested = resize_batch(nested, node.batch_size, trail);
   if (node.device && nested.device() != node.device) nested = nested.to(*node.device);
@@ -111,6 +110,11 @@ TensorDict fit_nested(const TensorDict& parent, TensorDict nested, const Trail& 
 }
 
 }  // namespace
+
+void check_nesting(const TensorDict& parent, const TensorDict& nested, const Trail& trail) {
+  if (height_outside(nested, contents_of(parent), trail) > format::kMaxDepth)
+    fail<ArgumentError>("{} nests deeper than the limit of {}", trail.text(), format::kMaxDepth);
+}
 
 Value fit(const TensorDict& parent, Value value, const Trail& trail) {
   const Contents& node = contents_of(parent);

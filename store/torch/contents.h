@@ -121,6 +121,8 @@ TensorDict stacked(const TensorDict& td, const Trail& trail = {});
 // What a lazy stack gives for the entries that its members hold under one key.
 Value stack_lazily(const TensorDict& stack, std::vector<Value> parts, const Trail& trail);
 
+// Throws ArgumentError if `nested` is too deep, or holds `parent`.
+void check_nesting(const TensorDict& parent, const TensorDict& nested, const Trail& trail);
 // The value as `parent` can hold it. May give the parent the value's dimension names.
 Value fit(const TensorDict& parent, Value value, const Trail& trail);
 // For a tree whose tensors are all there.

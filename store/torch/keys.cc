@@ -101,12 +101,15 @@ void set_under(const TensorDict& td, NameSpan rest, Value value, const Trail& ab
     return;
   }
   check_unlocked(td, trail);
-  if (rest.size() > 1) {
-    const TensorDict made(node.batch_size, node.device, node.names);
-    set_under(made, rest.subspan(1), std::move(value), trail);
-    value = made;
+  if (rest.size() == 1) {
+    node.put(rest.front(), fit(td, std::move(value), trail));
+    return;
   }
-  node.put(rest.front(), fit(td, std::move(value), trail));
+  // As in tensordict, the value's dimension names reach its own parent and go no higher.
+  const TensorDict made(node.batch_size, node.device, node.names);
+  set_under(made, rest.subspan(1), std::move(value), trail);
+  check_nesting(td, made, trail);
+  node.put(rest.front(), made);
 }
 
 void erase_under(const TensorDict& td, NameSpan rest, const Trail& above) {

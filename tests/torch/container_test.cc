@@ -69,6 +69,15 @@ TEST(TensorDict, MovesWhatIsSetToItsDevice) {
   EXPECT_TRUE(moved.get_ragged("tokens")[2].is_meta());
 }
 
+TEST(TensorDict, GivesAValuesDimensionNamesOnlyToItsOwnParent) {
+  TensorDict td({2});
+  td.set({"next", "inner"}, TensorDict({2}).rename_({"row"}));
+  EXPECT_EQ(td.get_nested("next").names(), DimNames{"row"});
+  EXPECT_EQ(td.names(), DimNames(1));
+  EXPECT_THAT([&] { td.set({"new", "self"}, td); },
+              ThrowsMessage<ArgumentError>(HasSubstr("hold itself")));
+}
+
 TEST(TensorDict, NamesTheKeyThatTorchRefuses) {
   const TensorDict td({{{"next", "obs"}, at::ones({2, 3}).t()}}, {3, 2});
   EXPECT_THAT([&] { td.view({6}); }, ThrowsMessage<SchemaError>(HasSubstr("next/obs")));

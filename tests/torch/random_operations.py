@@ -147,12 +147,17 @@ class Trial:
             self.ended = changes
             raise Skip from None
         except (KeyError, IndexError, ValueError, RuntimeError) as error:
+            if "maybe_to_stack" in str(error):  # texts cannot overwrite a text that rows share
+                self.ended = True
+                raise Skip from None
             result = "locked" if "lock" in str(error).replace("is_locked", "") else "error"
             self.ended = changes  # how much of a failed write happened is left open
         else:
             if changes:
                 result = None
             elif isinstance(result, TensorDictBase):
+                if -1 in result.batch_size:  # a lazy stack whose members' batch sizes differ
+                    raise Skip
                 self.keep(result, op)
                 result = None
             elif op in ("unbind", "split", "chunk"):
