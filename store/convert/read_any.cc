@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "format/json.h"
 #include "store/convert/libraries.h"
 #include "store/convert/reshape_tree.h"
 #include "store/convert/supplied.h"

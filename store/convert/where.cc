@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "format/encoded.h"
+#include "format/json.h"
 #include "store/convert/reshape_tree.h"
 #include "store/subsets/row_test.h"
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "store/memory/buffer_pool.h"
 #include "store/rows/driver.h"
 #include "store/rows/positions.h"
 

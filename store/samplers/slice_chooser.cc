@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "store/memory/buffer_pool.h"
+#include "store/samplers/layout.h"
 
 namespace tdstore::core {
 namespace {

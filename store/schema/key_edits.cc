@@ -4,6 +4,7 @@
 #include <set>
 
 #include "format/schema.h"
+#include "format/text.h"
 #include "store/schema/declarations.h"
 #include "store/schema/episode_rule.h"
 #include "store/tree/key_filter.h"

@@ -4,6 +4,7 @@
 #include "format/torchrl_checkpoint.h"
 #include "store/tree/description.h"
 #include "store/tree/source.h"
+#include "tdstore/error.h"
 
 namespace tdstore::core {
 
