@@ -115,6 +115,10 @@ def test_a_sample_waits_for_its_budget_and_a_checkpoint_keeps_it(path, tmp_path)
     loaded = ReplayBuffer(capacity=20, samples_per_insert=2)
     loaded.loads(tmp_path / "dump")
     assert loaded.stats()["sample_budget"] == 2
+    assert len(loaded.sample(2)) == 2
+    loaded.storage.loads(tmp_path / "dump" / "storage")
+    assert loaded.stats()["sample_budget"] == 2
+    assert len(loaded.sample(2)) == 2
 
 
 def test_a_draw_that_fails_or_falls_short_is_not_charged():

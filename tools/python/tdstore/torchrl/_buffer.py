@@ -110,7 +110,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
         self._storage = Storage(path, capacity, ndim=ndim if is_grid else 1, **(options | episodes))
         self._storage._separates_envs = ndim > 1
         try:
-            self._budget = Budget.of(self.store, samples_per_insert)
+            self._budget = Budget.of(self._storage, samples_per_insert)
             self._adopt(sampler)
             super().__init__(
                 storage=self._storage,
@@ -402,7 +402,7 @@ class ReplayBuffer(TensorDictReplayBuffer, _Editable):  # type: ignore[misc]
 
     def _after_load(self) -> None:
         ratio = None if self._budget is None else self._budget.samples_per_insert
-        self._budget = Budget.of(self.store, ratio)
+        self._budget = Budget.of(self._storage, ratio)
         self._adopt(self._sampler)
         if self._in_engine:
             self._sampler._after_load()
