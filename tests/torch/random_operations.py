@@ -31,6 +31,8 @@ UNSUPPORTED = {
         "unflatten_keys",
     },
 }
+# Words from the errors that tensordict raises for how it happens to hold a stack or a text.
+NEEDLESS_REFUSALS = ("maybe_to_stack", "must have same stack dim")
 
 
 class Skip(Exception):
@@ -109,11 +111,39 @@ def selects_nothing(shape, index):
 
 def named_as(result, source):
     """tensordict's comparisons lose the names of dimensions."""
+    if result.batch_size != source.batch_size:
+        return result
     for key in [(), *source.keys(True)]:
         node = source[key] if key else source
         if isinstance(node, TensorDict) and any(node.names):
             (result[key] if key else result).names = node.names
     return result
+
+
+def levels(td):
+    """A plain TensorDict and those inside it. Anything else has no levels."""
+    if not isinstance(td, TensorDict):
+        return []
+    return [td, *(level for value in td.values() for level in levels(value))]
+
+
+def is_named_evenly(td):
+    """If it is not, tensordict's ways to set an entry disagree on which names spread."""
+    return all(
+        level.names[: td.ndim] == td.names and level._has_names() == any(level.names)
+        for level in levels(td)
+    )
+
+
+def is_partly_locked(td):
+    return len({level.is_locked for level in levels(td)}) > 1
+
+
+def kinds_in_rows(td):
+    """Each set of keys with dtypes that a row has."""
+    if td.ndim > 0:
+        return {kinds for row in td.unbind(0) for kinds in kinds_in_rows(row)}
+    return {frozenset((key, getattr(value, "dtype", None)) for key, value in td.items(True))}
 
 
 def overlaps(td):
@@ -147,8 +177,8 @@ class Trial:
             self.ended = changes
             raise Skip from None
         except (KeyError, IndexError, ValueError, RuntimeError) as error:
-            if "maybe_to_stack" in str(error):  # texts cannot overwrite a text that rows share
-                self.ended = True
+            if any(words in str(error) for words in NEEDLESS_REFUSALS):
+                self.ended = changes
                 raise Skip from None
             result = "locked" if "lock" in str(error).replace("is_locked", "") else "error"
             self.ended = changes  # how much of a failed write happened is left open
@@ -169,7 +199,9 @@ class Trial:
 
     def keep(self, td, op):
         # Which results of a lazy stack, or of a stack of texts, are views is an accident there.
-        self.made.append(td.clone() if self.family != "plain" and op != "lazy_stack" else td)
+        # So is it that `empty` shares the levels that are empty already.
+        is_accident = op == "empty" or (self.family != "plain" and op != "lazy_stack")
+        self.made.append(td.clone() if is_accident else td)
 
     def method(self, op, i, *arguments, changes=False):
         self.do(op, (i, *arguments), lambda: getattr(self.made[i], op)(*arguments), changes)
@@ -330,6 +362,12 @@ class Trial:
     def tensor_keys(td):
         return set(map(names, td.keys(True, True)))
 
+    def can_meet(self, td, other):
+        """tensordict checks batch sizes only through tensors, and its texts have names too."""
+        if self.family == "text" and td.names != other.names and any(td.names + other.names):
+            return False
+        return td.batch_size == other.batch_size or all(map(self.tensor_keys, (td, other)))
+
     def structure(self, i, td):
         op = self.chance.choice(
             ["set", "set_nested", "del_", "rename_key_", "update", "rename_", "lock_", "unlock_"]
@@ -340,6 +378,12 @@ class Trial:
             raise Skip
         if lazy_pair and op == "update" and "flatten_keys" in self.unsupported:
             raise Skip  # tensordict drops the keys that only some members have
+        if op in ("set_nested", "update", "rename_key_") and not all(
+            map(is_named_evenly, (td, self.made[j]))
+        ):
+            raise Skip
+        if op in ("set_nested", "update") and not self.can_meet(td, self.made[j]):
+            raise Skip
         if op == "set":
             shape = self.sizes(2) if self.slips() else [*td.batch_size, *self.sizes(1)]
             self.method(op, i, self.new_key(), self.tensor(shape), changes=True)
@@ -379,6 +423,8 @@ class Trial:
             ]
         )
         shape, rank, is_plain = list(td.batch_size), td.ndim, self.family == "plain"
+        if is_partly_locked(td):
+            raise Skip
         if op == "index":
             index = self.index(shape)
             if any(td.names) and sum(isinstance(item, torch.Tensor) for item in index) > 1:
@@ -441,6 +487,10 @@ class Trial:
         )
         if overlaps(td):
             raise Skip
+        if op in ("put", "put_number") and not self.tensor_keys(td):
+            raise Skip  # tensordict checks positions only by using them
+        if op == "put" and self.family == "text" and td.is_locked:
+            raise Skip  # tensordict replaces some texts, which a lock forbids
         key = self.key(td, self.tensor_keys(td))
         if op in ("set_", "set_at_"):
             try:
@@ -450,9 +500,8 @@ class Trial:
             except RuntimeError:
                 raise Skip from None  # its shape differs between members
             if op == "set_":
-                self.method(
-                    op, i, key, self.tensor([*shape, 7] if self.slips() else shape), changes=True
-                )
+                slips = self.slips() and 0 not in shape  # tensordict skips a write of nothing
+                self.method(op, i, key, self.tensor([*shape, 7] if slips else shape), changes=True)
                 return
             index = self.index(td.batch_size, distinct=True)
             if index[0] is ...:
@@ -477,6 +526,10 @@ class Trial:
             rows = self.made[j].clone()
             if rows.ndim == 0 < target.ndim:
                 raise Skip  # tensordict expands a single row for only some kinds of index
+            if any(any(level.names) for level in levels(td) + levels(rows)) and not (
+                is_named_evenly(td) and is_named_evenly(rows) and rows.names == target.names
+            ):
+                raise Skip  # tensordict cannot name the dimensions of some rows
             self.pair(op, (i, index, j), lambda: td.__setitem__(tuple(index), rows), target, rows)
         elif op == "put_number":
             index = self.index(td.batch_size, distinct=True)
@@ -494,8 +547,14 @@ class Trial:
         if op in ("stack", "cat"):
             if op == "cat" and type(td) is not type(self.made[j]) and "eq" in self.unsupported:
                 raise Skip  # tensordict makes the plain one lazy
+            if not self.can_meet(td, self.made[j]):
+                raise Skip
+            if self.family == "lazy" and kinds_in_rows(td) != kinds_in_rows(self.made[j]):
+                raise Skip  # the result would depend on which of them happen to be lazy
             self.join(op, [i, j])
         elif op == "to":
+            if is_partly_locked(td):
+                raise Skip
             self.do(op, [i], lambda: td.to(torch.float64))
         elif op == "apply":
             self.do(op, [i], lambda: td.apply(lambda tensor: tensor + 1, filter_empty=False))
