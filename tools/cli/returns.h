@@ -1,6 +1,7 @@
 // Episodes' returns, by --reward-key.
 #pragma once
 
+#include "format/text.h"
 #include "store/convert/returns.h"
 #include "tools/cli/commands.h"
 

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "format/jpeg.h"
+#include "format/json.h"
 #include "format/limits.h"
 #include "store/convert/libraries.h"
 #include "store/convert/supplied.h"
