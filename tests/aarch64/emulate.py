@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CORES = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0))
 # This is the last torch whose aarch64 build does not bring gigabytes of CUDA.
 PIP_PACKAGES = ["torch==2.10.0", "tensordict==0.11.0", "numpy", "nanobind", "ml-dtypes"]
-PIP_PACKAGES += ["pytest", "hypothesis", "lmdb", "xxhash", "zstandard"]
+PIP_PACKAGES += ["pytest", "hypothesis", "lmdb", "xxhash", "zstandard", "pillow"]
 
 
 def run(*command, **variables):
