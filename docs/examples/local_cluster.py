@@ -48,8 +48,9 @@ def local_cluster(
         with mock.patch("ray._private.node.Node.start_api_server"):
             head = {"include_dashboard": False, "no_monitor": True}
             add_node(cluster, **head, _system_config=system_config, **options)
-        for _ in range(nodes - 1):
-            add_node(cluster, **options)
+        # Before the other nodes start, since older releases of Ray join any node at this address.
         stack.callback(ray.shutdown)
         ray.init(address=cluster.address, _node_ip_address=cluster.head_node.node_ip_address)
+        for _ in range(nodes - 1):
+            add_node(cluster, **options)
         yield cluster
