@@ -66,7 +66,9 @@ def skipped():
 
 def run_tests(launchers, page_bytes, python_tests, also_skipped=()):
     print(f"Testing with pages of {page_bytes} bytes", flush=True)
-    there = partial(run, QEMU_PAGESIZE=str(page_bytes), PATH=f"{launchers}:{os.defpath}")
+    # A CPU without SVE. With larger pages, QEMU's SVE loads fault on thread-local memory.
+    machine = {"QEMU_CPU": "neoverse-n1", "QEMU_PAGESIZE": str(page_bytes)}
+    there = partial(run, **machine, PATH=f"{launchers}:{os.defpath}")
     has_them = f"import mmap; assert mmap.PAGESIZE == {page_bytes}, 'QEMU kept its own page size'"
     there("python", "-c", has_them)
     of_cpp, of_python = skipped()
