@@ -139,6 +139,11 @@ def is_partly_locked(td):
     return len({level.is_locked for level in levels(td)}) > 1
 
 
+def stack_dims(td):
+    """Those of a lazy stack and of the lazy stacks that it is made of."""
+    return [td.stack_dim, *stack_dims(td.tensordicts[0])] if hasattr(td, "tensordicts") else []
+
+
 def kinds_in_rows(td):
     """Each set of keys with dtypes that a row has."""
     if td.ndim > 0:
@@ -545,8 +550,8 @@ class Trial:
         )
         j = self.chance.choice([i, self.other()])
         if op in ("stack", "cat"):
-            if op == "cat" and type(td) is not type(self.made[j]) and "eq" in self.unsupported:
-                raise Skip  # tensordict makes the plain one lazy
+            if stack_dims(td) != stack_dims(self.made[j]) and "eq" in self.unsupported:
+                raise Skip  # tensordict stacks them lazily, where C++ asks for lazy_stack
             if not self.can_meet(td, self.made[j]):
                 raise Skip
             if self.family == "lazy" and kinds_in_rows(td) != kinds_in_rows(self.made[j]):
