@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -8,6 +9,8 @@ def cli(*arguments, status=0, **options):
     command = ["tdstore", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
     assert result.returncode == status, result.stderr
+    # Progress lines come only when a command is slow, which depends on the machine.
+    result.stderr = re.sub(r"(?m)^\w+: \d+ of \d+ rows \(\d+%\)\n", "", result.stderr)
     return result
 
 

@@ -1,11 +1,13 @@
 """What holds for each format that Python's libraries write."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import duckdb
 import h5py
@@ -88,10 +90,11 @@ def test_a_failed_write_is_one_line_and_leaves_nothing_behind(path, format):
     with tdstore.open(path, "x", output="numpy") as store:
         store.add_episode({"x": np.random.default_rng(0).random(50_000), "task": "a"})
         store.attrs["fps"] = 1
-    script = f"ulimit -f 100; exec tdstore export {path.name} out --format {format}"
-    result = subprocess.run(["sh", "-c", script], cwd=path.parent, capture_output=True, check=False)
-    assert (result.returncode, result.stderr.count(b"\n")) == (2, 1), result.stderr
-    assert b"File too large" in result.stderr
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (50_000, 50_000))
+    command = ("export", path.name, "out", "--format", format)
+    result = cli(*command, status=2, cwd=path.parent, preexec_fn=limit)
+    assert result.stderr.count("\n") == 1, result.stderr
+    assert "File too large" in result.stderr
     assert os.listdir(path.parent) == [path.name]
 
 
