@@ -25,9 +25,9 @@ Spans = np.ndarray  # the start and the end of each call, in seconds
 
 
 def paced(call: Call, pause: float, start: float) -> Spans:
-    """Calls before `start` warm up, and are left out."""
+    """Calls before `start` warm up, and are left out. A process that begins late makes one call."""
     spans = []
-    while (before := time.monotonic()) < start + SECONDS:
+    while (before := time.monotonic()) < start + SECONDS or not spans:
         call()
         spans.append((before, time.monotonic()))
         time.sleep(pause)
