@@ -78,6 +78,22 @@ TEST(TensorDict, GivesAValuesDimensionNamesOnlyToItsOwnParent) {
               ThrowsMessage<ArgumentError>(HasSubstr("hold itself")));
 }
 
+TEST(TensorDict, JoinsLazyStacksOnlyIfTheirShapesAndKeysAgree) {
+  const TensorDict pair({{"x", at::arange(2)}}, {2});
+  const TensorDict other({{"y", at::arange(2)}}, {2});
+  const TensorDict joined = cat({lazy_stack({pair, pair}), lazy_stack({pair, pair}, 1)});
+  EXPECT_TRUE(joined.get("x").equal(at::tensor({0, 1, 0, 1, 0, 0, 1, 1}, at::kLong).view({4, 2})));
+  EXPECT_THROW(cat({lazy_stack({pair}), lazy_stack({pair.split(1)[0]})}), SchemaError);
+  EXPECT_THROW(stack({lazy_stack({pair, other}), lazy_stack({pair, other}, 1)}), SchemaError);
+}
+
+TEST(TensorDict, OverwritesATextThatRowsShareEvenWhenLocked) {
+  TensorDict td({{"text", NonTensor(std::string("a"), {2})}}, {2});
+  const NonTensor texts = NonTensor::from_list({std::string("b"), std::string("c")});
+  td.lock_().update_(TensorDict({{"text", texts}}, {2}));
+  EXPECT_THAT(texts_of(td), ElementsAre("b", "c"));
+}
+
 TEST(TensorDict, NamesTheKeyThatTorchRefuses) {
   const TensorDict td({{{"next", "obs"}, at::ones({2, 3}).t()}}, {3, 2});
   EXPECT_THAT([&] { td.view({6}); }, ThrowsMessage<SchemaError>(HasSubstr("next/obs")));
