@@ -98,6 +98,24 @@ def test_a_failed_write_is_one_line_and_leaves_nothing_behind(path, format):
     assert os.listdir(path.parent) == [path.name]
 
 
+def test_a_signal_that_a_library_swallows_still_ends_the_command(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["action"] = np.zeros((3, 2))
+    script = """
+import contextlib, signal, sys, time, h5py
+from tdstore._command import main
+def swallow(*_, **__):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    time.sleep(30)
+h5py.File.__init__ = swallow
+sys.exit(main())
+"""
+    command = [sys.executable, "-c", script, "export", "in.h5", "out.npz"]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == -signal.SIGTERM
+    assert os.listdir(tmp_path) == ["in.h5"]
+
+
 def test_a_missing_library_gives_the_line_that_installs_it(robot, tmp_path):
     h5py.File(tmp_path / "in.h5", "w").close()
     script = """
